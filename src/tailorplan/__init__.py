@@ -1,0 +1,36 @@
+"""Learn what to do next for each individual case, from a log, a simulator or live batches."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# Names load on first use, so that the command line starts without NumPy, numba or scikit-learn.
+if TYPE_CHECKING:
+    from tailorplan.errors import InputError as InputError
+    from tailorplan.learning.from_log import fit as fit
+    from tailorplan.loading import load as load
+    from tailorplan.log import Log as Log
+    from tailorplan.planning.dense import solve as solve
+    from tailorplan.policy import Policy as Policy
+    from tailorplan.space import Space as Space
+
+_HOMES = {
+    "InputError": "errors",
+    "Log": "log",
+    "Policy": "policy",
+    "Space": "space",
+    "fit": "learning.from_log",
+    "load": "loading",
+    "solve": "planning.dense",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tailorplan' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"tailorplan.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

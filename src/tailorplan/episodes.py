@@ -1,0 +1,77 @@
+"""Trajectories as arrays: positions in place of labels, and rewards in place of costs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+ENDED = -1
+"""In `following`: the episode ended before the horizon, in no named state. It has no future."""
+UNKNOWN = -2
+"""In `following`: not recorded, because the episode reached the horizon or was censored."""
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """n episodes with m rows in all, sorted by episode and then step. Each has at least one row."""
+
+    contexts: np.ndarray  # (n, d) float64, finite
+    eligible: np.ndarray  # (n, A) bool: the actions that each case may get
+    lengths: np.ndarray  # (n,) rows in each episode
+    censored: np.ndarray  # (n,) bool: the future after the last row is unknown, not zero
+    ids: np.ndarray  # (n,) the user's episode labels
+    cluster: np.ndarray | None  # (n,) integer codes of groups that are not independent
+    step: np.ndarray  # (m,) from 0
+    state: np.ndarray  # (m,)
+    action: np.ndarray  # (m,)
+    reward: np.ndarray  # (m,) float64, higher is better
+    following: np.ndarray  # (m,) the next state, ENDED or UNKNOWN
+    propensity: np.ndarray  # (m,) the logged action's probability; NaN where it is not known
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def case(self) -> np.ndarray:
+        """(m,) the episode that each row belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """(n,) each episode's first row."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def returns(self) -> np.ndarray:
+        """(n,) the sum of each episode's observed rewards."""
+        return np.bincount(self.case, self.reward, len(self))
+
+    def take(self, chosen: np.ndarray) -> "Episodes":
+        """The episodes picked by a mask or by positions, which may repeat."""
+        lengths = self.lengths[chosen]
+        rows = np.repeat(self.first[chosen] - np.cumsum(lengths) + lengths, lengths) + np.arange(
+            lengths.sum()
+        )
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return Episodes(
+            **{name: a if a is None else a[rows if name in _BY_ROW else chosen] for name, a in arrays.items()}
+        )
+
+    def visits(self, shape: tuple[int, int, int]) -> np.ndarray:
+        """(H, S, A) rows in each cell."""
+        cells = np.ravel_multi_index((self.step, self.state, self.action), shape)
+        return np.bincount(cells, minlength=int(np.prod(shape))).reshape(shape)
+
+
+_BY_ROW = {"step", "state", "action", "reward", "following", "propensity"}
+
+
+def join(batches: Sequence[Episodes]) -> Episodes:
+    """One batch after another. Clusters are kept only if every batch has them."""
+    arrays = {field.name: [getattr(batch, field.name) for batch in batches] for field in fields(Episodes)}
+    joined: dict = {
+        name: None if any(part is None for part in parts) else np.concatenate(parts)
+        for name, parts in arrays.items()
+    }
+    return Episodes(**joined)

@@ -1,0 +1,185 @@
+"""A numba type for 64 bytes of floats, so that a kernel handles 8 or 16 cases an instruction.
+
+Kernels keep cases on an array's last axis and read them with `load(array, (i, j, first_case))`.
+The value supports `+ - * /` and the functions below; scalars are broadcast. LLVM maps it to whatever
+vector registers the processor has, and every lane gets the same arithmetic, so a case's result never
+depends on its neighbours. Nothing checks bounds: the last axis must be contiguous and padded.
+
+numba's cache does not notice edits to this file. Delete the `__pycache__` folders after one.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numba.extending import models, overload, register_model
+
+intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument
+
+WIDTH = 16
+"""Lanes of float32, and a multiple of the lanes of float64."""
+
+
+def padded(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """A contiguous array whose last axis is filled up to a multiple of WIDTH with its last entry."""
+    n = array.shape[-1]
+    if n % WIDTH:
+        array = array.take(np.arange(n + -n % WIDTH), axis=-1, mode="clip")
+    return np.ascontiguousarray(array, dtype)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.count = dtype, 512 // dtype.bitwidth
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(
+            manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count)
+        )
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: Any) -> Any:
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, arguments[0])
+    given = zip(cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True)
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in given]
+    return builder.bitcast(
+        cgutils.get_item_pointer(context, builder, array_type, array, index), vector.as_pointer()
+    )
+
+
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+    if isinstance(kind, Lanes):
+        return value
+    vector = context.get_value_type(lanes)
+    one = builder.insert_element(
+        vector(None), context.cast(builder, value, kind, lanes.dtype), ir.IntType(32)(0)
+    )
+    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), lanes.count)(None))
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    vector = values[-1].type
+    suffix = f"v{vector.count}f{32 if isinstance(vector.element, ir.FloatType) else 64}"
+    kind = ir.FunctionType(result, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
+    return builder.call(function, values, fastmath=("reassoc",) if "reduce" in name else ())
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The lanes that start at `array[index]`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, signature, arguments, vector), align=4)
+
+    return Lanes(array.dtype)(array, index), build
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write lanes from `array[index]` on."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        lanes = _broadcast(context, builder, arguments[2], value, Lanes(array.dtype))
+        builder.store(lanes, _address(context, builder, signature, arguments, lanes.type), align=4)
+
+    return types.void(array, index, value), build
+
+
+@intrinsic
+def spread(_: Any, like: Any, value: Any) -> Any:
+    """`value` in every lane, with the precision of the array `like`."""
+    lanes = Lanes(like.dtype)
+    return lanes(like, value), lambda context, builder, _, given: _broadcast(
+        context, builder, given[1], value, lanes
+    )
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    """The sum across lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        scalar = given[0].type.element
+        return _call(builder, "vector.reduce.fadd", scalar, scalar(-0.0), given[0])
+
+    return value.dtype(value), build
+
+
+def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
+    lanes = next(kind for kind in kinds if isinstance(kind, Lanes))
+
+    def build(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        return emit(
+            builder, *(_broadcast(context, builder, v, k, lanes) for v, k in zip(given, kinds, strict=True))
+        )
+
+    return lanes(*kinds), build
+
+
+@intrinsic
+def where_above(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    """`yes if a > b else no`, lane by lane."""
+    return _lanewise(
+        lambda builder, a, b, yes, no: builder.select(builder.fcmp_ordered(">", a, b), yes, no), a, b, yes, no
+    )
+
+
+@intrinsic
+def magnitude(_: Any, value: Any) -> Any:
+    return _lanewise(lambda builder, v: _call(builder, "fabs", v.type, v), value)
+
+
+@intrinsic
+def root(_: Any, value: Any) -> Any:
+    return _lanewise(lambda builder, v: _call(builder, "sqrt", v.type, v), value)
+
+
+@intrinsic
+def decay(_: Any, value: Any) -> Any:
+    """exp(value) for float32 lanes that are at most 0, to a relative 1e-5; never below exp(-40)."""
+
+    def emit(builder: Any, v: Any) -> Any:
+        def every(number: float, kind: Any = v.type) -> Any:
+            return kind([number] * kind.count)
+
+        whole = ir.VectorType(ir.IntType(32), v.type.count)
+        v = builder.select(builder.fcmp_ordered(">", v, every(-40.0)), v, every(-40.0))
+        twos = builder.fmul(v, every(1 / np.log(2)))
+        power = builder.fptosi(builder.fsub(twos, every(0.5)), whole)
+        rest, series = builder.fsub(twos, builder.sitofp(power, v.type)), every(0.0)
+        for coefficient in (np.log(2) ** np.arange(6) / [1, 1, 2, 6, 24, 120])[::-1]:
+            series = _call(builder, "fmuladd", v.type, series, rest, every(float(coefficient)))
+        exponent = builder.shl(builder.add(power, every(127, whole)), every(23, whole))
+        return builder.fmul(series, builder.bitcast(exponent, v.type))
+
+    return _lanewise(emit, value)
+
+
+def _define(instruction: str, *operators: Any) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)), a, b)
+
+    for symbol in operators:
+
+        @overload(symbol)
+        def choose(a, b):  # type: ignore[no-untyped-def]  # numba compares the two signatures
+            if isinstance(a, Lanes) or isinstance(b, Lanes):
+                return lambda a, b: apply(a, b)
+
+
+_define("fadd", operator.add, operator.iadd)
+_define("fsub", operator.sub, operator.isub)
+_define("fmul", operator.mul, operator.imul)
+_define("fdiv", operator.truediv, operator.itruediv)

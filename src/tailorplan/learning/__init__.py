@@ -1,0 +1,1 @@
+"""Ways to learn a policy: from a log, adaptively, or as the paper does."""

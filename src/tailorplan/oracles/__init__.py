@@ -1,0 +1,1 @@
+"""Oracles fit the parts of a model from rows."""

@@ -1,0 +1,1 @@
+"""Backward induction, reachability and occupancy: arrays in, arrays out."""

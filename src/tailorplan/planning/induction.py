@@ -1,0 +1,117 @@
+"""The best policy, a given policy's value, occupancies and reach, for a batch of MDPs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tailorplan.lanes import WIDTH, padded
+from tailorplan.planning import kernels
+from tailorplan.planning.mdps import MDPs, Steps, Support
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    values: np.ndarray  # (H + 1, S + 1, n); state S is the end, and is worth 0
+    choices: np.ndarray  # (H, S, n) the best actions as the kernel writes them, in floats
+    q: np.ndarray  # (H, S, A, n), also for actions that are not permitted; empty unless asked for
+
+    @property
+    def actions(self) -> np.ndarray:
+        """(H, S, n) the best permitted action, or -1 where there is none."""
+        return self.choices.astype(np.int64)
+
+
+def plan(
+    mdps: MDPs,
+    *,
+    follow: np.ndarray | None = None,
+    bonus: np.ndarray | None = None,
+    final: np.ndarray | None = None,
+    active: np.ndarray | None = None,
+    keep_q: bool = False,
+) -> Solution:
+    """Backward induction.
+
+    follow: evaluate this policy instead: actions (H, S, n) or probabilities (H, S, A, n); n may be 1.
+    bonus (H, S, A): added to the rewards.  final (S, n): the values after the last step.
+    active (H, S): back up only these states.
+    """
+    (horizon, n_states, n_actions), n, kind = mdps.shape, len(mdps), mdps.chances.tables.dtype
+    width, nothing = n + -n % WIDTH, np.empty((0, 0, 0), kind)
+    values = np.zeros((horizon + 1, n_states + 1, width), kind)
+    if final is not None:
+        values[horizon, :n_states, :n] = final
+    actions = np.full((horizon, n_states, width), -1, kind)
+    q = np.zeros((horizon if keep_q else 0, n_states * n_actions, width), kind)
+    permitted = mdps.permitted.reshape(n_states * n_actions, -1)
+    kernels.backward(
+        mdps.support.offsets,
+        mdps.support.following,
+        padded(mdps.chances.tables),
+        mdps.chances.phases,
+        padded(mdps.rewards.tables, kind),
+        mdps.rewards.phases,
+        np.empty((0, 0), kind)
+        if bonus is None
+        else np.ascontiguousarray(bonus.reshape(horizon, n_states * n_actions), kind),
+        permitted.astype(kind) if permitted.shape[1] == 1 else padded(permitted, kind),
+        (np.ones((horizon, n_states), bool) if active is None else active) & ~mdps.terminal,
+        nothing if mdps.cut is None else padded(mdps.cut, kind),
+        float(mdps.sink),
+        nothing if follow is None else _probabilities(mdps, follow),
+        values,
+        actions,
+        q,
+    )
+    return Solution(values[..., :n], actions[..., :n], q.reshape(-1, n_states, n_actions, width)[..., :n])
+
+
+def occupancy(mdps: MDPs, follow: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """(H, S, n) the probability of being in each state under the policy `follow` (as in `plan`).
+
+    start: states (n,), or probabilities (S, n) or (S, 1).
+    """
+    (horizon, n_states, n_actions), n = mdps.shape, len(mdps)
+    chances, policy = padded(mdps.chances.tables), _probabilities(mdps, follow)
+    by_state = policy.reshape(horizon, n_states, n_actions, -1)
+    by_state[:, mdps.terminal] = 0
+    if mdps.cut is not None:
+        by_state *= ~padded(mdps.cut)[:, :, None]
+    mass = np.zeros((horizon + 1, n_states + 1, chances.shape[-1]), chances.dtype)
+    mass[0, :n_states, :n] = start if start.ndim == 2 else np.arange(n_states)[:, None] == start
+    kernels.forward(mdps.support.offsets, mdps.support.following, chances, mdps.chances.phases, policy, mass)
+    return mass[:horizon, :n_states, :n]
+
+
+def reach(mdps: MDPs, step: int, state: int | np.ndarray) -> Solution:
+    """The policy most likely to be in `state` (one, or one for each case) at `step`.
+
+    It covers the steps before `step`, and `values[0, s]` is that probability from state s.
+    """
+    _, n_states, n_actions = mdps.shape
+    before = replace(
+        mdps,
+        chances=Steps(mdps.chances.tables, mdps.chances.phases[:step]),
+        rewards=Steps(np.zeros((1, n_states * n_actions, len(mdps))), np.zeros(step, np.int64)),
+        cut=None if mdps.cut is None else mdps.cut[:step],
+        sink=0.0,
+    )
+    return plan(before, final=np.arange(n_states)[:, None] == state)
+
+
+def mean_rewards(support: Support, chances: Steps, payments: Steps) -> Steps:
+    """Each pair's expected reward, from the reward paid on each edge."""
+    count, n = len(payments.tables), chances.tables.shape[-1]
+    keys, phases = np.unique(chances.phases * count + payments.phases, return_inverse=True)
+    p = padded(chances.tables)
+    rewards = np.empty((len(keys), len(support.offsets) - 1, p.shape[-1]), p.dtype)
+    tables = np.column_stack(np.divmod(keys, count))
+    kernels.average(support.offsets, p, padded(payments.tables, p.dtype), tables, rewards)
+    return Steps(rewards[..., :n], phases)
+
+
+def _probabilities(mdps: MDPs, follow: np.ndarray) -> np.ndarray:
+    (horizon, n_states, n_actions), n = mdps.shape, len(mdps)
+    policy = np.zeros((horizon, n_states, n_actions, n + -n % WIDTH), mdps.chances.tables.dtype)
+    policy[..., :n] = follow if follow.ndim == 4 else follow[:, :, None] == np.arange(n_actions)[:, None]
+    return policy.reshape(horizon, n_states * n_actions, -1)

@@ -1,0 +1,179 @@
+"""The planner's compiled loops. They trust their input; the last axis holds whole lanes of cases."""
+
+import numpy as np
+from numpy import ndarray
+
+from tailorplan.compiling import kernel
+from tailorplan.lanes import load, magnitude, spread, store, total, where_above
+
+TOLERANCE = 1e-6
+"""How far from 1 a row of probabilities may sum."""
+
+
+@kernel
+def backward(
+    offsets: ndarray,  # (S * A + 1,)
+    following: ndarray,  # (E,)
+    chances: ndarray,  # (T, E, n)
+    chance_phases: ndarray,  # (H,)
+    rewards: ndarray,  # (T, S * A, n)
+    reward_phases: ndarray,  # (H,)
+    bonus: ndarray,  # (H, S * A), or empty
+    permitted: ndarray,  # (S * A, n) or (S * A, 1), zeros and ones
+    active: ndarray,  # (H, S) bool: the states to back up; the others keep their value
+    cut: ndarray,  # (H, S, n) zeros and ones, or empty
+    sink: float,
+    follow: ndarray,  # (H, S * A, n) a policy's probabilities, or empty to take the best action
+    values: ndarray,  # (H + 1, S + 1, n) out; the caller sets step H
+    actions: ndarray,  # (H, S, n) out; -1 where none is permitted
+    q: ndarray,  # (H, S * A, n) out, or empty
+) -> None:
+    """Q(h, s, a) = r + bonus + sum of P(t) V(h + 1, t), and V(h, s) = max of Q.
+
+    A later action wins only by more than rounding error, so ties go to the first.
+    """
+    horizon, n_states = active.shape
+    n_actions = (len(offsets) - 1) // n_states
+    tie = 1e-6 if values.itemsize == 4 else 1e-13
+    shared = permitted.shape[1] == 1
+    for i in range(0, values.shape[2], 64 // values.itemsize):
+        for h in range(horizon - 1, -1, -1):
+            p, r = chance_phases[h], reward_phases[h]
+            for s in range(n_states):
+                if not active[h, s]:
+                    continue
+                lost = spread(values, sink * (horizon - h))
+                best, bar, choice = lost, spread(values, -np.inf), spread(values, -1.0)
+                mean = spread(values, 0.0)
+                for a in range(n_actions):
+                    pair = s * n_actions + a
+                    value, other = (
+                        load(rewards, (r, pair, i)),
+                        spread(values, bonus[h, pair] if len(bonus) else 0.0),
+                    )
+                    e, end = offsets[pair], offsets[pair + 1]
+                    while e + 1 < end:  # two sums hide the latency of each other's additions
+                        value += load(chances, (p, e, i)) * load(values, (h + 1, following[e], i))
+                        other += load(chances, (p, e + 1, i)) * load(values, (h + 1, following[e + 1], i))
+                        e += 2
+                    if e < end:
+                        value += load(chances, (p, e, i)) * load(values, (h + 1, following[e], i))
+                    value += other
+                    if len(q):
+                        store(q, (h, pair, i), value)
+                    if len(follow):
+                        mean += load(follow, (h, pair, i)) * value
+                    may = spread(values, permitted[pair, 0]) if shared else load(permitted, (pair, i))
+                    value = where_above(may, 0.0, value, -np.inf)
+                    best = where_above(value, bar, value, best)
+                    choice = where_above(value, bar, a, choice)
+                    bar = where_above(value, bar, value + tie * magnitude(value), bar)
+                if len(follow):
+                    best = where_above(choice, -1.0, mean, lost)
+                if len(cut):
+                    best = where_above(load(cut, (h, s, i)), 0.0, lost, best)
+                store(values, (h, s, i), best)
+                store(actions, (h, s, i), choice)
+
+
+@kernel
+def forward(
+    offsets: ndarray, following: ndarray, chances: ndarray, phases: ndarray, follow: ndarray, mass: ndarray
+) -> None:
+    """Push `mass` (H + 1, S + 1, n) on from step 0, under the probabilities `follow` (H, S * A, n)."""
+    n_actions = (len(offsets) - 1) // (mass.shape[1] - 1)
+    for i in range(0, mass.shape[2], 64 // mass.itemsize):
+        for h in range(len(phases)):
+            for pair in range(len(offsets) - 1):
+                flow = load(mass, (h, pair // n_actions, i)) * load(follow, (h, pair, i))
+                for e in range(offsets[pair], offsets[pair + 1]):
+                    at = (h + 1, following[e], i)
+                    store(mass, at, load(mass, at) + flow * load(chances, (phases[h], e, i)))
+
+
+@kernel
+def average(offsets: ndarray, chances: ndarray, payments: ndarray, tables: ndarray, rewards: ndarray) -> None:
+    """Fill `rewards` (T, S * A, n) with each pair's mean payment; `tables` (T, 2) picks the inputs."""
+    for t in range(len(tables)):
+        for pair in range(len(offsets) - 1):
+            for i in range(0, rewards.shape[2], 64 // rewards.itemsize):
+                mean = spread(rewards, 0.0)
+                for e in range(offsets[pair], offsets[pair + 1]):
+                    mean += load(chances, (tables[t, 0], e, i)) * load(payments, (tables[t, 1], e, i))
+                store(rewards, (t, pair, i), mean)
+
+
+@kernel
+def solve_dense(
+    transitions: ndarray,  # (n, T, S * A * S)
+    rewards: ndarray,  # (n, T, S * A)
+    allowed: ndarray,  # (n, S * A) or (1, S * A) bool
+    chosen: ndarray,  # (n, H, S) out
+    worth: ndarray,  # (n, S) out
+) -> bool:
+    """Turn a few cases at a time into lanes, check them and plan while they are in cache.
+
+    Returns whether every number was valid.
+    """
+    n, horizon, n_states = chosen.shape
+    n_pairs, width, kind = rewards.shape[2], 64 // worth.itemsize, worth.dtype
+    offsets, following = np.arange(n_pairs + 1) * n_states, np.arange(n_pairs * n_states) % n_states
+    p, r = (
+        _aligned(transitions.shape[1], n_pairs * n_states, worth),
+        _aligned(rewards.shape[1], n_pairs, worth),
+    )
+    p_phases, r_phases = np.arange(horizon) % len(p), np.arange(horizon) % len(r)
+    values, actions = _aligned(horizon + 1, n_states + 1, worth), _aligned(horizon, n_states, worth)
+    permitted, active = np.ones((n_pairs, width), kind), np.ones((horizon, n_states), np.bool_)
+    no_bonus, nothing = np.empty((0, 0), kind), np.empty((0, 0, 0), kind)
+    for first in range(0, n, width):
+        _into_lanes(transitions, first, p)
+        _into_lanes(rewards, first, r)
+        if first == 0 or len(allowed) > 1:
+            for lane in range(width):
+                for pair in range(n_pairs):
+                    permitted[pair, lane] = allowed[min(first + lane, len(allowed) - 1), pair]
+        faults = spread(p, 0.0)
+        for pair in range(n_pairs):
+            for t in range(len(r)):
+                faults += load(r, (t, pair, 0)) * 0.0
+            for t in range(len(p)):
+                mass, lowest = spread(p, -1.0), spread(p, 0.0)
+                for e in range(offsets[pair], offsets[pair + 1]):
+                    chance = load(p, (t, e, 0))
+                    mass += chance
+                    lowest = where_above(lowest, chance, chance, lowest)
+                wrong = where_above(TOLERANCE, magnitude(mass), magnitude(lowest), 1.0)
+                faults += wrong * load(permitted, (pair, 0)) + mass * 0.0
+        if total(faults) != 0.0:
+            return False
+        backward(
+            offsets, following, p, p_phases, r, r_phases, no_bonus, permitted, active, nothing, 0.0, nothing,
+            values, actions, nothing,
+        )  # fmt: skip
+        for lane in range(min(width, n - first)):
+            for s in range(n_states):
+                worth[first + lane, s] = values[0, s, lane]
+            for h in range(horizon):
+                for s in range(n_states):
+                    chosen[first + lane, h, s] = actions[h, s, lane]
+    return True
+
+
+@kernel
+def _aligned(tables: int, rows: int, like: ndarray) -> ndarray:
+    """Zeros (tables, rows, lanes) that start on a cache line."""
+    width = 64 // like.itemsize
+    room = np.zeros((tables * rows + 1) * width, like.dtype)
+    skip = -np.int64(room.ctypes.data) % 64 // like.itemsize
+    return room[skip : skip + tables * rows * width].reshape((tables, rows, width))
+
+
+@kernel
+def _into_lanes(cases: ndarray, first: int, lanes: ndarray) -> None:
+    """Transpose cases from `first` on into `lanes`, repeating the last case where they run out."""
+    last = len(cases) - 1
+    for t in range(lanes.shape[0]):
+        for row in range(lanes.shape[1]):
+            for lane in range(64 // lanes.itemsize):
+                lanes[t, row, lane] = cases[min(first + lane, last), t, row]

@@ -1,0 +1,153 @@
+"""A model and the planner, in the user's labels."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tailorplan import deciding, storage
+from tailorplan.deciding import Situations
+from tailorplan.errors import InputError
+from tailorplan.log import Log
+from tailorplan.model import Model
+from tailorplan.planning.mdps import MDPs
+from tailorplan.schema import Cases, Schema
+from tailorplan.space import Label
+
+_MAX_DENSE_NUMBERS = 500_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """Actions (n,), and for each a flag: empty text, or why it is a fallback."""
+
+    actions: np.ndarray
+    flags: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class DenseModel:
+    """The learned MDPs of n cases, in the order of `policy.states` and `policy.actions`.
+
+    A terminal state leads to itself and pays nothing. Where episodes end in no named state,
+    a row of `transitions` falls short of 1 by the probability of ending.
+    """
+
+    transitions: np.ndarray  # (n, H, S, A, S)
+    rewards: np.ndarray  # (n, H, S, A), or costs
+
+
+@storage.saveable("policy")
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy:
+    """What to do for each case. It comes from `fit`, `learn`, `start` or `load`.
+
+    `contexts` is a frame or a mapping, matched by column name, or an array (n, d); one case works like
+    many. `state` and `step` are one value for all cases or one for each, and default to the start.
+    """
+
+    schema: Schema
+    learned: Model
+    report: Any = None  # how it was learned: each way of learning has its own saveable record
+    log: Log | None = field(default=None, metadata=storage.UNSAVED)
+
+    @property
+    def states(self) -> list[Label]:
+        return list(self.schema.space.states)
+
+    @property
+    def actions(self) -> list[Label]:
+        return list(self.schema.space.actions)
+
+    @property
+    def horizon(self) -> int:
+        return self.schema.space.horizon
+
+    def act(self, contexts: Any, state: Any = None, step: Any = None) -> np.ndarray:
+        """The action label (n,) for each case."""
+        at = self.situations(self.schema.cases(contexts), state, step)
+        return self.schema.space.action_labels[deciding.best_actions(self.learned, at)[0]]
+
+    def decide(self, contexts: Any, state: Any = None, step: Any = None) -> Decisions:
+        """The actions of `act`, with a flag on each one that the data does not fully support."""
+        cases = self.schema.cases(contexts)
+        at = self.situations(cases, state, step)
+        actions, cut = deciding.best_actions(self.learned, at)
+        flags = np.full(len(at), "", object)
+        flags[np.broadcast_to(cases.novel, len(at))] = "unseen category"
+        flags[~self.learned.tried[at.state, actions]] = "untried action"
+        flags[cut] = "state left out"
+        return Decisions(self.schema.space.action_labels[actions], flags)
+
+    def action_values(self, contexts: Any, state: Any = None, step: Any = None) -> np.ndarray:
+        """(n, A) each action's expected return from here on, in the order of `actions`.
+
+        These carry no penalty for uncertainty, so in a close call `act` may prefer a better-known action.
+        An action that is not permitted, or was never tried in the state, gets -inf (inf for costs).
+        """
+        at = self.situations(self.schema.cases(contexts), state, step)
+        return self.schema.sign * deciding.action_values(self.learned, at)
+
+    def model(self, contexts: Any) -> DenseModel:
+        """The learned transitions and rewards of each case, as dense arrays."""
+        x, support = self.schema.cases(contexts).contexts, self.learned.support
+        horizon, n_states, n_actions = self.schema.space.shape
+        if (size := len(x) * horizon * n_states**2 * n_actions) > _MAX_DENSE_NUMBERS:
+            raise InputError(
+                f"The dense model of {len(x):,} cases has {size:,} numbers; the limit is "
+                f"{_MAX_DENSE_NUMBERS:,}. Ask for fewer cases at a time."
+            )
+        p = np.zeros((len(x), horizon, n_states * n_actions, n_states))
+        r = np.zeros(p.shape[:-1])
+        named = support.following < n_states
+
+        def work(mdps: MDPs, block: slice) -> None:
+            n = block.stop - block.start
+            for h in range(horizon):
+                p[block, h, support.pair[named], support.following[named]] = mdps.chances[h][named, :n].T
+                r[block, h] = mdps.rewards[h][:, :n].T
+
+        deciding.over_blocks(self.learned, x, None, work)
+        sums = p.sum(-1, keepdims=True)
+        np.divide(p, sums, out=p, where=np.abs(sums - 1) < 1e-4)  # undo float32's rounding
+        p, r = (
+            p.reshape(-1, horizon, n_states, n_actions, n_states),
+            r.reshape(-1, horizon, n_states, n_actions),
+        )
+        ends = self.learned.terminal
+        p[:, :, ends], r[:, :, ends] = np.eye(n_states)[ends, None], 0
+        return DenseModel(p, self.schema.sign * r)
+
+    def save(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Write the policy to one file, atomically. The file holds data only."""
+        storage.write(path, self, **options)
+
+    def situations(self, cases: Cases, state: Any, step: Any) -> Situations:
+        """Check that each case has a decision to make, and put its state and step into positions."""
+        space = self.schema.space
+        if state is None:
+            state = space.states[0] if len(space.states) == 1 else space.start
+        if state is None:
+            raise InputError("Cases start in different states, so give each case's `state`.")
+        states, steps = space.state_index(state), space.step_index(space.first_step if step is None else step)
+        try:
+            case, states, steps = np.broadcast_arrays(np.arange(len(cases)), states, steps)
+        except ValueError:
+            raise InputError(
+                f"Found {len(cases)} cases, {len(states)} states and {len(steps)} steps. "
+                "Give one state and step for all cases, or one for each."
+            ) from None
+        rows = slice(None) if len(case) == len(cases) else case
+        at = Situations(cases.contexts[rows], cases.eligible[rows], states, steps)
+        if len(over := np.flatnonzero(space.is_terminal[states])):
+            raise InputError(
+                f"Row {over[0] + 1}: the state {space.states[states[over[0]]]!r} is terminal, so there is "
+                "nothing to decide. Leave out the cases that have ended."
+            )
+        if len(stuck := np.flatnonzero(~(self.learned.allowed[states] & at.eligible).any(1))):
+            raise InputError(
+                f"Row {stuck[0] + 1}: no action is permitted in state {space.states[states[stuck[0]]]!r}. "
+                "The case is eligible for none of the actions allowed there; check `allowed` and `eligible`."
+            )
+        return at

@@ -1,0 +1,147 @@
+"""The saved file: a zip archive of one JSON document and plain arrays. Reading it runs no code."""
+
+import dataclasses
+import json
+import os
+import secrets
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tailorplan.errors import InputError
+
+FORMAT = 1
+UNSAVED = {"saved": False}
+"""Metadata for a dataclass field that stays out of the file. It needs a default."""
+
+_INDEX = "policy.json"
+_classes: dict[str, type] = {}
+_tags: dict[type, str] = {}
+T = TypeVar("T")
+
+
+def saveable(tag: str) -> Callable[[type[T]], type[T]]:
+    """Let a dataclass be saved. The tag and the field names are part of the file format.
+
+    Fields hold arrays of numbers, scalars, tuples, dicts and other saveable dataclasses. A class that
+    holds anything else defines `to_saved(self, **options) -> dict` and the class method
+    `from_saved(fields, **options)`, which get the options of `write` and `read`.
+    """
+
+    def register(cls: type[T]) -> type[T]:
+        _classes[tag], _tags[cls] = cls, tag
+        return cls
+
+    return register
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    target = Path(path).resolve()
+    scratch = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
+    try:
+        # The replacement is never readable by more people than the file that it replaces.
+        scratch.touch(mode=target.stat().st_mode & 0o777 | 0o200 if target.is_file() else 0o666)
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Any earlier file is untouched; "
+            "choose a file name in a writable folder with free space."
+        ) from error
+
+
+def write(path: str | os.PathLike[str], root: object, **options: Any) -> None:
+    """Save `root` atomically. The same content always gives the same bytes."""
+    arrays: list[np.ndarray] = []
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not np.isfinite(value):
+            return {"float": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, np.ndarray):
+            arrays.append(value)
+            return {"array": f"{len(arrays) - 1}.npy"}
+        if isinstance(value, tuple | list):
+            return [encode(item) for item in value]
+        if isinstance(value, dict):
+            return {"pairs": [encode(pair) for pair in value.items()]}
+        if hasattr(value, "to_saved"):
+            fields = value.to_saved(**options)
+        else:
+            saved = (field.name for field in dataclasses.fields(value) if field.metadata.get("saved", True))
+            fields = {name: getattr(value, name) for name in saved}
+        return {"type": _tags[type(value)], "fields": {name: encode(item) for name, item in fields.items()}}
+
+    index = json.dumps({"tailorplan": FORMAT, "root": encode(root)})
+    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_INDEX), index, zipfile.ZIP_DEFLATED)
+        for number, array in enumerate(arrays):
+            entry = zipfile.ZipInfo(f"{number}.npy")
+            entry.compress_type = zipfile.ZIP_DEFLATED
+            with archive.open(entry, "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read(path: str | os.PathLike[str], **options: Any) -> Any:
+    """Rebuild what `write` saved, from registered classes only."""
+
+    def decode(value: Any, archive: zipfile.ZipFile) -> Any:
+        match value:
+            case list():
+                return tuple(decode(item, archive) for item in value)
+            case {"float": text}:
+                return float(text)
+            case {"array": name}:
+                with archive.open(name) as member:
+                    return np.lib.format.read_array(member, allow_pickle=False)
+            case {"pairs": pairs}:
+                return dict(decode(pairs, archive))
+            case {"type": tag, "fields": saved}:
+                cls, fields = _classes[tag], {name: decode(item, archive) for name, item in saved.items()}
+                return cls.from_saved(fields, **options) if hasattr(cls, "from_saved") else cls(**fields)
+        return value
+
+    try:
+        file = Path(path).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the policy file's name.") from error
+    try:
+        with file, zipfile.ZipFile(file) as archive:
+            index = json.loads(archive.read(_INDEX))
+            if index["tailorplan"] > FORMAT:
+                raise InputError(
+                    f"{path} has policy format {index['tailorplan']}, and this version reads up to {FORMAT}. "
+                    "Upgrade tailorplan."
+                )
+            return decode(index["root"], archive)
+    except InputError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        OSError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+    ) as error:
+        raise InputError(
+            f"{path} is cut short, damaged or not a tailorplan policy ({error}). "
+            "Give a file written by `tailorplan fit`, `tailorplan learn` or `Policy.save`."
+        ) from error
