@@ -1,0 +1,6 @@
+"""`python -m tailorplan`."""
+
+from tailorplan.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""The `tailorplan` command: one module a command, each of which parses, calls the library and prints.
+
+Commands import the library inside their bodies, so that `--help` starts without NumPy or numba.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from tailorplan import progress
+from tailorplan.cli.fit import fit
+from tailorplan.errors import InputError
+
+# Without markup, brackets in help and in users' text are printed as they are.
+app = typer.Typer(
+    name="tailorplan", no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"tailorplan {version('tailorplan')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Learn what to do next for each individual case, from a log, a simulator or live batches."""
+
+
+def _register(command: Callable[..., None]) -> None:
+    """Add a command that draws progress bars, and answers bad input with its message and exit code 2."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            with progress.shown():
+                command(**arguments)
+        except InputError as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(2) from None
+
+    app.command()(run)
+
+
+_register(fit)
+
+
+def main() -> None:
+    """The console script."""
+    app(prog_name="tailorplan")
