@@ -5,6 +5,7 @@ from typing import Any
 
 from tailorplan import storage
 from tailorplan.errors import InputError
+from tailorplan.oracles import fitting  # noqa: F401
 from tailorplan.policy import Policy
 
 

@@ -1,20 +1,30 @@
 """Fit a whole model to episodes: the same support, folds and pessimism for every oracle."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tailorplan.episodes import Episodes
+from tailorplan.episodes import ENDED, UNKNOWN, Episodes
+from tailorplan.errors import InputError
 from tailorplan.model import Model
-from tailorplan.oracles.protocol import Validation
+from tailorplan.oracles.adapter.oracle import EstimatorOracle
+from tailorplan.oracles.estimator import is_classifier
+from tailorplan.oracles.known import known_dynamics
+from tailorplan.oracles.protocol import FOLDS, Fitted, Oracle, Rows, Validation
+from tailorplan.oracles.support import find_support
+from tailorplan.planning.mdps import Support
 from tailorplan.schema import Schema
+from tailorplan.space import Space, listed
 from tailorplan.storage import saveable
 
 
 @saveable("fit-report")
 @dataclass(frozen=True)
 class FitReport:
+    """The families that were tried. There are none for a part that is known, or has too few rows."""
+
     episodes: int
     transitions: tuple[Validation, ...]
     rewards: tuple[Validation, ...]
@@ -28,6 +38,97 @@ def fit_model(
     *,
     dynamics: Any = None,
     warm: Model | None = None,
-    weights: np.ndarray | None = None,
 ) -> tuple[Model, FitReport]:
-    raise NotImplementedError
+    """Fit rewards and, unless `dynamics` gives them, transitions. See `split_oracle` for `oracle`."""
+    space = schema.space
+    for_transitions, for_rewards = map(_as_oracle, split_oracle(oracle))
+    if dynamics is None:
+        rows = _rows(space, episodes, *find_support(space, episodes), seed)
+        transitions = for_transitions.fit_transitions(_moves(rows), seed, warm.transitions if warm else None)
+    else:
+        support, known = known_dynamics(dynamics, schema)
+        rows = _rows(space, episodes, support, np.zeros(len(support)), seed)
+        transitions = Fitted(known, ())
+    rewards = for_rewards.fit_rewards(rows, seed, warm.rewards if warm else None)
+    seen = (float(episodes.reward.min()), float(episodes.reward.max())) if len(episodes) else (0.0, 0.0)
+    given = space.reward_range and sorted(schema.sign * bound for bound in space.reward_range)
+    model = Model(
+        rows.support,
+        transitions.part,
+        rewards.part,
+        space.is_terminal,
+        schema.allowed,
+        episodes.visits(space.shape),
+        (given[0], given[1]) if given else seen,
+    )
+    return model, FitReport(len(episodes), transitions.validation, rewards.validation)
+
+
+def split_oracle(oracle: Any) -> tuple[Any, Any]:
+    """What the user gave for transitions and for rewards; None stands for the default.
+
+    `oracle` is None, an estimator, an `Oracle`, or a dict of those under "transitions" and "rewards".
+    A classifier alone is for the transitions.
+    """
+    if not isinstance(oracle, Mapping):
+        return oracle, None if oracle is None or _classifies(oracle) else oracle
+    if unknown := [key for key in oracle if key not in ("transitions", "rewards")]:
+        raise InputError(f"`oracle` has the key {listed(unknown)}. Use 'transitions' and 'rewards'.")
+    return oracle.get("transitions"), oracle.get("rewards")
+
+
+def _classifies(oracle: Any) -> bool:
+    return not isinstance(oracle, type) and is_classifier(oracle)
+
+
+def _as_oracle(given: Any) -> Oracle:
+    if given is None:
+        from sklearn.linear_model import Ridge
+
+        given = Ridge(alpha=10.0)
+    return (
+        given
+        if hasattr(given, "fit_transitions") or hasattr(given, "fit_rewards")
+        else EstimatorOracle(given)
+    )
+
+
+def _rows(space: Space, episodes: Episodes, support: Support, prior: np.ndarray, seed: int) -> Rows:
+    horizon, n_states, n_actions = space.shape
+    groups = np.arange(len(episodes)) if episodes.cluster is None else episodes.cluster
+    distinct, group = np.unique(groups, return_inverse=True)
+    pair = episodes.state * n_actions + episodes.action
+    following = np.where(episodes.following == ENDED, n_states, episodes.following)
+    return Rows(
+        support=support,
+        horizon=horizon,
+        prior=prior,
+        rank=np.arange(n_states),
+        contexts=episodes.contexts,
+        fold=np.random.default_rng(seed).permutation(len(distinct))[group] % FOLDS,
+        case=episodes.case,
+        step=episodes.step,
+        pair=pair,
+        edge=np.where(episodes.following == UNKNOWN, -1, support.find(pair, following)),
+        reward=episodes.reward,
+        weight=np.ones(len(pair)),
+        continues=~np.append(space.is_terminal, True)[support.following],
+    )
+
+
+def _moves(rows: Rows) -> Rows:
+    """The rows whose next state is known.
+
+    A row censored before the horizon had not ended, so leaving it out would overstate the chance of
+    ending. Its weight passes to the rows of its cell, or else of its pair, that are known to continue.
+    """
+    known = rows.edge >= 0
+    going = np.append(rows.continues, False)[rows.edge]
+    waiting, weight = ~known & (rows.step < rows.horizon - 1), rows.weight.copy()
+    for group in (rows.pair * rows.horizon + rows.step, rows.pair):
+        heirs = np.bincount(group, weight * going)[group]
+        passed = np.bincount(group, weight * waiting)[group]
+        weight[going] *= 1 + passed[going] / heirs[going]
+        waiting &= heirs == 0
+    kept = {name: getattr(rows, name)[known] for name in ("case", "step", "pair", "edge", "reward")}
+    return replace(rows, **kept, weight=weight[known] / (weight[known].mean() if known.any() else 1))
