@@ -1,0 +1,226 @@
+"""The one loop that runs episodes, for every learner and every kind of environment."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from tailorplan.environments.protocol import Environment, Outcome, Start, sample
+from tailorplan.environments.simulator import Batch, Simulator
+from tailorplan.episodes import Episodes
+from tailorplan.errors import InputError
+from tailorplan.space import Space
+
+Choose = Callable[[int, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""`choose(step, states (k,), cases (k,), mask (k, A))` gives the running cases' probabilities (k, A).
+
+`cases` are positions in the group. Rows are restricted to `mask` and rescaled; one that lies wholly outside
+it becomes uniform. A row of zeros stops its case: at step 0 the case is declined, and later it is censored.
+"""
+Behave = Callable[[np.ndarray, np.ndarray], Choose]
+"""`behave(contexts (k, d), ids (k,))` plans for a group of new cases. It may run in another process."""
+
+
+def uniform(contexts: np.ndarray, ids: np.ndarray) -> Choose:
+    """The behaviour that picks any open action with equal probability."""
+    return lambda step, states, cases, mask: mask
+
+
+def rollout(
+    env: Simulator, n: int, behave: Behave, seed: int, first_id: int | None = None, n_jobs: int = 1
+) -> Episodes:
+    """Draw n cases, run those that `behave` does not decline, add them to `env.log` and return them.
+
+    Cases are numbered from `first_id`, by default after the last one drawn. Each block of them is seeded
+    by `seed` and its first number, so the episodes do not depend on `n_jobs`.
+    """
+    first = env.next_id if first_id is None else first_id
+    env.next_id, before = max(env.next_id, first + n), len(env)
+    blocks = [np.arange(i, min(i + env.block, first + n)) for i in range(first, first + n, env.block)]
+    with env.recoverable():
+        for batch, error in _in_workers([(env.environment, ids, behave, seed) for ids in blocks], n_jobs):
+            if len(batch.episodes):
+                env.record(batch)
+            if error is not None:
+                raise error
+    if len(env) == before:
+        return _Recorder(env.environment).batch().episodes
+    return env.log.episodes.take(np.arange(before, len(env)))
+
+
+def draw_cases(env: Simulator, n: int, seed: int) -> Start:
+    """The contexts and start states of n new cases. No step is taken, and no episode is counted."""
+    rng, groups = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[0])), []
+    while n > 0:
+        groups.append(_checked_start(env.environment, n, rng))
+        n -= len(groups[-1].states)
+    return Start(np.concatenate([g.contexts for g in groups]), np.concatenate([g.states for g in groups]))
+
+
+def _in_workers(jobs: list[tuple], n_jobs: int) -> Iterable[tuple[Batch, BaseException | None]]:
+    if n_jobs == 1:
+        return (_run_block(*job) for job in jobs)
+    from joblib import Parallel, delayed
+
+    # Environments hold state, so workers need their own copies: threads will not do.
+    return Parallel(n_jobs, return_as="generator", max_nbytes=None)(delayed(_run_block)(*job) for job in jobs)
+
+
+def _run_block(
+    env: Environment, ids: np.ndarray, behave: Behave, seed: int
+) -> tuple[Batch, BaseException | None]:
+    """The block's episodes, also where an error (returned beside them) cut it short."""
+    world, dice = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[1, int(ids[0])])).spawn(2)
+    recorder, horizon, n_actions = _Recorder(env), env.space.horizon, len(env.space.actions)
+    try:
+        while len(ids):
+            start = _checked_start(env, len(ids), world)
+            states, mask, cases = start.states, start.mask, np.arange(len(start.states))
+            group, ids = ids[: len(cases)], ids[len(cases) :]
+            recorder.groups.append((group, start.contexts))
+            choose = behave(start.contexts, group)
+            for step in range(horizon):
+                open_ = np.ones((len(cases), n_actions), bool) if mask is None else mask
+                chances = np.asarray(choose(step, states, cases, open_), float)
+                if mask is not None:
+                    chances = _within(chances, mask, states, env.space)
+                    recorder.note_mask(states, mask)
+                totals = chances.sum(1)
+                if not totals.all():
+                    cases, states, chances, totals = (a[totals > 0] for a in (cases, states, chances, totals))
+                    if not len(cases):
+                        break
+                actions = sample(chances, dice)
+                outcome = _checked_outcome(env, cases, actions, world)
+                propensity = chances[np.arange(len(cases)), actions] / totals
+                recorder.note_step(group[cases], step, states, actions, propensity, outcome)
+                over = (
+                    outcome.terminated
+                    if outcome.truncated is None
+                    else outcome.terminated | outcome.truncated
+                )
+                cases, states = cases[~over], outcome.states[~over]
+                mask = None if outcome.mask is None else outcome.mask[~over]
+                if not len(cases):
+                    break
+    except BaseException as error:
+        return recorder.batch(), error
+    return recorder.batch(), None
+
+
+def _within(chances: np.ndarray, mask: np.ndarray, states: np.ndarray, space: Space) -> np.ndarray:
+    if not mask.any(1).all():
+        raise InputError(
+            f"The action mask of state {space.states[states[mask.any(1).argmin()]]!r} opens no action, but "
+            "the episode has not ended. Terminate it there, or open an action."
+        )
+    kept = chances * mask
+    return np.where(kept.any(1, keepdims=True), kept, mask & chances.any(1, keepdims=True))
+
+
+class _Recorder:
+    """A block's rows in the order that they happen."""
+
+    def __init__(self, env: Environment) -> None:
+        self.space = env.space
+        whole, real = np.empty(0, np.int64), np.empty(0)
+        self.groups = [(whole, np.empty((0, env.width)))]
+        self.rows = [(whole, whole, whole, whole, real, real, whole, np.empty(0, bool))]
+        self.opened, self.closed = np.zeros((2, *env.space.shape[1:]), bool)
+
+    def note_mask(self, states: np.ndarray, mask: np.ndarray) -> None:
+        np.logical_or.at(self.opened, states, mask)
+        np.logical_or.at(self.closed, states, ~mask)
+
+    def note_step(
+        self,
+        ids: np.ndarray,
+        step: int,
+        states: np.ndarray,
+        actions: np.ndarray,
+        chance: np.ndarray,
+        to: Outcome,
+    ) -> None:
+        steps = np.full(len(ids), step)
+        self.rows.append((ids, steps, states, actions, chance, to.rewards, to.states, to.terminated))
+
+    def batch(self) -> Batch:
+        drawn, contexts = map(np.concatenate, zip(*self.groups, strict=True))
+        columns = [np.concatenate(column) for column in zip(*self.rows, strict=True)]
+        order = np.argsort(columns[0], kind="stable")
+        owner, step, state, action, propensity, reward, following, ended = (c[order] for c in columns)
+        ids, lengths = np.unique(owner, return_counts=True)
+        terminated = ended[lengths.cumsum() - 1]
+        episodes = Episodes(
+            contexts=contexts[np.searchsorted(drawn, ids)],
+            eligible=np.ones((len(ids), len(self.space.actions)), bool),
+            lengths=lengths,
+            censored=~terminated & (lengths < self.space.horizon),
+            ids=ids,
+            cluster=None,
+            step=step,
+            state=state,
+            action=action,
+            reward=reward,
+            following=following,
+            propensity=propensity,
+        )
+        return Batch(episodes, terminated, self.opened, self.closed)
+
+
+def _checked_start(env: Environment, n: int, rng: np.random.Generator) -> Start:
+    start = env.reset(n, rng)
+    if not 1 <= (k := np.size(start.states)) <= n:
+        raise InputError(f"The environment's `reset` must start from 1 to {n} cases, found {k}.")
+    contexts = _finite(start.contexts, (k, env.width), "context")
+    return Start(contexts, _states(start.states, k, env.space), _mask(start.mask, k, env.space))
+
+
+def _checked_outcome(
+    env: Environment, cases: np.ndarray, actions: np.ndarray, rng: np.random.Generator
+) -> Outcome:
+    outcome, k = env.step(cases, actions, rng), len(cases)
+    return Outcome(
+        _states(outcome.states, k, env.space),
+        _finite(outcome.rewards, (k,), "reward"),
+        _shaped(outcome.terminated, (k,), bool, "`terminated`"),
+        None if outcome.truncated is None else _shaped(outcome.truncated, (k,), bool, "`truncated`"),
+        _mask(outcome.mask, k, env.space),
+    )
+
+
+def _shaped(given: Any, shape: tuple[int, ...], kind: type | None, name: str) -> np.ndarray:
+    """A copy, since an environment may reuse its arrays."""
+    try:
+        array: np.ndarray = np.array(given, kind)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The environment's {name} must be numbers: {error}.") from error
+    if array.shape != shape:
+        raise InputError(
+            f"The environment's {name} must have shape {shape[1:]} for each of {shape[0]} cases, "
+            f"found {array.shape} in all."
+        )
+    return array
+
+
+def _finite(given: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
+    array = _shaped(given, shape, float, name)
+    if not np.isfinite(array).all():
+        found = array[~np.isfinite(array)][0]
+        raise InputError(f"The environment gave the {name} {found}. Each {name} must be finite.")
+    return array
+
+
+def _states(given: Any, k: int, space: Space) -> np.ndarray:
+    states = _shaped(given, (k,), None, "state")
+    if states.dtype.kind not in "iu" or states.min() < 0 or states.max() >= len(space.states):
+        found = states[np.isin(states, np.arange(len(space.states))).argmin()]
+        raise InputError(
+            f"The environment gave the state at position {found}, but its space has the whole positions "
+            f"0 to {len(space.states) - 1}. Make the space cover every state."
+        )
+    return states.astype(np.int64, copy=False)
+
+
+def _mask(given: Any, k: int, space: Space) -> np.ndarray | None:
+    return None if given is None else _shaped(given, (k, len(space.actions)), bool, "action mask")

@@ -1,0 +1,133 @@
+"""An environment, the episodes run on it, and what they show about its terminal states and rules."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tailorplan.environments.protocol import Environment
+from tailorplan.episodes import ENDED, Episodes, join
+from tailorplan.errors import InputError
+from tailorplan.log import Log
+from tailorplan.schema import Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Episodes as they were run: `following` names the last state reached, terminal or not."""
+
+    episodes: Episodes
+    terminated: np.ndarray  # (n,) bool
+    opened: np.ndarray  # (S, A) bool: some mask offered the action in the state
+    closed: np.ndarray  # (S, A) bool: some mask withheld it
+
+
+class Simulator:
+    """Keeps every episode that `rollout` runs, so that `log` is complete whenever a run stops."""
+
+    def __init__(self, environment: Environment, block: int) -> None:
+        self.environment, self.space, self.width = environment, environment.space, environment.width
+        self.block = block  # cases that share a seed and a worker
+        self.next_id = 0
+        self._batches: list[Batch] = []
+
+    def record(self, batch: Batch) -> None:
+        self._batches.append(batch)
+        vars(self).pop("log", None)
+
+    def resume(self, log: Log) -> None:
+        """Begin with an earlier log's episodes, matching its states and actions by label."""
+        if not isinstance(log, Log):
+            raise InputError(f"`resume` needs a log, such as `policy.log`, found {type(log).__name__}.")
+        theirs, old = log.schema.space, log.episodes
+        if old.contexts.shape[1] != self.width or theirs.horizon > self.space.horizon:
+            raise InputError(
+                f"The log to resume has {old.contexts.shape[1]} context features and {theirs.horizon} steps, "
+                f"but the environment has {self.width} and {self.space.horizon}. Give a log of the same "
+                "problem, with numeric context columns in the environment's order."
+            )
+        states = self.space.state_index(list(theirs.states), "The log to resume")
+        actions = self.space.action_index(list(theirs.actions), "The log to resume")
+        last = old.first + old.lengths - 1
+        arrival = old.following[last]
+        terminated = np.where(arrival >= 0, theirs.is_terminal[arrival.clip(0)], arrival == ENDED)
+        terminated |= ~old.censored & (old.step[last] < theirs.horizon - 1)
+        eligible = np.ones((len(old), len(self.space.actions)), bool)
+        eligible[:, actions] = old.eligible
+        closed = np.zeros(self.space.shape[1:], bool)
+        closed[np.ix_(states, actions)] = ~log.schema.allowed
+        episodes = replace(
+            old,
+            eligible=eligible,
+            censored=~terminated & (old.step[last] < self.space.horizon - 1),
+            ids=self.next_id + np.arange(len(old)),
+            state=states[old.state],
+            action=actions[old.action],
+            following=np.where(old.following >= 0, states[old.following.clip(0)], old.following),
+        )
+        self.next_id += len(old)
+        self.record(Batch(episodes, terminated, np.zeros_like(closed), closed))
+
+    @cached_property
+    def log(self) -> Log:
+        """Every episode so far, with the terminal states, start state and masks that they show.
+
+        A state is terminal only if every arrival there terminated. A termination anywhere else is ENDED.
+        """
+        episodes = join([batch.episodes for batch in self._batches])
+        terminated = np.concatenate([batch.terminated for batch in self._batches])
+        last = episodes.first + episodes.lengths - 1
+        arrival, final = episodes.following[last], episodes.step[last] == self.space.horizon - 1
+        # An environment that terminates every episode at the horizon is only reading its clock.
+        telling = ~final if terminated[final].all() else np.ones(len(episodes), bool)
+        states = np.arange(len(self.space.states))
+        continues = np.isin(states, episodes.state) | np.isin(states, arrival[telling & ~terminated])
+        terminal = self.space.is_terminal | np.isin(states, arrival[telling & terminated]) & ~continues
+        following = episodes.following.copy()
+        following[last[telling & terminated & ~np.isin(arrival, states[terminal])]] = ENDED
+        starts = np.unique(episodes.state[episodes.first])
+        space = replace(
+            self.space,
+            terminal=tuple(self.space.states[s] for s in states[terminal]),
+            start=self.space.states[starts[0]] if len(starts) == 1 else None,
+        )
+        schema = replace(Schema.numeric(space, self.width), allowed=self._allowed())
+        return Log(schema, replace(episodes, following=following))
+
+    @property
+    def schema(self) -> Schema:
+        """The labels, with all that has been discovered so far."""
+        return self.log.schema if self._batches else Schema.numeric(self.space, self.width)
+
+    def __len__(self) -> int:
+        return sum(len(batch.episodes) for batch in self._batches)
+
+    @contextmanager
+    def recoverable(self) -> Iterator[None]:
+        """Give any exception that leaves this block, Ctrl-C included, the episodes so far as its `log`."""
+        try:
+            yield
+        except BaseException as error:
+            if self._batches and "log" not in vars(error):
+                vars(error)["log"] = self.log
+                error.add_note(
+                    f"The {len(self):,} episodes gathered so far are in this exception's `log`. "
+                    "Pass it to `learn` as `resume` to go on."
+                )
+            raise
+
+    def _allowed(self) -> np.ndarray:
+        """(S, A) the actions that no mask withheld."""
+        opened = np.any([batch.opened for batch in self._batches], 0)
+        closed = np.any([batch.closed for batch in self._batches], 0)
+        if len(varying := np.flatnonzero((opened & closed).any(1))):
+            warnings.warn(
+                f"The action mask of state {self.space.states[varying[0]]!r} varies between visits, and a "
+                "policy sees only the state. It keeps to the actions that were always open there, if any. "
+                "Put what the mask depends on into the state.",
+                stacklevel=2,
+            )
+        return np.where(closed.all(1, keepdims=True), opened, ~closed)
