@@ -6,12 +6,24 @@ from typing import Any
 from tailorplan import storage
 from tailorplan.errors import InputError
 from tailorplan.oracles import fitting  # noqa: F401
+from tailorplan.oracles.known import KnownFunction
 from tailorplan.policy import Policy
+from tailorplan.soundness import check_model
 
 
-def load(path: str | os.PathLike[str], **options: Any) -> Policy:
-    """Read a file written by `Policy.save`. Loading runs no code from the file."""
-    policy = storage.read(path, **options)
-    if not isinstance(policy, Policy):
-        raise InputError(f"{path} holds no policy. Give a file written by `Policy.save`.")
+def load(path: str | os.PathLike[str], *, dynamics: Any = None, allow_pickle: bool = False) -> Policy:
+    """Read a file written by `Policy.save`. By default, loading runs no code from the file.
+
+    dynamics: the function that the policy was learned with, if it was; a file cannot hold it.
+    allow_pickle: accept an oracle that was saved as a pickle. Only for a file that you trust.
+    """
+    policy: Policy = storage.read(path, _check, dynamics=dynamics, allow_pickle=allow_pickle)
+    if dynamics is not None and not isinstance(policy.learned.transitions, KnownFunction):
+        raise InputError(f"{path} holds its own transitions, so `dynamics` would go unused. Leave it out.")
     return policy
+
+
+def _check(root: Any) -> None:
+    if not isinstance(root, Policy):
+        raise ValueError(f"it holds a {type(root).__name__}")
+    check_model(root.learned, root.schema)

@@ -119,9 +119,15 @@ class Policy:
         p[:, :, ends], r[:, :, ends] = np.eye(n_states)[ends, None], 0
         return DenseModel(p, self.schema.sign * r)
 
-    def save(self, path: str | os.PathLike[str], **options: Any) -> None:
-        """Write the policy to one file, atomically. The file holds data only."""
-        storage.write(path, self, **options)
+    def save(
+        self, path: str | os.PathLike[str], *, allow_rows: bool = False, allow_pickle: bool = False
+    ) -> None:
+        """Write the policy to one file, atomically. By default it holds no code and no row of the log.
+
+        allow_rows: accept an oracle that keeps its training rows, as nearest neighbours do.
+        allow_pickle: accept an oracle that cannot be stored as data only; `load` will need this option too.
+        """
+        storage.write(path, self, allow_rows=allow_rows, allow_pickle=allow_pickle)
 
     def situations(self, cases: Cases, state: Any, step: Any) -> Situations:
         """Check that each case has a decision to make, and put its state and step into positions."""

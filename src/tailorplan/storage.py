@@ -1,11 +1,11 @@
 """The saved file: a zip archive of one JSON document and plain arrays. Reading it runs no code."""
 
 import dataclasses
+import io
 import json
 import os
 import secrets
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,7 +63,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def write(path: str | os.PathLike[str], root: object, **options: Any) -> None:
-    """Save `root` atomically. The same content always gives the same bytes."""
+    """Save `root` atomically. The same arrays and fields always give the same bytes."""
     arrays: list[np.ndarray] = []
 
     def encode(value: Any) -> Any:
@@ -97,8 +97,8 @@ def write(path: str | os.PathLike[str], root: object, **options: Any) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read(path: str | os.PathLike[str], **options: Any) -> Any:
-    """Rebuild what `write` saved, from registered classes only."""
+def read(path: str | os.PathLike[str], check: Callable[[Any], None], **options: Any) -> Any:
+    """Rebuild what `write` saved, from registered classes only. `check` raises if the result is unsound."""
 
     def decode(value: Any, archive: zipfile.ZipFile) -> Any:
         match value:
@@ -107,8 +107,8 @@ def read(path: str | os.PathLike[str], **options: Any) -> Any:
             case {"float": text}:
                 return float(text)
             case {"array": name}:
-                with archive.open(name) as member:
-                    return np.lib.format.read_array(member, allow_pickle=False)
+                # Reading the whole member first has its checksum verified before its header is believed.
+                return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
             case {"pairs": pairs}:
                 return dict(decode(pairs, archive))
             case {"type": tag, "fields": saved}:
@@ -128,19 +128,12 @@ def read(path: str | os.PathLike[str], **options: Any) -> Any:
                     f"{path} has policy format {index['tailorplan']}, and this version reads up to {FORMAT}. "
                     "Upgrade tailorplan."
                 )
-            return decode(index["root"], archive)
+            root = decode(index["root"], archive)
+        check(root)
+        return root
     except InputError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        OSError,
-        LookupError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-    ) as error:
+    except Exception as error:  # damage can surface in any decompressor, parser or constructor
         raise InputError(
             f"{path} is cut short, damaged or not a tailorplan policy ({error}). "
             "Give a file written by `tailorplan fit`, `tailorplan learn` or `Policy.save`."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tailorplan.errors import InputError
+from tailorplan.oracles.saving import from_bytes, to_bytes
 from tailorplan.storage import saveable
 
 
@@ -17,6 +18,7 @@ class FittedEstimator:
     """A user's regressor or classifier, after `fit`."""
 
     estimator: Any
+    n_rows: int
 
     @classmethod
     def fit(
@@ -47,7 +49,7 @@ class FittedEstimator:
                     x, y = x[kept], y[kept]
             with config_context(enable_metadata_routing=False):
                 estimator.fit(x, y, **options)
-        return cls(estimator)
+        return cls(estimator, len(x))
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """Finite predictions: (m,), or (m, k) after a fit to k targets."""
@@ -60,6 +62,20 @@ class FittedEstimator:
         chances = np.zeros((len(x), n_classes))
         chances[:, self.estimator.classes_] = self._answer("predict_proba", x)
         return chances
+
+    def to_saved(
+        self, allow_rows: bool = False, allow_pickle: bool = False, **options: Any
+    ) -> dict[str, Any]:
+        data, pickled = to_bytes(
+            self.estimator, name_of(self.estimator), self.n_rows, allow_rows, allow_pickle
+        )
+        return {"data": np.frombuffer(data, np.uint8), "pickled": pickled, "n_rows": self.n_rows}
+
+    @classmethod
+    def from_saved(
+        cls, fields: dict[str, Any], allow_pickle: bool = False, **options: Any
+    ) -> "FittedEstimator":
+        return cls(from_bytes(fields["data"].tobytes(), fields["pickled"], allow_pickle), fields["n_rows"])
 
     def _answer(self, method: str, x: np.ndarray) -> np.ndarray:
         with _blamed(self.estimator, "could not predict"):

@@ -12,7 +12,7 @@ _MAX_PERIODS = 6
 _MAX_NAMED_STATES = 32
 _MAX_DETAILED_COLUMNS = 800
 _MAX_DETAILED_NUMBERS = 50_000_000
-_FAR = 6.0
+_MARGIN = np.array([[-3.0], [3.0]])  # how many standard deviations past the log a model may extrapolate
 _DETAIL = 0.1  # a small column needs a large coefficient, so a penalised model shrinks it most
 
 
@@ -44,7 +44,7 @@ class Features:
         distance = np.abs(of_step[:, None] - np.arange(periods))[:, :, None] + periods * ~seen
         x = rows.contexts
         centre, scale = x.mean(0), np.where(np.ptp(x, axis=0) > 0, x.std(0), 1.0)
-        bounds = (np.stack([x.min(0), x.max(0)]) - centre) / scale + [[-_FAR], [_FAR]]
+        bounds = np.round((np.stack([x.min(0), x.max(0)]) - centre) / scale) + _MARGIN
         level = 2 * rows.rank / max(n_states - 1, 1) - 1
         return cls(centre, scale, bounds, level, np.where(seen.any(0), distance.argmin(1), -1), n_actions)
 

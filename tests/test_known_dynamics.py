@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from small_logs import chance_of_high, switch_log
+
+import tailorplan as tp
+
+LOG = switch_log(100)
+CASES = np.array([[0.8, 0.0], [-0.5, 0.3]])
+CERTAIN = np.tile(np.eye(2), (2, 1, 1))  # action a leads to state a
+
+
+def true_dynamics(contexts):
+    high = chance_of_high(contexts[:, None, None, None], np.arange(2))
+    return np.broadcast_to(np.stack([1 - high, high], -1), (len(contexts), 3, 2, 2, 2))
+
+
+@pytest.mark.parametrize(
+    "dynamics", [CERTAIN, CERTAIN.tolist(), np.stack([CERTAIN, 1 - CERTAIN, CERTAIN]), true_dynamics]
+)
+def test_the_model_has_exactly_the_given_transitions(dynamics, tmp_path):
+    expected = dynamics(CASES) if callable(dynamics) else np.broadcast_to(dynamics, (2, 3, 2, 2, 2))
+    policy = tp.fit(LOG, dynamics=dynamics)
+    policy.save(tmp_path / "p")
+    loaded = tp.load(tmp_path / "p", dynamics=dynamics if callable(dynamics) else None)
+    drawn = replace(policy, learned=policy.learned.draw(np.random.default_rng(0)))
+    for each in (policy, loaded, drawn):
+        np.testing.assert_allclose(each.model(CASES).transitions, expected, atol=1e-6)
+
+
+def test_an_array_keeps_only_its_possible_moves():
+    assert len(tp.fit(LOG, dynamics=CERTAIN).learned.support) == 4
+
+
+def test_a_function_must_be_given_again_and_only_then(tmp_path):
+    tp.fit(LOG, dynamics=true_dynamics).save(tmp_path / "function")
+    with pytest.raises(tp.InputError, match="dynamics=function"):
+        tp.load(tmp_path / "function")
+    tp.fit(LOG, dynamics=CERTAIN).save(tmp_path / "array")
+    with pytest.raises(tp.InputError, match="unused"):
+        tp.load(tmp_path / "array", dynamics=true_dynamics)
+
+
+@pytest.mark.parametrize(
+    ("dynamics", "message"),
+    [
+        (np.eye(2), r"\(2, 2, 2\).*found shape \(2, 2\)"),
+        (CERTAIN / 2, r"dynamics\[0, 0\] sums to 0.5"),
+        (2 * CERTAIN - 0.5, "negative"),
+        (CERTAIN * np.nan, "nan"),
+        ("known", "array of numbers"),
+        (lambda x: CERTAIN, "must return shape"),
+    ],
+)
+def test_bad_dynamics_are_refused(dynamics, message):
+    with pytest.raises(tp.InputError, match=message):
+        tp.fit(LOG, dynamics=dynamics).act(CASES)
+
+
+def test_every_answer_of_a_function_is_checked():
+    policy = tp.fit(LOG, dynamics=true_dynamics)
+    assert policy.act(CASES).tolist() == [1, 0]
+    with pytest.raises(tp.InputError, match="negative"):
+        policy.act([[5.0, 0.0]])
