@@ -1,7 +1,7 @@
 """A model and the planner, in the user's labels."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from tailorplan import deciding, storage
 from tailorplan.deciding import Situations
 from tailorplan.errors import InputError
+from tailorplan.exploration import live
 from tailorplan.log import Log
 from tailorplan.model import Model
 from tailorplan.planning.mdps import MDPs
@@ -88,6 +89,18 @@ class Policy:
         """
         at = self.situations(self.schema.cases(contexts), state, step)
         return self.schema.sign * deciding.action_values(self.learned, at)
+
+    def explore(
+        self, contexts: Any, state: Any, step: Any, episode: Any, seed: int = 0, *, cap: float = 1.0
+    ) -> live.Exploration:
+        """Randomised actions for live cases, with their exact probabilities. Plausibly best ones are favoured.
+
+        episode: each case's id. The same seed, id and step always roll the same die.
+        cap: the highest probability, for any case, of departing from the action of `act`.
+        """
+        at = self.situations(self.schema.cases(contexts), state, step)
+        chosen = live.explore(self.learned, at, episode, seed, cap)
+        return replace(chosen, actions=self.schema.space.action_labels[chosen.actions])
 
     def model(self, contexts: Any) -> DenseModel:
         """The learned transitions and rewards of each case, as dense arrays."""

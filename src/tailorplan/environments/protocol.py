@@ -44,5 +44,10 @@ class Environment(Protocol):
 
 def sample(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One position (k,) from each row of (k, m). A position with probability 0 is never drawn."""
+    return pick(probabilities, rng.random(len(probabilities)))
+
+
+def pick(probabilities: np.ndarray, dice: np.ndarray) -> np.ndarray:
+    """The position (k,) that each uniform number in [0, 1) selects from its row of (k, m)."""
     totals = probabilities.cumsum(1)
-    return (totals > rng.random((len(totals), 1)) * totals[:, -1:]).argmax(1)
+    return (totals > dice[:, None] * totals[:, -1:]).argmax(1)

@@ -1,0 +1,123 @@
+"""What to try on real cases: mostly the plausibly best actions, each with a known probability."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tailorplan import deciding
+from tailorplan.deciding import Situations
+from tailorplan.environments.protocol import pick
+from tailorplan.errors import InputError, whole_number
+from tailorplan.model import Model
+
+_DRAWS = 16
+_RULED_OUT = 6.0  # standard deviations behind the leader
+_CASES_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Exploration:
+    """Randomised decisions for n cases. Append `actions` and `propensities` to the log."""
+
+    actions: np.ndarray  # (n,)
+    propensities: np.ndarray  # (n,) the probability that each case had of the action it got
+    probabilities: np.ndarray  # (n, A) of every action, in the order of `policy.actions`
+
+
+def explore(model: Model, at: Situations, episode: Any, seed: int, cap: float) -> Exploration:
+    """Randomise each case by its own die, which depends only on (seed, episode, step).
+
+    The actions are positions. The probabilities depend on neither the seed nor the other cases.
+    """
+    if isinstance(cap, bool) or not isinstance(cap, Real) or not 0 <= cap <= 1:
+        raise InputError(f"`cap` must be a share from 0 to 1, found {cap!r}. For 20%, give 0.2.")
+    seed, names = whole_number(seed, "seed"), _names(episode)
+    if len(at) == 1:
+        at = _take(at, np.zeros(len(names), np.int64))
+    if len(names) != len(at):
+        raise InputError(f"Found {len(at):,} cases and {len(names):,} in `episode`. Give each case's own id.")
+    dice = _dice(seed, names, at.step)
+    _check_distinct(at, dice, names)
+    chances = np.empty(at.eligible.shape)
+    for first in range(0, len(at), _CASES_AT_ONCE):
+        block = slice(first, first + _CASES_AT_ONCE)
+        chances[block] = probabilities(model, _take(at, block), cap)
+    actions = pick(chances, dice)
+    return Exploration(actions, chances[np.arange(len(at)), actions], chances)
+
+
+def probabilities(model: Model, at: Situations, cap: float = 1.0) -> np.ndarray:
+    """(n, A) in proportion to 1 / (1 + z²), for an action z standard deviations behind the leader.
+
+    The best guess and actions never tried in the state count as leaders. The heavy tail keeps inverse
+    probabilities small, and lets later data overturn a model that is too sure. At most `cap` of each
+    case's probability departs from the best guess.
+    """
+    case, guess = np.arange(len(at)), deciding.best_actions(model, at)[0]
+    permitted = model.allowed[at.state] & at.eligible
+    behind = _behind(model, at, permitted) * model.tried[at.state]
+    behind[case, guess] = 0
+    weights = (permitted & (behind < _RULED_OUT)) / (1 + behind**2)
+    chances = weights / weights.sum(1, keepdims=True)
+    departing = 1 - chances[case, guess]
+    over = np.flatnonzero(departing > cap)
+    chances[over] *= cap / departing[over, None]
+    chances[over, guess[over]] = 1 - cap
+    return chances
+
+
+def _behind(model: Model, at: Situations, permitted: np.ndarray) -> np.ndarray:
+    """(n, A) each action's mean shortfall from the leader over the draws, in its standard deviations."""
+    if not model.tried.any():
+        return np.zeros(permitted.shape)
+    draws = (model.draw(np.random.default_rng(number)) for number in range(_DRAWS))
+    values = np.stack([np.where(permitted, deciding.action_values(d, at, untried=True), 0) for d in draws])
+    # An untried action's value is a guess, which must not push a known action aside.
+    known = permitted & model.tried[at.state]
+    leader = np.where(known, values.mean(0), -np.inf).argmax(1)
+    shortfall = values[:, np.arange(len(at)), leader, None] - values
+    rounding = 1e-6 * np.abs(values).max((0, 2))[:, None] + 1e-100
+    return np.clip(shortfall.mean(0) / (shortfall.std(0, ddof=1) + rounding), 0, _RULED_OUT)
+
+
+def _names(episode: Any) -> list[str]:
+    """Ids as text, so that 7, 7.0 and '7' are one case whichever way its table was read."""
+    names = []
+    for row, label in enumerate(np.atleast_1d(np.asarray(episode, object)).tolist()):
+        name = str(int(label) if isinstance(label, float | np.floating) and label.is_integer() else label)
+        missing = not isinstance(label, str) and name in ("None", "nan", "<NA>", "NaT")
+        if missing or not name or isinstance(label, list):
+            raise InputError(
+                f"`episode`, row {row + 1}: expected a case's id, found {label!r}. Give each case the id "
+                "that it will have in the log."
+            )
+        names.append(name)
+    return names
+
+
+def _dice(seed: int, names: list[str], steps: np.ndarray) -> np.ndarray:
+    """(n,) uniform on [0, 1), independent between keys and the same on every machine."""
+    keys = (json.dumps([seed, name, step]).encode() for name, step in zip(names, steps.tolist(), strict=True))
+    digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for key in keys)
+    return (np.frombuffer(digests, "<u8") >> 11) / 2.0**53
+
+
+def _check_distinct(at: Situations, dice: np.ndarray, names: list[str]) -> None:
+    """Different cases with one id would share a die, and so would not be randomised independently."""
+    _, first, same = np.unique(dice, return_index=True, return_inverse=True)
+    twin = first[same]
+    differs = (at.state != at.state[twin]) | (at.contexts != at.contexts[twin]).any(1)
+    for row in np.flatnonzero(differs):
+        if names[row] == names[twin[row]]:
+            raise InputError(
+                f"Rows {twin[row] + 1} and {row + 1} are both episode {names[row]!r} at one step, but differ "
+                "in state or context. Give each case its own id."
+            )
+
+
+def _take(at: Situations, rows: slice | np.ndarray) -> Situations:
+    return Situations(at.contexts[rows], at.eligible[rows], at.state[rows], at.step[rows])
