@@ -5,6 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 # Names load on first use, so that the command line starts without NumPy, numba or scikit-learn.
 if TYPE_CHECKING:
+    from tailorplan.environments.gym_views import contextual as contextual
+    from tailorplan.environments.known import Problem as Problem
+    from tailorplan.environments.problems import problem as problem
+    from tailorplan.environments.protocol import Outcome as Outcome
+    from tailorplan.environments.protocol import Start as Start
     from tailorplan.errors import InputError as InputError
     from tailorplan.learning.from_log import fit as fit
     from tailorplan.loading import load as load
@@ -16,10 +21,15 @@ if TYPE_CHECKING:
 _HOMES = {
     "InputError": "errors",
     "Log": "log",
+    "Outcome": "environments.protocol",
     "Policy": "policy",
+    "Problem": "environments.known",
     "Space": "space",
+    "Start": "environments.protocol",
+    "contextual": "environments.gym_views",
     "fit": "learning.from_log",
     "load": "loading",
+    "problem": "environments.problems",
     "solve": "planning.dense",
 }
 __all__ = list(_HOMES)

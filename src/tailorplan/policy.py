@@ -102,6 +102,11 @@ class Policy:
         chosen = live.explore(self.learned, at, episode, seed, cap)
         return replace(chosen, actions=self.schema.space.action_labels[chosen.actions])
 
+    def action_table(self, contexts: Any) -> np.ndarray:
+        """(n, H, S) each case's action at every step and state, as a position in `actions`; -1 for none."""
+        cases = self.schema.cases(contexts)
+        return deciding.action_table(self.learned, cases.contexts, cases.eligible)
+
     def model(self, contexts: Any) -> DenseModel:
         """The learned transitions and rewards of each case, as dense arrays."""
         x, support = self.schema.cases(contexts).contexts, self.learned.support

@@ -8,11 +8,12 @@ import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tailorplan.environments.gym_adapter import Pool, Vector
+from tailorplan.environments.known import Problem
+from tailorplan.environments.problems import PROBLEMS, problem
 from tailorplan.environments.protocol import Environment
 from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError, whole_number
 
-_BATCHED_BLOCK = 2048
 _GYMNASIUM_BLOCK = 256
 
 
@@ -26,6 +27,8 @@ def as_environment(env: Any, horizon: int | None = None, copies: int = 1) -> Sim
         return env
     if isinstance(env, str):
         env = _named(env)
+    if isinstance(env, Problem):
+        env = env.batched()
     if horizon is not None:
         horizon = whole_number(horizon, "horizon", 1)
     if isinstance(env, gym.Env | VectorEnv):
@@ -39,12 +42,16 @@ def as_environment(env: Any, horizon: int | None = None, copies: int = 1) -> Sim
         raise InputError(
             f"`horizon` is {horizon}, but the environment's is {env.space.horizon}. Leave it out."
         )
-    return Simulator(env, _BATCHED_BLOCK)
+    return Simulator(env)
 
 
 def _adapted(env: gym.Env | VectorEnv, horizon: int | None, copies: int) -> Environment:
     single = env.envs[0] if type(env) is SyncVectorEnv else env
-    horizon = horizon or getattr(single.spec, "max_episode_steps", None)
+    horizon = (
+        horizon
+        or getattr(single.spec, "max_episode_steps", None)
+        or getattr(single.unwrapped, "horizon", None)
+    )
     if horizon is None:
         raise InputError(
             "The environment has no time limit, so give `horizon`: the most steps in an episode."
@@ -57,6 +64,8 @@ def _adapted(env: gym.Env | VectorEnv, horizon: int | None, copies: int) -> Envi
 
 
 def _named(name: str) -> Any:
+    if name in PROBLEMS:
+        return problem(name)
     if ":" in name and name.rpartition(":")[2].replace(".", "_").isidentifier():
         return pkgutil.resolve_name(name)()
     return gym.make(name)

@@ -28,7 +28,7 @@ class Batch:
 class Simulator:
     """Keeps every episode that `rollout` runs, so that `log` is complete whenever a run stops."""
 
-    def __init__(self, environment: Environment, block: int) -> None:
+    def __init__(self, environment: Environment, block: int = 2048) -> None:
         self.environment, self.space, self.width = environment, environment.space, environment.width
         self.block = block  # cases that share a seed and a worker
         self.next_id = 0

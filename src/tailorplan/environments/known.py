@@ -1,0 +1,181 @@
+"""A problem whose true model is known, so that any policy's value and regret are exact."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tailorplan.environments.protocol import Outcome, Start, sample
+from tailorplan.environments.rollout import Choose, rollout
+from tailorplan.environments.simulator import Simulator
+from tailorplan.errors import InputError, whole_number
+from tailorplan.log import Log
+from tailorplan.planning.induction import Solution, occupancy, plan
+from tailorplan.planning.mdps import MDPs, Steps, Support
+from tailorplan.space import Space
+
+Law = Callable[[np.ndarray, int, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""`law(contexts (n, d), step, states (n,), actions (n,))` gives each next state's probability (n, S),
+and the mean reward paid on arriving there, in any shape that broadcasts to (n, S)."""
+
+_TEST_CASES = 1000
+_TEST_SEED = 20_220_302
+_SWEEPS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A contextual MDP to try methods on. Values are exact means over `test_contexts`.
+
+    `population(n, rng)` draws contexts (n, d), whose columns `features` names. A log calls them x0, x1, ...
+    `noise` is the reward's standard deviation: one number, or one for each step.
+    """
+
+    name: str
+    space: Space
+    features: tuple[str, ...] = field(repr=False)
+    population: Callable[[int, np.random.Generator], np.ndarray] = field(repr=False)
+    law: Law = field(repr=False)
+    noise: float | tuple[float, ...] = 0.0
+
+    def batched(self) -> "_Cases":
+        """The problem as a batched environment."""
+        return _Cases(self)
+
+    def gymnasium(self) -> Any:
+        """The problem as a Gymnasium environment. Its states and actions are positions in `space`."""
+        from tailorplan.environments.gym_views import SingleCase
+
+        return SingleCase(self.batched())
+
+    def log(self, episodes: int, seed: int = 0) -> Log:
+        """Past practice: each decision is the context-blind policy's or, half of the time, a uniform one."""
+        n_actions = len(self.space.actions)
+        chances = 0.5 * np.eye(n_actions)[self.blind_actions] + 0.5 / n_actions
+
+        def behave(contexts: np.ndarray, ids: np.ndarray) -> Choose:
+            return lambda step, states, cases, mask: chances[step, states]
+
+        simulator = Simulator(self.batched())
+        rollout(simulator, whole_number(episodes, "episodes", 1), behave, whole_number(seed, "seed"))
+        return simulator.log
+
+    def dynamics(self, contexts: Any) -> np.ndarray:
+        """The true transitions (n, H, S, A, S). Pass this method as `dynamics` to `learn` or `fit`."""
+        return self.model(contexts)[0]
+
+    def model(self, contexts: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The true transitions (n, H, S, A, S) and mean rewards (n, H, S, A)."""
+        x = np.atleast_2d(np.asarray(contexts, float))
+        if x.shape[1:] != (len(self.features),):
+            raise InputError(f"Expected contexts of shape (n, {len(self.features)}), found {x.shape}.")
+        (horizon, n_states, n_actions), ends = self.space.shape, self.space.is_terminal
+        p = np.zeros((len(x), horizon, n_states, n_actions, n_states))
+        r = np.zeros(p.shape[:-1])
+        p[:, :, ends] = np.eye(n_states)[ends, None]
+        shape = len(x), int(np.count_nonzero(~ends)), n_actions
+        case, live, action = np.indices(shape).reshape(3, -1)
+        rows, state = x[case], np.flatnonzero(~ends)[live]
+        for step in range(horizon):
+            chances, payments = self.law(rows, step, state, action)
+            p[:, step][:, ~ends] = chances.reshape(*shape, n_states)
+            r[:, step][:, ~ends] = (chances * payments).sum(1).reshape(shape)
+        return p, r
+
+    def value(self, policy: Any) -> float:
+        """The mean return of a `Policy`, or of action positions (n, H, S) for the `test_contexts`."""
+        table = policy if isinstance(policy, np.ndarray) else self._table(policy)
+        return self._mean(plan(self._mdps, follow=np.moveaxis(table, 0, -1)))
+
+    def regret(self, policy: Any) -> float:
+        """How far `value(policy)` falls short of the optimum."""
+        return self.optimal_value - self.value(policy)
+
+    @cached_property
+    def test_contexts(self) -> np.ndarray:
+        return self.population(_TEST_CASES, np.random.default_rng(_TEST_SEED))
+
+    @cached_property
+    def optimal_actions(self) -> np.ndarray:
+        """(n, H, S) the best action's position for each of the `test_contexts`; -1 in a terminal state."""
+        return np.moveaxis(plan(self._mdps).actions, -1, 0)
+
+    @cached_property
+    def blind_actions(self) -> np.ndarray:
+        """(H, S) a policy that ignores the context, improved one step at a time to a local optimum."""
+        actions = plan(self._mdps, keep_q=True).q.mean(-1).argmax(-1)[..., None]
+        for _ in range(_SWEEPS):
+            # The small floor gives a sensible action to states that the policy never reaches.
+            weights = occupancy(self._mdps, actions, np.full(_TEST_CASES, self.start)) + 1e-9
+            for step in reversed(range(self.space.horizon)):
+                q = plan(self._mdps, follow=actions, keep_q=True).q[step]
+                actions[step, :, 0] = (weights[step, :, None] * q).sum(-1).argmax(-1)
+        return actions[..., 0]
+
+    @cached_property
+    def optimal_value(self) -> float:
+        return self.value(self.optimal_actions)
+
+    @cached_property
+    def blind_value(self) -> float:
+        return self.value(self.blind_actions[None])
+
+    @cached_property
+    def random_value(self) -> float:
+        uniform = np.full((*self.space.shape, 1), 1 / len(self.space.actions))
+        return self._mean(plan(self._mdps, follow=uniform))
+
+    @cached_property
+    def start(self) -> int:
+        """The start state's position."""
+        return int(self.space.state_index(self.space.start, "A problem's `space.start`")[0])
+
+    @cached_property
+    def _mdps(self) -> MDPs:
+        (p, r), (horizon, n_states, n_actions) = self.model(self.test_contexts), self.space.shape
+        support = Support.where(p.max((0, 1)) > 0)
+        chances = p.reshape(_TEST_CASES, horizon, -1, n_states)[:, :, support.pair, support.following]
+        tables = (np.moveaxis(a, 0, -1).copy() for a in (chances, r.reshape(_TEST_CASES, horizon, -1)))
+        p_steps, r_steps = (Steps.of(table, horizon) for table in tables)
+        return MDPs(
+            support, p_steps, r_steps, self.space.is_terminal, np.ones((n_states, n_actions, 1), bool)
+        )
+
+    def _mean(self, solution: Solution) -> float:
+        return float(solution.values[0, self.start].mean())
+
+    def _table(self, policy: Any) -> np.ndarray:
+        """A policy's actions in our positions. Where it has none (a state it never saw), the first action."""
+        space = self.space
+        if not set(policy.actions) <= set(space.actions):  # learned from the Gymnasium view
+            space = Space(len(space.states), len(space.actions), space.horizon)
+        states = space.state_index(policy.states, "The policy")
+        actions = np.append(space.action_index(policy.actions, "The policy"), 0)
+        theirs = policy.action_table(self.test_contexts)[:, : space.horizon]
+        table = np.zeros((_TEST_CASES, *space.shape[:2]), np.int64)
+        table[:, : theirs.shape[1], states] = actions[theirs]
+        return table
+
+
+class _Cases:
+    """The cases of a problem that are now running."""
+
+    def __init__(self, problem: Problem) -> None:
+        # The problem itself stays behind, so that its test MDPs are not sent to workers.
+        self.space, self.width, self._start = problem.space, len(problem.features), problem.start
+        self._population, self._law = problem.population, problem.law
+        self._noise = np.broadcast_to(problem.noise, problem.space.horizon)
+
+    def reset(self, n: int, rng: np.random.Generator) -> Start:
+        self._contexts, self._states, self._step = self._population(n, rng), np.full(n, self._start), 0
+        return Start(self._contexts, self._states.copy())
+
+    def step(self, cases: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
+        chances, payments = self._law(self._contexts[cases], self._step, self._states[cases], actions)
+        self._states[cases] = states = sample(chances, rng)
+        rewards = np.broadcast_to(payments, chances.shape)[np.arange(len(cases)), states]
+        rewards = rewards + self._noise[self._step] * rng.standard_normal(len(cases))
+        self._step += 1
+        return Outcome(states, rewards, self.space.is_terminal[states])

@@ -1,0 +1,197 @@
+"""The built-in problems. All are invented, and none is advice. `seed` varies their coefficients."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from tailorplan.environments.known import Problem
+from tailorplan.errors import InputError, whole_number
+from tailorplan.space import Space, listed
+
+Pair = tuple[np.ndarray, np.ndarray]
+
+
+def problem(name: str, seed: int = 0) -> Problem:
+    """A built-in problem: "tutoring", "maintenance", "irrigation", "collections" or "migraine"."""
+    if name not in PROBLEMS:
+        raise InputError(f"Unknown problem {name!r}. The built-in problems are {listed(PROBLEMS)}.")
+    return PROBLEMS[name](whole_number(seed, "seed"))
+
+
+def walk(states: np.ndarray, n_states: int, logits: dict[int, np.ndarray | float]) -> np.ndarray:
+    """(n, S) the chances of moving along a scale, from each move's logit. Moves stop at the scale's ends."""
+    shares = softmax(np.broadcast_arrays(states, *logits.values())[1:], axis=0)
+    chances = np.zeros((len(states), n_states))
+    for move, share in zip(logits, shares, strict=True):
+        chances[np.arange(len(states)), (states + move).clip(0, n_states - 1)] += share
+    return chances
+
+
+def named(*features: str, irrelevant: int = 0) -> tuple[str, ...]:
+    return (*features, *(f"other_{j + 1}" for j in range(irrelevant)))
+
+
+def tutoring(seed: int) -> Problem:
+    """A pupil climbs six levels of mastery. Correlated aptitudes decide, linearly, which lesson helps."""
+    aptitudes = ("reading", "numeracy", "attention", "confidence", "home_support", "attendance")
+    features = named(*aptitudes, irrelevant=4)
+    lessons = ("worked example", "practice", "group work", "tutor")
+    suits = np.array(
+        [[0.9, -0.2, 0.3, -0.5, 0, 0], [-0.3, 0.8, 0.5, 0, 0.3, 0], [0, -0.3, -0.5, 0.9, 0, 0.3], [0] * 6]
+    ) + np.random.default_rng(seed).normal(0, 0.15, (4, 6))
+    by_level, fee = np.array([-0.25, 0.2, 0, 0]), np.array([0, 0, 0.02, 0.12])
+
+    def population(n: int, rng: np.random.Generator) -> np.ndarray:
+        return 0.9 * rng.standard_normal((n, len(features))) + 0.4 * rng.standard_normal((n, 1))
+
+    def law(x: np.ndarray, step: int, s: np.ndarray, a: np.ndarray) -> Pair:
+        benefit = (x[:, :6] * suits[a]).sum(1) + by_level[a] * (s - 2) + 1.1 * (a == 3) - 0.15 * s
+        chances = walk(s, 6, {-1: -1.2 - 0.6 * benefit, 0: 0.0, 1: benefit - 0.4})
+        return chances, 0.2 * np.arange(6) - fee[a, None]
+
+    return Problem("tutoring", Space(6, lessons, 6, start=1), features, population, law, 0.2)
+
+
+def maintenance(seed: int) -> Problem:
+    """A pump wears out, and a rare breakdown costs many services. Features are raw and skewed."""
+    features = named("hours_run", "load_kw", "sand_ppm", "km_to_depot", "spare_on_site", irrelevant=4)
+    states = ("new", "good", "worn", "poor", "critical", "broken")
+    space = Space(states, ("run", "slow down", "service", "replace"), 10, ["broken"], start="good")
+    age_effect, load_effect, sand_effect = np.random.default_rng(seed).uniform(0.6, 1.0, 3)
+
+    def population(n: int, rng: np.random.Generator) -> np.ndarray:
+        x = rng.lognormal([9, 4, 3, 3.5, 0, 1, 5, 0, 7], [0.7, 0.6, 1, 0.9, 1, 1, 0.3, 1.5, 0.5], (n, 9))
+        x[:, 4] = x[:, 4] > 1.3
+        return x
+
+    def law(x: np.ndarray, step: int, s: np.ndarray, a: np.ndarray) -> Pair:
+        age, load, sand, distance = (np.log(x[:, :4]) - [9, 4, 3, 3.5]).T
+        wear = np.select([a == 2, a == 3], [np.maximum(s - 2, 0), 0], s)
+        strain = load_effect * load + sand_effect * sand - 1.6 * (a == 1)
+        failure = expit(-7.2 + 1.15 * wear + 2.2 * age_effect * age + 0.6 * strain)[:, None]
+        chances = np.hstack(
+            [(1 - failure) * walk(wear, 5, {0: 0.0, 1: strain - 0.3, 2: strain - 2.2}), failure]
+        )
+        travel = 0.9 * np.exp(distance)
+        work = np.choose(a, [0, 0.3 * np.exp(1.5 * load), 1.2 + travel, 5 - 4 * x[:, 4] + travel])
+        return chances, -(work + 0.08 * wear)[:, None] - 30 * np.eye(6)[5]
+
+    return Problem("maintenance", space, features, population, law, 0.1)
+
+
+def irrigation(seed: int) -> Problem:
+    """A field's soil moisture over a season: the weather dries and the crop's thirst peaks as weeks pass."""
+    features = named(
+        "sandiness", "heat", "rainfall", "root_depth", "sowing_delay", "water_price", irrelevant=2
+    )
+    drainage, evaporation, rain = np.random.default_rng(seed).uniform(0.35, 0.6, 3)
+    levels = np.arange(7)
+
+    def population(n: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.uniform(-1.7, 1.7, (n, len(features)))
+
+    def law(x: np.ndarray, step: int, s: np.ndarray, a: np.ndarray) -> Pair:
+        sand, heat, wet, roots, delay, price = x[:, :6].T
+        summer = step / 7
+        loss = (
+            0.4
+            + summer * (1.2 + 1.5 * evaporation * heat)
+            + drainage * sand * s / 4
+            - rain * wet * (1 - summer)
+        )
+        chances = softmax(-((levels - (s + a - loss)[:, None]) ** 2) / 1.1, axis=1)
+        thirst = 0.3 + np.exp(-((step - 3.5 - 1.3 * delay) ** 2) / 5)
+        growth = np.exp(-((levels - (3.4 - 0.7 * roots)[:, None]) ** 2) / 4)
+        return chances, thirst[:, None] * growth - (0.13 * np.exp(0.45 * price) * a)[:, None]
+
+    space = Space(7, ("none", "light", "medium", "heavy"), 8, start=3)
+    return Problem("irrigation", space, features, population, law, 0.15)
+
+
+def collections(seed: int) -> Problem:
+    """An overdue invoice moves between states that have no order. Most of its raw features are idle."""
+    features = named("amount", "turnover", "years_known", "late_before", "opens_email", irrelevant=9)
+    states = ("disputed", "paid", "silent", "on a plan", "written off", "promised", "in contact")
+    actions = ("wait", "email", "call", "offer a plan", "agency")
+    rng = np.random.default_rng(seed)
+    usual = np.array(
+        [
+            [1.5, -1.0, -0.5, -2.0, -1.0, -1.0, 0.0],
+            [0, 0, 0, 0, 0, 0, 0],
+            [-1.5, -2.0, 1.8, -3.0, -1.2, -1.5, 0.0],
+            [-2.0, 0.3, -0.5, 1.5, -2.0, -3.0, -2.0],
+            [0, 0, 0, 0, 0, 0, 0],
+            [-1.5, 0.4, 0.3, -1.5, -2.5, 0.5, -0.5],
+            [-0.5, -1.0, 0.3, -1.0, -2.5, 0.0, 0.7],
+        ]
+    )
+    # What each action does, when it lands well, to the logit of each next state.
+    pull = np.array(
+        [
+            [-0.5, 0.5, 0, 0, -0.5, 0, 0],
+            [0, 0.8, -0.8, 0, 0, 0.4, 0.6],
+            [-0.7, 0.4, -1.0, 0, 0, 1.0, 0.4],
+            [-0.3, 0, -0.4, 1.6, -0.6, 0, 0],
+            [-0.8, 1.3, -0.3, 0, -0.3, 0, 0],
+        ]
+    )
+    lands = np.array(
+        [
+            [0, 0.4, 0.7, -0.7, 0],
+            [-0.3, 0, 0, -0.3, 1.0],
+            [0, 0, 0.6, 0.3, -0.6],
+            [0.5, -0.9, 0, 0, 0],
+            [0, 0.7, -0.7, 0.6, 0],
+        ]
+    ) + rng.normal(0, 0.12, (5, 5))
+    effort, fee = np.array([0, 0.005, 0.04, 0.03, 0.1]), np.array([0, 0, 0, 0.05, 0.15])
+
+    def population(n: int, rng: np.random.Generator) -> np.ndarray:
+        relevant = [
+            rng.lognormal(7, 0.8, n),
+            rng.lognormal(13, 1.2, n),
+            rng.exponential(5, n),
+            rng.poisson(1.5, n),
+        ]
+        return np.column_stack(
+            [*relevant, rng.random(n) < 0.45, rng.gamma(0.8, 10.0 ** (np.arange(9) % 4), (n, 9))]
+        )
+
+    def law(x: np.ndarray, step: int, s: np.ndarray, a: np.ndarray) -> Pair:
+        z = (np.log1p(x[:, :5]) - [7, 13, 1.5, 0.8, 0.31]) / [0.8, 1.2, 0.8, 0.5, 0.35]
+        chances = softmax(usual[s] + pull[a] * (0.4 + (z * lands[a]).sum(1))[:, None], axis=1)
+        recovered = np.sqrt(x[:, 0] / 1100) * (1 - fee[a]) * 0.96**step
+        return chances, recovered[:, None] * np.eye(7)[1] - effort[a, None]
+
+    space = Space(states, actions, 6, ["paid", "written off"], start="silent")
+    return Problem("collections", space, features, population, law)
+
+
+def migraine(seed: int) -> Problem:
+    """Which preventive works depends on thresholds and interactions, with no useful linear trend for some."""
+    features = named("age", "bmi", "blood_pressure", "sleep_hours", "aura", "anxiety", irrelevant=6)
+    states = ("remission", "mild", "moderate", "severe", "chronic")
+    actions = ("lifestyle", "beta blocker", "antidepressant", "anticonvulsant")
+    shift = np.random.default_rng(seed).uniform(-1, 1, 4) * [4, 1.5, 5, 0.4]
+
+    def population(n: int, rng: np.random.Generator) -> np.ndarray:
+        measured = rng.normal([42, 26, 125, 6.8], [12, 4, 15, 1.2], (n, 4))
+        return np.column_stack([measured, rng.random((n, 2)) < [0.4, 0.45], rng.standard_normal((n, 6))])
+
+    def law(x: np.ndarray, step: int, s: np.ndarray, a: np.ndarray) -> Pair:
+        (age, bmi, pressure, sleep), aura, anxiety = (x[:, :4] + shift).T, x[:, 4], x[:, 5]
+        lifestyle = 1.4 * (np.abs(sleep - 6.8) > 1.2) - 0.35 * s
+        blocker = 1.9 * ((pressure > 128) & (age < 52)) - 0.9 * (pressure < 112) - 0.4
+        antidepressant = 1.5 * (aura != anxiety) - 1.0 * (bmi > 29) - 0.5
+        anticonvulsant = 1.3 * np.tanh((bmi - 26) * (42 - age) / 30) + 0.2 * (s - 2)
+        relief = np.choose(a, [lifestyle, blocker, antidepressant, anticonvulsant])
+        chances = walk(s, 5, {-1: relief - 0.5, 0: 0.3, 1: -0.7 - 0.7 * relief})
+        return chances, -0.25 * np.arange(5) - 0.05 * (a > 0)[:, None]
+
+    return Problem("migraine", Space(states, actions, 6, start="severe"), features, population, law, 0.2)
+
+
+PROBLEMS: dict[str, Callable[[int], Problem]] = {
+    make.__name__: make for make in (tutoring, maintenance, irrigation, collections, migraine)
+}
