@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from tailorplan.environments.protocol import Start as Start
     from tailorplan.errors import InputError as InputError
     from tailorplan.learning.from_log import fit as fit
+    from tailorplan.learning.online import learn as learn
+    from tailorplan.learning.paper.schedule import budget as budget
     from tailorplan.loading import load as load
     from tailorplan.log import Log as Log
     from tailorplan.planning.dense import solve as solve
@@ -26,8 +28,10 @@ _HOMES = {
     "Problem": "environments.known",
     "Space": "space",
     "Start": "environments.protocol",
+    "budget": "learning.paper.schedule",
     "contextual": "environments.gym_views",
     "fit": "learning.from_log",
+    "learn": "learning.online",
     "load": "loading",
     "problem": "environments.problems",
     "solve": "planning.dense",

@@ -1,6 +1,6 @@
 """The one exception that users see, and checks on plain arguments."""
 
-from numbers import Integral
+from numbers import Integral, Real
 
 
 class InputError(ValueError):
@@ -12,3 +12,19 @@ def whole_number(value: object, name: str, lowest: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < lowest:
         raise InputError(f"`{name}` must be a whole number of at least {lowest}, found {value!r}.")
     return int(value)
+
+
+def number_between(value: object, name: str, low: float, high: float, closed: bool = False) -> float:
+    """Return the argument `name` as a float above `low` and below `high` (or equal to it, if `closed`)."""
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else float("nan")
+    if not (low < number < high or (closed and number == high)):
+        limit = "finite" if high == float("inf") else f"{'at most' if closed else 'below'} {high:g}"
+        raise InputError(f"`{name}` must be a number above {low:g} and {limit}, found {value!r}.")
+    return number
+
+
+def one_of(value: object, name: str, choices: tuple[str, ...]) -> str:
+    """Return the argument `name` if it is one of `choices`, or refuse it."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"`{name}` must be one of {', '.join(map(repr, choices))}; found {value!r}.")
+    return value

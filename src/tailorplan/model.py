@@ -67,6 +67,10 @@ class Model:
             self.support, chances, rewards, self.terminal, self.permitted(eligible, untried), sink=sink
         )
 
+    def flags(self, contexts: np.ndarray, step: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
+        """This model's own reasons to doubt a decision, each with a mask (n,) of the cases."""
+        return {}
+
     def draw(self, rng: np.random.Generator) -> "Model":
         """One draw from the model's uncertainty, with no penalty."""
         return replace(

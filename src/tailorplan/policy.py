@@ -78,6 +78,8 @@ class Policy:
         flags = np.full(len(at), "", object)
         flags[np.broadcast_to(cases.novel, len(at))] = "unseen category"
         flags[~self.learned.tried[at.state, actions]] = "untried action"
+        for reason, doubted in self.learned.flags(at.contexts, at.step, at.state).items():
+            flags[doubted] = reason
         flags[cut] = "state left out"
         return Decisions(self.schema.space.action_labels[actions], flags)
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from tailorplan import progress
+from tailorplan.cli.budget import budget
 from tailorplan.cli.fit import fit
 from tailorplan.errors import InputError
 
@@ -53,6 +54,7 @@ def _register(command: Callable[..., None]) -> None:
 
 
 _register(fit)
+_register(budget)
 
 
 def main() -> None:

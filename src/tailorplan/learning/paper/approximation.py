@@ -1,0 +1,127 @@
+"""The approximate MDP of a context, on which a policy plans: Algorithms 6, 8, 11 and 16, and ACDD (12)."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tailorplan.learning.paper.erm import Fit
+from tailorplan.model import Model
+from tailorplan.planning.induction import reach
+from tailorplan.planning.mdps import MDPs, Steps, Support
+from tailorplan.storage import saveable
+
+
+@dataclass(frozen=True, eq=False)
+class _Fits:
+    support: Support
+    horizon: int
+    fits: tuple[Fit, ...]
+
+    def draw(self, rng: np.random.Generator) -> Self:
+        return replace(self, fits=tuple(fit.draw(rng) for fit in self.fits))
+
+
+@saveable("paper-transitions")
+@dataclass(frozen=True, eq=False)
+class Transitions(_Fits):
+    """Fits clipped to [0, 1] and divided by their sum (12:3). A row of zeros stands for the sink."""
+
+    @classmethod
+    def of(cls, shape: tuple[int, int, int], fits: list[Fit]) -> "Transitions":
+        """On the edges that the fits know. Every pair also has one to the end of the episode."""
+        horizon, n_states, n_actions = shape
+        pair = np.concatenate([np.arange(n_states * n_actions), *(fit.pair for fit in fits)])
+        following = np.concatenate([np.full(n_states * n_actions, n_states), *(f.following for f in fits)])
+        return cls(Support.of(n_states, n_actions, pair, following), horizon, tuple(fits))
+
+    def predict(self, contexts: np.ndarray) -> Steps:
+        tables = np.zeros((self.horizon, len(self.support), len(contexts)))
+        for fit in self.fits:
+            chances = fit.predict(contexts).clip(0, 1)
+            _, first, owner = np.unique(fit.pair, return_index=True, return_inverse=True)
+            sums = np.add.reduceat(chances, first)[owner]
+            tables[fit.step, self.support.find(fit.pair, fit.following)] = chances / np.where(sums, sums, 1)
+        return Steps.of(tables, self.horizon)
+
+
+@saveable("paper-rewards")
+@dataclass(frozen=True, eq=False)
+class Rewards(_Fits):
+    """Fits clipped to the range of rewards. A pair with no fit pays `unfitted`."""
+
+    bounds: tuple[float, float]
+    unfitted: np.ndarray  # (H, S * A)
+
+    def by_pair(self, contexts: np.ndarray) -> np.ndarray:
+        """(H, S * A, n)."""
+        tables = np.repeat(self.unfitted[..., None], len(contexts), -1)
+        for fit in self.fits:
+            tables[fit.step, fit.pair] = fit.predict(contexts).clip(*self.bounds)
+        return tables
+
+    def predict(self, contexts: np.ndarray) -> Steps:
+        return Steps.of(self.by_pair(contexts)[:, self.support.pair], self.horizon)
+
+    def draw(self, rng: np.random.Generator) -> Self:
+        return replace(super().draw(rng), unfitted=rng.uniform(*self.bounds, self.unfitted.shape))
+
+
+@saveable("paper-model")
+@dataclass(frozen=True, eq=False)
+class Approximation(Model):
+    """A model with the paper's cuts.
+
+    A state that is left out pays the paper's 0, which is `min(0, lowest reward)` here. If the
+    dynamics were learned it also leads to the sink, which pays the same at each remaining step.
+    """
+
+    rewards: Rewards
+    _: KW_ONLY
+    accepted: np.ndarray  # (H, S) bool: the states that were sampled
+    starts: np.ndarray  # (S,) bool
+    beta: float  # an accepted state is left out for contexts that reach it less surely; 0 skips this test
+    sinks: bool
+    short: np.ndarray  # (H, S, A) bool: too few samples
+
+    def mdps(self, contexts: np.ndarray, eligible: np.ndarray | None = None, untried: bool = False) -> MDPs:
+        horizon, n_states, n_actions = self.visits.shape
+        chances, paid = self.transitions.predict(contexts), self.rewards.by_pair(contexts)
+        left_out, sink = self._left_out(chances), min(0.0, self.reward_range[0])
+        if not self.sinks:
+            np.copyto(paid.reshape(horizon, n_states, n_actions, -1), sink, where=left_out[:, :, None])
+        elif sink:
+            lost = self.support.per_pair(chances.tables) == 0
+            paid += lost * (sink * np.arange(horizon)[::-1, None, None])
+        permitted, cut = self.permitted(eligible, untried), left_out if self.sinks else None
+        return MDPs(self.support, chances, Steps.of(paid, horizon), self.terminal, permitted, cut, sink)
+
+    def flags(self, contexts: np.ndarray, step: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
+        left_out = ~self.accepted[step, state]
+        if self.beta and not self.sinks:  # the planner reports the states that lead to the sink itself
+            for block in self.blocks(len(contexts)):
+                cells = self._left_out(self.transitions.predict(contexts[block]))
+                left_out[block] = cells[step[block], state[block], np.arange(cells.shape[-1])]
+        return {"too few samples": self.short[step, state].any(1), "state left out": left_out}
+
+    def draw(self, rng: np.random.Generator) -> "Approximation":
+        """A draw has no cuts: they are the paper's caution, and no belief about the world."""
+        return replace(
+            self,
+            transitions=self.transitions.draw(rng),
+            rewards=self.rewards.draw(rng),
+            accepted=np.ones_like(self.accepted),
+            beta=0.0,
+        )
+
+    def _left_out(self, chances: Steps) -> np.ndarray:
+        """(H, S, n). Layers go forward, since reaching one depends on the cuts in those before it."""
+        n = chances.tables.shape[-1]
+        left_out = np.repeat(~self.accepted[..., None], n, -1)
+        if self.beta:
+            cut = left_out if self.sinks else None
+            mdps = MDPs(self.support, chances, chances, self.terminal, self.allowed[..., None], cut)
+            for step, state in np.argwhere(self.accepted)[self.accepted[0].sum() :]:
+                best = reach(mdps, step, state).values[0, :-1][self.starts].max(0)
+                left_out[step, state] = best < self.beta
+        return left_out

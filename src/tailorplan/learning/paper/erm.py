@@ -1,0 +1,152 @@
+"""The paper's oracle: empirical risk minimisation on the sample of one pair or of one layer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+
+from tailorplan.learning.paper.curves import Curve, constant_curve, doubt_curve, fit_curve
+from tailorplan.oracles.estimator import FittedEstimator, is_classifier
+from tailorplan.storage import saveable
+
+_MAX_COLUMNS = 1_000
+_MAX_NUMBERS = 50_000_000
+_CHANCE_SPREAD = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """m visits to targets at one step."""
+
+    contexts: np.ndarray  # (m, d)
+    pair: np.ndarray  # (m,) state * A + action
+    reward: np.ndarray  # (m,)
+    following: np.ndarray  # (m,) the next state; S for the end of the episode
+
+    def __len__(self) -> int:
+        return len(self.pair)
+
+    @classmethod
+    def join(cls, samples: list["Sample"]) -> "Sample":
+        return cls(*(np.concatenate([getattr(s, column.name) for s in samples]) for column in fields(cls)))
+
+    def by_pair(self) -> Iterator["Sample"]:
+        order = np.argsort(self.pair, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(self.pair[order])) + 1) if len(self) else ():
+            yield Sample(self.contexts[rows], self.pair[rows], self.reward[rows], self.following[rows])
+
+    def labels(self, transitions: bool) -> np.ndarray:
+        """(m, 1) rewards, or (m, K) indicators of the next states that the sample shows."""
+        if transitions:
+            return (self.following[:, None] == np.unique(self.following)).astype(float)
+        return self.reward[:, None]
+
+
+@saveable("paper-fit")
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """f(c, s, a) or f(c, s, a, s') at one step, for J slots: pairs, or pairs with their next states."""
+
+    step: int
+    pair: np.ndarray  # (J,)
+    following: np.ndarray  # (J,) for transitions; empty for rewards
+    curves: tuple[Curve, ...]  # one for each pair; beside an estimator they carry only its uncertainty
+    estimator: FittedEstimator | None = None
+    classifies: bool = False
+
+    def predict(self, contexts: np.ndarray) -> np.ndarray:
+        """(J, n)."""
+        values = np.vstack([curve.predict(contexts).T for curve in self.curves])
+        if self.estimator is not None:
+            n, slots = len(contexts), len(self.pair)
+            chunk = max(1, _MAX_NUMBERS // 10 // (slots * (contexts.shape[1] + 2)))
+            for first in range(0, slots * n, chunk):
+                slot, case = np.divmod(np.arange(first, min(first + chunk, slots * n)), n)
+                x = _features(contexts[case], slot, slots)
+                values[slot, case] += (
+                    self.estimator.probabilities(x, 2)[:, 1] if self.classifies else self.estimator.predict(x)
+                )
+        return values
+
+    def draw(self, rng: np.random.Generator) -> "Fit":
+        return replace(self, curves=tuple(curve.draw(rng) for curve in self.curves))
+
+
+@dataclass(eq=False)
+class ERM:
+    """The oracle for rewards or for transitions. It keeps its fits, and counts its calls."""
+
+    transitions: bool
+    estimator: Any  # None for our curves
+    loss: str
+    seed: int
+    fits: list[Fit] = field(default_factory=list)
+    calls: int = 0
+
+    def fit(self, step: int, sample: Sample, spread: float, enough: bool) -> None:
+        """Fit to a sample that is not empty. `spread` is the rewards' standard deviation.
+
+        A user's estimator may not cope with a handful of rows, so without `enough` our curves stand in.
+        """
+        groups = list(sample.by_pair())
+        labels = [group.labels(self.transitions) for group in groups]
+        spread = _CHANCE_SPREAD if self.transitions else spread
+        one_class = self.transitions and all(y.shape[1] == 1 for y in labels)
+        if self.estimator is None or not enough or (one_class and is_classifier(self.estimator)):
+            curves = [
+                fit_curve(g.contexts, y, self.loss, spread) for g, y in zip(groups, labels, strict=True)
+            ]
+            self.fits.append(self._of(step, groups, curves))
+            self.calls += self.estimator is None
+            return
+        slots = sum(y.shape[1] for y in labels)
+        columns = slots * (sample.contexts.shape[1] + 1)
+        if len(groups) > 1 and (
+            columns > _MAX_COLUMNS or columns * sum(y.size for y in labels) > _MAX_NUMBERS
+        ):
+            for group in groups:
+                self.fit(step, group, spread, len(group) >= 2 * (sample.contexts.shape[1] + 5))
+            return
+        owners = [group for group, y in zip(groups, labels, strict=True) for _ in y.T]
+        slot = np.repeat(np.arange(slots), [len(group) for group in owners])
+        x = _features(np.concatenate([group.contexts for group in owners]), slot, slots)
+        y, classifies = np.concatenate([y.T.ravel() for y in labels]), is_classifier(self.estimator)
+        fitted = FittedEstimator.fit(self.estimator, x, y.astype(int) if classifies else y, self.seed)
+        doubts = [doubt_curve(g.contexts, y, spread) for g, y in zip(groups, labels, strict=True)]
+        self.fits.append(replace(self._of(step, groups, doubts), estimator=fitted, classifies=classifies))
+        self.calls += 1
+
+    def count(self, step: int, sample: Sample) -> None:
+        """UCFD's P(s' | s, a) = n(s' | s, a) / n(s, a), for one pair. This is no oracle call."""
+        curve = constant_curve(sample.contexts, sample.labels(True), "squared", _CHANCE_SPREAD)
+        self.fits.append(self._of(step, [sample], [curve]))
+
+    def _of(self, step: int, groups: list[Sample], curves: list[Curve]) -> Fit:
+        pair = np.repeat([group.pair[0] for group in groups], [len(curve.weights) for curve in curves])
+        following = np.concatenate([np.unique(group.following) for group in groups])
+        return Fit(step, pair, following if self.transitions else following[:0], tuple(curves))
+
+
+def looks_noisy(sample: Sample, transitions: bool) -> bool:
+    """Whether much of the labels' variance cannot be predicted from the context, in one pair or overall."""
+    variances = []
+    for group in sample.by_pair():
+        if len(group) >= 10 * (sample.contexts.shape[1] + 1):
+            y = group.labels(transitions)
+            varies = np.ptp(y, axis=0).any()
+            variances.append(
+                (fit_curve(group.contexts, y, "squared", 0).error, y.var(0).sum()) if varies else (0, 0)
+            )
+    if not variances:
+        return False
+    unexplained, total = np.transpose(variances)
+    return bool(unexplained.sum() > 0.2 * total.sum() or unexplained.max() > 0.5 * total.max())
+
+
+def _features(contexts: np.ndarray, slot: np.ndarray, slots: int) -> np.ndarray:
+    """What a user's estimator sees: the context and, with several slots, the slot and their product."""
+    if slots == 1:
+        return contexts if contexts.shape[1] else np.zeros((len(contexts), 1))
+    which = slot[:, None] == np.arange(slots)
+    return np.hstack([contexts, which, (which[:, :, None] * contexts[:, None]).reshape(len(slot), -1)])

@@ -1,0 +1,95 @@
+"""Reaching a state, and sampling it: Algorithms 3 (FFP) and 4 (PaP), and the inner loop of each explorer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailorplan.deciding import over_blocks
+from tailorplan.environments.protocol import Start
+from tailorplan.environments.rollout import Choose
+from tailorplan.model import Model
+from tailorplan.planning.induction import reach
+from tailorplan.planning.mdps import MDPs
+
+
+@dataclass(frozen=True, eq=False)
+class Routes:
+    """For each of n cases, the policy most likely to reach its target state at one step."""
+
+    actions: np.ndarray  # (step, S, n); -1 where there is no choice
+    chances: np.ndarray  # (S, n) of arriving, from each start state
+
+
+def find_fast_policies(model: Model, contexts: np.ndarray, step: int, targets: np.ndarray) -> Routes:
+    """FFP, for each case and its target state."""
+    n_states = len(model.terminal)
+    routes = Routes(np.empty((step, n_states, len(targets)), np.int16), np.empty((n_states, len(targets))))
+    if step == 0:
+        return Routes(routes.actions, 1.0 * (np.arange(n_states)[:, None] == targets))
+
+    def work(mdps: MDPs, block: slice) -> None:
+        n = block.stop - block.start
+        best = reach(mdps, step, np.resize(targets[block], len(mdps)))
+        routes.actions[..., block], routes.chances[:, block] = best.choices[..., :n], best.values[0, :-1, :n]
+
+    over_blocks(model, contexts, None, work, untried=True)
+    return routes
+
+
+def policies_and_probabilities(model: Model, cases: Start, step: int) -> tuple[Routes, np.ndarray]:
+    """PaP, for context-free dynamics: a route to each state at `step`, and (S,) its chance of arriving."""
+    states = np.arange(len(model.terminal))
+    routes = find_fast_policies(model, cases.contexts[np.zeros_like(states)], step, states)
+    begin = np.bincount(cases.states, minlength=len(states)) / len(cases.states)
+    return routes, np.where(model.terminal, 0, begin @ routes.chances).clip(max=1)
+
+
+def chances_by_context(model: Model, cases: Start, step: int, states: np.ndarray) -> np.ndarray:
+    """(len(states), n) p(c): each case's best chance of being in each of `states` at `step`."""
+    chances = np.empty((len(states), len(cases.states)))
+
+    def work(mdps: MDPs, block: slice) -> None:
+        here = 0, cases.states[block], np.arange(block.stop - block.start)
+        for row, state in zip(chances, states, strict=True):
+            row[block] = reach(mdps, step, state).values[here]
+
+    over_blocks(model, cases.contexts, None, work, untried=True)
+    return chances
+
+
+@dataclass(frozen=True, eq=False)
+class Aim:
+    """The behaviour in rounds `first_id`, `first_id + 1`, ...: head for a state, and take an action there.
+
+    Off its route, and after its target, a case gets random actions. A round whose best chance p of
+    arriving is outside `[least, most]` is turned away before its first step.
+    """
+
+    guide: Routes | Model  # a route to each state, or the dynamics on which each context plans its own
+    step: int
+    first_id: int
+    state: np.ndarray  # (rounds,)
+    action: np.ndarray  # (rounds,)
+    least: float
+    most: np.ndarray  # (rounds,)
+
+    def __call__(self, contexts: np.ndarray, ids: np.ndarray) -> Choose:
+        rounds = ids - self.first_id
+        state, action, most = self.state[rounds], self.action[rounds], self.most[rounds]
+        if isinstance(self.guide, Routes):
+            routes, route = self.guide, state
+        else:
+            routes, route = find_fast_policies(self.guide, contexts, self.step, state), np.arange(len(ids))
+
+        def choose(step: int, states: np.ndarray, cases: np.ndarray, mask: np.ndarray) -> np.ndarray:
+            if step < self.step:
+                wanted = routes.actions[step, states, route[cases]]
+            else:
+                wanted = np.where((step == self.step) & (states == state[cases]), action[cases], -1)
+            chances = (wanted[:, None] == np.arange(mask.shape[1])) | (wanted[:, None] < 0)
+            if step == 0:
+                arrives = routes.chances[states, route[cases]]
+                chances &= ((self.least <= arrives) & (arrives <= most[cases]))[:, None]
+            return chances
+
+        return choose
