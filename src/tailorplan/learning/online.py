@@ -12,7 +12,6 @@ from tailorplan.log import Log
 from tailorplan.policy import Policy
 
 METHODS = schedule.METHODS
-_COPIES = 256
 
 
 def learn(
@@ -29,6 +28,7 @@ def learn(
     resume: Log | None = None,
     *,
     n_jobs: int = 1,
+    copies: int = 1,
     strict: bool = False,
     beta: float | None = None,
     gamma: float | None = None,
@@ -51,6 +51,8 @@ def learn(
         For the paper's methods that is when their schedule is complete.
     resume: a log to go on from.
     n_jobs: worker processes for the episodes; -1 uses every core. The result does not depend on it.
+    copies: step this many deep copies of a Gymnasium environment together, which makes planning cheaper.
+        Only for one that takes all its randomness from `np_random` and shares no state with its copies.
 
     For the paper's methods only:
     strict: fail where a fit has too few samples, instead of flagging it.
@@ -81,7 +83,7 @@ def learn(
         "dimension": None if dimension is None else whole_number(dimension, "dimension", 1),
     }
     one_of(method, "method", METHODS)
-    simulator = as_environment(env, horizon, copies=min(_COPIES, episodes))
+    simulator = as_environment(env, horizon, copies=whole_number(copies, "copies", 1))
     if resume is not None:
         raise InputError(
             f"Method {method!r} cannot `resume`: each of its fits needs episodes that were aimed at its own "

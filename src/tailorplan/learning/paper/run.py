@@ -199,8 +199,8 @@ class Run:
             for row in rows[(edge < 0) | (chance == 0)][:1]:
                 space, (state, action) = self.env.space, divmod(sample.pair[row], self.shape[2])
                 self.impossible = (
-                    f"at step {step}, action {space.actions[action]!r} led from state {space.states[state]!r} "
-                    f"to {space.states[sample.following[row]]!r}"
+                    f"at step {step}, action {space.actions[action]!r} led from state "
+                    f"{space.states[state]!r} to {space.states[sample.following[row]]!r}"
                 )
 
     def _spread(self) -> float:
