@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tailorplan.planning.dense import solve as solve
     from tailorplan.policy import Policy as Policy
     from tailorplan.space import Space as Space
+    from tailorplan.tables.reading import read_log as read_log
 
 _HOMES = {
     "InputError": "errors",
@@ -34,6 +35,7 @@ _HOMES = {
     "learn": "learning.online",
     "load": "loading",
     "problem": "environments.problems",
+    "read_log": "tables.reading",
     "solve": "planning.dense",
 }
 __all__ = list(_HOMES)

@@ -47,12 +47,21 @@ class Episodes:
         """(n,) the sum of each episode's observed rewards."""
         return np.bincount(self.case, self.reward, len(self))
 
-    def take(self, chosen: np.ndarray) -> "Episodes":
-        """The episodes picked by a mask or by positions, which may repeat."""
+    @property
+    def last(self) -> np.ndarray:
+        """(n,) each episode's last row."""
+        return self.first + self.lengths - 1
+
+    def rows(self, chosen: np.ndarray) -> np.ndarray:
+        """The rows of the episodes picked by a mask or by positions."""
         lengths = self.lengths[chosen]
-        rows = np.repeat(self.first[chosen] - np.cumsum(lengths) + lengths, lengths) + np.arange(
+        return np.repeat(self.first[chosen] - np.cumsum(lengths) + lengths, lengths) + np.arange(
             lengths.sum()
         )
+
+    def take(self, chosen: np.ndarray) -> "Episodes":
+        """The episodes picked by a mask or by positions, which may repeat."""
+        rows = self.rows(chosen)
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
         return Episodes(
             **{name: a if a is None else a[rows if name in _BY_ROW else chosen] for name, a in arrays.items()}

@@ -10,11 +10,11 @@ from tailorplan import deciding, storage
 from tailorplan.deciding import Situations
 from tailorplan.errors import InputError
 from tailorplan.exploration import live
+from tailorplan.labels import Label
 from tailorplan.log import Log
 from tailorplan.model import Model
 from tailorplan.planning.mdps import MDPs
 from tailorplan.schema import Cases, Schema
-from tailorplan.space import Label
 
 _MAX_DENSE_NUMBERS = 500_000_000
 
@@ -45,7 +45,8 @@ class Policy:
     """What to do for each case. It comes from `fit`, `learn`, `start` or `load`.
 
     `contexts` is a frame or a mapping, matched by column name, or an array (n, d); one case works like
-    many. `state` and `step` are one value for all cases or one for each, and default to the start.
+    many. `state` and `step` are one value for all cases or one for each. They default to the frame's
+    own columns, and where it has none to the start.
     """
 
     schema: Schema
@@ -76,6 +77,7 @@ class Policy:
         at = self.situations(cases, state, step)
         actions, cut = deciding.best_actions(self.learned, at)
         flags = np.full(len(at), "", object)
+        flags[np.broadcast_to(cases.filled, len(at))] = "missing value"
         flags[np.broadcast_to(cases.novel, len(at))] = "unseen category"
         flags[~self.learned.tried[at.state, actions]] = "untried action"
         for reason, doubted in self.learned.flags(at.contexts, at.step, at.state).items():
@@ -152,11 +154,7 @@ class Policy:
     def situations(self, cases: Cases, state: Any, step: Any) -> Situations:
         """Check that each case has a decision to make, and put its state and step into positions."""
         space = self.schema.space
-        if state is None:
-            state = space.states[0] if len(space.states) == 1 else space.start
-        if state is None:
-            raise InputError("Cases start in different states, so give each case's `state`.")
-        states, steps = space.state_index(state), space.step_index(space.first_step if step is None else step)
+        states, steps = self.schema.states_of(cases, state), self.schema.steps_of(cases, step)
         try:
             case, states, steps = np.broadcast_arrays(np.arange(len(cases)), states, steps)
         except ValueError:
@@ -168,12 +166,9 @@ class Policy:
         at = Situations(cases.contexts[rows], cases.eligible[rows], states, steps)
         if len(over := np.flatnonzero(space.is_terminal[states])):
             raise InputError(
-                f"Row {over[0] + 1}: the state {space.states[states[over[0]]]!r} is terminal, so there is "
+                f"{cases.place(over[0])}: the state {space.states[states[over[0]]]!r} is terminal, so there is "
                 "nothing to decide. Leave out the cases that have ended."
             )
         if len(stuck := np.flatnonzero(~(self.learned.allowed[states] & at.eligible).any(1))):
-            raise InputError(
-                f"Row {stuck[0] + 1}: no action is permitted in state {space.states[states[stuck[0]]]!r}. "
-                "The case is eligible for none of the actions allowed there; check `allowed` and `eligible`."
-            )
+            raise InputError(f"{cases.place(stuck[0])}: {self.schema.no_action(states[stuck[0]])}")
         return at

@@ -3,16 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tailorplan.columns.column import as_column
 from tailorplan.errors import InputError, whole_number
+from tailorplan.labels import Finder, Label, listed
 from tailorplan.storage import saveable
-
-Label = bool | int | float | str
 
 MAX_STATES = 2_000
 MAX_ACTIONS = 200
@@ -69,7 +68,7 @@ class Space:
             first_step=int(first_step),
             ordered=bool(ordered),
         )
-        ends = [terminal] if isinstance(terminal, Label) else list(terminal or ())
+        ends = [terminal] if isinstance(terminal, Label) else list(() if terminal is None else terminal)
         vars(self).update(
             terminal=tuple(self.states[i] for i in np.unique(self.state_index(ends, "`terminal`"))),
             start=None if start is None else self.states[self.state_index(start, "`start`")[0]],
@@ -91,24 +90,32 @@ class Space:
         plain = len({type(label) for label in self.actions}) == 1 and not isinstance(self.actions[0], str)
         return np.array(self.actions, dtype=None if plain else object)
 
+    @cached_property
+    def state_finder(self) -> Finder:
+        return Finder(self.states)
+
+    @cached_property
+    def action_finder(self) -> Finder:
+        return Finder(self.actions)
+
     def state_index(self, labels: Any, where: str = "`state`") -> np.ndarray:
         """Positions (n,) of one state label or many."""
-        return _positions(labels, self.states, "state", where)
+        return _positions(labels, self.state_finder, "state", where)
 
     def action_index(self, labels: Any, where: str = "`action`") -> np.ndarray:
         """Positions (n,) of one action label or many."""
-        return _positions(labels, self.actions, "action", where)
+        return _positions(labels, self.action_finder, "action", where)
 
     def step_index(self, steps: Any, where: str = "`step`") -> np.ndarray:
         """Positions (n,), from 0, of one step number or many."""
-        given = np.atleast_1d(np.asarray(steps))
-        numbers = np.arange(self.horizon) + self.first_step
-        if len(wrong := np.flatnonzero(~np.isin(given, numbers))):
-            raise InputError(
-                f"{_at(where, wrong[0], len(given))}: found step {given.tolist()[wrong[0]]!r}, but steps are "
-                f"whole numbers from {numbers[0]} to {numbers[-1]}."
-            )
-        return given.astype(np.int64) - self.first_step
+        first, last = self.first_step, self.first_step + self.horizon - 1
+        if isinstance(steps, int) and first <= steps <= last:
+            return np.array([steps - first])
+        column = as_column(steps, where)
+        expected = f"a step, a whole number from {first} to {last}"
+        numbers = column.numbers(truths=False, advice=f"Give {expected}.")
+        column.require((first <= numbers) & (numbers <= last) & (numbers == numbers.round()), expected)
+        return numbers.astype(np.int64) - first
 
 
 def _labels(given: int | Iterable[Any], what: str, limit: int) -> tuple[Label, ...]:
@@ -130,34 +137,8 @@ def _labels(given: int | Iterable[Any], what: str, limit: int) -> tuple[Label, .
     return labels
 
 
-def _positions(given: Any, known: tuple[Label, ...], what: str, where: str) -> np.ndarray:
+def _positions(given: Any, finder: Finder, what: str, where: str) -> np.ndarray:
     """Match by value, then by spelling, so that the text '3' from a file finds the label 3."""
-    lookup: dict[Any, int] = {str(label): i for i, label in enumerate(known)}
-    lookup.update((label, i) for i, label in enumerate(known))
-    values = np.atleast_1d(np.asarray(given, dtype=object if isinstance(given, list | tuple) else None))
-    if values.ndim != 1:
-        raise InputError(f"{where}: expected one {what} or one for each case, found shape {values.shape}.")
-    distinct, rows = (
-        (values, slice(None)) if values.dtype == object else np.unique(values, return_inverse=True)
-    )
-    found = np.array([lookup.get(v, lookup.get(str(v), -1)) for v in distinct.tolist()], np.int64)[rows]
-    if len(wrong := np.flatnonzero(found < 0)):
-        value = values.tolist()[wrong[0]]
-        spellings = {str(label).casefold(): label for label in known}
-        nearest = get_close_matches(str(value).casefold(), spellings, n=1, cutoff=0.5)
-        hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
-        raise InputError(
-            f"{_at(where, wrong[0], len(values))}: unknown {what} {value!r}.{hint} "
-            f"Known {what}s: {listed(known)}."
-        )
-    return found
-
-
-def _at(where: str, row: int, rows: int) -> str:
-    return f"{where}, row {row + 1}" if rows > 1 else where
-
-
-def listed(labels: Iterable[Any], most: int = 12) -> str:
-    """Labels for a message, cut short where there are many."""
-    shown = [repr(label) for label in labels]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    if isinstance(given, Label) and (found := finder([given]))[0] >= 0:
+        return found
+    return as_column(given, where).positions(finder, what)

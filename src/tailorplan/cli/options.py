@@ -50,8 +50,13 @@ class LogOptions:
             "separated by commas; '' for none. Needed to read a log.",
         ),
     ] = None
-    episode: Annotated[str | None, _column("Which case a row belongs to. By default 'episode'.")] = None
+    episode: Annotated[
+        str | None, _column("Which case a row belongs to. By default 'episode'; '' makes each row a case.")
+    ] = None
     step: Annotated[str | None, _column("Step numbers or dates. By default 'step', else file order.")] = None
+    date_format: Annotated[
+        str | None, Option(metavar="FORM", help="How the steps' dates are written, such as %d/%m/%Y.")
+    ] = None
     state: Annotated[
         list[str] | None, _column("The state; repeat it to combine columns. By default 'state', if any.")
     ] = None
@@ -66,7 +71,9 @@ class LogOptions:
     action: Annotated[str | None, _column("The action taken. By default 'action'.")] = None
     reward: Annotated[str | None, _column("What to maximise. By default 'reward'.")] = None
     cost: Annotated[str | None, _column("What to minimise, in place of --reward.")] = None
-    next_state: Annotated[str | None, _column("The state reached. By default 'next_state', if any.")] = None
+    next_state: Annotated[
+        str | None, _column("The state reached. By default 'next_state', if any; '' ignores it.")
+    ] = None
     propensity: Annotated[
         str | None, _column("The logged action's probability. By default 'propensity', if any.")
     ] = None
@@ -102,6 +109,7 @@ class LogOptions:
         from tailorplan.tables.reading import read_log
 
         given = {name: value for name, value in vars(self).items() if value is not None}
+        given |= {name: None for name, value in given.items() if value in ("", [""])}
         if self.context is not None:
             given["context"] = [pattern for pattern in self.context if pattern]
         elif "context" not in defaults:
@@ -109,8 +117,8 @@ class LogOptions:
                 "Name the context columns with --context, such as --context 'x_*', or give --context '' for "
                 "none. They are never guessed, because other columns may hold outcomes."
             )
-        if self.space is not None:
-            given |= _declared(self.space)
+        if self.space:
+            given = _declared(given.pop("space")) | given
         if self.bins:
             given["bins"] = {
                 name: _cuts(text) for name, text in _pairs(self.bins, "--bins COLUMN=CUTS").items()

@@ -1,0 +1,1 @@
+"""Users' tables as logs to learn from, and as cases to decide."""

@@ -1,0 +1,163 @@
+"""A log's states: the one that each row is in, and the one that it leads to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tailorplan.columns.column import GAP_WORDS, Column
+from tailorplan.columns.table import Table
+from tailorplan.episodes import ENDED, UNKNOWN
+from tailorplan.errors import InputError
+from tailorplan.labels import Finder, Label, listed, meaning, sort_key
+from tailorplan.space import MAX_STATES, Space
+from tailorplan.state_rule import CUT_IT, StateRule, edges_of
+from tailorplan.tables.ordering import Order
+
+END_MARKER = -1
+
+
+@dataclass(frozen=True, eq=False)
+class States:
+    """The states of m sorted rows."""
+
+    labels: tuple[Label, ...]
+    here: np.ndarray  # (m,)
+    reached: np.ndarray  # (m,) a state; on an episode's last row also ENDED (an end marker) or UNKNOWN
+    column: Column  # (m,) as the user wrote them
+    rule: StateRule | None = None
+    measured: dict[str, np.ndarray] = field(default_factory=dict)  # as in `Log`
+
+
+def read_states(
+    table: Table,
+    order: Order,
+    names: Sequence[str],
+    next_names: Sequence[str],
+    bins: Mapping[str, Any],
+    space: Space | None,
+) -> States:
+    """Read the state from no column, one or several, and check the next state against the next row."""
+    rule, measured, after = None, {}, None
+    if next_names and len(next_names) != max(len(names), 1):
+        raise InputError(f"`next_state` must name one column for each of the state's: {listed(names)}.")
+    if len(names) > 1 or bins:
+        rule = _rule(table, names, bins)
+        column, after, measured = _measure(table, order, rule, next_names)
+    else:
+        column = table.column(names[0]).take(order.rows) if names else _one_state(table, space)
+        after = table.column(next_names[0]).take(order.rows) if next_names else None
+
+    if space is not None:
+        labels, here = space.states, column.positions(space.state_finder, "state")
+    elif rule is not None:
+        found, here = column.distinct()
+        labels = tuple(found)
+    else:
+        labels, here = column.labels("states", MAX_STATES, CUT_IT)
+        column.require(here >= 0, "a state", "Fill it in, or give it a label such as 'unknown'.")
+    states = States(labels, here, np.where(order.is_last, UNKNOWN, np.roll(here, -1)), column, rule, measured)
+    return states if after is None else _with_arrivals(states, after, order, space)
+
+
+def _one_state(table: Table, space: Space | None) -> Column:
+    if space is not None and len(space.states) - len(space.terminal) > 1:
+        table.resolve("state", "`space` lists several states, so name their column with `state`.")
+    label = 0 if space is None else space.states[space.is_terminal.argmin()]
+    return Column(np.array([label], object), np.zeros(len(table), np.int64), lambda row: table.title)
+
+
+def _rule(table: Table, names: Sequence[str], bins: Mapping[str, Any]) -> StateRule:
+    cuts = {table.resolve(name, "`bins` names it."): value for name, value in bins.items()}
+    if stray := [name for name in cuts if name not in names]:
+        raise InputError(
+            f"`bins` cuts {stray[0]!r}, which is not one of the state's columns. List it in `state`."
+        )
+    edges = (edges_of(n, table.column(n, numeric=True), cuts[n]) if n in cuts else None for n in names)
+    return StateRule(tuple(names), tuple(edges))
+
+
+def _measure(
+    table: Table, order: Order, rule: StateRule, next_names: Sequence[str]
+) -> tuple[Column, Column | None, dict[str, np.ndarray]]:
+    """The rule's states, those that `next_names` give, and the values behind both."""
+    now = [column.take(order.rows) for column in rule.read(table)]
+    then = [column.take(order.rows) for column in rule.read(table, next_names)] if next_names else None
+    measured = {}
+    for j, (name, edges) in enumerate(zip(rule.columns, rule.edges, strict=True)):
+        cells = _cells(now[j], edges is not None)
+        arrivals = np.roll(cells, -1)
+        if then is not None:
+            arrivals[order.last] = _cells(then[j], edges is not None)[order.last]
+        measured[name] = np.stack([cells, arrivals], 1)
+    if then is None:
+        return rule.apply(now), None, measured
+    after = rule.apply(then)
+    blank = np.all([column.gaps() for column in then], axis=0)
+    after = replace(
+        after, values=np.append(after.values, None), codes=np.where(blank, len(after.values), after.codes)
+    )
+    return rule.apply(now), after.take(np.arange(len(after))), measured
+
+
+def _cells(column: Column, numeric: bool) -> np.ndarray:
+    if numeric:
+        return column.numbers()
+    found, codes = column.distinct()
+    return np.array([*found, None], object)[codes]
+
+
+def _with_arrivals(states: States, after: Column, order: Order, space: Space | None) -> States:
+    """Take each episode's last arrival from the `next_state` column, which may add states."""
+    found, codes = after.labels("states", 2 * MAX_STATES, CUT_IT)
+    known = Finder(states.labels)(found)
+    blank = np.array([at < 0 and label in GAP_WORDS for at, label in zip(known, found, strict=True)] + [True])
+    codes = np.where(blank[codes], -1, codes)
+    if (wrong := (codes >= 0) & ~order.is_last & (np.append(known, -1)[codes] != states.reached)).any():
+        row = int(wrong.argmax())
+        after.fail(
+            row,
+            f"the next state is {after.shown(row)}, which contradicts the state {states.column.shown(row + 1)} "
+            f"on episode {order.ids[order.case[row]]}'s next row. Correct one of them, name the right column "
+            "with `state`, or ignore this one with next_state=None (--next-state '').",
+        )
+
+    # A label that every episode reaches at the horizon, and that none acts in, only marks the end there.
+    arrival = codes[order.last]
+    at_horizon = order.lengths == (order.lengths.max() if space is None else space.horizon)
+    closing = np.unique(arrival[at_horizon & (arrival >= 0)])
+    if len(closing) == 1:
+        at = known[closing[0]]
+        if at < 0 or (space is not None and space.is_terminal[at]):
+            arrival[at_horizon] = -1
+
+    new = {}
+    positions = np.append(known, UNKNOWN)
+    for code in np.unique(arrival[arrival >= 0]):
+        if known[code] >= 0:
+            continue
+        if meaning(found[code]) == END_MARKER and (space is not None or (arrival[at_horizon] < 0).all()):
+            positions[code] = ENDED
+        elif space is not None:
+            after.fail(
+                order.last[(arrival == code).argmax()], space.state_finder.unknown(found[code], "state")
+            )
+        else:
+            positions[code] = new.setdefault(_like(states.labels, found[code]), len(states.labels) + len(new))
+    reached = states.reached.copy()
+    reached[order.last] = positions[arrival]
+    labels = (*states.labels, *new)
+    if states.rule is not None or not new:
+        return replace(states, labels=labels, reached=reached)
+    ordered = sorted(labels, key=sort_key)
+    moved = np.append(Finder(ordered)(labels), [UNKNOWN, ENDED])
+    return replace(states, labels=tuple(ordered), here=moved[states.here], reached=moved[reached])
+
+
+def _like(labels: tuple[Label, ...], new: Label) -> Label:
+    """A label from the `next_state` column, in the type of the others where it can be."""
+    if all(isinstance(label, str) for label in labels):
+        return str(new)
+    value = meaning(new)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
