@@ -63,9 +63,10 @@ class Episodes:
         """The episodes picked by a mask or by positions, which may repeat."""
         rows = self.rows(chosen)
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
-        return Episodes(
-            **{name: a if a is None else a[rows if name in _BY_ROW else chosen] for name, a in arrays.items()}
-        )
+        taken: dict = {
+            name: a if a is None else a[rows if name in _BY_ROW else chosen] for name, a in arrays.items()
+        }
+        return Episodes(**taken)
 
     def visits(self, shape: tuple[int, int, int]) -> np.ndarray:
         """(H, S, A) rows in each cell."""

@@ -40,7 +40,8 @@ class Log:
                 f"{self.schema.sign * episodes.returns.mean():.4g} as logged" if len(self) else ""
             ),
         }
-        title = f"Log of {len(self):,} episodes ({episodes.censored.sum():,} censored), {len(episodes.step):,} rows"
+        censored, rows = episodes.censored.sum(), len(episodes.step)
+        title = f"Log of {len(self):,} episodes ({censored:,} censored) in {rows:,} rows"
         return "\n".join([title, *(f"  {name}: {text}" for name, text in lines.items() if text)])
 
     def take(self, chosen: np.ndarray) -> "Log":
@@ -89,7 +90,7 @@ class Log:
         if schema.cost != self.schema.cost:
             raise InputError(
                 f"The policy {'minimises a cost' if schema.cost else 'maximises a reward'}, but the log was "
-                f"read {'with' if self.schema.cost else 'without'} `cost`. Read it as the policy's log was read."
+                f"read {'with' if self.schema.cost else 'without'} `cost`. Read it like the policy's log."
             )
         if episodes.lengths.max(initial=0) > space.horizon:
             raise InputError(

@@ -166,8 +166,8 @@ class Policy:
         at = Situations(cases.contexts[rows], cases.eligible[rows], states, steps)
         if len(over := np.flatnonzero(space.is_terminal[states])):
             raise InputError(
-                f"{cases.place(over[0])}: the state {space.states[states[over[0]]]!r} is terminal, so there is "
-                "nothing to decide. Leave out the cases that have ended."
+                f"{cases.place(over[0])}: the state {space.states[states[over[0]]]!r} is terminal, so "
+                "there is nothing to decide. Leave out the cases that have ended."
             )
         if len(stuck := np.flatnonzero(~(self.learned.allowed[states] & at.eligible).any(1))):
             raise InputError(f"{cases.place(stuck[0])}: {self.schema.no_action(states[stuck[0]])}")

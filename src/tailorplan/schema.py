@@ -133,7 +133,7 @@ class Schema:
         return None if name is None else table.column(name)
 
     def states_of(self, cases: Cases, state: Any = None) -> np.ndarray:
-        """Positions (n,) or (1,) of `state`: labels, or the state rule's columns; by default the cases' own."""
+        """Positions (n,) or (1,) of `state`: labels, or the state rule's columns, or else the cases' own."""
         space, rule, table = self.space, self.state_rule, cases.table
         if rule is not None:
             if state is None:

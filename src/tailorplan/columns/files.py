@@ -145,7 +145,7 @@ def open_file(
         try:
             if is_parquet(path):
                 Path(path).open("rb").close()
-                rows = f"read_parquet({literal(glob.escape(str(Path(path).resolve())))}, hive_partitioning = false)"
+                rows = f"read_parquet({_exactly(Path(path))}, hive_partitioning = false)"
                 names = database.sql(f"from {rows}").columns
             else:
                 text = _Text(Path(path), dialect, expected, optional, folder / "rows.csv")
@@ -156,8 +156,8 @@ def open_file(
             database.execute(f"create table cells as from {rows} as given({columns})")
         except UnicodeError as error:
             raise InputError(
-                f"{path} is not {dialect.encoding} text ({error}). Save it as UTF-8 CSV or as Parquet, or name "
-                "its `encoding` (--encoding), such as cp1252 or utf-16."
+                f"{path} is not {dialect.encoding} text ({error}). Save it as UTF-8 CSV or as Parquet, "
+                "or name its `encoding` (--encoding), such as cp1252 or utf-16."
             ) from None
         except (OSError, EOFError, LookupError, csv.Error) as error:
             raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
@@ -191,7 +191,7 @@ class _Text:
         types = ", ".join(f"{column}: 'varchar'" for column in columns)
         kept = "true" if self._keep_empty else f"coalesce({', '.join(columns)}) is not null"
         return (
-            f"(from read_csv({literal(glob.escape(str(self._body)))}, auto_detect = false, header = false, "
+            f"(from read_csv({_exactly(self._body)}, auto_detect = false, header = false, "
             f"delim = {literal(self._delimiter)}, quote = '\"', escape = '\"', hive_partitioning = false, "
             f"buffer_size = 8000000, columns = {{{types}}}) where {kept})"
         )
@@ -241,6 +241,11 @@ def _header(path: Path, head: list[str], dialect: Dialect, expected: Sequence[st
         raise InputError(f"{path} is empty. It needs a header of column names, and then the rows.")
     lines = filled if dialect.skip is None else filled[:1]
     return max(((i, delimiter) for i in lines for delimiter in dialect.delimiter or _DELIMITERS), key=merit)
+
+
+def _exactly(path: Path) -> str:
+    """A local file's name in SQL, where it would otherwise be taken for a glob or a URL."""
+    return literal(glob.escape(str(path.resolve())))
 
 
 def _unguarded(text: str) -> str:

@@ -66,8 +66,8 @@ class Table(ABC):
         """As `find`, but a missing column is refused. `role` is a sentence on why it is needed."""
         if (found := self.find(name)) is None:
             raise InputError(
-                f"{self.title} has no column {name!r}.{suggestion(name, self.names)} {role + ' ' if role else ''}"
-                f"Its columns are: {listed(self.names, 30) or 'none'}."
+                f"{self.title} has no column {name!r}.{suggestion(name, self.names)} "
+                f"{role + ' ' if role else ''}Its columns are: {listed(self.names, 30) or 'none'}."
             )
         return found
 

@@ -63,8 +63,9 @@ class Writer:
             query = f"select {header} union all select {', '.join(cell for _, cell in columns)} from {rows}"
             suffixes = [suffix.lower() for suffix in Path(path).suffixes[-2:]]
             delimiter = dialect.delimiter if dialect and dialect.delimiter != "\t" else ","
+            delimiter = "\t" if ".tsv" in suffixes else delimiter
             options = (
-                f"format csv, header false, delimiter {literal(chr(9) if '.tsv' in suffixes else delimiter)}, "
+                f"format csv, header false, delimiter {literal(delimiter)}, "
                 f"compression {'gzip' if suffixes[-1:] == ['.gz'] else 'none'}"
             )
         with replacing(path) as scratch:
@@ -103,11 +104,20 @@ def check_output(path: str | os.PathLike[str]) -> None:
 def write_columns(path: str | os.PathLike[str], columns: Mapping[str, np.ndarray]) -> None:
     """Write arrays of equal length as a table."""
     check_output(path)
+    columns = {name: _narrowed(cells) for name, cells in columns.items()}
     with workspace() as (database, _):
         writer = Writer(database)
         for first in range(0, max(1, *map(len, columns.values())), _BLOCK_ROWS):
             writer.append({name: cells[first : first + _BLOCK_ROWS] for name, cells in columns.items()})
         writer.write(path)
+
+
+def _narrowed(cells: np.ndarray) -> np.ndarray:
+    """Labels that are numbers or booleans of one type, as a masked array of that type."""
+    if cells.dtype != object or len(kinds := set(map(type, cells)) - {type(None)}) != 1 or str in kinds:
+        return cells
+    gaps = np.array([cell is None for cell in cells])
+    return np.ma.array(np.where(gaps, kinds.pop()(), cells).tolist(), mask=gaps)
 
 
 def _as_text(cell: str, kind: str, decimal: str = ".") -> str:

@@ -85,15 +85,15 @@ def in_order(rows: int, episode: Column | None, step: Column | None, date_format
         earlier, later = order.rows[repeated.argmax() :][:2]
         step.fail(
             later,
-            f"episode {ids[case[later]]} has step {step.shown(later)} repeated; it is also on row {earlier + 1}. "
-            "Remove one of the rows, or give separate episodes separate labels.",
+            f"episode {ids[case[later]]} has step {step.shown(later)} repeated; it is also on row "
+            f"{earlier + 1}. Remove one of the rows, or give separate episodes separate labels.",
         )
     if order.first_step is not None and (gap := when != order.step + order.first_step).any():
         row, missing = order.rows[gap.argmax()], order.step[gap.argmax()] + order.first_step
         step.fail(
             row,
-            f"a gap in episode {ids[case[row]]}: it has step {step.shown(row)} but no step {missing}. Add the "
-            "missing row, or leave out the episode from the gap on. If these numbers are only times, sort "
+            f"a gap in episode {ids[case[row]]}: it has step {step.shown(row)} but no step {missing}. Add "
+            "that row, or leave out the episode from the gap on. If these numbers are only times, sort "
             "the rows by them and pass step=None (--step '').",
         )
     return order

@@ -39,7 +39,8 @@ def read_states(
     space: Space | None,
 ) -> States:
     """Read the state from no column, one or several, and check the next state against the next row."""
-    rule, measured, after = None, {}, None
+    rule, after = None, None
+    measured: dict[str, np.ndarray] = {}
     if next_names and len(next_names) != max(len(names), 1):
         raise InputError(f"`next_state` must name one column for each of the state's: {listed(names)}.")
     if len(names) > 1 or bins:
@@ -94,11 +95,9 @@ def _measure(
     if then is None:
         return rule.apply(now), None, measured
     after = rule.apply(then)
-    blank = np.all([column.gaps() for column in then], axis=0)
-    after = replace(
-        after, values=np.append(after.values, None), codes=np.where(blank, len(after.values), after.codes)
-    )
-    return rule.apply(now), after.take(np.arange(len(after))), measured
+    found, codes = after.distinct()
+    codes[np.all([column.gaps() for column in then], axis=0)] = len(found)  # nothing was measured
+    return rule.apply(now), Column(np.array([*found, None], object), codes, after.place), measured
 
 
 def _cells(column: Column, numeric: bool) -> np.ndarray:
@@ -118,9 +117,9 @@ def _with_arrivals(states: States, after: Column, order: Order, space: Space | N
         row = int(wrong.argmax())
         after.fail(
             row,
-            f"the next state is {after.shown(row)}, which contradicts the state {states.column.shown(row + 1)} "
-            f"on episode {order.ids[order.case[row]]}'s next row. Correct one of them, name the right column "
-            "with `state`, or ignore this one with next_state=None (--next-state '').",
+            f"the next state is {after.shown(row)}, which contradicts the state "
+            f"{states.column.shown(row + 1)} on episode {order.ids[order.case[row]]}'s next row. Correct "
+            "one, name the right `state` column, or ignore this one with next_state=None (--next-state '').",
         )
 
     # A label that every episode reaches at the horizon, and that none acts in, only marks the end there.
@@ -132,7 +131,7 @@ def _with_arrivals(states: States, after: Column, order: Order, space: Space | N
         if at < 0 or (space is not None and space.is_terminal[at]):
             arrival[at_horizon] = -1
 
-    new = {}
+    new: dict[Label, int] = {}
     positions = np.append(known, UNKNOWN)
     for code in np.unique(arrival[arrival >= 0]):
         if known[code] >= 0:

@@ -114,8 +114,8 @@ def _censoring(table: Table, name: str | None, order: Order) -> np.ndarray:
     if (early := (marks == 1) & (marks[order.last] != 1)[order.case]).any():
         column.fail(
             early.argmax(),
-            f"episode {order.ids[order.case[early.argmax()]]} is marked as censored here, but has later rows. "
-            "Mark only its last row, or clear this mark.",
+            f"episode {order.ids[order.case[early.argmax()]]} is marked as censored here, but has later "
+            "rows. Mark only its last row, or clear this mark.",
         )
     return marks[order.last]
 
@@ -142,8 +142,8 @@ def _fitted(
     if (beyond := order.step[acting] >= space.horizon).any():
         at = acting[beyond.argmax()]
         raise InputError(
-            f"{table.place(roles.step, order.rows[at])}: episode {order.ids[order.case[at]]} goes on past the "
-            f"horizon of {space.horizon} steps in `space`. Raise the horizon, or leave out the later rows."
+            f"{table.place(roles.step, order.rows[at])}: episode {order.ids[order.case[at]]} goes on past "
+            f"the horizon of {space.horizon} steps in `space`. Raise the horizon, or leave out later rows."
         )
     if space.first_step and order.first_step not in (None, space.first_step):
         raise InputError(
