@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from tailorplan.space import Space as Space
     from tailorplan.tables.reading import read_log as read_log
 
+__version__ = "0.1.0"
+
 _HOMES = {
     "InputError": "errors",
     "Log": "log",

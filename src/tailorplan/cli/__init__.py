@@ -9,8 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from tailorplan import progress
+from tailorplan import __version__, progress
 from tailorplan.cli.budget import budget
+from tailorplan.cli.decide import decide
 from tailorplan.cli.fit import fit
 from tailorplan.errors import InputError
 
@@ -22,9 +23,7 @@ app = typer.Typer(
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"tailorplan {version('tailorplan')}")
+        typer.echo(f"tailorplan {__version__}")
         raise typer.Exit
 
 
@@ -54,6 +53,7 @@ def _register(command: Callable[..., None]) -> None:
 
 
 _register(fit)
+_register(decide)
 _register(budget)
 
 

@@ -1,0 +1,67 @@
+"""`tailorplan decide`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tailorplan.cli.options import Decimal, Delimiter, Encoding, Skip, refuse_overwriting
+
+
+def decide(
+    policy: Annotated[Path, Argument(metavar="POLICY", help="A saved policy.")],
+    cases: Annotated[Path, Argument(metavar="CASES", help="CSV, TSV or Parquet, a row per case.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="OUT", help="Where to write: a .csv, .tsv or .parquet file.")
+    ],
+    column: Annotated[str, Option(metavar="NAME", help="The output's column for the actions.")] = "action",
+    flags: Annotated[
+        bool | None,
+        Option(
+            "--flags/--no-flags",
+            help="Whether to write the column action_flag, which says why a decision is a fallback. "
+            "By default it is written only if some decision is one.",
+        ),
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Let the output replace CASES, or a column that CASES has.")
+    ] = False,
+    allow_pickle: Annotated[
+        bool, Option("--allow-pickle", help="Load a policy saved with allow_pickle. It can run any code.")
+    ] = False,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    skip: Skip = None,
+) -> None:
+    """Give each case its next action: the output has the rows and columns of CASES, plus `action`.
+
+    CASES needs the policy's context columns. Each case's state and step come from columns named as in
+    the log, or `state` and `step`; without them, cases are in the start state at the first step.
+
+    Example: tailorplan decide policy.tplan cases.csv -o decisions.csv
+    """
+    from tailorplan.columns.files import Dialect
+    from tailorplan.loading import load
+    from tailorplan.tables.decisions import Decider, best_actions, decide_file
+
+    refuse_overwriting(output, policy, None if overwrite else cases)
+    deciders: list[Decider] = [best_actions]
+    summary = decide_file(
+        load(policy, allow_pickle=allow_pickle),
+        cases,
+        output,
+        deciders,
+        column=column,
+        flags=flags,
+        overwrite=overwrite,
+        dialect=Dialect(delimiter, decimal or ".", encoding or "utf-8", skip),
+    )
+    for note in summary.assumed:
+        typer.echo(note, err=True)
+    for flag, count in summary.flags.most_common():
+        typer.echo(f"Warning: {count:,} of the decisions are fallbacks, flagged {flag!r}.", err=True)
+    typer.echo(f"Wrote {summary.actions.total():,} decisions to {output}.")
+    for action, count in summary.actions.most_common():
+        typer.echo(f"  {action!r}: {count:,}")
