@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
@@ -115,7 +115,8 @@ class Vector(_Adapter):
     def __init__(self, env: VectorEnv, horizon: int) -> None:
         super().__init__(env.single_observation_space, env.single_action_space, horizon)
         self._env = env
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._lanes = np.arange(env.num_envs)
         self._filler = np.zeros(env.num_envs, np.int64)
         warnings.warn(
@@ -124,6 +125,9 @@ class Vector(_Adapter):
             "SyncVectorEnv, or one environment and `n_jobs`.",
             stacklevel=2,
         )
+
+    def __deepcopy__(self, memo: dict) -> NoReturn:
+        raise TypeError("a vector environment may own processes, and spreads its own work")
 
     def reset(self, n: int, rng: np.random.Generator) -> Start:
         seed = None if rng is self._rng else int(rng.integers(_SEEDS - self._env.num_envs))

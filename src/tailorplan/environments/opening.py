@@ -1,7 +1,6 @@
 """Turn whatever a user calls an environment into a `Simulator`."""
 
 import pkgutil
-from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -10,62 +9,63 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from tailorplan.environments.gym_adapter import Pool, Vector
 from tailorplan.environments.known import Problem
 from tailorplan.environments.problems import PROBLEMS, problem
-from tailorplan.environments.protocol import Environment
+from tailorplan.environments.protocol import Environment, copy_of
 from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError, whole_number
+from tailorplan.space import Space, listed
 
 _GYMNASIUM_BLOCK = 256
+_KINDS = f"a built-in problem ({listed(PROBLEMS)}), a Gymnasium id, or module:factory"
 
 
 def as_environment(env: Any, horizon: int | None = None, copies: int = 1) -> Simulator:
-    """Accept a batched or Gymnasium environment, a vector environment, a Gymnasium id or `module:factory`.
+    """Accept a Gymnasium, vector or batched environment, a problem, a function that makes one, or a name.
 
-    horizon: by default the environment's own, or its time limit.
-    copies: deep copies of a single Gymnasium environment to step in lockstep.
+    horizon: by default the environment's time limit, or its attribute `horizon`.
+    copies: how many deep copies of a single Gymnasium environment step in lockstep. That saves planning
+        for one case at a time, but is right only if it keeps nothing from one episode to the next and
+        shares nothing with its copies. No test can tell, so by default the environment itself runs.
     """
     if isinstance(env, Simulator):
         return env
     if isinstance(env, str):
         env = _named(env)
+    if callable(env):
+        env = env()
     if isinstance(env, Problem):
         env = env.batched()
     if horizon is not None:
         horizon = whole_number(horizon, "horizon", 1)
     if isinstance(env, gym.Env | VectorEnv):
-        return Simulator(_adapted(env, horizon, copies), _GYMNASIUM_BLOCK)
-    if not isinstance(env, Environment):
+        return Simulator(_adapted(env, horizon, whole_number(copies, "copies", 1)), _GYMNASIUM_BLOCK)
+    if not isinstance(env, Environment) or not isinstance(env.space, Space):
         raise InputError(
-            "Expected a Gymnasium environment, a batched one, or the name of one, "
-            f"found {type(env).__name__}."
+            f"Found {type(env).__name__} in place of an environment. Give a subclass of gymnasium.Env, a "
+            f"batched environment (with `space`, `width`, `reset` and `step`), or the name of {_KINDS}."
         )
     if horizon not in (None, env.space.horizon):
-        raise InputError(
-            f"`horizon` is {horizon}, but the environment's is {env.space.horizon}. Leave it out."
-        )
+        raise InputError(f"`horizon` is {horizon}, but the environment's is {env.space.horizon}. Leave it out.")
     return Simulator(env)
 
 
 def _adapted(env: gym.Env | VectorEnv, horizon: int | None, copies: int) -> Environment:
     single = env.envs[0] if type(env) is SyncVectorEnv else env
-    horizon = (
-        horizon
-        or getattr(single.spec, "max_episode_steps", None)
-        or getattr(single.unwrapped, "horizon", None)
-    )
+    horizon = horizon or getattr(single.spec, "max_episode_steps", None) or getattr(single.unwrapped, "horizon", None)
     if horizon is None:
-        raise InputError(
-            "The environment has no time limit, so give `horizon`: the most steps in an episode."
-        )
-    if type(env) is SyncVectorEnv:
+        raise InputError("The environment has no time limit, so give `horizon`: the most steps in an episode.")
+    if type(env) is SyncVectorEnv:  # its environments are stepped directly, so none ever resets itself
         return Pool(env.envs, horizon)
     if isinstance(env, VectorEnv):
         return Vector(env, horizon)
-    return Pool([env, *(deepcopy(env) for _ in range(copies - 1))], horizon)
+    return Pool([env, *(copy_of(env, "copies") for _ in range(copies - 1))], horizon)
 
 
 def _named(name: str) -> Any:
     if name in PROBLEMS:
         return problem(name)
-    if ":" in name and name.rpartition(":")[2].replace(".", "_").isidentifier():
-        return pkgutil.resolve_name(name)()
-    return gym.make(name)
+    # Gymnasium's own form, module:Name-v0, has no Python name after the colon.
+    is_factory = ":" in name and name.rpartition(":")[2].replace(".", "_").isidentifier()
+    try:
+        return pkgutil.resolve_name(name) if is_factory else gym.make(name)
+    except (ImportError, AttributeError, ValueError, gym.error.Error) as error:
+        raise InputError(f"Cannot open {name!r}: {str(error).rstrip('.')}. Give {_KINDS}.") from error

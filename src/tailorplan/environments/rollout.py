@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.environments.protocol import Environment, Outcome, Start, sample
+from tailorplan.environments.protocol import Environment, Outcome, Start, copy_of, sample
 from tailorplan.environments.simulator import Batch, Simulator
 from tailorplan.episodes import Episodes
 from tailorplan.errors import InputError
@@ -38,7 +38,7 @@ def rollout(
     env.next_id, before = max(env.next_id, first + n), len(env)
     blocks = [np.arange(i, min(i + env.block, first + n)) for i in range(first, first + n, env.block)]
     with env.recoverable():
-        for batch, error in _in_workers([(env.environment, ids, behave, seed) for ids in blocks], n_jobs):
+        for batch, error in _in_workers(env.environment, blocks, behave, seed, n_jobs):
             if len(batch.episodes):
                 env.record(batch)
             if error is not None:
@@ -57,13 +57,16 @@ def draw_cases(env: Simulator, n: int, seed: int) -> Start:
     return Start(np.concatenate([g.contexts for g in groups]), np.concatenate([g.states for g in groups]))
 
 
-def _in_workers(jobs: list[tuple], n_jobs: int) -> Iterable[tuple[Batch, BaseException | None]]:
+def _in_workers(
+    env: Environment, blocks: list[np.ndarray], behave: Behave, seed: int, n_jobs: int
+) -> Iterable[tuple[Batch, BaseException | None]]:
     if n_jobs == 1:
-        return (_run_block(*job) for job in jobs)
+        return (_run_block(env, ids, behave, seed) for ids in blocks)
     from joblib import Parallel, delayed
 
-    # Environments hold state, so workers need their own copies: threads will not do.
-    return Parallel(n_jobs, return_as="generator", max_nbytes=None)(delayed(_run_block)(*job) for job in jobs)
+    # Each block gets its own copy, since joblib's back end may be threads.
+    jobs = (delayed(_run_block)(copy_of(env, "n_jobs"), ids, behave, seed) for ids in blocks)
+    return Parallel(n_jobs, return_as="generator", max_nbytes=None)(jobs)
 
 
 def _run_block(

@@ -1,0 +1,70 @@
+"""`tailorplan demo`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tailorplan.cli.options import Seed
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from tailorplan import Policy, Problem
+
+_FEATURES_SHOWN = 4
+
+
+def demo(
+    problem: Annotated[str, typer.Argument(help="A built-in problem.")] = "tutoring",
+    episodes: Annotated[int, typer.Option(min=1, help="Past cases to learn from.")] = 4000,
+    seed: Seed = 0,
+) -> None:
+    """Learn from a simulated log, and score the result exactly. Writes no files."""
+    from rich.console import Console
+
+    import tailorplan as tp
+
+    known, console = tp.problem(problem), Console(markup=False, highlight=False)
+    space = known.space
+    console.print(
+        f"{known.name}: {len(known.features)} features, {len(space.states)} states and {space.horizon} steps. "
+        f"The actions are {', '.join(map(str, space.actions))}.\n"
+        f"Learning from {episodes:,} simulated past cases. The first run also compiles the planner."
+    )
+    policy = tp.fit(known.log(episodes, seed), seed=seed)
+    console.print(f"\nExact mean return on {len(known.test_contexts):,} new cases:", _returns(known, policy))
+    console.print("\nCases that start in the same state get different first actions:", _cases(known, policy))
+    console.print("\nNext, on your own log: tailorplan fit log.csv --context 'x_*' -o policy.tplan")
+
+
+def _returns(known: "Problem", policy: "Policy") -> "Table":
+    rows = {
+        "random": known.random_value,
+        "context-blind": known.blind_value,
+        "learned": known.value(policy),
+        "optimal": known.optimal_value,
+    }
+    table = _table(["Policy"], ["Return", "Regret"])
+    for name, value in rows.items():
+        cells = name, f"{value:.3f}", f"{known.optimal_value - value:.3f}"
+        table.add_row(*cells, style="bold" if name == "learned" else None)
+    return table
+
+
+def _cases(known: "Problem", policy: "Policy") -> "Table":
+    """The first test case to get each action."""
+    import numpy as np
+
+    actions = policy.act(known.test_contexts)
+    table = _table(["Learned", "Optimal"], list(known.features[:_FEATURES_SHOWN]))
+    for case in np.unique(actions, return_index=True)[1]:
+        best = known.space.actions[known.optimal_actions[case, 0, known.start]]
+        shown = (f"{x:,.1f}" for x in known.test_contexts[case, :_FEATURES_SHOWN])
+        table.add_row(str(actions[case]), str(best), *shown)
+    return table
+
+
+def _table(words: list[str], numbers: list[str]) -> "Table":
+    from rich.table import Column, Table
+
+    return Table(*words, *(Column(name, justify="right") for name in numbers), box=None)
