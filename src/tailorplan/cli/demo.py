@@ -27,8 +27,8 @@ def demo(
     known, console = tp.problem(problem), Console(markup=False, highlight=False)
     space = known.space
     console.print(
-        f"{known.name}: {len(known.features)} features, {len(space.states)} states and {space.horizon} steps. "
-        f"The actions are {', '.join(map(str, space.actions))}.\n"
+        f"{known.name}: {len(known.features)} features, {len(space.states)} states and {space.horizon} steps."
+        f"\nThe actions are {', '.join(map(str, space.actions))}.\n"
         f"Learning from {episodes:,} simulated past cases. The first run also compiles the planner."
     )
     policy = tp.fit(known.log(episodes, seed), seed=seed)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, NoReturn
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from tailorplan.environments.copying import Trial
 from tailorplan.environments.protocol import Outcome, Start
 from tailorplan.errors import InputError
 from tailorplan.space import Space
@@ -20,7 +22,9 @@ _SEEDS = 2**31 - 1
 class _Adapter:
     """Reads `Discrete` and `Dict(context=Box, obs=Discrete)` observations."""
 
-    def __init__(self, observations: gym.Space, actions: gym.Space, horizon: int) -> None:
+    def __init__(
+        self, env: gym.Env | VectorEnv, observations: gym.Space, actions: gym.Space, horizon: int | None
+    ) -> None:
         if not isinstance(actions, spaces.Discrete):
             raise InputError(
                 f"The action space must be Discrete, found {actions}. Wrap the environment to offer a short "
@@ -34,6 +38,13 @@ class _Adapter:
                 "The observation space must be Discrete, or Dict(context=Box, obs=Discrete), found "
                 f"{observations}. Wrap the environment in gymnasium.wrappers.TransformObservation: put "
                 "what is fixed for an episode in `context`, and number (or bin) the rest as `obs`."
+            )
+        horizon = (
+            horizon or getattr(env.spec, "max_episode_steps", None) or getattr(env.unwrapped, "horizon", None)
+        )
+        if horizon is None:
+            raise InputError(
+                "The environment has no time limit, so give `horizon`: the most steps in an episode."
             )
         self._first_state, self._first_action = int(states.start), int(actions.start)
         self.space = Space(_labels(states), _labels(actions), horizon)
@@ -81,15 +92,22 @@ class _Adapter:
 
 
 class Pool(_Adapter):
-    """Separate Gymnasium environments, with one case in each. A pool of one runs case after case."""
+    """Separate Gymnasium environments, with one case in each. A pool of one runs case after case.
 
-    def __init__(self, envs: Sequence[gym.Env], horizon: int) -> None:
-        super().__init__(envs[0].observation_space, envs[0].action_space, horizon)
-        self._envs = list(envs)
+    With `copies`, the one environment is joined by copies of itself once it has passed its `Trial`.
+    """
+
+    def __init__(self, envs: Sequence[gym.Env], horizon: int | None, copies: int = 1) -> None:
+        super().__init__(envs[0], envs[0].observation_space, envs[0].action_space, horizon)
+        self.trial = Trial(envs[0], copies) if copies > 1 else None
+        self._envs = list(envs) if self.trial is None else [self.trial]
         self._running: list[int] = []
         self._seeds: dict[int, int] = {}
 
     def reset(self, n: int, rng: np.random.Generator) -> Start:
+        if self.trial is not None and self.trial.verdict is not None:
+            self._envs = [self.trial.env, *(deepcopy(self.trial.env) for _ in range(self.trial.verdict - 1))]
+            self.trial = self._rng = None
         size = len(self._envs)
         if rng is not self._rng:  # a new block: each environment is seeded at its next reset
             self._rng, self._seeds = rng, dict(enumerate(rng.integers(_SEEDS, size=size).tolist()))
@@ -112,8 +130,8 @@ class Vector(_Adapter):
     Every group begins with a full reset. A lane with no running case takes filler steps, which are dropped.
     """
 
-    def __init__(self, env: VectorEnv, horizon: int) -> None:
-        super().__init__(env.single_observation_space, env.single_action_space, horizon)
+    def __init__(self, env: VectorEnv, horizon: int | None) -> None:
+        super().__init__(env, env.single_observation_space, env.single_action_space, horizon)
         self._env = env
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))

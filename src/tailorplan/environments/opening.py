@@ -9,7 +9,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from tailorplan.environments.gym_adapter import Pool, Vector
 from tailorplan.environments.known import Problem
 from tailorplan.environments.problems import PROBLEMS, problem
-from tailorplan.environments.protocol import Environment, copy_of
+from tailorplan.environments.protocol import Environment
 from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError, whole_number
 from tailorplan.space import Space, listed
@@ -18,13 +18,12 @@ _GYMNASIUM_BLOCK = 256
 _KINDS = f"a built-in problem ({listed(PROBLEMS)}), a Gymnasium id, or module:factory"
 
 
-def as_environment(env: Any, horizon: int | None = None, copies: int = 1) -> Simulator:
+def as_environment(env: Any, horizon: int | None = None, copies: int = 64) -> Simulator:
     """Accept a Gymnasium, vector or batched environment, a problem, a function that makes one, or a name.
 
     horizon: by default the environment's time limit, or its attribute `horizon`.
-    copies: how many deep copies of a single Gymnasium environment step in lockstep. That saves planning
-        for one case at a time, but is right only if it keeps nothing from one episode to the next and
-        shares nothing with its copies. No test can tell, so by default the environment itself runs.
+    copies: the most deep copies of a single Gymnasium environment to step in lockstep, if its first
+        episodes show that copies can stand in for it (see `copying`). With 1, none is ever made.
     """
     if isinstance(env, Simulator):
         return env
@@ -44,20 +43,16 @@ def as_environment(env: Any, horizon: int | None = None, copies: int = 1) -> Sim
             f"batched environment (with `space`, `width`, `reset` and `step`), or the name of {_KINDS}."
         )
     if horizon not in (None, env.space.horizon):
-        raise InputError(f"`horizon` is {horizon}, but the environment's is {env.space.horizon}. Leave it out.")
+        raise InputError(
+            f"`horizon` is {horizon}, but the environment's is {env.space.horizon}. Leave it out."
+        )
     return Simulator(env)
 
 
 def _adapted(env: gym.Env | VectorEnv, horizon: int | None, copies: int) -> Environment:
-    single = env.envs[0] if type(env) is SyncVectorEnv else env
-    horizon = horizon or getattr(single.spec, "max_episode_steps", None) or getattr(single.unwrapped, "horizon", None)
-    if horizon is None:
-        raise InputError("The environment has no time limit, so give `horizon`: the most steps in an episode.")
     if type(env) is SyncVectorEnv:  # its environments are stepped directly, so none ever resets itself
         return Pool(env.envs, horizon)
-    if isinstance(env, VectorEnv):
-        return Vector(env, horizon)
-    return Pool([env, *(copy_of(env, "copies") for _ in range(copies - 1))], horizon)
+    return Vector(env, horizon) if isinstance(env, VectorEnv) else Pool([env], horizon, copies)
 
 
 def _named(name: str) -> Any:

@@ -1,12 +1,10 @@
 """What a batched environment offers. States and actions are positions in its `space`."""
 
-from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from tailorplan.errors import InputError
 from tailorplan.space import Space
 
 
@@ -42,14 +40,6 @@ class Environment(Protocol):
 
     def step(self, cases: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
         """Advance these cases (positions in the last `Start`). Those left out are over."""
-
-
-def copy_of(env: Any, option: str) -> Any:
-    """A deep copy of an environment, which the keyword `option` asked for."""
-    try:
-        return deepcopy(env)
-    except Exception as error:
-        raise InputError(f"The environment cannot be copied ({error}). Leave `{option}` at 1.") from error
 
 
 def sample(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:

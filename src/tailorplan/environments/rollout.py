@@ -1,11 +1,13 @@
 """The one loop that runs episodes, for every learner and every kind of environment."""
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from tailorplan.environments.protocol import Environment, Outcome, Start, copy_of, sample
+from tailorplan.environments.protocol import Environment, Outcome, Start, sample
 from tailorplan.environments.simulator import Batch, Simulator
 from tailorplan.episodes import Episodes
 from tailorplan.errors import InputError
@@ -59,14 +61,26 @@ def draw_cases(env: Simulator, n: int, seed: int) -> Start:
 
 def _in_workers(
     env: Environment, blocks: list[np.ndarray], behave: Behave, seed: int, n_jobs: int
-) -> Iterable[tuple[Batch, BaseException | None]]:
-    if n_jobs == 1:
-        return (_run_block(env, ids, behave, seed) for ids in blocks)
-    from joblib import Parallel, delayed
+) -> Iterator[tuple[Batch, BaseException | None]]:
+    waiting = deque(blocks)
+    # An environment that is still on trial (see `copying`) must reach its verdict in this process.
+    while waiting and (n_jobs == 1 or getattr(env, "trial", None) is not None):
+        yield _run_block(env, waiting.popleft(), behave, seed)
+    if waiting:
+        from joblib import Parallel, delayed
 
-    # Each block gets its own copy, since joblib's back end may be threads.
-    jobs = (delayed(_run_block)(copy_of(env, "n_jobs"), ids, behave, seed) for ids in blocks)
-    return Parallel(n_jobs, return_as="generator", max_nbytes=None)(jobs)
+        jobs = (delayed(_run_block)(_for_a_worker(env), ids, behave, seed) for ids in waiting)
+        yield from Parallel(n_jobs, return_as="generator", max_nbytes=None)(jobs)
+
+
+def _for_a_worker(env: Environment) -> Environment:
+    """A block's own copy, since joblib's workers may be threads."""
+    try:
+        return deepcopy(env)
+    except Exception as error:
+        raise InputError(
+            f"The environment cannot be copied to workers: {error}. Leave `n_jobs` at 1."
+        ) from error
 
 
 def _run_block(

@@ -1,0 +1,103 @@
+"""Find out whether copies of a Gymnasium environment may stand in for it.
+
+Planning for many cases at once is far cheaper than for one at a time, so copies that step in lockstep
+are worth having. They are right only if the environment shares no state with them (an outside simulator,
+a global) and carries none from one episode to the next (a counter, a list of cases, its own generator).
+"""
+
+import io
+import pickle
+from copy import deepcopy
+from types import FunctionType
+from typing import Any
+
+import gymnasium as gym
+
+_SETTLING_EPISODES = 2  # gymnasium.make's checker changes its own state at first
+_STEPS_TO_MATCH = 12
+_MOST_EPISODES = 40
+_POOL_BYTES = 4_000_000
+
+
+class Trial(gym.Wrapper):
+    """Watches the first episodes. `verdict` becomes the number of environments that may run at once.
+
+    Shared state: copies taken in mid-episode must repeat the rest of it, before and after the next reset.
+    Memory: two resets with one seed, some episodes apart, must leave the environment byte for byte the same.
+    """
+
+    def __init__(self, env: gym.Env, most: int) -> None:
+        super().__init__(env)
+        self.verdict: int | None = None if env.render_mode is None else 1
+        self._most, self._episodes, self._matched, self._seed = most, 0, 0, 0
+        self._fresh = b""
+        self._twins: list[gym.Env] = []
+        self._moves: list[tuple[Any, str]] = []
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        if seed is not None and not self._fresh:
+            self._seed = seed + 1
+        marking = not self._fresh and self._episodes >= _SETTLING_EPISODES
+        judging = bool(self._fresh) and self._matched >= _STEPS_TO_MATCH
+        if not self._replays() or self._episodes > _MOST_EPISODES:
+            self.verdict = 1
+        result = self.env.reset(seed=self._seed if marking or judging else seed, options=options)
+        if self.verdict is None and not self._replays():
+            self.verdict = 1
+            return self.env.reset(options=options)  # the copy's steps may have disturbed this episode
+        self._matched += len(self._moves)
+        self._twins, self._moves = [], []
+        if self.verdict is None and marking:
+            self._fresh, self._matched = _own_state(self.env), 0
+        elif self.verdict is None and judging:
+            forgets = _own_state(self.env) == self._fresh
+            self.verdict = max(1, min(self._most, _POOL_BYTES // len(self._fresh))) if forgets else 1
+        return result
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        if self._twins:
+            self._moves.append((action, repr(result[:4])))
+        elif self.verdict is None:
+            self._episodes += 1
+            self._twins = _twins(self.env)
+            self.verdict = None if self._twins else 1
+        return result
+
+    def _replays(self) -> bool:
+        """Whether one more copy, if any, repeats the last episode."""
+        twin = self._twins.pop() if self._twins else None
+        try:
+            return twin is None or all(repr(twin.step(action)[:4]) == seen for action, seen in self._moves)
+        except Exception:
+            return False
+
+
+def _twins(env: gym.Env) -> list[gym.Env]:
+    """Two copies, or none where the environment is too large or cannot be copied."""
+    try:
+        return [deepcopy(env), deepcopy(env)] if 0 < len(_own_state(env)) <= _POOL_BYTES // 2 else []
+    except Exception:
+        return []
+
+
+def _own_state(env: gym.Env) -> bytes:
+    """All that a deep copy would duplicate; empty if that includes a resource."""
+    stream = io.BytesIO()
+    try:
+        _OwnState(stream).dump(env)
+    except Exception:
+        return b""
+    return stream.getvalue()
+
+
+class _OwnState(pickle.Pickler):
+    def persistent_id(self, value: Any) -> int | None:
+        """Name, and leave out, what copies share with the original."""
+        if isinstance(value, type | FunctionType) or (
+            hasattr(type(value), "__deepcopy__") and deepcopy(value) is value
+        ):
+            return id(value)
+        if hasattr(type(value), "__del__"):
+            raise pickle.PicklingError("dropping a copy would release the original's resource")
+        return None
