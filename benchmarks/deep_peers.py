@@ -1,4 +1,10 @@
-"""Deep peers in the form of `peers.py`: d3rlpy and Stable-Baselines3. They need the `peers` extra."""
+"""Deep peers in the form of `peers.py`: d3rlpy from logs, and Stable-Baselines3 online.
+
+    pip install '.[peers]'
+    pip install d3rlpy && pip install --upgrade gymnasium
+
+d3rlpy 2.8 pins a Gymnasium that is too old for tailorplan, so it is not in the extra. It runs on a newer one.
+"""
 
 from functools import partial
 

@@ -12,7 +12,9 @@ import typer
 from tailorplan import __version__, progress
 from tailorplan.cli.budget import budget
 from tailorplan.cli.decide import decide
+from tailorplan.cli.demo import demo
 from tailorplan.cli.fit import fit
+from tailorplan.cli.learn import learn
 from tailorplan.errors import InputError
 
 # Without markup, brackets in help and in users' text are printed as they are.
@@ -52,7 +54,9 @@ def _register(command: Callable[..., None]) -> None:
     app.command()(run)
 
 
+_register(demo)
 _register(fit)
+_register(learn)
 _register(decide)
 _register(budget)
 

@@ -8,10 +8,12 @@ a global) and carries none from one episode to the next (a counter, a list of ca
 import io
 import pickle
 from copy import deepcopy
+from numbers import Number
 from types import FunctionType
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 _SETTLING_EPISODES = 2  # gymnasium.make's checker changes its own state at first
 _STEPS_TO_MATCH = 12
@@ -94,6 +96,8 @@ def _own_state(env: gym.Env) -> bytes:
 class _OwnState(pickle.Pickler):
     def persistent_id(self, value: Any) -> int | None:
         """Name, and leave out, what copies share with the original."""
+        if isinstance(value, Number | np.generic):
+            return None
         if isinstance(value, type | FunctionType) or (
             hasattr(type(value), "__deepcopy__") and deepcopy(value) is value
         ):

@@ -23,6 +23,7 @@ class Batch:
     terminated: np.ndarray  # (n,) bool
     opened: np.ndarray  # (S, A) bool: some mask offered the action in the state
     closed: np.ndarray  # (S, A) bool: some mask withheld it
+    resumed: bool = False
 
 
 class Simulator:
@@ -42,34 +43,21 @@ class Simulator:
         """Begin with an earlier log's episodes, matching its states and actions by label."""
         if not isinstance(log, Log):
             raise InputError(f"`resume` needs a log, such as `policy.log`, found {type(log).__name__}.")
-        theirs, old = log.schema.space, log.episodes
-        if old.contexts.shape[1] != self.width or theirs.horizon > self.space.horizon:
+        theirs = log.schema.space
+        if (width := len(log.schema.encoder.columns)) != self.width:
             raise InputError(
-                f"The log to resume has {old.contexts.shape[1]} context features and {theirs.horizon} steps, "
-                f"but the environment has {self.width} and {self.space.horizon}. Give a log of the same "
-                "problem, with numeric context columns in the environment's order."
+                f"The log to resume has {width} context features, but the environment has {self.width}. "
+                "Give a log of the same problem, with numeric context columns in the environment's order."
             )
-        states = self.space.state_index(list(theirs.states), "The log to resume")
-        actions = self.space.action_index(list(theirs.actions), "The log to resume")
-        last = old.first + old.lengths - 1
-        arrival = old.following[last]
-        terminated = np.where(arrival >= 0, theirs.is_terminal[arrival.clip(0)], arrival == ENDED)
-        terminated |= ~old.censored & (old.step[last] < theirs.horizon - 1)
-        eligible = np.ones((len(old), len(self.space.actions)), bool)
-        eligible[:, actions] = old.eligible
-        closed = np.zeros(self.space.shape[1:], bool)
-        closed[np.ix_(states, actions)] = ~log.schema.allowed
-        episodes = replace(
-            old,
-            eligible=eligible,
-            censored=~terminated & (old.step[last] < self.space.horizon - 1),
-            ids=self.next_id + np.arange(len(old)),
-            state=states[old.state],
-            action=actions[old.action],
-            following=np.where(old.following >= 0, states[old.following.clip(0)], old.following),
-        )
+        space = replace(self.space, terminal=(*self.space.terminal, *theirs.terminal))
+        old = log.episodes_in(Schema.numeric(space, self.width))
+        arrival = old.following[old.last]
+        terminated = (arrival == ENDED) | (arrival >= 0) & space.is_terminal[arrival.clip(0)]
+        closed = np.zeros(space.shape[1:], bool)
+        closed[np.ix_(space.state_index(theirs.states), space.action_index(theirs.actions))] = ~log.schema.allowed
+        episodes = replace(old, ids=self.next_id + np.arange(len(old)))
         self.next_id += len(old)
-        self.record(Batch(episodes, terminated, np.zeros_like(closed), closed))
+        self.record(Batch(episodes, terminated, np.zeros_like(closed), closed, resumed=True))
 
     @cached_property
     def log(self) -> Log:
@@ -79,10 +67,12 @@ class Simulator:
         """
         episodes = join([batch.episodes for batch in self._batches])
         terminated = np.concatenate([batch.terminated for batch in self._batches])
-        last = episodes.first + episodes.lengths - 1
-        arrival, final = episodes.following[last], episodes.step[last] == self.space.horizon - 1
+        resumed = np.concatenate([np.full(len(batch.episodes), batch.resumed) for batch in self._batches])
+        last, final = episodes.last, episodes.lengths == self.space.horizon
+        arrival = episodes.following[last]
         # An environment that terminates every episode at the horizon is only reading its clock.
-        telling = ~final if terminated[final].all() else np.ones(len(episodes), bool)
+        by_clock = terminated[final & ~resumed].all()
+        telling = ~final | np.where(resumed, terminated, not by_clock)
         states = np.arange(len(self.space.states))
         continues = np.isin(states, episodes.state) | np.isin(states, arrival[telling & ~terminated])
         terminal = self.space.is_terminal | np.isin(states, arrival[telling & terminated]) & ~continues

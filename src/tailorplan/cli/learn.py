@@ -1,0 +1,117 @@
+"""`tailorplan learn`."""
+
+import itertools
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from tailorplan.cli.options import PolicyOutput, Seed, refuse_overwriting
+from tailorplan.errors import InputError
+
+if TYPE_CHECKING:
+    from tailorplan.environments.simulator import Simulator
+
+
+def learn(
+    env: Annotated[
+        str,
+        typer.Argument(
+            metavar="ENV",
+            help="A built-in problem (tutoring, maintenance, irrigation, collections, migraine), a "
+            "Gymnasium id, or module:factory for a function or class of yours that makes an environment.",
+        ),
+    ],
+    output: PolicyOutput,
+    episodes: Annotated[int, Option(min=1, help="The most episodes to run.")] = 2000,
+    horizon: Annotated[
+        int | None, Option(min=1, help="The most steps in an episode. By default the environment's limit.")
+    ] = None,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="adaptive (the default), or kcfd, ucfd, kcdd or ucdd.")
+    ] = None,
+    dynamics: Annotated[
+        Path | None, Option(metavar="FILE", help="Known transitions (S,A,S) or (H,S,A,S), as a .npy file.")
+    ] = None,
+    loss: Annotated[str, Option(metavar="squared|absolute", help="The loss of the paper's methods.")] = "squared",
+    epsilon: Annotated[
+        float | None, Option(help="Stop once the mean loss of return is estimated to be below this.")
+    ] = None,
+    delta: Annotated[float, Option(help="The chance allowed that --epsilon is missed.")] = 0.05,
+    resume: Annotated[Path | None, Option(metavar="LOG", help="A log to go on from.")] = None,
+    context: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMNS", help="That log's context, in the environment's order, if not x0, x1, ..."),
+    ] = None,
+    log: Annotated[Path | None, Option("--log", metavar="LOG", help="Also save the episodes here.")] = None,
+    n_jobs: Annotated[int, Option(help="Processes that run episodes; -1 uses every core.")] = 1,
+    copies: Annotated[
+        int, Option(min=1, help="The most copies of a Gymnasium environment to step in lockstep.")
+    ] = 64,
+    seed: Seed = 0,
+) -> None:
+    """Learn a policy by exploring a simulator.
+
+    If the run fails or is interrupted, the episodes so far are saved beside POLICY, for --resume.
+
+    Example: tailorplan learn FrozenLake-v1 --episodes 500 --horizon 20 -o lake.tplan
+    """
+    import tailorplan as tp
+    from tailorplan.environments.opening import as_environment
+
+    _check_outputs(output, log, resume, dynamics)
+    if ":" in env:
+        sys.path.insert(0, str(Path.cwd()))  # as `python` does, so that the user's module is found
+    simulator = as_environment(env, horizon, copies)
+    options: dict[str, Any] = {"loss": loss, "epsilon": epsilon, "delta": delta, "n_jobs": n_jobs}
+    if method is not None:
+        options["method"] = method
+    if dynamics is not None:
+        options["dynamics"] = _array(dynamics)
+    if resume is not None:
+        options["resume"] = tp.read_log(resume, context=context or list(simulator.schema.encoder.columns))
+    try:
+        policy = tp.learn(simulator, episodes, seed=seed, **options)
+        policy.save(output)
+        if log is not None:
+            simulator.log.save(log)
+    except BaseException:
+        _rescue(simulator, output)
+        raise
+    typer.echo(f"{policy.report}\nSaved the policy to {output}.")
+
+
+def _check_outputs(output: Path, log: Path | None, *inputs: Path | None) -> None:
+    """Refuse now what would otherwise fail after the run."""
+    if log is not None and log.resolve() == output.resolve():
+        raise InputError(f"--log and --output are both {output}. Give each its own name.")
+    for path in filter(None, (output, log)):
+        refuse_overwriting(path, *inputs)
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"Cannot write {path}. Give a file name in a folder that exists.")
+
+
+def _array(path: Path) -> Any:
+    import numpy as np
+
+    try:
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--dynamics {path}: {error}. Give an array written by numpy.save.") from error
+
+
+def _rescue(simulator: "Simulator", output: Path) -> None:
+    """Save the episodes so far under a name that is free, without hiding the error that stopped the run."""
+    if not len(simulator):
+        return
+    names = (output.with_name(f"{output.stem}.episodes-{k}.csv") for k in itertools.count(1))
+    path = next(name for name in names if not name.exists())
+    try:
+        simulator.log.save(path)
+    except InputError as error:
+        typer.echo(f"The episodes so far could not be saved. {error}", err=True)
+    else:
+        typer.echo(f"Saved the {len(simulator):,} episodes so far. Go on with --resume {path}", err=True)
