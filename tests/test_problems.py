@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from sklearn.linear_model import Ridge
 
 import tailorplan as tp
 from benchmarks.held_out import HELD_OUT
@@ -75,7 +76,7 @@ def test_a_policy_is_scored_alike_in_labels_and_in_positions():
     for env in (problem, problem.gymnasium()):
         simulator = as_environment(env)
         rollout(simulator, 150, uniform, 0)
-        policy = tp.fit(simulator.log)
+        policy = tp.fit(simulator.log, Ridge())
         table = np.zeros((1000, *problem.space.shape[:2]), int)
         for step, state in np.ndindex(table.shape[1:]):
             if not problem.space.is_terminal[state]:

@@ -35,7 +35,9 @@ def learn(
     dynamics: Annotated[
         Path | None, Option(metavar="FILE", help="Known transitions (S,A,S) or (H,S,A,S), as a .npy file.")
     ] = None,
-    loss: Annotated[str, Option(metavar="squared|absolute", help="The loss of the paper's methods.")] = "squared",
+    loss: Annotated[
+        str, Option(metavar="squared|absolute", help="The loss of the paper's methods.")
+    ] = "squared",
     epsilon: Annotated[
         float | None, Option(help="Stop once the mean loss of return is estimated to be below this.")
     ] = None,

@@ -28,7 +28,7 @@ def learn(
     resume: Log | None = None,
     *,
     n_jobs: int = 1,
-    copies: int = 1,
+    copies: int = 64,
     strict: bool = False,
     beta: float | None = None,
     gamma: float | None = None,
@@ -51,8 +51,8 @@ def learn(
         For the paper's methods that is when their schedule is complete.
     resume: a log to go on from.
     n_jobs: worker processes for the episodes; -1 uses every core. The result does not depend on it.
-    copies: step this many deep copies of a Gymnasium environment together, which makes planning cheaper.
-        Only for one that takes all its randomness from `np_random` and shares no state with its copies.
+    copies: the most deep copies of a Gymnasium environment to step together, which makes planning cheaper.
+        They are used only if its first episodes show that they can stand in for it. With 1, none is made.
 
     For the paper's methods only:
     strict: fail where a fit has too few samples, instead of flagging it.

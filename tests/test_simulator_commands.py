@@ -1,0 +1,93 @@
+"""The commands `demo` and `learn`."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import tailorplan as tp
+from tailorplan.cli import app
+from tailorplan.environments.opening import as_environment
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+FAILING = """
+import gymnasium as gym
+
+class Lake(gym.Wrapper):
+    steps = 0
+
+    def __init__(self):
+        super().__init__(gym.make("FrozenLake-v1"))
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 40:
+            raise {error}
+        return super().step(action)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return tmp_path
+
+
+def run(line):
+    return CliRunner().invoke(app, line.split())
+
+
+def test_the_demo_beats_ignoring_the_context_and_writes_nothing(folder):
+    shown = run("demo --episodes 1500").output
+    value = {
+        name: float(number) for name, number in re.findall(r"^ ([a-z-]+) +([\d.]+) +[\d.]+ *$", shown, re.M)
+    }
+    assert value["random"] < value["context-blind"] < value["learned"] <= value["optimal"]
+    assert sum(f"\n {action} " in shown for action in tp.problem("tutoring").space.actions) > 1
+    assert not list(folder.iterdir())
+
+
+def test_learn_gives_the_librarys_policy_and_episodes():
+    result = run("learn migraine --episodes 120 --seed 3 -o p.tplan --log run.csv")
+    assert result.exit_code == 0, result.output
+    policy, x = tp.learn("migraine", episodes=120, seed=3), tp.problem("migraine").test_contexts
+    assert np.array_equal(tp.load("p.tplan").act(x), policy.act(x))
+    assert np.allclose(tp.read_log("run.csv", context=["x*"]).episodes.returns, policy.log.episodes.returns)
+
+
+@pytest.mark.parametrize("error", ["OSError", "KeyboardInterrupt"])
+def test_a_failing_simulator_leaves_its_episodes_and_earlier_files(folder, error):
+    (folder / f"raises_{error}.py").write_text(FAILING.format(error=error))
+    earlier = [folder / "p.tplan", folder / "p.episodes-1.csv"]
+    for path in earlier:
+        path.write_text("earlier")
+    result = run(f"learn raises_{error}:Lake --horizon 5 -o p.tplan")
+    assert result.exit_code != 0
+    assert "--resume p.episodes-2.csv" in result.output
+    assert [path.read_text() for path in earlier] == ["earlier"] * 2
+    env = as_environment("FrozenLake-v1", 5)
+    env.resume(tp.read_log("p.episodes-2.csv", context=[]))
+    assert len(env.log.episodes.step) == 40
+    assert set(env.schema.space.terminal) <= {5, 7, 11, 12}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("demo farming", "built-in problems are"),
+        ("learn NoSuchLake-v1 -o p", "Cannot open"),
+        ("learn CartPole-v1 -o p", "TransformObservation"),
+        ("learn tutoring -o missing/p", "folder that exists"),
+        ("learn tutoring -o p --log p", "its own name"),
+        ("learn tutoring -o p --dynamics none.npy", "numpy.save"),
+        ("learn tutoring -o p --method best", "ucdd"),
+    ],
+)
+def test_bad_input_exits_with_2_and_writes_nothing(folder, line, message):
+    result = run(line)
+    assert (result.exit_code, list(folder.iterdir())) == (2, [])
+    assert message in result.output
