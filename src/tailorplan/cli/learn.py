@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -75,14 +76,19 @@ def learn(
     if resume is not None:
         options["resume"] = tp.read_log(resume, context=context or list(simulator.schema.encoder.columns))
     try:
-        policy = tp.learn(simulator, episodes, seed=seed, **options)
+        with warnings.catch_warnings(record=True) as caught:
+            policy = tp.learn(simulator, episodes, seed=seed, **options)
         policy.save(output)
         if log is not None:
             simulator.log.save(log)
     except BaseException:
         _rescue(simulator, output)
         raise
-    typer.echo(f"{policy.report}\nSaved the policy to {output}.")
+    report = str(policy.report)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        if message not in report:
+            typer.echo(f"Warning: {message}", err=True)
+    typer.echo(f"{report}\nSaved the policy to {output}.")
 
 
 def _check_outputs(output: Path, log: Path | None, *inputs: Path | None) -> None:
