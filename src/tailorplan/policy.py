@@ -97,7 +97,7 @@ class Policy:
     def explore(
         self, contexts: Any, state: Any, step: Any, episode: Any, seed: int = 0, *, cap: float = 1.0
     ) -> live.Exploration:
-        """Randomised actions for live cases, with their exact probabilities. Plausibly best ones are favoured.
+        """Randomised actions for live cases, mostly plausibly best ones, with their exact probabilities.
 
         episode: each case's id. The same seed, id and step always roll the same die.
         cap: the highest probability, for any case, of departing from the action of `act`.
