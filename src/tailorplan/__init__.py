@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tailorplan.environments.protocol import Start as Start
     from tailorplan.errors import InputError as InputError
     from tailorplan.learning.from_log import fit as fit
+    from tailorplan.learning.from_nothing import start as start
     from tailorplan.learning.online import learn as learn
     from tailorplan.learning.paper.schedule import budget as budget
     from tailorplan.loading import load as load
@@ -39,6 +40,7 @@ _HOMES = {
     "problem": "environments.problems",
     "read_log": "tables.reading",
     "solve": "planning.dense",
+    "start": "learning.from_nothing",
 }
 __all__ = list(_HOMES)
 

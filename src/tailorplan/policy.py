@@ -1,7 +1,7 @@
 """A model and the planner, in the user's labels."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,16 @@ class Decisions:
 
     actions: np.ndarray
     flags: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Exploration:
+    """Randomised decisions for n cases. Append `actions` and `propensities` to the log."""
+
+    actions: np.ndarray  # (n,)
+    propensities: np.ndarray  # (n,) the probability that each case had of the action it got
+    probabilities: np.ndarray  # (n, A) of every action, in the order of `policy.actions`
+    flags: np.ndarray  # (n,) empty text, or what the policy could not read in the case's context
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +86,7 @@ class Policy:
         cases = self.schema.cases(contexts)
         at = self.situations(cases, state, step)
         actions, cut = deciding.best_actions(self.learned, at)
-        flags = np.full(len(at), "", object)
-        flags[np.broadcast_to(cases.filled, len(at))] = "missing value"
-        flags[np.broadcast_to(cases.novel, len(at))] = "unseen category"
+        flags = _reading_flags(cases, len(at))
         flags[~self.learned.tried[at.state, actions]] = "untried action"
         for reason, doubted in self.learned.flags(at.contexts, at.step, at.state).items():
             flags[doubted] = reason
@@ -95,16 +103,25 @@ class Policy:
         return self.schema.sign * deciding.action_values(self.learned, at)
 
     def explore(
-        self, contexts: Any, state: Any, step: Any, episode: Any, seed: int = 0, *, cap: float = 1.0
-    ) -> live.Exploration:
+        self,
+        contexts: Any,
+        state: Any = None,
+        step: Any = None,
+        episode: Any = None,
+        seed: int = 0,
+        *,
+        cap: float = 1.0,
+    ) -> Exploration:
         """Randomised actions for live cases, mostly plausibly best ones, with their exact probabilities.
 
-        episode: each case's id. The same seed, id and step always roll the same die.
+        episode: each case's id, unless the cases have that column. One seed, id and step always roll alike.
         cap: the highest probability, for any case, of departing from the action of `act`.
         """
-        at = self.situations(self.schema.cases(contexts), state, step)
-        chosen = live.explore(self.learned, at, episode, seed, cap)
-        return replace(chosen, actions=self.schema.space.action_labels[chosen.actions])
+        cases = self.schema.cases(contexts)
+        at = self.situations(cases, state, step)
+        actions, chances = live.explore(self.learned, at, self.schema.ids_of(cases, episode), seed, cap)
+        labels, taken = self.schema.space.action_labels[actions], chances[np.arange(len(actions)), actions]
+        return Exploration(labels, taken, chances, _reading_flags(cases, len(actions)))
 
     def action_table(self, contexts: Any) -> np.ndarray:
         """(n, H, S) each case's action at every step and state, as a position in `actions`; -1 for none."""
@@ -172,3 +189,10 @@ class Policy:
         if len(stuck := np.flatnonzero(~(self.learned.allowed[states] & at.eligible).any(1))):
             raise InputError(f"{cases.place(stuck[0])}: {self.schema.no_action(states[stuck[0]])}")
         return at
+
+
+def _reading_flags(cases: Cases, n: int) -> np.ndarray:
+    flags = np.full(n, "", object)
+    flags[np.broadcast_to(cases.filled, n)] = "missing value"
+    flags[np.broadcast_to(cases.novel, n)] = "unseen category"
+    return flags

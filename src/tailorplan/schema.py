@@ -160,6 +160,19 @@ class Schema:
             step = self.column_in(cases.table, "step")
         return self.space.step_index(self.space.first_step if step is None else step)
 
+    def ids_of(self, cases: Cases, episode: Any = None) -> list[str]:
+        """The ids in `episode`, or else the cases' own, as text: 7, 7.0 and '7' are one case."""
+        given = self.column_in(cases.table, "episode") if episode is None else as_column(episode, "`episode`")
+        if given is None:
+            raise InputError(
+                f"{cases.table.title} has no column {self.names.episode!r}. Give each case's `episode`: the "
+                "id that it will have in the log."
+            )
+        found, codes = given.distinct()
+        given.require(codes >= 0, "a case's id", "Give each case the id that it will have in the log.")
+        names = [str(int(i) if isinstance(i, float) and i.is_integer() else i) for i in found]
+        return [names[code] for code in codes]
+
     def no_action(self, state: int) -> str:
         """The message for a case that may get no action."""
         return (

@@ -15,6 +15,7 @@ from tailorplan.cli.decide import decide
 from tailorplan.cli.demo import demo
 from tailorplan.cli.fit import fit
 from tailorplan.cli.learn import learn
+from tailorplan.cli.start import start
 from tailorplan.errors import InputError
 
 # Without markup, brackets in help and in users' text are printed as they are.
@@ -57,6 +58,7 @@ def _register(command: Callable[..., None]) -> None:
 _register(demo)
 _register(fit)
 _register(learn)
+_register(start)
 _register(decide)
 _register(budget)
 

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tailorplan.cli.options import Decimal, Delimiter, Encoding, Skip, refuse_overwriting
+from tailorplan.cli.options import Decimal, Delimiter, Encoding, Seed, Skip, refuse_overwriting
+from tailorplan.errors import InputError
 
 
 def decide(
@@ -16,6 +17,19 @@ def decide(
         Path, Option("--output", "-o", metavar="OUT", help="Where to write: a .csv, .tsv or .parquet file.")
     ],
     column: Annotated[str, Option(metavar="NAME", help="The output's column for the actions.")] = "action",
+    explore: Annotated[
+        bool,
+        Option(
+            "--explore",
+            help="Randomise, favouring plausibly best actions, and add the column propensity. "
+            "CASES needs its column of ids, `episode`.",
+        ),
+    ] = False,
+    cap: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="With --explore: the highest chance of departing from the best guess."),
+    ] = None,
+    seed: Seed = 0,
     flags: Annotated[
         bool | None,
         Option(
@@ -44,10 +58,12 @@ def decide(
     """
     from tailorplan.columns.files import Dialect
     from tailorplan.loading import load
-    from tailorplan.tables.decisions import Decider, best_actions, decide_file
+    from tailorplan.tables.decisions import Decider, best_actions, decide_file, exploring
 
     refuse_overwriting(output, policy, None if overwrite else cases)
-    deciders: list[Decider] = [best_actions]
+    if cap is not None and not explore:
+        raise InputError("--cap limits exploring. Add --explore, or leave --cap out.")
+    deciders: list[Decider] = [exploring(seed, 1.0 if cap is None else cap) if explore else best_actions]
     summary = decide_file(
         load(policy, allow_pickle=allow_pickle),
         cases,

@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -19,23 +17,16 @@ _RULED_OUT = 6.0  # standard deviations behind the leader
 _CASES_AT_ONCE = 20_000
 
 
-@dataclass(frozen=True, eq=False)
-class Exploration:
-    """Randomised decisions for n cases. Append `actions` and `propensities` to the log."""
+def explore(
+    model: Model, at: Situations, names: list[str], seed: int, cap: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Randomise each case by its own die, which depends only on the seed, its name and the step.
 
-    actions: np.ndarray  # (n,)
-    propensities: np.ndarray  # (n,) the probability that each case had of the action it got
-    probabilities: np.ndarray  # (n, A) of every action, in the order of `policy.actions`
-
-
-def explore(model: Model, at: Situations, episode: Any, seed: int, cap: float) -> Exploration:
-    """Randomise each case by its own die, which depends only on (seed, episode, step).
-
-    The actions are positions. The probabilities depend on neither the seed nor the other cases.
+    Returns actions (n,) and all probabilities (n, A), which depend on neither the seed nor the other cases.
     """
     if isinstance(cap, bool) or not isinstance(cap, Real) or not 0 <= cap <= 1:
         raise InputError(f"`cap` must be a share from 0 to 1, found {cap!r}. For 20%, give 0.2.")
-    seed, names = whole_number(seed, "seed"), _names(episode)
+    seed = whole_number(seed, "seed")
     if len(at) == 1:
         at = _take(at, np.zeros(len(names), np.int64))
     if len(names) != len(at):
@@ -46,8 +37,7 @@ def explore(model: Model, at: Situations, episode: Any, seed: int, cap: float) -
     for first in range(0, len(at), _CASES_AT_ONCE):
         block = slice(first, first + _CASES_AT_ONCE)
         chances[block] = probabilities(model, _take(at, block), cap)
-    actions = pick(chances, dice)
-    return Exploration(actions, chances[np.arange(len(at)), actions], chances)
+    return pick(chances, dice), chances
 
 
 def probabilities(model: Model, at: Situations, cap: float = 1.0) -> np.ndarray:
@@ -82,21 +72,6 @@ def _behind(model: Model, at: Situations, permitted: np.ndarray) -> np.ndarray:
     shortfall = values[:, np.arange(len(at)), leader, None] - values
     rounding = 1e-6 * np.abs(values).max((0, 2))[:, None] + 1e-100
     return np.clip(shortfall.mean(0) / (shortfall.std(0, ddof=1) + rounding), 0, _RULED_OUT)
-
-
-def _names(episode: Any) -> list[str]:
-    """Ids as text, so that 7, 7.0 and '7' are one case whichever way its table was read."""
-    names = []
-    for row, label in enumerate(np.atleast_1d(np.asarray(episode, object)).tolist()):
-        name = str(int(label) if isinstance(label, float | np.floating) and label.is_integer() else label)
-        missing = not isinstance(label, str) and name in ("None", "nan", "<NA>", "NaT")
-        if missing or not name or isinstance(label, list):
-            raise InputError(
-                f"`episode`, row {row + 1}: expected a case's id, found {label!r}. Give each case the id "
-                "that it will have in the log."
-            )
-        names.append(name)
-    return names
 
 
 def _dice(seed: int, names: list[str], steps: np.ndarray) -> np.ndarray:

@@ -118,6 +118,8 @@ def name_of(template: Any) -> str:
 def _weight_keyword(estimator: Any) -> str | None:
     from sklearn.utils.validation import has_fit_parameter
 
+    if type(estimator).__name__.startswith("HistGradientBoosting"):
+        return None  # its weighted binning takes many times as long as the rest of a fit
     if not hasattr(estimator, "steps"):
         return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
     name, last = estimator.steps[-1]

@@ -40,6 +40,16 @@ def best_actions(policy: Policy, cases: Table) -> dict[str, np.ndarray]:
     return {"action": decisions.actions, "flag": decisions.flags}
 
 
+def exploring(seed: int, cap: float) -> Decider:
+    """The decider that randomises, and adds each action's probability."""
+
+    def decider(policy: Policy, cases: Table) -> dict[str, np.ndarray]:
+        chosen = policy.explore(cases, seed=seed, cap=cap)
+        return {"action": chosen.actions, "propensity": chosen.propensities, "flag": chosen.flags}
+
+    return decider
+
+
 def decide_file(
     policy: Policy,
     source: str | os.PathLike[str],

@@ -44,8 +44,8 @@ def blind_chances(rows: Rows, weight: np.ndarray) -> np.ndarray:
 def blind_rewards(rows: Rows, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Mean rewards (H, E) by edge, and each row's (m,).
 
-    Effects are added from coarse to fine. A pair's reward depends on the next state only at steps
-    where most next states are known, since elsewhere its rows say only what it pays on average.
+    Effects are added from coarse to fine. At the last step the reward depends on the next state only if
+    most next states are known, since otherwise the rows say only what a pair pays on average.
     """
     support, n_pairs = rows.support, len(rows.support.offsets) - 1
     steps, pairs, n_actions = np.arange(rows.horizon)[:, None], support.pair, support.n_actions
@@ -63,13 +63,24 @@ def blind_rewards(rows: Rows, weight: np.ndarray) -> tuple[np.ndarray, np.ndarra
         table, left = table + effect[by_edge], left - effect[by_row]
 
     told = np.bincount(rows.step, np.where(rows.edge >= 0, weight, -weight), rows.horizon) > 0
+    told[:-1] = True
     known = (rows.edge >= 0) & told[rows.step]
     step, edge, size = rows.step[known], rows.edge[known], len(support)
-    for by_row, by_edge in ((edge, np.arange(size)), (step * size + edge, steps * size + np.arange(size))):
-        effect = _shrunk_means(by_row, left[known], weight[known], by_edge.size)
+    for by_row, by_edge in (
+        (support.following[edge], support.following),
+        (edge, np.arange(size)),
+        (step * size + edge, steps * size + np.arange(size)),
+    ):
+        effect = _shrunk_means(by_row, left[known], weight[known], by_edge.max(initial=0) + 1)
         table += effect[by_edge] * told[:, None]
         left[known] -= effect[by_row]
-    return table, rows.reward - left
+
+    # A row with no edge is paid its pair's mean: before the last step, over the edges that continue.
+    shares = (np.bincount(edge, weight[known], size) + 1e-6) * np.maximum(
+        rows.continues | (steps == rows.horizon - 1), 1e-12
+    )
+    means = support.per_pair(normalised(support, shares[..., None]) * table[..., None])[..., 0]
+    return table, np.where(known, rows.reward - left, means[rows.step, rows.pair])
 
 
 def _shrunk_means(group: np.ndarray, values: np.ndarray, weight: np.ndarray, size: int) -> np.ndarray:

@@ -1,0 +1,54 @@
+"""The policy before any data, for the first live batch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tailorplan.encoding import Encoder
+from tailorplan.episodes import Episodes
+from tailorplan.errors import InputError
+from tailorplan.oracles.fitting import fit_model
+from tailorplan.policy import Policy
+from tailorplan.schema import ColumnNames, Schema
+from tailorplan.space import Space
+
+
+def start(
+    space: Space,
+    allowed: Mapping[Any, Any] | None = None,
+    eligible: Mapping[Any, str] | None = None,
+    *,
+    episode: str = "episode",
+    step: str = "step",
+    state: str = "state",
+) -> Policy:
+    """A policy that knows only the rules. Its `explore` picks uniformly among the permitted actions.
+
+    allowed: {state: [actions]}; a state that is not listed allows all.
+    eligible: {action: a true/false column of the cases}. No other context column is read yet.
+    episode, step, state: what a table of cases calls these columns.
+    """
+    if not isinstance(space, Space):
+        raise InputError(f"`start` needs a Space(states, actions, horizon), found {space!r}.")
+    names = ColumnNames(episode=episode, step=step, state=state)
+    schema = Schema.declare(space, Encoder.numeric(0), allowed, eligible, names=names)
+    return Policy(schema, *fit_model(schema, _no_episodes(len(space.actions))))
+
+
+def _no_episodes(n_actions: int) -> Episodes:
+    whole, real = np.empty(0, np.int64), np.empty(0)
+    return Episodes(
+        contexts=np.empty((0, 0)),
+        eligible=np.empty((0, n_actions), bool),
+        lengths=whole,
+        censored=np.empty(0, bool),
+        ids=whole,
+        cluster=None,
+        step=whole,
+        state=whole,
+        action=whole,
+        reward=real,
+        following=whole,
+        propensity=real,
+    )
