@@ -78,6 +78,14 @@ def test_an_estimator_that_only_memorises_is_mostly_ignored():
     assert report.transitions[0].weight >= 0.85 and report.rewards[0].weight >= 0.85
 
 
+def test_a_table_past_the_memory_limit_is_sampled(monkeypatch):
+    monkeypatch.setattr("tailorplan.oracles.adapter.oracle.MAX_NUMBERS", 3000)
+    with pytest.warns(UserWarning, match="a random 250 of"):
+        policy = tp.fit(LOG, ExtraTreesRegressor(8, min_samples_leaf=10))
+    assert policy.learned.transitions.correction.outputs.estimators[0].n_rows == 250
+    assert policy.act(CASES, 0, 0).tolist() == [0, 0, 1, 1]
+
+
 def test_a_seed_fixes_nested_randomness_and_the_template_is_untouched():
     oracle = make_pipeline(StandardScaler(), ExtraTreesRegressor(2, max_depth=3))
     first, again, other = (tp.fit(LOG, oracle, seed).action_values(CASES) for seed in (1, 1, 2))

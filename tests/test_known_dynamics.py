@@ -33,6 +33,17 @@ def test_an_array_keeps_only_its_possible_moves():
     assert len(tp.fit(LOG, dynamics=CERTAIN).learned.support) == 4
 
 
+@pytest.mark.parametrize("as_function", [False, True])
+def test_rows_that_are_never_used_may_be_empty(as_function):
+    rows = {"episode": [1, 2], "state": "in", "action": "go", "reward": 1, "next_state": "out"}
+    space = tp.Space(["in", "out"], ["go", "never"], 2, terminal=["out"])
+    chances = np.zeros((2, 2, 2))
+    chances[0, 0] = 0.25, 0.75
+    dynamics = (lambda x: np.broadcast_to(chances, (len(x), 2, 2, 2, 2))) if as_function else chances
+    policy = tp.fit(tp.read_log(rows, [], space=space, allowed={"in": ["go"]}), dynamics=dynamics)
+    assert policy.action_values(None, "in", 0)[0].tolist() == [pytest.approx(1.25, abs=0.01), -np.inf]
+
+
 def test_a_function_must_be_given_again_and_only_then(tmp_path):
     tp.fit(LOG, dynamics=true_dynamics).save(tmp_path / "function")
     with pytest.raises(tp.InputError, match="dynamics=function"):

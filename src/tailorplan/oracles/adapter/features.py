@@ -8,10 +8,12 @@ import numpy as np
 from tailorplan.oracles.protocol import Rows
 from tailorplan.storage import saveable
 
+MAX_NUMBERS = 50_000_000
+"""The size of the largest table that an estimator is given."""
+
 _MAX_PERIODS = 6
 _MAX_NAMED_STATES = 32
 _MAX_DETAILED_COLUMNS = 800
-_MAX_DETAILED_NUMBERS = 50_000_000
 _MARGIN = np.array([[-3.0], [3.0]])  # how many standard deviations past the log a model may extrapolate
 _DETAIL = 0.1  # a small column needs a large coefficient, so a penalised model shrinks it most
 
@@ -51,7 +53,7 @@ class Features:
     def variants(self, n_rows: int) -> list["Features"]:
         """These features and, where they fit in memory, the detailed ones."""
         columns = (len(self.centre) + 1) * (len(self.level) + 2) * (self.n_actions + 1)
-        fits = columns <= _MAX_DETAILED_COLUMNS and columns * n_rows <= _MAX_DETAILED_NUMBERS
+        fits = columns <= _MAX_DETAILED_COLUMNS and columns * n_rows <= MAX_NUMBERS
         return [self, replace(self, detailed=True)] if fits and self.period.size > 1 else [self]
 
     @cached_property

@@ -1,5 +1,6 @@
 """Fit an estimator to all steps, states and actions at once, and keep as much of it as validates."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from tailorplan.errors import InputError
 from tailorplan.model import Part
 from tailorplan.oracles.adapter.blind import blind_chances, blind_rewards
-from tailorplan.oracles.adapter.features import Features
+from tailorplan.oracles.adapter.features import MAX_NUMBERS, Features
 from tailorplan.oracles.adapter.parts import Correction, Outputs, Rewards, Transitions, corrected
 from tailorplan.oracles.estimator import check_estimator, is_classifier, name_of, stages
 from tailorplan.oracles.protocol import Fitted, Rows, Validation
@@ -85,18 +86,19 @@ class EstimatorOracle:
             return None, ()
         features = Features.of(rows)
         variants = features.variants(len(rows.case)) if _is_linear(self.estimator) else [features]
-        cell = features.cells[2][rows.step, rows.pair]
+        cell, shown = features.cells[2][rows.step, rows.pair], _shown(len(rows.case), features.width, seed)
 
         def fit(variant: Features, targets: np.ndarray, weight: np.ndarray) -> Outputs | None:
-            used = weight > 0
-            if is_classifier(self.estimator) and not np.ptp(targets[used], axis=0).any():
-                return None  # a classifier needs two classes
+            used = shown & (weight > 0)
+            classes = np.count_nonzero(targets[used].any(0))
+            if not used.any() or (is_classifier(self.estimator) and classes < 2):
+                return None
             x = variant.table(rows.contexts[rows.case[used]], cell[used])
             return Outputs.fit(self.estimator, x, targets[used], weight[used], seed)
 
         losses, total = np.zeros((len(variants), len(_SHARES))), 0.0
-        for held in _held_out(rows):
-            weight = rows.weight * ~held
+        for fold in _held_out(rows.fold[rows.case], shown):
+            weight, held = rows.weight * ~fold, fold & shown
             targets, loss = task(weight)
             total += rows.weight[held].sum()
             for row, variant in zip(losses, variants, strict=True):
@@ -122,11 +124,21 @@ class EstimatorOracle:
         return Correction(variants[best], outputs, tuple(filter(None, resampled)), share), tuple(validation)
 
 
-def _held_out(rows: Rows) -> Iterator[np.ndarray]:
+def _shown(n_rows: int, width: int, seed: int) -> np.ndarray:
+    """(m,) the rows that the estimator sees: all, or a random sample that fits in memory."""
+    if (most := max(MAX_NUMBERS // width, _MIN_ROWS)) < n_rows:
+        warnings.warn(
+            f"To bound memory, the estimator sees a random {most:,} of the {n_rows:,} rows, with {width:,} "
+            "features each. The default oracle uses every row.",
+            stacklevel=1,
+        )
+    return np.random.default_rng(seed).permutation(n_rows) < most
+
+
+def _held_out(fold: np.ndarray, shown: np.ndarray) -> Iterator[np.ndarray]:
     """Masks (m,) of one fold after another, until they hold enough rows to judge by."""
-    fold = rows.fold[rows.case]
-    for k in np.unique(fold):
-        if np.count_nonzero(fold < k) < _ENOUGH_HELD_OUT:
+    for k in np.unique(fold[shown]):
+        if np.count_nonzero(fold[shown] < k) < _ENOUGH_HELD_OUT:
             yield fold == k
 
 
