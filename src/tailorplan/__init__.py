@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from tailorplan.environments.protocol import Outcome as Outcome
     from tailorplan.environments.protocol import Start as Start
     from tailorplan.errors import InputError as InputError
+    from tailorplan.evaluation.judging import cross_validate as cross_validate
+    from tailorplan.evaluation.judging import evaluate as evaluate
+    from tailorplan.evaluation.results import Estimate as Estimate
     from tailorplan.learning.from_log import fit as fit
     from tailorplan.learning.from_nothing import start as start
     from tailorplan.learning.online import learn as learn
@@ -19,12 +22,14 @@ if TYPE_CHECKING:
     from tailorplan.log import Log as Log
     from tailorplan.planning.dense import solve as solve
     from tailorplan.policy import Policy as Policy
+    from tailorplan.report.page import write_report as write_report
     from tailorplan.space import Space as Space
     from tailorplan.tables.reading import read_log as read_log
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Estimate": "evaluation.results",
     "InputError": "errors",
     "Log": "log",
     "Outcome": "environments.protocol",
@@ -34,6 +39,8 @@ _HOMES = {
     "Start": "environments.protocol",
     "budget": "learning.paper.schedule",
     "contextual": "environments.gym_views",
+    "cross_validate": "evaluation.judging",
+    "evaluate": "evaluation.judging",
     "fit": "learning.from_log",
     "learn": "learning.online",
     "load": "loading",
@@ -41,6 +48,7 @@ _HOMES = {
     "read_log": "tables.reading",
     "solve": "planning.dense",
     "start": "learning.from_nothing",
+    "write_report": "report.page",
 }
 __all__ = list(_HOMES)
 

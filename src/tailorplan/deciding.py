@@ -27,6 +27,9 @@ class Situations:
     def __len__(self) -> int:
         return len(self.state)
 
+    def take(self, rows: slice | np.ndarray) -> "Situations":
+        return Situations(self.contexts[rows], self.eligible[rows], self.state[rows], self.step[rows])
+
 
 def over_blocks(
     model: Model,

@@ -52,6 +52,12 @@ class Episodes:
         """(n,) each episode's last row."""
         return self.first + self.lengths - 1
 
+    def before(self, column: np.ndarray) -> np.ndarray:
+        """(m,) the sum of `column` (m,) over each row's earlier rows in its episode."""
+        total = np.roll(np.cumsum(column), 1)
+        total[:1] = 0
+        return total - total[self.first][self.case]
+
     def rows(self, chosen: np.ndarray) -> np.ndarray:
         """The rows of the episodes picked by a mask or by positions."""
         lengths = self.lengths[chosen]

@@ -8,13 +8,16 @@ import numpy as np
 
 from tailorplan import deciding, storage
 from tailorplan.deciding import Situations
+from tailorplan.display import Displayed, Sheet
 from tailorplan.errors import InputError
+from tailorplan.explaining import decisions, summary, tree
 from tailorplan.exploration import live
 from tailorplan.labels import Label
 from tailorplan.log import Log
 from tailorplan.model import Model
 from tailorplan.planning.mdps import MDPs
 from tailorplan.schema import Cases, Schema
+from tailorplan.training import Training
 
 _MAX_DENSE_NUMBERS = 500_000_000
 
@@ -51,7 +54,7 @@ class DenseModel:
 
 @storage.saveable("policy")
 @dataclass(frozen=True, eq=False, repr=False)
-class Policy:
+class Policy(Displayed):
     """What to do for each case. It comes from `fit`, `learn`, `start` or `load`.
 
     `contexts` is a frame or a mapping, matched by column name, or an array (n, d); one case works like
@@ -63,6 +66,11 @@ class Policy:
     learned: Model
     report: Any = None  # how it was learned: each way of learning has its own saveable record
     log: Log | None = field(default=None, metadata=storage.UNSAVED)
+    training: Training | None = None  # what is saved in place of the log
+
+    def __post_init__(self) -> None:
+        if self.log is not None and len(self.log):
+            vars(self)["training"] = Training.of(self.log.episodes)
 
     @property
     def states(self) -> list[Label]:
@@ -122,6 +130,28 @@ class Policy:
         actions, chances = live.explore(self.learned, at, self.schema.ids_of(cases, episode), seed, cap)
         labels, taken = self.schema.space.action_labels[actions], chances[np.arange(len(actions)), actions]
         return Exploration(labels, taken, chances, _reading_flags(cases, len(actions)))
+
+    def explain(self, contexts: Any, state: Any = None, step: Any = None) -> decisions.Explanation:
+        """The actions of `act`, each with the values, margin, data and features behind it."""
+        cases = self.schema.cases(contexts)
+        at = self.situations(cases, state, step)
+        return decisions.explain(self.schema, self.learned, self.training, at, cases.novel)
+
+    def approximate(self, cases: Any = None, state: Any = None, leaves: int = 8) -> tree.Tree:
+        """A small decision tree that acts much like the policy, with how often it agrees and what it loses.
+
+        cases: a log, or contexts that begin in `state`. By default the policy's own log.
+        """
+        if cases is None and (cases := self.log) is None:
+            raise InputError("A loaded policy has no log. Give `approximate` a log or some cases' contexts.")
+        if isinstance(cases, Log):
+            starts = tree.starts_of(cases.episodes_in(self.schema))
+        else:
+            starts = self.situations(self.schema.cases(cases), state, self.schema.space.first_step)
+        return tree.approximate(self.schema, self.learned, starts, leaves)
+
+    def sheet(self) -> Sheet:
+        return summary.policy_sheet(self.schema, self.report)
 
     def action_table(self, contexts: Any) -> np.ndarray:
         """(n, H, S) each case's action at every step and state, as a position in `actions`; -1 for none."""

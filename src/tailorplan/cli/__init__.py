@@ -13,6 +13,7 @@ from tailorplan import __version__, progress
 from tailorplan.cli.budget import budget
 from tailorplan.cli.decide import decide
 from tailorplan.cli.demo import demo
+from tailorplan.cli.evaluate import evaluate
 from tailorplan.cli.fit import fit
 from tailorplan.cli.learn import learn
 from tailorplan.cli.start import start
@@ -60,6 +61,7 @@ _register(fit)
 _register(learn)
 _register(start)
 _register(decide)
+_register(evaluate)
 _register(budget)
 
 

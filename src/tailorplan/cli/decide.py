@@ -30,6 +30,10 @@ def decide(
         Option(metavar="SHARE", help="With --explore: the highest chance of departing from the best guess."),
     ] = None,
     seed: Seed = 0,
+    explain: Annotated[
+        bool,
+        Option("--explain", help="Add each action's value, the margin, and the data and features behind it."),
+    ] = False,
     flags: Annotated[
         bool | None,
         Option(
@@ -58,12 +62,14 @@ def decide(
     """
     from tailorplan.columns.files import Dialect
     from tailorplan.loading import load
-    from tailorplan.tables.decisions import Decider, best_actions, decide_file, exploring
+    from tailorplan.tables.decisions import Decider, best_actions, decide_file, explaining, exploring
 
     refuse_overwriting(output, policy, None if overwrite else cases)
     if cap is not None and not explore:
         raise InputError("--cap limits exploring. Add --explore, or leave --cap out.")
     deciders: list[Decider] = [exploring(seed, 1.0 if cap is None else cap) if explore else best_actions]
+    if explain:
+        deciders.append(explaining(explore))
     summary = decide_file(
         load(policy, allow_pickle=allow_pickle),
         cases,

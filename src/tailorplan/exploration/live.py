@@ -28,7 +28,7 @@ def explore(
         raise InputError(f"`cap` must be a share from 0 to 1, found {cap!r}. For 20%, give 0.2.")
     seed = whole_number(seed, "seed")
     if len(at) == 1:
-        at = _take(at, np.zeros(len(names), np.int64))
+        at = at.take(np.zeros(len(names), np.int64))
     if len(names) != len(at):
         raise InputError(f"Found {len(at):,} cases and {len(names):,} in `episode`. Give each case's own id.")
     dice = _dice(seed, names, at.step)
@@ -36,7 +36,7 @@ def explore(
     chances = np.empty(at.eligible.shape)
     for first in range(0, len(at), _CASES_AT_ONCE):
         block = slice(first, first + _CASES_AT_ONCE)
-        chances[block] = probabilities(model, _take(at, block), cap)
+        chances[block] = probabilities(model, at.take(block), cap)
     return pick(chances, dice), chances
 
 
@@ -92,7 +92,3 @@ def _check_distinct(at: Situations, dice: np.ndarray, names: list[str]) -> None:
                 f"Rows {twin[row] + 1} and {row + 1} are both episode {names[row]!r} at one step, but differ "
                 "in state or context. Give each case its own id."
             )
-
-
-def _take(at: Situations, rows: slice | np.ndarray) -> Situations:
-    return Situations(at.contexts[rows], at.eligible[rows], at.state[rows], at.step[rows])

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.display import Displayed, Sheet
 from tailorplan.episodes import ENDED, UNKNOWN, Episodes
 from tailorplan.errors import InputError
 from tailorplan.model import Model
 from tailorplan.oracles.adapter.oracle import EstimatorOracle
 from tailorplan.oracles.estimator import is_classifier
+from tailorplan.oracles.families import families_sheet
 from tailorplan.oracles.known import known_dynamics
 from tailorplan.oracles.protocol import FOLDS, Fitted, Oracle, Rows, Validation
 from tailorplan.oracles.support import find_support
@@ -21,13 +23,16 @@ from tailorplan.storage import saveable
 
 
 @saveable("fit-report")
-@dataclass(frozen=True)
-class FitReport:
+@dataclass(frozen=True, repr=False)
+class FitReport(Displayed):
     """The families that were tried. There are none for a part that is known, or has too few rows."""
 
     episodes: int
     transitions: tuple[Validation, ...]
     rewards: tuple[Validation, ...]
+
+    def sheet(self) -> Sheet:
+        return families_sheet(self.episodes, self.transitions, self.rewards)
 
 
 def fit_model(

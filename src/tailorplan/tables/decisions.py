@@ -50,6 +50,16 @@ def exploring(seed: int, cap: float) -> Decider:
     return decider
 
 
+def explaining(randomised: bool) -> Decider:
+    """The decider that adds the reasons for the policy's best guess, and names it if it may not be taken."""
+
+    def decider(policy: Policy, cases: Table) -> dict[str, np.ndarray]:
+        explanation = policy.explain(cases)
+        return ({"best_guess": explanation.actions} if randomised else {}) | explanation.columns()
+
+    return decider
+
+
 def decide_file(
     policy: Policy,
     source: str | os.PathLike[str],

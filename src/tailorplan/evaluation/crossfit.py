@@ -1,0 +1,139 @@
+"""Fit a model without each fold, and read off what it says about that fold's rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from tailorplan import progress
+from tailorplan.deciding import over_blocks
+from tailorplan.episodes import ENDED, Episodes
+from tailorplan.evaluation.chances import Logit
+from tailorplan.evaluation.practice import Practice, habit_table
+from tailorplan.evaluation.targets import Tailored, Target, best_blind
+from tailorplan.lanes import padded
+from tailorplan.model import Model
+from tailorplan.planning.induction import occupancy, plan
+from tailorplan.planning.mdps import MDPs
+
+Fit = Callable[[Episodes], Model]
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What a model says about one policy, at each of m rows."""
+
+    action: np.ndarray  # the policy's action
+    value: np.ndarray  # V(state)
+    expected: np.ndarray  # Q(state, logged action)
+    ahead: np.ndarray  # V(next state), or its mean given that the episode goes on where logs hide it
+    ratio: np.ndarray  # the state's probability under the policy, over that under logged practice
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """The model's one-step predictions for each of m rows."""
+
+    reward: np.ndarray
+    confidence: np.ndarray  # the probability of the likeliest next state
+    hit: np.ndarray  # 1 if that state followed, 0 if not, NaN if the log does not say
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    policy: Reading
+    blind: Reading
+    logged: Reading
+    forecast: Forecast
+
+
+def deal(group: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
+    """(n,) a fold for each episode. A group stays together."""
+    return rng.permutation(group.max() + 1)[group] % folds
+
+
+def cross_fit(
+    practice: Practice, splits: list[np.ndarray], fit: Fit, target: Target | None, n_jobs: int | None
+) -> Iterator[Readings]:
+    """Yield out-of-fold readings for each split. With no `target`, each fold follows its own model."""
+    episodes, folds = practice.episodes, int(splits[0].max()) + 1
+    jobs = (
+        delayed(_read_fold)(
+            episodes, split == k, fit, target, practice.habit, practice.features, practice.sees_next_state
+        )
+        for split in splits
+        for k in range(folds)
+    )
+    with progress.task("Judging", len(splits) * folds) as advance:
+        done = Parallel(n_jobs, return_as="generator")(jobs)
+        for split in splits:
+            table = np.empty((3 * len(fields(Reading)) + len(fields(Forecast)), len(episodes.step)))
+            for k in range(folds):
+                table[:, split[episodes.case] == k] = next(done)
+                advance()
+            columns = np.split(table, len(fields(Reading)) * np.arange(1, 4))
+            policy, blind, logged = (Reading(part[0].astype(int), *part[1:]) for part in columns[:3])
+            yield Readings(policy, blind, logged, Forecast(*columns[3]))
+        next(done, None)
+
+
+def _read_fold(
+    episodes: Episodes,
+    held: np.ndarray,
+    fit: Fit,
+    target: Target | None,
+    habit: Logit,
+    features: np.ndarray,
+    sees_next_state: bool,
+) -> np.ndarray:
+    """The fields of `Readings`, stacked, for the rows of the `held` episodes."""
+    train, test, features = episodes.take(~held), episodes.take(held), features[held]
+    model = fit(train)
+    targets = [target or Tailored(model), best_blind(model, train)]
+
+    def work(mdps: MDPs, block: slice) -> np.ndarray:
+        cases, part = (
+            padded(np.arange(block.start, block.stop)),
+            test.take(np.arange(block.start, block.stop)),
+        )
+        tables = [each.actions(test.contexts[cases], test.eligible[cases]) for each in targets]
+        usual = habit_table(habit, features[cases], model.permitted(test.eligible[cases], untried=True))
+        start, here = test.state[test.first[cases]], (part.step, part.state, part.case)
+        logged = occupancy(mdps, usual, start)[here]
+        reward, going_on, confidence, hit = _one_step(mdps, part)
+        columns: list[Any] = []
+        for follow in [*tables, usual]:
+            solution = plan(mdps, follow=follow, keep_q=True)
+            expected = solution.q[part.step, part.state, part.action, part.case]
+            if sees_next_state:
+                ahead = solution.values[part.step + 1, np.maximum(part.following, ENDED), part.case]
+            else:
+                ahead = (expected - reward) / np.maximum(going_on, 1e-3)
+            action = part.action if follow is usual else follow[here]
+            ratio = (occupancy(mdps, follow, start)[here] + 1e-9) / (logged + 1e-9)
+            columns += [action, solution.values[here], expected, ahead, ratio]
+        return np.array([*columns, reward, confidence, hit], float)
+
+    return np.concatenate(over_blocks(model, test.contexts, test.eligible, work, untried=True), axis=1)
+
+
+def _one_step(mdps: MDPs, rows: Episodes) -> np.ndarray:
+    """For each row: the mean reward, the chance of going on, and `Forecast`'s confidence and hit."""
+    support, pair = mdps.support, rows.state * mdps.support.n_actions + rows.action
+    edges = support.offsets[pair, None] + np.arange(np.diff(support.offsets).max())
+    real = edges < support.offsets[pair + 1, None]
+    edges = np.where(real, edges, 0)
+    chances = mdps.chances.tables[mdps.chances.phases[rows.step, None], edges, rows.case[:, None]] * real
+    following = support.following[edges]
+    likeliest = following[np.arange(len(pair)), chances.argmax(1)]
+    arrived = np.where(rows.following == ENDED, support.n_states, rows.following)
+    return np.array(
+        [
+            mdps.rewards.tables[mdps.rewards.phases[rows.step], pair, rows.case],
+            (chances * ~np.append(mdps.terminal, True)[following]).sum(1),
+            chances.max(1),
+            np.where(arrived < 0, np.nan, likeliest == arrived),
+        ]
+    )

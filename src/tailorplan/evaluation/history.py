@@ -1,0 +1,104 @@
+"""Does earlier history predict what the state and the context do not?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from tailorplan.evaluation.balancing import Basis, regress
+from tailorplan.evaluation.crossfit import Reading
+from tailorplan.evaluation.practice import Practice, commonest
+from tailorplan.evaluation.scoring import surprises
+
+_LEVEL = 0.003
+_MOST_LABELS = 6
+# Earlier actions are what a new policy changes, so any effect of theirs matters. Earlier states and
+# rewards also echo every small error of the model, so they count from this share of explained variance.
+_MATERIAL = {"actions": 0.0, "states": 0.02, "rewards": 0.05}
+
+
+@dataclass(frozen=True)
+class HistoryTest:
+    """How well earlier actions, states or rewards predict the model's errors."""
+
+    of: str
+    p_value: float  # corrected for the number of features tried
+    explained: float  # the share of the errors' variance that the most telling feature explains
+    matters: bool
+
+
+def check_history(practice: Practice, reading: Reading) -> tuple[HistoryTest, ...]:
+    """Score tests of single features, over all steps and at each. Empty if no episode has a past."""
+    episodes = practice.episodes
+    rows = np.flatnonzero(practice.kept) + 1
+    if not len(rows):
+        return ()
+    step, case, shape = episodes.step[rows], episodes.case[rows], practice.schema.space.shape
+    cells = np.ravel_multi_index((step, episodes.state[rows], episodes.action[rows]), shape)
+    cell = np.unique(cells, return_inverse=True)[1]
+    size = np.bincount(cell)[cell]
+
+    def within_cells(column: np.ndarray) -> np.ndarray:
+        return column - np.bincount(cell, column)[cell] / size
+
+    surprise = surprises(practice, reading)
+    error = within_cells(surprise[rows])
+    context = Basis(practice.features[case], np.full(practice.features.shape[1], 10.0))
+    for action in commonest(episodes.action[rows], _MOST_LABELS):
+        given = episodes.action[rows] == action
+        error[given] -= regress(context, given.astype(float), error)[0][given]
+    error = within_cells(error)
+    noise = np.bincount(cell, error**2)[cell] / np.maximum(size - 1, 1)
+    noise += 1e-8 * np.mean(episodes.reward**2) + 1e-300
+    group = practice.group[case]
+    unit = np.unique(group * shape[0] + step, return_inverse=True)
+    unit_step = unit[0] % shape[0]
+
+    def strength(column: np.ndarray) -> tuple[float, float]:
+        """The p-value and the explained share. The variance is the larger of two estimates."""
+        x = within_cells(column[rows].astype(float))
+        products, plain = x * error, np.bincount(step, x**2 * noise) + 1e-300
+        robust = np.bincount(unit_step, np.bincount(unit[1], products) ** 2)
+        by_step = np.abs(np.bincount(step, products)) / np.sqrt(np.maximum(plain, robust))
+        overall = abs(products.sum()) / np.sqrt(max(plain.sum(), (np.bincount(group, products) ** 2).sum()))
+        p = 4 * min(ndtr(-overall), ndtr(-by_step.max()) * len(by_step))
+        return p, products.sum() ** 2 / max((x @ x) * (error @ error), 1e-300)
+
+    found: dict[str, list[tuple[float, float]]] = {}
+    for kind, column in _features(practice, reading, surprise):
+        found.setdefault(kind, []).append(strength(column))
+    tests = []
+    for kind, results in found.items():
+        p, explained = min(1.0, min(results)[0] * len(results)), min(results)[1]
+        matters = p < _LEVEL and explained >= _MATERIAL[kind]
+        tests.append(HistoryTest(kind, float(p), float(explained), bool(matters)))
+    return tuple(tests)
+
+
+def _features(practice: Practice, reading: Reading, surprise: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Columns (m,) that describe what came before each row."""
+    episodes = practice.episodes
+    action, agrees = episodes.action, reading.action == episodes.action
+    last, first = np.roll(action, 1), action[episodes.first][episodes.case]
+    labels = commonest(action, _MOST_LABELS)
+    for column in [last == action, first == action]:
+        yield "actions", column
+    for now in [agrees, *(action == label for label in labels)]:
+        yield "actions", np.roll(now, 1)
+        yield "actions", np.roll(now, 1) & now
+        yield "actions", now[episodes.first][episodes.case]
+        yield "actions", episodes.before(now)
+        yield "actions", episodes.before(now) * now
+        yield "actions", episodes.before(~now) == 0
+    for label in labels:
+        for other in labels[labels != label]:
+            yield "actions", (last == label) & (action == other)
+    yield "states", np.roll(episodes.state, 1)
+    yield "states", np.roll(episodes.state, 1) == episodes.state
+    for label in commonest(episodes.state, 2 * _MOST_LABELS):
+        yield "states", np.roll(episodes.state, 1) == label
+        yield "states", episodes.before(episodes.state == label)
+    for outcome in [episodes.reward, surprise]:
+        yield "rewards", np.roll(outcome, 1)
+        yield "rewards", episodes.before(outcome)

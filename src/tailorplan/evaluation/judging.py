@@ -1,0 +1,219 @@
+"""`evaluate` and `cross_validate`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from tailorplan.episodes import Episodes
+from tailorplan.errors import InputError, whole_number
+from tailorplan.evaluation.calibration import calibration
+from tailorplan.evaluation.crossfit import Reading, Readings, cross_fit, deal
+from tailorplan.evaluation.diagnostics import Diagnostics, by_step
+from tailorplan.evaluation.history import check_history
+from tailorplan.evaluation.intervals import interval
+from tailorplan.evaluation.practice import Practice, groups_of, least_chance, study
+from tailorplan.evaluation.results import Estimate
+from tailorplan.evaluation.scoring import Scores, score_logged, score_policy
+from tailorplan.evaluation.targets import Regime, Tailored, Target
+from tailorplan.learning.from_log import fit
+from tailorplan.log import Log
+from tailorplan.model import Model
+from tailorplan.oracles.fitting import fit_model
+from tailorplan.policy import Policy
+from tailorplan.schema import Schema
+
+_SMALL_LOG = 1_000
+# A policy learned inside the folds ties them together: each pair of episodes counts twice, once with
+# either as the training one. That can double the variance, and does so when there is nothing to gain.
+_LEARNED_GAIN = 2.0
+_LEARNED_VALUE = 1.4
+_AFFORDABLE = 0.7
+
+
+def evaluate(
+    policy: Policy | Iterable[Any],
+    log: Log,
+    oracle: Any = None,
+    seed: int = 0,
+    *,
+    folds: int = 5,
+    repeats: int | None = None,
+    n_jobs: int | None = None,
+) -> Estimate:
+    """The value of a policy, or of a fixed regime (one action a step), on episodes that it has not seen.
+
+    oracle: fits the model that sharpens the estimate, as in `fit`. It does not change the policy.
+    repeats: how often the folds are dealt; by default 3 times for under 1,000 episodes, or else once.
+    n_jobs: joblib workers for the folds. Results do not depend on it.
+    """
+    _check_log(log, "evaluate")
+    fitter = _Fitter(log.schema, oracle, whole_number(seed, "seed"))
+    if not isinstance(policy, Policy):
+        actions = _regime(policy, log.schema)
+        target = Regime(actions, len(log.schema.space.states))
+        labels = tuple(log.schema.space.actions[action] for action in actions)
+        return replace(_judge(log, target, fitter, folds, repeats, n_jobs), regime=labels)
+    log = Log(policy.schema, log.episodes_in(policy.schema))
+    if policy.training is not None and (seen := policy.training.shared_with(log.episodes)):
+        raise InputError(
+            f"The policy was trained on about {seen:,} of the log's {len(log):,} episodes, so its value "
+            "there would be too optimistic. Give a log of other episodes, or use `cross_validate` "
+            "(on the command line, leave out --policy)."
+        )
+    fitter = replace(fitter, schema=policy.schema)
+    return replace(_judge(log, Tailored(policy.learned), fitter, folds, repeats, n_jobs), source=policy)
+
+
+def cross_validate(
+    log: Log,
+    oracle: Any = None,
+    seed: int = 0,
+    *,
+    dynamics: Any = None,
+    folds: int = 5,
+    repeats: int | None = None,
+    n_jobs: int | None = None,
+) -> Estimate:
+    """The value of what `fit(log, oracle, seed)` learns, on cases that it did not see.
+
+    Each fold is judged with the policy learned from the others. See `evaluate` for the options.
+    """
+    _check_log(log, "cross_validate")
+    fitter = _Fitter(log.schema, oracle, whole_number(seed, "seed"), dynamics)
+    estimate = _judge(log, None, fitter, folds, repeats, n_jobs)
+    return replace(estimate, source=partial(fit, log, oracle, seed, dynamics=dynamics))
+
+
+@dataclass(frozen=True)
+class _Fitter:
+    schema: Schema
+    oracle: Any
+    seed: int
+    dynamics: Any = None
+
+    def __call__(self, episodes: Episodes) -> Model:
+        return fit_model(self.schema, episodes, self.oracle, self.seed, dynamics=self.dynamics)[0]
+
+
+def _check_log(log: object, caller: str) -> None:
+    if not isinstance(log, Log):
+        raise InputError(f"`{caller}` needs the result of `read_log(...)`, found {type(log).__name__}.")
+
+
+def _regime(given: Any, schema: Schema) -> np.ndarray:
+    horizon = schema.space.horizon
+    if isinstance(given, str | bytes | dict | set) or not isinstance(given, Iterable):
+        raise InputError(
+            f"`evaluate` needs a Policy, or a list of one action for each step, found {given!r}. "
+            "Open a saved policy with `load`."
+        )
+    actions = schema.space.action_index(list(given), "The regime")
+    if len(actions) != horizon:
+        raise InputError(
+            f"The regime lists {len(actions)} actions, but the log has {horizon} steps. Give one a step."
+        )
+    return actions
+
+
+def _splits(episodes: Episodes, folds: int, repeats: int | None, seed: int) -> list[np.ndarray]:
+    group = groups_of(episodes)
+    if (count := int(group.max(initial=-1)) + 1) < 2:
+        unit = "episode" if episodes.cluster is None else "cluster"
+        raise InputError(f"Found {count} {unit}; holding some out takes at least 2. Give a longer log.")
+    folds, rng = min(whole_number(folds, "folds", 2), count), np.random.default_rng(seed)
+    if repeats is None:
+        repeats = 3 if len(episodes) < _SMALL_LOG else 1
+    return [deal(group, folds, rng) for _ in range(whole_number(repeats, "repeats", 1))]
+
+
+def _judge(
+    log: Log, target: Target | None, fitter: _Fitter, folds: int, repeats: int | None, n_jobs: int | None
+) -> Estimate:
+    """With no `target`, each fold's own policy is judged."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(f"`n_jobs` must be a count of workers, or -1 for all cores, found {n_jobs!r}.")
+    splits = _splits(log.episodes, folds, repeats, fitter.seed)
+    practice = study(log.schema, log.episodes, splits[0], fitter.seed)
+    readings = list(cross_fit(practice, splits, fitter, target, n_jobs))
+    group, sign, learned = practice.group, log.schema.sign, target is None
+
+    own = _Weighings.of(practice, [each.policy for each in readings])
+    history = check_history(practice, readings[0].policy)
+    markov = not any(test.matters for test in history) and not own.disagree(group)
+    policy = own.chosen(markov)
+    blind = _Weighings.of(practice, [each.blind for each in readings]).chosen(markov)
+    logged = [score_logged(practice, each.logged) for each in readings]
+
+    worth = partial(interval, group, inflation=_LEARNED_VALUE if learned else 1)
+    value = worth(policy).signed(sign)
+    gain = interval(group, policy, logged, _LEARNED_GAIN if learned else 1)
+    diagnostics = Diagnostics(
+        episodes=len(log),
+        clusters=None if log.episodes.cluster is None else int(group.max()) + 1,
+        folds=int(splits[0].max()) + 1,
+        repeats=len(splits),
+        weights="marginal" if policy is own.marginal else "per-decision",
+        markov=markov,
+        marginal=worth(own.marginal).signed(sign),
+        per_decision=worth(own.per_decision).signed(sign),
+        steps=by_step(practice, readings[0].policy, policy[0], own.per_decision[0]),
+        history=history,
+        **_checks(practice, readings[0]),
+    )
+    return Estimate(
+        *(value.value, value.low, value.high),
+        *(gain.value, gain.low, gain.high),
+        logged=interval(group, logged).signed(sign),
+        blind=interval(group, blind, inflation=_LEARNED_VALUE).signed(sign),
+        gain_over_blind=interval(group, policy, blind, _LEARNED_GAIN),
+        diagnostics=diagnostics,
+        regime=None,
+        cross_validated=learned,
+        log=log,
+    )
+
+
+@dataclass(frozen=True)
+class _Weighings:
+    """One policy's scores by both kinds of weights, for each repeat."""
+
+    marginal: list[Scores]
+    per_decision: list[Scores]
+
+    @classmethod
+    def of(cls, practice: Practice, readings: list[Reading]) -> "_Weighings":
+        return cls(
+            [score_policy(practice, each, marginal=True) for each in readings],
+            [score_policy(practice, each, marginal=False) for each in readings],
+        )
+
+    def disagree(self, group: np.ndarray) -> bool:
+        """Whether the two differ by far more than chance, which they do not if the state is Markov."""
+        gap, alone = interval(group, self.marginal, self.per_decision, 3), interval(group, self.marginal)
+        return abs(gap.value) > max(gap.high - gap.value, (alone.high - alone.value) / 2)
+
+    def chosen(self, markov: bool) -> list[Scores]:
+        """Per-decision weights assume less, so they are used wherever they lose little."""
+        cheap = (self.per_decision[0].effective >= _AFFORDABLE * self.marginal[0].effective).all()
+        return self.per_decision if cheap or not markov else self.marginal
+
+
+def _checks(practice: Practice, readings: Readings) -> dict[str, Any]:
+    """The diagnostics that do not depend on the weights."""
+    episodes, schema, action = practice.episodes, practice.schema, readings.policy.action
+    floor = least_chance(len(schema.space.actions))
+    permitted = schema.allowed[episodes.state, action] & episodes.eligible[episodes.case, action]
+    return {
+        "model_value": schema.sign * float(readings.policy.value[episodes.first].mean()),
+        "rewards": calibration(schema.sign * readings.forecast.reward, schema.sign * episodes.reward),
+        "transitions": calibration(readings.forecast.confidence, readings.forecast.hit),
+        "estimated_propensities": float(practice.estimated.mean()),
+        "floored_propensities": float(np.mean(practice.estimated & (practice.propensity <= floor * 1.001))),
+        "contradicted_propensities": practice.contradicted,
+        "censored": int(practice.lost.sum()),
+        "forbidden": int((~permitted).sum()),
+    }
