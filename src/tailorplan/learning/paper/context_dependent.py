@@ -33,7 +33,7 @@ def explore_kcdd(run: Run) -> Approximation:
     same chance. That coin does not depend on the trajectory, so it is tossed first, and a round that
     would be thrown away costs no episode.
     """
-    known = run.model()
+    known = run.guide()
     lowest, cost = np.ones(run.shape[:2]), np.zeros(run.shape[:2])
     for step in range(run.shape[0]):
         chances = approximate_good_states(run, known, step)
@@ -65,7 +65,7 @@ def explore_ucdd(run: Run) -> Approximation:
         return run.visit(model, step, run.rng.choice(pairs, rounds), run.beta)
 
     for step in range(horizon):
-        model = run.model(run.beta)
+        model = run.guide(run.beta)
         approximate_good_states(run, model, step)
         if len(pairs := np.flatnonzero(run.targets()[step])):
             episodes, prescribed = run.left // (horizon - step), run.schedule().demand().episodes

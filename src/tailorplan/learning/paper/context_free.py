@@ -13,13 +13,13 @@ from tailorplan.learning.paper.schedule import Demand
 
 def explore_kcfd(run: Run) -> Approximation:
     """Algorithm 5: sample each action of each beta-reachable state by that state's own policy."""
-    horizon, known = run.shape[0], run.model()
+    horizon, known = run.shape[0], run.guide()
     for step in range(horizon):
         run.reach[step] = policies_and_probabilities(known, run.cases, step)[1]
     run.accepted[:] = run.reach >= run.beta
     demand = cache(run.schedule().demand)
     for step in range(horizon):
-        routes, _ = policies_and_probabilities(run.model(), run.cases, step)
+        routes, _ = policies_and_probabilities(run.guide(), run.cases, step)
         episodes = _divide(run, run.left, step, lambda p, _: demand(p))
         run.fit_pairs(step, run.visit(routes, step, _rounds(run, episodes)))
     return run.model()
@@ -28,7 +28,7 @@ def explore_kcfd(run: Run) -> Approximation:
 def explore_ucfd(run: Run) -> Approximation:
     """Algorithm 7: the same on counted transitions, layer by layer. Other states lead to the sink."""
     for step in range(run.shape[0]):
-        routes, run.reach[step] = policies_and_probabilities(run.model(), run.cases, step)
+        routes, run.reach[step] = policies_and_probabilities(run.guide(), run.cases, step)
         run.accepted[step] = run.reach[step] >= run.beta
         # Later layers' needs are not known yet: each is taken to be at least as wide as this one.
         widths = run.states()[step:].sum(1)

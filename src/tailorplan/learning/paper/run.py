@@ -117,6 +117,11 @@ class Run:
             short=self.short & self.targets(),
         )
 
+    def guide(self, beta: float = 0.0) -> Approximation:
+        """The model without its rewards, which finding a route would only spend time on."""
+        model = self.model(beta)
+        return replace(model, rewards=replace(model.rewards, fits=()))
+
     def visit(
         self, guide: Routes | Model, step: int, pairs: np.ndarray, least: float = 0, most: Any = np.inf
     ) -> Sample:
