@@ -1,6 +1,7 @@
 """The approximate MDP of a context, on which a policy plans: Algorithms 6, 8, 11 and 16, and ACDD (12)."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -84,6 +85,13 @@ class Approximation(Model):
     sinks: bool
     short: np.ndarray  # (H, S, A) bool: too few samples
 
+    def __post_init__(self) -> None:
+        """These arrays may come from a file, and the planner's kernels check no bounds."""
+        horizon, n_states, n_actions = self.visits.shape
+        shapes = self.accepted.shape, self.starts.shape, self.short.shape, self.rewards.unfitted.shape
+        if shapes != ((horizon, n_states), (n_states,), self.visits.shape, (horizon, n_states * n_actions)):
+            raise ValueError("its cuts do not match its states and actions")
+
     def mdps(self, contexts: np.ndarray, eligible: np.ndarray | None = None, untried: bool = False) -> MDPs:
         horizon, n_states, n_actions = self.visits.shape
         chances, paid = self.transitions.predict(contexts), self.rewards.by_pair(contexts)
@@ -118,10 +126,36 @@ class Approximation(Model):
         """(H, S, n). Layers go forward, since reaching one depends on the cuts in those before it."""
         n = chances.tables.shape[-1]
         left_out = np.repeat(~self.accepted[..., None], n, -1)
-        if self.beta:
-            cut = left_out if self.sinks else None
-            mdps = MDPs(self.support, chances, chances, self.terminal, self.allowed[..., None], cut)
-            for step, state in np.argwhere(self.accepted)[self.accepted[0].sum() :]:
-                best = reach(mdps, step, state).values[0, :-1][self.starts].max(0)
-                left_out[step, state] = best < self.beta
+        if not self.beta:
+            return left_out
+        cut = left_out if self.sinks else None
+        mdps = MDPs(self.support, chances, chances, self.terminal, self.allowed[..., None], cut)
+        low = high = np.repeat(1.0 * self.starts[:, None], n, 1)
+        for step in range(1, int(np.flatnonzero(self.accepted.any(1)).max(initial=0)) + 1):
+            going = ~(self.terminal[:, None] | (left_out[step - 1] & self.sinks))
+            low, high = self._bounds(chances[step - 1], low * going, high * going)
+            unsure = self.accepted[step] & ((low < self.beta) & (high >= self.beta)).any(1)
+            for state in np.flatnonzero(unsure):
+                low[state] = reach(mdps, step, state).values[0, :-1][self.starts].max(0)
+            left_out[step] |= low < self.beta
         return left_out
+
+    def _bounds(self, chances: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Bounds (S, n) on the best reach a step later: by the likeliest edge, and by all edges together.
+
+        They settle most states, and so spare a plan for each.
+        """
+        edges, states, first = self._arrivals
+        origin, chances = self.support.pair[edges] // self.support.n_actions, chances[edges]
+        lower, higher = np.zeros((2, *low.shape))
+        lower[states] = np.maximum.reduceat(low[origin] * chances, first)
+        higher[states] = np.add.reduceat(high[origin] * chances, first).clip(max=1)
+        return lower, higher
+
+    @cached_property
+    def _arrivals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The open edges in the order of their next states; those states; and each one's first edge."""
+        following = self.support.following
+        edges = np.flatnonzero((following < len(self.terminal)) & self.allowed.ravel()[self.support.pair])
+        edges = edges[np.argsort(following[edges], kind="stable")]
+        return edges, *np.unique(following[edges], return_index=True)

@@ -65,10 +65,10 @@ def fit_curve(x: np.ndarray, y: np.ndarray, loss: str, spread: float) -> Curve:
         low, high = np.quantile(y, [0.1, 0.9]).tolist()  # noise stretches the labels past a sigmoid's range
         if 0 < high - low < 0.9 * linear.width:
             shapes.append(replace(linear, link="sigmoid", low=low, width=high - low))
-    fits = [_fitted(shape, x, y, loss, spread) for shape in shapes]
     products = _terms(linear, x, y, 2)
     if len(linear.terms) < len(products) <= len(y) / 4:
-        fits.append(_fitted(replace(min(fits, key=lambda c: c.error), terms=products), x, y, loss, spread))
+        shapes += [replace(shape, terms=products) for shape in shapes[:2]]
+    fits = [_fitted(shape, x, y, loss, spread) for shape in shapes]
     return min([best, *fits], key=lambda curve: curve.error)
 
 

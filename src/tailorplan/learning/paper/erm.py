@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.episodes import ENDED, Episodes
 from tailorplan.learning.paper.curves import Curve, constant_curve, doubt_curve, fit_curve
 from tailorplan.oracles.estimator import FittedEstimator, is_classifier
 from tailorplan.storage import saveable
@@ -13,6 +14,7 @@ from tailorplan.storage import saveable
 _MAX_COLUMNS = 1_000
 _MAX_NUMBERS = 50_000_000
 _CHANCE_SPREAD = 0.5
+_NOISE_ROWS = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,12 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.pair)
+
+    @classmethod
+    def of(cls, episodes: Episodes, rows: np.ndarray, n_states: int, n_actions: int) -> "Sample":
+        following = np.where(episodes.following[rows] == ENDED, n_states, episodes.following[rows])
+        pair = episodes.state[rows] * n_actions + episodes.action[rows]
+        return cls(episodes.contexts[episodes.case[rows]], pair, episodes.reward[rows], following)
 
     @classmethod
     def join(cls, samples: list["Sample"]) -> "Sample":
@@ -130,18 +138,15 @@ class ERM:
 
 def looks_noisy(sample: Sample, transitions: bool) -> bool:
     """Whether much of the labels' variance cannot be predicted from the context, in one pair or overall."""
-    variances = []
+    unexplained, allowed = [], []
     for group in sample.by_pair():
-        if len(group) >= 10 * (sample.contexts.shape[1] + 1):
-            y = group.labels(transitions)
-            varies = np.ptp(y, axis=0).any()
-            variances.append(
-                (fit_curve(group.contexts, y, "squared", 0).error, y.var(0).sum()) if varies else (0, 0)
-            )
-    if not variances:
-        return False
-    unexplained, total = np.transpose(variances)
-    return bool(unexplained.sum() > 0.2 * total.sum() or unexplained.max() > 0.5 * total.max())
+        x, y = group.contexts[:_NOISE_ROWS], group.labels(transitions)[:_NOISE_ROWS]
+        if len(y) >= 15 * (x.shape[1] + 1) and np.ptp(y, axis=0).any():
+            unexplained.append(fit_curve(x, y, "squared", 0).error)
+            # A smooth curve misses more of a label that jumps, even without noise.
+            jumps = len(np.unique(y)) < 10
+            allowed.append((0.2 if jumps else 0.05) * y.var(0).sum())
+    return bool(allowed) and (sum(unexplained) > sum(allowed) or max(unexplained) > 2.5 * max(allowed))
 
 
 def _features(contexts: np.ndarray, slot: np.ndarray, slots: int) -> np.ndarray:

@@ -33,6 +33,8 @@ def learn_as_paper(env: Simulator, *, oracle: Any, dynamics: Any, **arguments: A
     with env.recoverable(), progress.task(f"Exploring ({method})", settings.episodes) as advance:
         run = Run(env, settings, advance)
         model = _EXPLORERS[method](run)
+        if settings.loss == "absolute":
+            run.note_noise()
         return Policy(env.schema, model, report_on(run), log=env.log)
 
 

@@ -129,7 +129,8 @@ def _unmet(run: Run, sampled: bool) -> tuple[str, ...]:
 def _warnings(run: Run, short: tuple, sampled: bool) -> tuple[str, ...]:
     found = {
         f"{len(short):,} pairs (step, state, action) have too few samples: {listed(short, 4)}. The policy is "
-        "usable, and `decide` flags their states. Give more `episodes`.": short,
+        "usable, with the default oracle's fits there, and `decide` flags their states. "
+        "Give more `episodes`.": short,
         "No state passed the test of `beta` and `gamma`, so nothing was learned. Lower them.": (
             not run.accepted.any()
         ),

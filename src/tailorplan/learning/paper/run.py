@@ -8,7 +8,6 @@ import numpy as np
 
 from tailorplan.environments.rollout import draw_cases, rollout, uniform
 from tailorplan.environments.simulator import Simulator
-from tailorplan.episodes import ENDED
 from tailorplan.errors import InputError
 from tailorplan.learning.paper.approximation import Approximation, Rewards, Transitions
 from tailorplan.learning.paper.erm import ERM, Sample, looks_noisy
@@ -66,7 +65,7 @@ class Run:
         self.impossible = ""  # a move that the known dynamics rule out
         self.scouts = int(np.clip(settings.episodes // 50, 1, 500))
         advance(len(rollout(env, self.scouts, uniform, settings.seed, n_jobs=settings.n_jobs)))
-        self.cases = draw_cases(env, int(np.clip(settings.episodes // 10, 500, 100_000)), settings.seed)
+        self.cases = draw_cases(env, int(np.clip(settings.episodes // 10, 500, 20_000)), settings.seed)
         self.beta, self.gamma, self.needed = self._thresholds()
 
     @property
@@ -136,8 +135,7 @@ class Run:
             ran = rollout(self.env, len(state), aim, self.settings.seed, n_jobs=self.settings.n_jobs)
             target, pair = pairs[part][ran.ids - aim.first_id], ran.state * n_actions + ran.action
             hit = (ran.step == step) & (pair == target[ran.case])
-            following = np.where(ran.following[hit] == ENDED, n_states, ran.following[hit])
-            samples.append(Sample(ran.contexts[ran.case[hit]], pair[hit], ran.reward[hit], following))
+            samples.append(Sample.of(ran, hit, n_states, n_actions))
             np.add.at(self.aimed[step].reshape(-1), target, 1)
             np.add.at(self.samples[step].reshape(-1), pair[hit], 1)
             self._advance(len(ran), f"step {step}")
@@ -168,7 +166,6 @@ class Run:
         spread = self._spread()
         for group in sample.by_pair():
             self.rewards.fit(step, group, spread, len(group) >= self.needed)
-        self._note_noise(sample, "rewards")
         if self.settings.known and len(sample) and step < self.shape[0] - 1:
             self._note_impossible(step, sample, *self.settings.known)
 
@@ -187,14 +184,15 @@ class Run:
                 first = np.unique(fit.pair, return_index=True)[1]
                 best = np.maximum.reduceat(fit.predict(self.cases.contexts[:100]), first)
                 self.empty_rows += int((best <= 0).any(1).sum())
-        self._note_noise(sample, "rewards")
-        if step < self.shape[0] - 1:
-            self._note_noise(sample, "transitions")
 
-    def _note_noise(self, sample: Sample, labels: str) -> None:
-        unsure = self.settings.loss == "absolute" and labels not in self.noisy
-        if unsure and looks_noisy(sample, labels == "transitions"):
-            self.noisy.add(labels)
+    def note_noise(self) -> None:
+        """Look for noise in the labels that absolute loss was used on. Every logged move counts here."""
+        episodes, (horizon, n_states, n_actions) = self.env.log.episodes, self.shape
+        steps = {"rewards": horizon, "transitions": horizon - 1 if self.settings.method == "ucdd" else 0}
+        for labels, count in steps.items():
+            layers = (Sample.of(episodes, episodes.step == h, n_states, n_actions) for h in range(count))
+            if any(looks_noisy(layer, labels == "transitions") for layer in layers):
+                self.noisy.add(labels)
 
     def _note_impossible(self, step: int, sample: Sample, support: Support, dynamics: Part) -> None:
         rows = np.flatnonzero(sample.following < support.n_states)[:_CHECKED_MOVES]

@@ -46,12 +46,15 @@ def policies_and_probabilities(model: Model, cases: Start, step: int) -> tuple[R
 
 def chances_by_context(model: Model, cases: Start, step: int, states: np.ndarray) -> np.ndarray:
     """(len(states), n) p(c): each case's best chance of being in each of `states` at `step`."""
-    chances = np.empty((len(states), len(cases.states)))
+    if step == 0:
+        return 1.0 * (states[:, None] == cases.states)
+    chances = np.zeros((len(states), len(cases.states)))
 
     def work(mdps: MDPs, block: slice) -> None:
         here = 0, cases.states[block], np.arange(block.stop - block.start)
-        for row, state in zip(chances, states, strict=True):
-            row[block] = reach(mdps, step, state).values[here]
+        entered = mdps.support.following[mdps.chances[step - 1].any(1)]
+        for row in np.flatnonzero(np.isin(states, entered)):
+            chances[row, block] = reach(mdps, step, states[row]).values[here]
 
     over_blocks(model, cases.contexts, None, work, untried=True)
     return chances
