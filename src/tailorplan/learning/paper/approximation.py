@@ -135,7 +135,7 @@ class Approximation(Model):
             going = ~(self.terminal[:, None] | (left_out[step - 1] & self.sinks))
             low, high = self._bounds(chances[step - 1], low * going, high * going)
             unsure = self.accepted[step] & ((low < self.beta) & (high >= self.beta)).any(1)
-            for state in np.flatnonzero(unsure):
+            for state in np.flatnonzero(unsure).tolist():
                 low[state] = reach(mdps, step, state).values[0, :-1][self.starts].max(0)
             left_out[step] |= low < self.beta
         return left_out
