@@ -121,8 +121,10 @@ class Column:
         """A context column as numbers, or marked as categories. Numbers with a stray word are refused."""
         if self.categorical:
             return self
-        if self.codes is not None and self._parse(True)[1].any():
+        if self.codes is not None and self._parse(False)[1].any():
             texts = ["" if value is None or value in GAP_WORDS else str(value) for value in self.values]
+            if {text.lower() for text in texts} <= {"", "true", "false"}:
+                return Column(self.numbers(), None, self.place)
             dated = np.array([bool(_DATE.fullmatch(text)) for text in texts])
             advice = "Turn dates into numbers, such as an age, or list the column in `categorical`."
             self.require(~dated[self.codes], "a number or a category", advice)
@@ -250,7 +252,9 @@ def _number(cell: Label | None, decimal: str) -> float | None:
             return None
         cell = cell.replace(",", ".")
     try:
-        return None if isinstance(cell, str) and "_" in cell else float(cell)
+        if isinstance(cell, str):
+            return None if "_" in cell else float(cell.replace("\N{MINUS SIGN}", "-"))
+        return float(cell)
     except (ValueError, OverflowError):
         return None
 

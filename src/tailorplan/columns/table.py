@@ -16,8 +16,8 @@ from tailorplan.labels import listed, suggestion
 
 
 def folded(name: str) -> str:
-    """A column's name without its letter case and outer spaces."""
-    return name.strip().casefold()
+    """A column's name as people retype it: 'Next State ' is 'next_state'."""
+    return name.strip().casefold().replace(" ", "_")
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -52,7 +52,7 @@ class Table(ABC):
         return None
 
     def find(self, name: str) -> str | None:
-        """The column of this name, or else the one that differs from it only in letter case."""
+        """The column of this name, or else the one that differs from it only in letter case or spaces."""
         if name in self.names:
             return name
         found = self._by_folded_name.get(folded(name), [None])
