@@ -85,10 +85,13 @@ class Encoder:
     features: tuple[Feature, ...]  # in an order that does not depend on the table's
 
     @classmethod
-    def numeric(cls, width: int) -> "Encoder":
-        """For a simulator's contexts, named x0, x1, ..."""
+    def numeric(cls, width: int, seen: np.ndarray | None = None) -> "Encoder":
+        """For a simulator's contexts, named x0, x1, ... The medians of those `seen` will fill gaps."""
         columns = tuple(f"x{j}" for j in range(width))
-        return cls(columns, tuple(map(Feature, columns)))
+        if seen is None or not len(seen):
+            return cls(columns, tuple(map(Feature, columns)))
+        medians = zip(columns, np.median(seen, axis=0).tolist(), strict=True)
+        return cls(columns, tuple(Feature(name, typical=(median,)) for name, median in medians))
 
     @classmethod
     def learn(cls, columns: Mapping[str, Column], order: Sequence[str]) -> "Encoder":

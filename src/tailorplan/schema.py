@@ -59,9 +59,9 @@ class Schema:
     names: ColumnNames = ColumnNames()
 
     @classmethod
-    def numeric(cls, space: Space, width: int) -> "Schema":
+    def numeric(cls, space: Space, width: int, seen: np.ndarray | None = None) -> "Schema":
         """For a simulator: `width` numeric context columns, and every action allowed."""
-        return cls.declare(space, Encoder.numeric(width))
+        return cls.declare(space, Encoder.numeric(width, seen))
 
     @classmethod
     def declare(

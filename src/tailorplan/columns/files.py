@@ -85,6 +85,7 @@ class FileTable(Table):
         super().__init__(title, names, database.sql("select count(*) from cells").fetchall()[0][0])
         self.database, self._text, self._first = database, text, 0
         self.dialect = None if text is None else text.dialect  # None for Parquet
+        self.decimal = "." if text is None else text.dialect.decimal
         self.types = [str(kind) for kind in database.table("cells").types]
         self._positions = {name: j for j, name in enumerate(self.names)}
 
@@ -111,7 +112,7 @@ class FileTable(Table):
         # The database converts a column of plain numbers; any other comes over as text.
         if not numeric:
             value, plain = f"try_cast(c{j} as bigint)", f"v::varchar = trim(c{j})"
-        elif self.dialect.decimal == ".":
+        elif self.decimal == ".":
             value, plain = f"try_cast(c{j} as double)", f"not contains(c{j}, '_')"
         else:
             value, plain = f"try_cast(replace(c{j}, ',', '.') as double)", f"not regexp_matches(c{j}, '[_.]')"
@@ -120,7 +121,7 @@ class FileTable(Table):
             return Column.of(np.ma.filled(cells, np.nan) if numeric else cells, place)
         column = Column.of_objects(self._texts(j), place)
         values = np.fromiter((text and _unguarded(text) for text in column.values), object)
-        return replace(column, values=values, decimal=self.dialect.decimal)
+        return replace(column, values=values)
 
     def _texts(self, j: int) -> Iterator[str | None]:
         return chain.from_iterable(
@@ -151,7 +152,7 @@ def open_file(
                 text = _Text(Path(path), dialect, expected, optional, folder / "rows.csv")
                 rows, names = text.query(), text.names
             # The database needs a few blocks of memory for each column, and spills the rest.
-            database.execute(f"set memory_limit = '{300 + 3 * len(names)}MB'")
+            database.execute(f"set memory_limit = '{160 + 3 * len(names)}MB'")
             columns = ", ".join(f"c{j}" for j in range(len(names)))
             database.execute(f"create table cells as from {rows} as given({columns})")
         except UnicodeError as error:

@@ -28,6 +28,8 @@ def matches(name: str, pattern: str) -> bool:
 class Table(ABC):
     """Named columns of equal length."""
 
+    decimal = "."  # the mark in numbers that are held as text
+
     def __init__(self, title: str, names: Sequence[str], rows: int) -> None:
         self.title, self.names, self.rows = title, tuple(names), rows
         if len(set(self.names)) < len(self.names):
@@ -45,7 +47,8 @@ class Table(ABC):
 
     def column(self, name: str, role: str = "", numeric: bool = False) -> Column:
         """One column. `numeric` says that its spelling will not matter, which lets a file be read faster."""
-        return self._column(self.resolve(name, role), numeric)
+        column = self._column(self.resolve(name, role), numeric)
+        return column if self.decimal == "." else replace(column, decimal=self.decimal)
 
     def matrix(self, names: tuple[str, ...]) -> np.ndarray | None:
         """These columns as floats (n, d), if they are at hand as such."""
@@ -160,6 +163,14 @@ class FrameTable(Table):
             return replace(Column.of_objects(series.to_list(), place), categorical=True)
         cells = series.to_numpy()
         return Column.of(cells, place) if cells.ndim == 1 else Column.of_objects(series.to_list(), place)
+
+    def matrix(self, names: tuple[str, ...]) -> np.ndarray | None:
+        # pandas is slow to hand over columns one by one. polars is not, and would make numbers of dates.
+        if not (names and self._frame.implementation.is_pandas() and self._keys.keys() >= set(names)):
+            return None
+        frame = self._frame if names == self.names else self._frame[:, [self.names.index(n) for n in names]]
+        cells = frame.to_native().to_numpy()
+        return np.ascontiguousarray(cells, float) if cells.dtype.kind in "biuf" else None
 
 
 def named_table(source: Any) -> Table | None:

@@ -128,10 +128,13 @@ def _as_text(cell: str, kind: str, decimal: str = ".") -> str:
 
 def _guarded(text: str) -> str:
     """SQL that puts an apostrophe before text that a spreadsheet would run. Numbers are left alone."""
-    formula = (
-        f"regexp_matches({text}, {literal('^' + FORMULA)}) and not regexp_full_match({text}, '{_NUMBER}')"
+    return (
+        # The first two branches pass most cells without the cost of a regular expression.
+        f"case when {text} >= 'A' or ({text} >= '0' and {text} < ':') then {text} "
+        f"when try_cast({text} as double) is not null then {text} "
+        f"when regexp_matches({text}, {literal('^' + FORMULA)}) "
+        f"and not regexp_full_match({text}, '{_NUMBER}') then '''' || {text} else {text} end"
     )
-    return f"if({formula}, '''' || {text}, {text})"
 
 
 def _identifier(name: str) -> str:

@@ -12,7 +12,8 @@ from tailorplan.environments.problems import PROBLEMS, problem
 from tailorplan.environments.protocol import Environment
 from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError, whole_number
-from tailorplan.space import Space, listed
+from tailorplan.labels import listed
+from tailorplan.space import Space
 
 _GYMNASIUM_BLOCK = 256
 _KINDS = f"a built-in problem ({listed(PROBLEMS)}), a Gymnasium id, or module:factory"

@@ -7,7 +7,8 @@ from scipy.special import expit, softmax
 
 from tailorplan.environments.known import Problem
 from tailorplan.errors import InputError, whole_number
-from tailorplan.space import Space, listed
+from tailorplan.labels import listed
+from tailorplan.space import Space
 
 Pair = tuple[np.ndarray, np.ndarray]
 

@@ -86,7 +86,7 @@ class Simulator:
             terminal=tuple(self.space.states[s] for s in states[terminal]),
             start=self.space.states[starts[0]] if len(starts) == 1 else None,
         )
-        schema = replace(Schema.numeric(space, self.width), allowed=self._allowed())
+        schema = replace(Schema.numeric(space, self.width, episodes.contexts), allowed=self._allowed())
         return Log(schema, replace(episodes, following=following))
 
     @property

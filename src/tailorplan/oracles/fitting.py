@@ -9,6 +9,7 @@ import numpy as np
 from tailorplan.display import Displayed, Sheet
 from tailorplan.episodes import ENDED, UNKNOWN, Episodes
 from tailorplan.errors import InputError
+from tailorplan.labels import listed
 from tailorplan.model import Model
 from tailorplan.oracles.adapter.oracle import EstimatorOracle
 from tailorplan.oracles.estimator import is_classifier
@@ -18,7 +19,7 @@ from tailorplan.oracles.protocol import FOLDS, Fitted, Oracle, Rows, Validation
 from tailorplan.oracles.support import find_support
 from tailorplan.planning.mdps import Support
 from tailorplan.schema import Schema
-from tailorplan.space import Space, listed
+from tailorplan.space import Space
 from tailorplan.storage import saveable
 
 

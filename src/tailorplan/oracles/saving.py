@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tailorplan.errors import InputError
-from tailorplan.space import listed
+from tailorplan.labels import listed
 
 _TREE = "sklearn.tree._tree.Tree"
 _BOOSTED_TREE = "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"

@@ -15,8 +15,8 @@ from tailorplan.errors import InputError
 from tailorplan.policy import Policy
 from tailorplan.schema import ColumnNames, Schema
 
-_BLOCK_NUMBERS = 8_000_000
-_BLOCK_CASES = 245_760  # two of DuckDB's row groups
+_BLOCK_NUMBERS = 4_000_000
+_BLOCK_CASES = 122_880  # one of DuckDB's row groups
 
 Decider = Callable[[Policy, Table], dict[str, np.ndarray]]
 """From a block of cases, which any method of a policy accepts as `contexts`, to new columns by name.

@@ -159,6 +159,7 @@ def _opened(source: Any, expected: list[str], **dialect: Any) -> Iterator[Table]
         with open_file(source, Dialect(**dialect), expected) as file:
             yield file
     elif (table := named_table(source)) is not None:
+        table.decimal = dialect["decimal"]
         yield table
     else:
         raise InputError(

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
+from tailorplan.labels import Label, listed
 from tailorplan.learning.paper.run import Run
 from tailorplan.learning.paper.schedule import rounded
-from tailorplan.space import Label, listed
 from tailorplan.storage import saveable
 
 
