@@ -1,4 +1,4 @@
-"""Regret against episodes for the paper's four methods, beside its schedules: `python -m benchmarks.paper`."""
+"""The regret of the paper's four methods, beside its schedules: `python -m benchmarks.paper`."""
 
 import argparse
 import warnings

@@ -39,10 +39,13 @@ class Sample:
     def join(cls, samples: list["Sample"]) -> "Sample":
         return cls(*(np.concatenate([getattr(s, column.name) for s in samples]) for column in fields(cls)))
 
+    def take(self, rows: np.ndarray) -> "Sample":
+        return Sample(self.contexts[rows], self.pair[rows], self.reward[rows], self.following[rows])
+
     def by_pair(self) -> Iterator["Sample"]:
         order = np.argsort(self.pair, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(self.pair[order])) + 1) if len(self) else ():
-            yield Sample(self.contexts[rows], self.pair[rows], self.reward[rows], self.following[rows])
+            yield self.take(rows)
 
     def labels(self, transitions: bool) -> np.ndarray:
         """(m, 1) rewards, or (m, K) indicators of the next states that the sample shows."""
@@ -140,7 +143,8 @@ def looks_noisy(sample: Sample, transitions: bool) -> bool:
     """Whether much of the labels' variance cannot be predicted from the context, in one pair or overall."""
     unexplained, allowed = [], []
     for group in sample.by_pair():
-        x, y = group.contexts[:_NOISE_ROWS], group.labels(transitions)[:_NOISE_ROWS]
+        some = group.take(np.arange(min(len(group), _NOISE_ROWS)))
+        x, y = some.contexts, some.labels(transitions)
         if len(y) >= 15 * (x.shape[1] + 1) and np.ptp(y, axis=0).any():
             unexplained.append(fit_curve(x, y, "squared", 0).error)
             # A smooth curve misses more of a label that jumps, even without noise.
