@@ -41,6 +41,8 @@ def plot(results, budgets, path):
     blind = np.mean([blind for _, blind in results.values()])
     ran.axhline(blind, color="grey", linestyle=":", label="context-blind")
     ran.set(title="Measured", xlabel="Episodes", ylabel="Regret, or the paper's epsilon")
+    ran.set_xticks(budgets, [f"{episodes:,}" for episodes in budgets])
+    ran.set_xticks([], minor=True)
     asked.set(title="Prescribed by the paper", xlabel="Episodes")
     figure.legend(loc="outside right center", frameon=False)
     figure.savefig(path, dpi=110)
