@@ -21,17 +21,15 @@ def effective_size(weights: np.ndarray) -> float:
 
 
 def balance(basis: Basis, weights: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Tilt `weights` (k,) so that they give the total and nearly the feature means that `wanted` gives.
+    """Tilt `weights` (k,) into shares that nearly give the feature means that `wanted` gives.
 
     This is ridge calibration from survey sampling, w (1 + features @ b), kept above zero.
     """
-    if not weights.any() or not wanted.any():
-        return np.zeros(len(weights))
     used, share, mean, inverse = _moments(basis, weights)
     tilt = inverse @ (wanted @ basis.features / wanted.sum() - mean)
     tilted = np.zeros(len(weights))
     tilted[used] = share * np.maximum(1 + (basis.features[used] - mean) @ tilt, 0.05)
-    return tilted * wanted.sum() / tilted.sum()
+    return tilted / tilted.sum()
 
 
 def regress(basis: Basis, weights: np.ndarray, outcome: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,17 +8,20 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from tailorplan import progress
-from tailorplan.deciding import over_blocks
+from tailorplan.deciding import cautious_plan, over_blocks
 from tailorplan.episodes import ENDED, Episodes
+from tailorplan.evaluation.blind import best_blind, first_open
 from tailorplan.evaluation.chances import Logit
 from tailorplan.evaluation.practice import Practice, habit_table
-from tailorplan.evaluation.targets import Tailored, Target, best_blind
 from tailorplan.lanes import padded
 from tailorplan.model import Model
 from tailorplan.planning.induction import occupancy, plan
 from tailorplan.planning.mdps import MDPs
 
 Fit = Callable[[Episodes], Model]
+Target = Model | np.ndarray | Fit | None
+"""What is judged: a policy's model, a regime's actions (H,), or a way to learn a model in each fold.
+None stands for the model that the fold fits anyway."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +37,7 @@ class Reading:
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """The model's one-step predictions for each of m rows."""
+    """The one-step predictions for each of m rows, by the policy's own model if it has one."""
 
     reward: np.ndarray
     confidence: np.ndarray  # the probability of the likeliest next state
@@ -55,9 +58,9 @@ def deal(group: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def cross_fit(
-    practice: Practice, splits: list[np.ndarray], fit: Fit, target: Target | None, n_jobs: int | None
+    practice: Practice, splits: list[np.ndarray], fit: Fit, target: Target, n_jobs: int | None
 ) -> Iterator[Readings]:
-    """Yield out-of-fold readings for each split. With no `target`, each fold follows its own model."""
+    """Yield out-of-fold readings for each split."""
     episodes, folds = practice.episodes, int(splits[0].max()) + 1
     jobs = (
         delayed(_read_fold)(
@@ -83,7 +86,7 @@ def _read_fold(
     episodes: Episodes,
     held: np.ndarray,
     fit: Fit,
-    target: Target | None,
+    target: Target,
     habit: Logit,
     features: np.ndarray,
     sees_next_state: bool,
@@ -91,18 +94,29 @@ def _read_fold(
     """The fields of `Readings`, stacked, for the rows of the `held` episodes."""
     train, test, features = episodes.take(~held), episodes.take(held), features[held]
     model = fit(train)
-    targets = [target or Tailored(model), best_blind(model, train)]
+    judged = model if target is None else target(train) if callable(target) else target
+    merit = best_blind(model, train)
 
     def work(mdps: MDPs, block: slice) -> np.ndarray:
         cases, part = (
             padded(np.arange(block.start, block.stop)),
             test.take(np.arange(block.start, block.stop)),
         )
-        tables = [each.actions(test.contexts[cases], test.eligible[cases]) for each in targets]
+        own = mdps
+        if isinstance(judged, np.ndarray):
+            actions = judged[:, None, None]
+        else:
+            own = mdps if judged is model else judged.mdps(test.contexts[cases], test.eligible[cases])
+            actions = cautious_plan(judged, own).actions
+        tables = [
+            np.broadcast_to(table, (*mdps.shape[:2], len(mdps)))
+            for table in (actions, first_open(merit, mdps.permitted))
+        ]
         usual = habit_table(habit, features[cases], model.permitted(test.eligible[cases], untried=True))
         start, here = test.state[test.first[cases]], (part.step, part.state, part.case)
         logged = occupancy(mdps, usual, start)[here]
-        reward, going_on, confidence, hit = _one_step(mdps, part)
+        reward, going_on, _, _ = one_step = _one_step(mdps, part)
+        forecast = (one_step if own is mdps else _one_step(own, part))[[0, 2, 3]]
         columns: list[Any] = []
         for follow in [*tables, usual]:
             solution = plan(mdps, follow=follow, keep_q=True)
@@ -114,9 +128,9 @@ def _read_fold(
             action = part.action if follow is usual else follow[here]
             ratio = (occupancy(mdps, follow, start)[here] + 1e-9) / (logged + 1e-9)
             columns += [action, solution.values[here], expected, ahead, ratio]
-        return np.array([*columns, reward, confidence, hit], float)
+        return np.array([*columns, *forecast], float)
 
-    return np.concatenate(over_blocks(model, test.contexts, test.eligible, work, untried=True), axis=1)
+    return np.concatenate(over_blocks(model, test.contexts, test.eligible, work), axis=1)
 
 
 def _one_step(mdps: MDPs, rows: Episodes) -> np.ndarray:

@@ -9,7 +9,7 @@ from tailorplan.evaluation.crossfit import Reading
 from tailorplan.evaluation.history import HistoryTest
 from tailorplan.evaluation.intervals import Interval
 from tailorplan.evaluation.practice import Practice
-from tailorplan.evaluation.scoring import Scores
+from tailorplan.evaluation.weighting import Weights
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Diagnostics:
     clusters: int | None
     folds: int
     repeats: int
-    weights: str  # "marginal" or "per-decision"
+    memory: float  # of the weights that were used: from 0 for marginal ones to 1 for per-decision ones
     markov: bool  # False if the state visibly leaves out something that matters
     marginal: Interval  # the value by each kind of weights
     per_decision: Interval
@@ -48,7 +48,7 @@ class Diagnostics:
     forbidden: int  # rows in which the policy's action is not permitted
 
 
-def by_step(practice: Practice, reading: Reading, used: Scores, per_decision: Scores) -> tuple[Step, ...]:
+def by_step(practice: Practice, reading: Reading, used: Weights, per_decision: Weights) -> tuple[Step, ...]:
     """Overlap, effective sample size and clipping at each step."""
     agrees = reading.action == practice.episodes.action
     return tuple(
@@ -60,7 +60,7 @@ def by_step(practice: Practice, reading: Reading, used: Scores, per_decision: Sc
             effective_per_decision=float(per_decision.effective[step]),
             uncovered=float(min(used.uncovered[step], 1)),
             clipped=float(used.clipped[step]),
-            largest_weight=float(np.max(used.weights[rows], initial=0)),
+            largest_weight=float(np.max(used.of_rows[rows], initial=0)),
         )
         for step, rows in enumerate(practice.by_step)
     )

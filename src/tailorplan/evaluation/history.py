@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from tailorplan.evaluation.balancing import Basis, regress
-from tailorplan.evaluation.crossfit import Reading
-from tailorplan.evaluation.practice import Practice, commonest
-from tailorplan.evaluation.scoring import surprises
+from tailorplan.evaluation.practice import commonest
+from tailorplan.evaluation.scoring import Scorer
 
 _LEVEL = 0.003
 _MOST_LABELS = 6
@@ -28,22 +27,21 @@ class HistoryTest:
     matters: bool
 
 
-def check_history(practice: Practice, reading: Reading) -> tuple[HistoryTest, ...]:
+def check_history(scorer: Scorer) -> tuple[HistoryTest, ...]:
     """Score tests of single features, over all steps and at each. Empty if no episode has a past."""
-    episodes = practice.episodes
+    practice, episodes = scorer.practice, scorer.practice.episodes
     rows = np.flatnonzero(practice.kept) + 1
     if not len(rows):
         return ()
     step, case, shape = episodes.step[rows], episodes.case[rows], practice.schema.space.shape
     cells = np.ravel_multi_index((step, episodes.state[rows], episodes.action[rows]), shape)
-    cell = np.unique(cells, return_inverse=True)[1]
+    cell = np.unique(2 * cells + (scorer.ratio[rows] > 0), return_inverse=True)[1]
     size = np.bincount(cell)[cell]
 
     def within_cells(column: np.ndarray) -> np.ndarray:
         return column - np.bincount(cell, column)[cell] / size
 
-    surprise = surprises(practice, reading)
-    error = within_cells(surprise[rows])
+    error = within_cells(scorer.surprise[rows])
     context = Basis(practice.features[case], np.full(practice.features.shape[1], 10.0))
     for action in commonest(episodes.action[rows], _MOST_LABELS):
         given = episodes.action[rows] == action
@@ -66,7 +64,7 @@ def check_history(practice: Practice, reading: Reading) -> tuple[HistoryTest, ..
         return p, products.sum() ** 2 / max((x @ x) * (error @ error), 1e-300)
 
     found: dict[str, list[tuple[float, float]]] = {}
-    for kind, column in _features(practice, reading, surprise):
+    for kind, column in _features(scorer):
         found.setdefault(kind, []).append(strength(column))
     tests = []
     for kind, results in found.items():
@@ -76,29 +74,31 @@ def check_history(practice: Practice, reading: Reading) -> tuple[HistoryTest, ..
     return tuple(tests)
 
 
-def _features(practice: Practice, reading: Reading, surprise: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """Columns (m,) that describe what came before each row."""
-    episodes = practice.episodes
-    action, agrees = episodes.action, reading.action == episodes.action
-    last, first = np.roll(action, 1), action[episodes.first][episodes.case]
-    labels = commonest(action, _MOST_LABELS)
-    for column in [last == action, first == action]:
-        yield "actions", column
-    for now in [agrees, *(action == label for label in labels)]:
-        yield "actions", np.roll(now, 1)
-        yield "actions", np.roll(now, 1) & now
-        yield "actions", now[episodes.first][episodes.case]
-        yield "actions", episodes.before(now)
-        yield "actions", episodes.before(now) * now
-        yield "actions", episodes.before(~now) == 0
-    for label in labels:
-        for other in labels[labels != label]:
-            yield "actions", (last == label) & (action == other)
+def _features(scorer: Scorer) -> Iterator[tuple[str, np.ndarray]]:
+    """Columns (m,) that describe what came before each row.
+
+    An action enters less its probability, so that it does not stand in for the context that led to it.
+    """
+    episodes, chances = scorer.practice.episodes, scorer.practice.chances
+    action, rows = episodes.action, np.arange(len(episodes.action))
+    labels, first = commonest(action, _MOST_LABELS), episodes.first[episodes.case]
+    for earlier in [rows - 1, first]:
+        yield "actions", (action[earlier] == action) - chances[earlier, action]
+    for which in [scorer.reading.action, *labels]:
+        taken = action == which
+        drawn = taken - chances[rows, which]
+        for past in [drawn[rows - 1], drawn[first], episodes.before(drawn)]:
+            yield "actions", past
+            yield "actions", past * taken
+        yield "actions", (drawn * (episodes.before(~taken) == 0))[rows - 1]  # an unbroken run
+        if np.ndim(which) == 0:
+            for other in labels[labels != which]:
+                yield "actions", drawn[rows - 1] * (action == other)
     yield "states", np.roll(episodes.state, 1)
     yield "states", np.roll(episodes.state, 1) == episodes.state
     for label in commonest(episodes.state, 2 * _MOST_LABELS):
         yield "states", np.roll(episodes.state, 1) == label
         yield "states", episodes.before(episodes.state == label)
-    for outcome in [episodes.reward, surprise]:
+    for outcome in [episodes.reward, scorer.surprise]:
         yield "rewards", np.roll(outcome, 1)
         yield "rewards", episodes.before(outcome)

@@ -39,7 +39,7 @@ def interval(
     """
     repeats = list(zip(scores, baseline, strict=True)) if baseline else [(each,) for each in scores]
     means, variances, freedoms = np.array([_moments(group, *sides) for sides in repeats]).T
-    uncovered = np.mean([[side.uncovered for side in sides] for sides in repeats], axis=0)
+    uncovered = np.mean([[side.weights.uncovered for side in sides] for sides in repeats], axis=0)
     value = float(means.mean())
     if uncovered.max() > MOST_UNCOVERED:
         return Interval(value, -np.inf, np.inf)
@@ -53,10 +53,10 @@ def interval(
 
 def _moments(group: np.ndarray, scores: Scores, baseline: Scores | None = None) -> tuple[float, float, float]:
     """The mean, its variance over independent groups, and that variance's degrees of freedom."""
-    values, jackknifed, weights, luck = scores.values, scores.jackknifed, scores.weights, scores.luck
+    values, jackknifed, weights, luck = scores.values, scores.jackknifed, scores.weights.of_rows, scores.luck
     if baseline is not None:
         values, jackknifed = values - baseline.values, jackknifed - baseline.jackknifed
-        weights, luck = weights - baseline.weights, np.where(weights > 0, luck, baseline.luck)
+        weights, luck = weights - baseline.weights.of_rows, np.where(weights > 0, luck, baseline.luck)
     n, sizes = len(values), np.bincount(group)
     squares = np.bincount(group, jackknifed - jackknifed.mean()) ** 2 / (1 - sizes / n)
     # Heavy rows that happened to have small residuals must not make the estimate look precise.

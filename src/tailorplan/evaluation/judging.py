@@ -11,14 +11,13 @@ import numpy as np
 from tailorplan.episodes import Episodes
 from tailorplan.errors import InputError, whole_number
 from tailorplan.evaluation.calibration import calibration
-from tailorplan.evaluation.crossfit import Reading, Readings, cross_fit, deal
+from tailorplan.evaluation.crossfit import Readings, Target, cross_fit, deal
 from tailorplan.evaluation.diagnostics import Diagnostics, by_step
 from tailorplan.evaluation.history import check_history
 from tailorplan.evaluation.intervals import interval
 from tailorplan.evaluation.practice import Practice, groups_of, least_chance, study
 from tailorplan.evaluation.results import Estimate
-from tailorplan.evaluation.scoring import Scores, score_logged, score_policy
-from tailorplan.evaluation.targets import Regime, Tailored, Target
+from tailorplan.evaluation.scoring import Scorer, Scores
 from tailorplan.learning.from_log import fit
 from tailorplan.log import Log
 from tailorplan.model import Model
@@ -28,10 +27,9 @@ from tailorplan.schema import Schema
 
 _SMALL_LOG = 1_000
 # A policy learned inside the folds ties them together: each pair of episodes counts twice, once with
-# either as the training one. That can double the variance, and does so when there is nothing to gain.
-_LEARNED_GAIN = 2.0
-_LEARNED_VALUE = 1.4
-_AFFORDABLE = 0.7
+# either as the training one. That adds up to one more memoryless variance, and does so when there is
+# nothing to gain. So a gain allows for all of it, and a value for this share.
+_TIED_VALUE = 0.4
 
 
 def evaluate(
@@ -54,9 +52,8 @@ def evaluate(
     fitter = _Fitter(log.schema, oracle, whole_number(seed, "seed"))
     if not isinstance(policy, Policy):
         actions = _regime(policy, log.schema)
-        target = Regime(actions, len(log.schema.space.states))
         labels = tuple(log.schema.space.actions[action] for action in actions)
-        return replace(_judge(log, target, fitter, folds, repeats, n_jobs), regime=labels)
+        return replace(_judge(log, actions, fitter, folds, repeats, n_jobs), regime=labels)
     log = Log(policy.schema, log.episodes_in(policy.schema))
     if policy.training is not None and (seen := policy.training.shared_with(log.episodes)):
         raise InputError(
@@ -65,7 +62,7 @@ def evaluate(
             "(on the command line, leave out --policy)."
         )
     fitter = replace(fitter, schema=policy.schema)
-    return replace(_judge(log, Tailored(policy.learned), fitter, folds, repeats, n_jobs), source=policy)
+    return replace(_judge(log, policy.learned, fitter, folds, repeats, n_jobs), source=policy)
 
 
 def cross_validate(
@@ -131,36 +128,35 @@ def _splits(episodes: Episodes, folds: int, repeats: int | None, seed: int) -> l
 
 
 def _judge(
-    log: Log, target: Target | None, fitter: _Fitter, folds: int, repeats: int | None, n_jobs: int | None
+    log: Log, target: Target, fitter: _Fitter, folds: int, repeats: int | None, n_jobs: int | None
 ) -> Estimate:
-    """With no `target`, each fold's own policy is judged."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"`n_jobs` must be a count of workers, or -1 for all cores, found {n_jobs!r}.")
     splits = _splits(log.episodes, folds, repeats, fitter.seed)
     practice = study(log.schema, log.episodes, splits[0], fitter.seed)
     readings = list(cross_fit(practice, splits, fitter, target, n_jobs))
-    group, sign, learned = practice.group, log.schema.sign, target is None
+    group, sign, learned = practice.group, log.schema.sign, target is None or callable(target)
 
-    own = _Weighings.of(practice, [each.policy for each in readings])
-    history = check_history(practice, readings[0].policy)
-    markov = not any(test.matters for test in history) and not own.disagree(group)
-    policy = own.chosen(markov)
-    blind = _Weighings.of(practice, [each.blind for each in readings]).chosen(markov)
-    logged = [score_logged(practice, each.logged) for each in readings]
+    own = [Scorer(practice, each.policy) for each in readings]
+    history, marginal, per_decision = check_history(own[0]), own[0].scores(0.0), own[0].scores(1.0)
+    markov = not any(test.matters for test in history) and not _disagree(group, marginal, per_decision)
+    policy = _Judged.of(own, markov)
+    blind = _Judged.of([Scorer(practice, each.blind) for each in readings], markov, policy.memory)
+    logged = [Scorer(practice, each.logged, logged=True).scores(1.0) for each in readings]
 
-    worth = partial(interval, group, inflation=_LEARNED_VALUE if learned else 1)
-    value = worth(policy).signed(sign)
-    gain = interval(group, policy, logged, _LEARNED_GAIN if learned else 1)
+    tie = policy.tie if learned else 0.0
+    value = interval(group, policy.scores, inflation=1 + _TIED_VALUE * tie).signed(sign)
+    gain = interval(group, policy.scores, logged, 1 + tie)
     diagnostics = Diagnostics(
         episodes=len(log),
         clusters=None if log.episodes.cluster is None else int(group.max()) + 1,
         folds=int(splits[0].max()) + 1,
         repeats=len(splits),
-        weights="marginal" if policy is own.marginal else "per-decision",
+        memory=policy.memory,
         markov=markov,
-        marginal=worth(own.marginal).signed(sign),
-        per_decision=worth(own.per_decision).signed(sign),
-        steps=by_step(practice, readings[0].policy, policy[0], own.per_decision[0]),
+        marginal=interval(group, [marginal]).signed(sign),
+        per_decision=interval(group, [per_decision]).signed(sign),
+        steps=by_step(practice, readings[0].policy, policy.scores[0].weights, per_decision.weights),
         history=history,
         **_checks(practice, readings[0]),
     )
@@ -168,8 +164,8 @@ def _judge(
         *(value.value, value.low, value.high),
         *(gain.value, gain.low, gain.high),
         logged=interval(group, logged).signed(sign),
-        blind=interval(group, blind, inflation=_LEARNED_VALUE).signed(sign),
-        gain_over_blind=interval(group, policy, blind, _LEARNED_GAIN),
+        blind=interval(group, blind.scores, inflation=1 + _TIED_VALUE * blind.tie).signed(sign),
+        gain_over_blind=interval(group, policy.scores, blind.scores, 1 + max(tie, blind.tie)),
         diagnostics=diagnostics,
         regime=None,
         cross_validated=learned,
@@ -178,28 +174,26 @@ def _judge(
 
 
 @dataclass(frozen=True)
-class _Weighings:
-    """One policy's scores by both kinds of weights, for each repeat."""
+class _Judged:
+    """One policy's scores for each repeat."""
 
-    marginal: list[Scores]
-    per_decision: list[Scores]
+    scores: list[Scores]
+    memory: float
+    tie: float  # the variance without memory, as a share of the variance with it
 
     @classmethod
-    def of(cls, practice: Practice, readings: list[Reading]) -> "_Weighings":
+    def of(cls, scorers: list[Scorer], markov: bool, longest: float = 1.0) -> "_Judged":
+        memory = min(scorers[0].affordable_memory(), longest) if markov else 1.0
+        least, actual = scorers[0].forecast(0.0)[0], scorers[0].forecast(memory)[0]
         return cls(
-            [score_policy(practice, each, marginal=True) for each in readings],
-            [score_policy(practice, each, marginal=False) for each in readings],
+            [each.scores(memory) for each in scorers], memory, least / actual if actual > least else 1.0
         )
 
-    def disagree(self, group: np.ndarray) -> bool:
-        """Whether the two differ by far more than chance, which they do not if the state is Markov."""
-        gap, alone = interval(group, self.marginal, self.per_decision, 3), interval(group, self.marginal)
-        return abs(gap.value) > max(gap.high - gap.value, (alone.high - alone.value) / 2)
 
-    def chosen(self, markov: bool) -> list[Scores]:
-        """Per-decision weights assume less, so they are used wherever they lose little."""
-        cheap = (self.per_decision[0].effective >= _AFFORDABLE * self.marginal[0].effective).all()
-        return self.per_decision if cheap or not markov else self.marginal
+def _disagree(group: np.ndarray, marginal: Scores, per_decision: Scores) -> bool:
+    """Whether the two differ by far more than chance, which they do not if the state is Markov."""
+    gap, alone = interval(group, [marginal], [per_decision], 3), interval(group, [marginal])
+    return abs(gap.value) > max(gap.high - gap.value, (alone.high - alone.value) / 2)
 
 
 def _checks(practice: Practice, readings: Readings) -> dict[str, Any]:

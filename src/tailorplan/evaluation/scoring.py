@@ -1,151 +1,136 @@
 """Doubly robust scores, one for each episode, whose mean estimates a policy's value.
 
-    score = V(first row) + sum over rows of w (reward + V(next row) - Q(row))
+    score = V(first row) + sum over rows of weight * (reward + V(next row) - Q(row))
 
-Per-decision weights w multiply 1[the policy's action] / propensity along the episode. Marginal weights
-replace all but the last factor by the ratio of state probabilities (Kallus and Uehara's double
-reinforcement learning). That ratio comes from the same model as V, so each step's weights are then
-calibrated on the log alone: they must carry on the weighted flow of cases that the last step delivered.
-A backward regression on the same features corrects V, and brings the calibration's noise into the scores.
+A backward regression on the features that calibrate the weights corrects V and Q. It also brings the
+calibration's own noise into the scores.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tailorplan.evaluation.balancing import Basis, balance, effective_size, regress
+from tailorplan.evaluation.balancing import Basis, regress
 from tailorplan.evaluation.chances import standardised
 from tailorplan.evaluation.crossfit import Reading
-from tailorplan.evaluation.overlap import LEAST_EFFECTIVE, shortfall, unsupported
 from tailorplan.evaluation.practice import Practice, commonest
+from tailorplan.evaluation.weighting import Weights, weigh
 
 _MOST_STATES = 40
+_MEMORIES = (0.15, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+# What memory may cost, in variance: always a little, and up to a multiple of both the variance without
+# memory and that of the log's mean return. Errors of the model that follow a case from step to step bias
+# marginal weights long before any test can see them; see benchmarks/coverage.py.
+_ALWAYS, _OVER_MARGINAL, _OVER_LOGGED = 1.2, 4.0, 13.0
+_SAFE_EFFECTIVE = 15
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """One policy's scores on n episodes with m rows and H steps."""
+    """One policy's scores on n episodes with m rows."""
 
     values: np.ndarray  # (n,)
     jackknifed: np.ndarray  # (n,) with each residual as large as if its row were left out of the fit
-    weights: np.ndarray  # (m,)
+    weights: Weights
     luck: np.ndarray  # (m,) how far a row's squared residual falls short of the mean of its cell
-    effective: np.ndarray  # (H,) effective sample sizes
-    uncovered: np.ndarray  # (H,) the share of all cases whose fate the log does not show
-    clipped: np.ndarray  # (H,) the share of weight that was cut off
     span: float  # the range of the residuals: how wrong the model may be where nothing checks it
 
 
-def surprises(practice: Practice, reading: Reading) -> np.ndarray:
-    """(m,) reward + V(next row) - Q(row), with censored rows made up for by those that stayed."""
-    going_on = practice.kept | practice.lost
-    seen = practice.kept / practice.stay * (np.roll(reading.value, -1) - reading.ahead)
-    return practice.episodes.reward + going_on * reading.ahead + seen - reading.expected
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """Scores one policy. With `logged` it is logged practice itself, and otherwise deterministic."""
 
+    practice: Practice
+    reading: Reading
+    logged: bool = False
 
-def score_policy(practice: Practice, reading: Reading, marginal: bool) -> Scores:
-    """The scores of a deterministic policy."""
-    agrees = reading.action == practice.episodes.action
-    return _score(practice, reading, agrees / practice.propensity, surprises(practice, reading), marginal)
+    @cached_property
+    def ratio(self) -> np.ndarray:
+        """(m,) the logged action's probability under the policy, over its propensity."""
+        agrees = self.reading.action == self.practice.episodes.action
+        return agrees / (1.0 if self.logged else self.practice.propensity)
 
+    @cached_property
+    def surprise(self) -> np.ndarray:
+        """(m,) reward + V(next row) - Q(row). Rows that stayed make up for censored ones."""
+        practice, reading = self.practice, self.reading
+        seen = practice.kept / practice.stay * (np.roll(reading.value, -1) - reading.ahead)
+        ahead = (practice.kept | practice.lost) * reading.ahead + seen
+        return practice.episodes.reward + ahead - (reading.value if self.logged else reading.expected)
 
-def score_logged(practice: Practice, reading: Reading) -> Scores:
-    """The scores of logged practice: the returns themselves, corrected for censoring where there is any."""
-    episodes, ones = practice.episodes, np.ones(len(practice.kept))
-    if practice.lost.any():
-        return _score(
-            practice, reading, ones, surprises(practice, reading) + reading.expected - reading.value
+    def affordable_memory(self) -> float:
+        """The longest memory that keeps the interval useful. It is chosen without looking at the estimate."""
+        least, effective = self.forecast(0.0)
+        episodes = self.practice.episodes
+        returns = self.reading.value[episodes.first] if self.practice.lost.any() else episodes.returns
+        logged = returns.var() + self.practice.lost.any() * np.sum(self.surprise**2) / len(episodes)
+        budget, chosen = max(_ALWAYS * least, min(_OVER_MARGINAL * least, _OVER_LOGGED * logged)), 0.0
+        for memory in _MEMORIES:
+            variance, sizes = self.forecast(memory)
+            if variance > budget or (sizes < np.minimum(_SAFE_EFFECTIVE, 0.7 * effective))[self._busy].any():
+                break
+            chosen = memory
+        return chosen
+
+    def forecast(self, memory: float) -> tuple[float, np.ndarray]:
+        """Roughly the variance of one score, and the effective sample sizes (H,), with this memory."""
+        weights, start = weigh(self.practice, self.reading, self.ratio, memory), self.reading.value
+        start = start[self.practice.episodes.first]
+        return start.var() + weights.of_rows**2 @ self._noise / len(start), weights.effective
+
+    def scores(self, memory: float) -> Scores:
+        practice, episodes = self.practice, self.practice.episodes
+        if self.logged and not practice.lost.any():
+            weights = weigh(practice, self.reading, self.ratio, 1.0)
+            return Scores(episodes.returns, episodes.returns, weights, 0 * self.ratio, 0.0)
+        weights = weigh(practice, self.reading, self.ratio, memory, self._basis)
+        w, (correction, residual, leverage) = weights.of_rows, np.zeros((3, len(self.ratio)))
+        for rows in filter(len, reversed(practice.by_step)):
+            kept, outcome = practice.kept[rows], self.surprise[rows]
+            later, inverse = correction[rows[kept] + 1], 1 / practice.stay[rows[kept]]
+            carried = w[rows[kept]] * inverse
+            usual = carried @ later / carried.sum() if carried.any() else 0.0
+            outcome[kept] += usual + inverse * (later - usual)
+            outcome[practice.lost[rows]] += usual
+            correction[rows], leverage[rows] = regress(self._basis(rows), w[rows], outcome)
+            residual[rows] = outcome - correction[rows]
+        start = (self.reading.value + correction)[episodes.first]
+        return Scores(
+            values=start + np.bincount(episodes.case, w * residual),
+            jackknifed=start + np.bincount(episodes.case, w * residual / (1 - leverage)),
+            weights=weights,
+            luck=(self._typical(residual**2) - residual**2) * (self.ratio > 0),
+            span=float(np.ptp(self.surprise)),
         )
-    rows = np.array([len(rows) for rows in practice.by_step], float)
-    return Scores(episodes.returns, episodes.returns, ones, 0 * ones, rows, 0 * rows, 0 * rows, 0.0)
 
+    @cached_property
+    def _busy(self) -> np.ndarray:
+        """(H,) the steps that enough episodes reach to matter."""
+        return np.array([len(rows) for rows in self.practice.by_step]) > 0.1 * len(self.practice.episodes)
 
-def _score(
-    practice: Practice, reading: Reading, ratio: np.ndarray, surprise: np.ndarray, marginal: bool = False
-) -> Scores:
-    episodes, n = practice.episodes, len(practice.episodes)
-    earlier = episodes.before(surprise)
-    weights, (effective, uncovered, clipped) = _weigh(practice, reading, ratio, earlier, marginal)
+    @cached_property
+    def _noise(self) -> np.ndarray:
+        return self._typical(self.surprise**2)
 
-    correction, residual, leverage = np.zeros((3, len(ratio)))
-    for rows in filter(len, reversed(practice.by_step)):
-        kept, outcome = practice.kept[rows], surprise[rows].copy()
-        later, inverse = correction[rows[kept] + 1], 1 / practice.stay[rows[kept]]
-        carried = weights[rows[kept]] * inverse
-        usual = carried @ later / carried.sum() if carried.any() else 0.0
-        outcome[kept] += usual + inverse * (later - usual)
-        outcome[practice.lost[rows]] += usual
-        basis = _basis(practice, reading, earlier, rows)
-        correction[rows], leverage[rows] = regress(basis, weights[rows], outcome)
-        residual[rows] = outcome - correction[rows]
+    @cached_property
+    def _earlier(self) -> np.ndarray:
+        """(m,) the sum of earlier surprises, which tells of what the model misses about a case."""
+        return self.practice.episodes.before(self.surprise)
 
-    start = (reading.value + correction)[episodes.first]
-    cell = episodes.step * len(practice.schema.space.states) + episodes.state
-    squares, agrees = residual**2 * (ratio > 0), ratio > 0
-    typical = np.bincount(cell, squares)[cell] / np.maximum(np.bincount(cell, agrees)[cell], 1)
-    return Scores(
-        values=start + np.bincount(episodes.case, weights * residual, n),
-        jackknifed=start + np.bincount(episodes.case, weights * residual / (1 - leverage), n),
-        weights=weights,
-        luck=(typical - squares) * agrees,
-        effective=effective,
-        uncovered=uncovered,
-        clipped=clipped,
-        span=float(np.ptp(surprise)),
-    )
+    def _typical(self, column: np.ndarray) -> np.ndarray:
+        """(m,) the mean over the rows of the same step and state that took the policy's action."""
+        episodes, agrees = self.practice.episodes, self.ratio > 0
+        cell = episodes.step * len(self.practice.schema.space.states) + episodes.state
+        return (np.bincount(cell, column * agrees) / np.maximum(np.bincount(cell, agrees), 1))[cell]
 
-
-def _weigh(
-    practice: Practice, reading: Reading, ratio: np.ndarray, earlier: np.ndarray, marginal: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Weights (m,), and by step the effective size and the uncovered and clipped shares (3, H)."""
-    episodes, n = practice.episodes, len(practice.episodes)
-    weights, flow = np.zeros((2, len(ratio)))
-    flow[episodes.first] = 1
-    observed = np.exp(episodes.before(-np.log(practice.stay)))
-    effective, uncovered, clipped = by_step = np.zeros((3, len(practice.by_step)))
-    for step, rows in enumerate(practice.by_step):
-        arriving = flow[rows]
-        if not arriving.any():
-            continue
-        prior = arriving
-        if marginal and step > 0:
-            prior = _marginal(reading.ratio[rows] * observed[rows], arriving, episodes.state[rows])
-        proposed = prior * ratio[rows]
-        capped = (
-            np.minimum(proposed, 2 * np.sqrt(n) * np.maximum(ratio[rows] / 10, 1)) if marginal else proposed
-        )
-        w = weights[rows] = balance(_basis(practice, reading, earlier, rows), capped, arriving)
-
-        effective[step] = effective_size(w)
-        clipped[step] = 1 - capped.sum() / proposed.sum() if proposed.any() else 0
-        missing = unsupported(practice, reading.action[rows], rows, prior, proposed)
-        # A few rows are enough only where they stand for no more than themselves.
-        few = effective[step] < min(LEAST_EFFECTIVE, arriving.sum() / 2)
-        uncovered[step] += (arriving.sum() if few else missing) / n
-
-        kept, going_on = practice.kept[rows], w * (practice.kept[rows] | practice.lost[rows])
-        carried = w * kept / practice.stay[rows]
-        if going_on.any():
-            uncovered[step + 1] += shortfall(going_on, carried, practice.stay[rows] < 0.02) / n
-        if carried.any():
-            flow[rows[kept] + 1] = carried[kept] * going_on.sum() / carried.sum()
-    return weights, by_step
-
-
-def _marginal(ratio: np.ndarray, arriving: np.ndarray, state: np.ndarray) -> np.ndarray:
-    """The model's ratio, scaled to the flow, with a tenth from counts in case the model rules a case out."""
-    counted = np.bincount(state, arriving)[state] / np.bincount(state)[state]
-    ratio = np.minimum(ratio, len(ratio) ** 0.5 * max(counted.max(), 1))
-    return 0.9 * ratio * arriving.sum() / ratio.sum() + 0.1 * counted
-
-
-def _basis(practice: Practice, reading: Reading, earlier: np.ndarray, rows: np.ndarray) -> Basis:
-    """The state, the model's value and ratio, earlier surprises, and the context alone and by state."""
-    state, x = practice.episodes.state[rows], practice.features[practice.episodes.case[rows]]
-    level = np.bincount(state, reading.value[rows])[state] / np.bincount(state)[state]
-    summaries = [level, reading.value[rows], np.log(reading.ratio[rows] + 0.05), earlier[rows]]
-    summary = standardised(np.column_stack(summaries).astype(np.float32))
-    blocks = [state[:, None] == commonest(state, _MOST_STATES), summary, x, x * summary[:, :1]]
-    ridge = [3, 20, 10 + 4 * x.shape[1], 20 + 8 * x.shape[1]]
-    return Basis(np.column_stack(blocks), np.repeat(ridge, [block.shape[1] for block in blocks]))
+    def _basis(self, rows: np.ndarray) -> Basis:
+        """The state, the model's value and ratio, earlier surprises, and the context alone and by state."""
+        episodes, value = self.practice.episodes, self.reading.value[rows]
+        state, x = episodes.state[rows], self.practice.features[episodes.case[rows]]
+        level = np.bincount(state, value)[state] / np.bincount(state)[state]
+        summaries = [level, value, np.log(self.reading.ratio[rows] + 0.05), self._earlier[rows]]
+        summary = standardised(np.column_stack(summaries).astype(np.float32).astype(float))
+        blocks = [state[:, None] == commonest(state, _MOST_STATES), summary, x, x * summary[:, :1]]
+        ridge = [3, 20, 10 + 4 * x.shape[1], 20 + 8 * x.shape[1]]
+        return Basis(np.column_stack(blocks), np.repeat(ridge, [block.shape[1] for block in blocks]))

@@ -71,9 +71,10 @@ def notes(estimate: "Estimate") -> list[str]:
             "not. The intervals use per-decision weights, which do not assume it but are wider. "
             "Adding that history to the state would help."
         )
-    elif facts.weights == "marginal":
+    elif facts.memory < 1:
         said.append(
-            "The intervals assume that the state and the context sum up a case's past (the Markov property). "
+            "The intervals partly assume that the state and the context sum up a case's past (the Markov "
+            "property). "
             "The tests of earlier history found nothing large enough to doubt it."
         )
     if facts.contradicted_propensities:
@@ -151,8 +152,8 @@ def checks_table(facts: Diagnostics) -> Table:
     """The estimate by other routes, the model's calibration, and the tests of earlier history."""
     rows = []
     for name, each in {"marginal": facts.marginal, "per-decision": facts.per_decision}.items():
-        used = " (used)" if name == facts.weights else ""
-        rows.append((f"Value by {name} weights{used}", _ranged(each, "") if each.known else "cannot tell"))
+        rows.append((f"Value by {name} weights", _ranged(each, "") if each.known else "cannot tell"))
+    rows.append(("Weights used", f"{facts.memory:.0%} of the way from marginal to per-decision"))
     rows.append(("Value by the model alone", number(facts.model_value)))
     for name, curve in {"outcomes": facts.rewards, "next states": facts.transitions}.items():
         if curve is not None:
@@ -186,8 +187,8 @@ def _why_unknown(estimate: "Estimate") -> str:
         return f"For some cases, {who} calls for an action that is not permitted."
     if step.matching and step.effective < LEAST_EFFECTIVE:
         return (
-            f"By step {step.step}, the cases treated as {who} would treat them count for "
-            f"only {step.effective:.1f} independent ones. More cases, or fewer steps, are needed."
+            f"By step {step.step}, the cases treated as {who} would treat them count "
+            f"for only {step.effective:.1f} independent ones. More cases, or fewer steps, are needed."
         )
     return (
         f"At step {step.step}, for {_share(step.uncovered)} of cases the log seldom or never shows what {who} "
