@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: browser demo test lint
 
 demo: .venv/.product
 	$(BIN)/tailorplan demo
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2
+
+browser: .venv/.dev
+	$(BIN)/pytest tests/browser
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

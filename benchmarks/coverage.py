@@ -57,14 +57,20 @@ def trial(mode, problem, policy, seed, episodes=2000, oracle=None, propensities=
 def measure(mode, problem, logs, episodes=2000, oracle=None, propensities=True, n_jobs=None):
     """The shares of logs that cover the truth and that claim a gain, the median width, and the true gain."""
     policy = tp.fit(problem.log(episodes, TRAINING_SEED)) if mode == "evaluate" else None
-    jobs = (delayed(trial)(mode, problem, policy, seed, episodes, oracle, propensities) for seed in range(logs))
+    jobs = (
+        delayed(trial)(mode, problem, policy, seed, episodes, oracle, propensities) for seed in range(logs)
+    )
     estimates, truths = zip(*Parallel(n_jobs)(jobs), strict=True)
     returns = np.concatenate([each.log.episodes.returns for each in estimates])
     if mode != "cross-validate":
         truths = [exact_value(problem, policy) if policy else returns.mean()] * logs
     return {
-        "covers": np.mean([each.low <= truth <= each.high for each, truth in zip(estimates, truths, strict=True)]),
-        "width": np.median([(each.high - each.low) / (each.logged.high - each.logged.low) for each in estimates]),
+        "covers": np.mean(
+            [each.low <= truth <= each.high for each, truth in zip(estimates, truths, strict=True)]
+        ),
+        "width": np.median(
+            [(each.high - each.low) / (each.logged.high - each.logged.low) for each in estimates]
+        ),
         "claims": np.mean([each.gain_low > 0 for each in estimates]),
         "gain": (np.mean(truths) - returns.mean()) / returns.std(),
     }
@@ -96,7 +102,10 @@ def main():
     for name in names:
         options = given.logs, given.episodes, oracle, not given.no_propensities, given.n_jobs
         result = measure(given.mode, PROBLEMS[name](0), *options)
-        print("| {} | {covers:.0%} | {width:.1f} | {claims:.0%} | {gain:z.2f} |".format(name, **result), flush=True)
+        print(
+            "| {} | {covers:.0%} | {width:.1f} | {claims:.0%} | {gain:z.2f} |".format(name, **result),
+            flush=True,
+        )
         met &= meets_targets(given.mode, result)
     sys.exit(0 if met else 1)
 

@@ -11,7 +11,11 @@ import tailorplan as tp
 QUICK = {"oracle": DummyRegressor(), "folds": 2, "repeats": 1}
 """A model that ignores the context: cheap, and wrong, so the weights must do the work."""
 
-TRICKY = ['<img src=x onerror="document.title=1">', "</style><script>document.title=1</script>", "$\\bad{$ 薬"]
+TRICKY = [
+    '<img src=x onerror="document.title=1">',
+    "</style><script>document.title=1</script>",
+    "$\\bad{$ 薬",
+]
 """Labels that a careless page or plot would not treat as text."""
 
 
@@ -24,7 +28,9 @@ def table(contexts, action, reward, state=0, **by_row):
     episode, step = np.indices(action.shape)
     columns = {"episode": episode, "step": step, "state": state, "action": action, "reward": reward, **by_row}
     columns |= {f"x{j}": column[:, None] for j, column in enumerate(contexts.T)}
-    return pd.DataFrame({name: np.broadcast_to(cells, action.shape).ravel() for name, cells in columns.items()})
+    return pd.DataFrame(
+        {name: np.broadcast_to(cells, action.shape).ravel() for name, cells in columns.items()}
+    )
 
 
 def tricky_log(n=600):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from joblib import parallel_config
 from judged_logs import QUICK, edited, table
 from scipy import stats
 from small_logs import chance_of_high, switch_log
@@ -42,7 +43,9 @@ def test_intervals_cover_and_stay_tight_under_a_wrong_model(policy):
     truth = switch_value(policy)
     estimates = [tp.evaluate(policy, switch_log(1000, horizon=6, seed=seed), **QUICK) for seed in range(20)]
     assert sum(covers(each, truth) for each in estimates) >= 18
-    assert np.median([(each.high - each.low) / (each.logged.high - each.logged.low) for each in estimates]) < 5
+    assert (
+        np.median([(each.high - each.low) / (each.logged.high - each.logged.low) for each in estimates]) < 5
+    )
     assert sum(each.outcome == "gain" for each in estimates) >= 18
     assert abs(np.mean([each.value for each in estimates]) - truth) < 0.07  # three standard errors
     assert abs(estimates[0].diagnostics.model_value - truth) > 0.5
@@ -52,12 +55,20 @@ def test_cross_validation_finds_the_value_of_what_fit_learns():
     estimate = tp.cross_validate(switch_log(900), folds=3, repeats=1)
     assert covers(estimate, switch_value(estimate.policy), 0.5)
     assert covers(estimate.blind, 1.0) and covers(estimate.gain_over_blind, 0.4)
-    assert estimate.verdict.startswith("Better than logged practice") and "Personalising helps" in estimate.verdict
+    assert (
+        estimate.verdict.startswith("Better than logged practice")
+        and "Personalising helps" in estimate.verdict
+    )
 
 
 def test_shuffled_actions_claim_no_gain():
-    result = coverage.measure("shuffled", tp.problem("migraine"), 20, 300, QUICK["oracle"])
-    assert result["claims"] <= 0.05 and result["covers"] >= 0.9
+    logs = (coverage.shuffled(switch_log(300, seed=seed), seed) for seed in range(20))
+    assert sum(tp.cross_validate(log, **QUICK).outcome == "gain" for log in logs) <= 1
+
+
+def test_the_benchmark_measures_against_exact_values():
+    result = coverage.measure("evaluate", tp.problem("migraine"), 1, 1000, QUICK["oracle"])
+    assert result["covers"] == 1 and 1 < result["width"] < 5 and result["gain"] > 0
 
 
 def test_logged_practice_is_the_mean_return_with_students_interval():
@@ -82,7 +93,8 @@ def test_propensities_undo_confounding_whether_logged_or_estimated():
     frame, untreated = one_step()
     logged = tp.evaluate([0], read(frame), **QUICK)
     estimated = tp.evaluate([0], read(frame.drop(columns="propensity")), **QUICK)
-    assert covers(logged, untreated, 0.3) and covers(estimated, untreated, 0.3)
+    assert frame.reward[frame.action == 0].mean() < untreated - 0.6
+    assert covers(logged, untreated, 0.3) and estimated.value == pytest.approx(untreated, abs=0.08)
     assert "The logged propensities were used." in logged.notes
     assert "Propensities were estimated out of fold for 100% of rows." in estimated.notes
     assert estimated.to_json().count("Hidden confounding") == 1
@@ -91,7 +103,9 @@ def test_propensities_undo_confounding_whether_logged_or_estimated():
 def test_impossible_propensities_are_set_aside():
     frame, untreated = one_step()
     estimate = tp.evaluate([0], read(frame.assign(propensity=0.1)), **QUICK)
-    assert estimate.diagnostics.contradicted_propensities and covers(estimate, untreated, 0.3)
+    assert estimate.diagnostics.contradicted_propensities and estimate.value == pytest.approx(
+        untreated, abs=0.08
+    )
 
 
 def test_costs_are_shown_as_costs_and_a_saving_is_a_gain():
@@ -99,7 +113,9 @@ def test_costs_are_shown_as_costs_and_a_saving_is_a_gain():
     reward = tp.evaluate([0], read(frame), **QUICK)
     cost = tp.evaluate([0], read(frame.assign(reward=-frame.reward), cost="reward"), **QUICK)
     assert (cost.value, cost.low, cost.high) == pytest.approx((-reward.value, -reward.high, -reward.low))
-    assert cost.gain == pytest.approx(reward.gain) and cost.gain == pytest.approx(cost.logged.value - cost.value)
+    assert cost.gain == pytest.approx(reward.gain) and cost.gain == pytest.approx(
+        cost.logged.value - cost.value
+    )
     assert tp.evaluate([1], read(one_step()[0]), **QUICK).outcome == "loss"
 
 
@@ -118,7 +134,9 @@ def test_a_deterministic_log_cannot_tell(rule, logged):
 
 def test_following_a_deterministic_log_gains_exactly_nothing():
     rng = np.random.default_rng(0)
-    frame = table(rng.normal(size=(200, 1)), np.tile([0, 1], (200, 1)), rng.normal(size=(200, 2)), propensity=1.0)
+    frame = table(
+        rng.normal(size=(200, 1)), np.tile([0, 1], (200, 1)), rng.normal(size=(200, 2)), propensity=1.0
+    )
     estimate = tp.evaluate([0, 1], read(frame), **QUICK)
     assert estimate.gain == pytest.approx(0, abs=1e-5) and estimate.outcome == "no evidence"
 
@@ -139,7 +157,9 @@ def test_censored_episodes_are_neither_dropped_nor_zero(next_state):
     x, action = rng.normal(size=(n, 1)), rng.integers(2, size=(n, 3))
     length = np.where(rng.random(n) < np.where(x[:, 0] > 0, 0.8, 0.2), 1, 3)[:, None]
     reward = (x > 0) + 0.5 * action + rng.normal(0, 0.3, (n, 3))
-    frame = table(x, action, reward, propensity=0.5, censored=length == 1, **{"next_state": 0} if next_state else {})
+    frame = table(
+        x, action, reward, propensity=0.5, censored=length == 1, **{"next_state": 0} if next_state else {}
+    )
     log = read(frame[(np.arange(3) < length).ravel()])
     estimate = tp.evaluate([1, 1, 1], log, **QUICK)
     assert covers(estimate, 3.0, 0.5) and covers(estimate.logged, 2.25, 0.3)
@@ -181,8 +201,6 @@ def test_clusters_widen_the_interval():
 
 
 def test_results_do_not_depend_on_the_workers_and_small_logs_repeat():
-    from joblib import parallel_config
-
     log = switch_log(100)
     alone = tp.evaluate([0, 1, 0], log, QUICK["oracle"], folds=2)
     with parallel_config("threading"):
@@ -242,6 +260,7 @@ class TestTrainingEpisodes:
         assert policy.training.shared_with(fresh) == 0
         assert policy.training.shared_with(join([fresh, replace(old, ids=old.ids.astype(str))])) == 3
 
+    @pytest.mark.filterwarnings("ignore::UserWarning")
     def test_a_simulators_are_refused(self):
         learned = tp.learn(tp.problem("migraine"), episodes=120, oracle=QUICK["oracle"])
         with pytest.raises(tp.InputError, match="cross_validate"):

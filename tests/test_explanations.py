@@ -99,14 +99,18 @@ def test_the_report_leads_with_the_verdict_and_is_the_same_every_time(costly, tm
 
 
 def test_evaluate_command(policy, tmp_path):
-    saved, old, new, report = (tmp_path / name for name in ("policy.tplan", "old.csv", "new.csv", "report.html"))
+    saved, old, new, report = (
+        tmp_path / name for name in ("policy.tplan", "old.csv", "new.csv", "report.html")
+    )
     policy.save(saved), policy.log.save(old), switch_log(400, seed=1).save(new)
     quick = "--context", "x*", "--folds", 2, "--repeats", 1
     result = run("evaluate", new, "--policy", saved, "--json", "--report", report, *quick)
     expected = tp.evaluate(policy, tp.read_log(new, context="x*"), folds=2, repeats=1)
     assert json.loads(result.stdout)["value"] == pytest.approx(expected.value)
     assert "<h1>Better than logged practice." in report.read_text("utf-8")
-    assert "the fixed regime 0, 1, 1" in " ".join(run("evaluate", new, "--regime", "0,1,1", *quick).stdout.split())
+    assert "the fixed regime 0, 1, 1" in " ".join(
+        run("evaluate", new, "--regime", "0,1,1", *quick).stdout.split()
+    )
     for arguments, message in [
         ([old, "--policy", saved], "leave out --policy"),
         ([new, "--report", new], "is the input"),

@@ -25,7 +25,9 @@ FLAGS = [
 def browser(tmp_path_factory):
     chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (chromium and driver):
-        pytest.fail("Install chromium and chromedriver; on Debian, `apt-get install chromium chromium-driver`.")
+        pytest.fail(
+            "Install chromium and chromedriver; on Debian, `apt-get install chromium chromium-driver`."
+        )
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
@@ -58,7 +60,9 @@ def test_the_verdict_comes_first(browser, headline):
 def test_every_plot_is_drawn_and_nothing_is_fetched(browser, headline):
     images = browser.find_elements(By.TAG_NAME, "img")
     assert len(images) >= 4 and all(image.get_property("naturalWidth") > 0 for image in images)
-    assert all(image.get_attribute("src").startswith("data:") and image.get_attribute("alt") for image in images)
+    assert all(
+        image.get_attribute("src").startswith("data:") and image.get_attribute("alt") for image in images
+    )
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
     assert browser.get_log("browser") == []
 
@@ -75,4 +79,6 @@ def test_details_open_and_a_phone_needs_no_sideways_scrolling(browser, headline)
     browser.find_element(By.TAG_NAME, "summary").click()
     assert "Effective" in table.text
     browser.set_window_size(400, 800)
-    assert browser.execute_script("const page = document.documentElement; return page.scrollWidth <= page.clientWidth")
+    assert browser.execute_script(
+        "const page = document.documentElement; return page.scrollWidth <= page.clientWidth"
+    )

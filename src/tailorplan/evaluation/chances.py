@@ -88,17 +88,31 @@ def out_of_fold(choices: Choices, fold: np.ndarray, seed: int) -> np.ndarray:
         forest[test] = logit[test] = fit_logit(choices, train).predict(choices, test)
         if len(train) >= _FOREST_ROWS:
             train = _sample(train)
-            trees = RandomForestClassifier(16, min_samples_leaf=15, max_features=0.5, random_state=seed)
+            leaf = int(np.sqrt(len(train)))
+            trees = RandomForestClassifier(24, min_samples_leaf=leaf, max_features=0.5, random_state=seed)
             trees.fit(inputs[train], choices.made[train])
-            forest[test] *= 1e-3
+            forest[test] *= 0.02
             forest[np.ix_(test, trees.classes_)] += trees.predict_proba(inputs[test])
-    forest *= choices.open
-    forest /= forest.sum(1, keepdims=True)
-    made = np.arange(len(fold)), choices.made
-    shares = np.array([0, 0.25, 0.5, 0.75, 1])
-    fits = [np.log((1 - share) * logit[made] + share * forest[made] + 1e-9).sum() for share in shares]
-    share = float(shares[np.argmax(fits)])
-    return (1 - share) * logit + share * forest
+    return _stacked(np.stack([logit, forest], -1), choices)
+
+
+def _stacked(chances: np.ndarray, choices: Choices) -> np.ndarray:
+    """The product of the best powers of two forecasts (m, K, 2).
+
+    An average would keep a forest's pull toward the middle, and with it part of the confounding.
+    """
+    logs, rows = np.log(chances + 1e-12), _sample(np.arange(len(chances)))
+
+    def blend(powers: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        return log_softmax(np.where(choices.open[rows], logs[rows] @ powers, 4 * _NEVER), axis=1)
+
+    def loss(powers: np.ndarray) -> float:
+        return (
+            -blend(powers, rows)[np.arange(len(rows)), choices.made[rows]].sum() + 5 * (powers.sum() - 1) ** 2
+        )
+
+    powers = minimize(loss, [0.5, 0.5], method="L-BFGS-B", bounds=[(0, 2)] * 2).x
+    return np.exp(blend(powers, slice(None))).astype(np.float32)
 
 
 def _shrunk(counts: np.ndarray, parent: np.ndarray) -> np.ndarray:

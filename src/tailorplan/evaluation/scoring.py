@@ -125,11 +125,12 @@ class Scorer:
         return (np.bincount(cell, column * agrees) / np.maximum(np.bincount(cell, agrees), 1))[cell]
 
     def _basis(self, rows: np.ndarray) -> Basis:
-        """The state, the model's value and ratio, earlier surprises, and the context alone and by state."""
+        """The state, a few summaries of the model and the past, and the context alone and by state."""
         episodes, value = self.practice.episodes, self.reading.value[rows]
         state, x = episodes.state[rows], self.practice.features[episodes.case[rows]]
         level = np.bincount(state, value)[state] / np.bincount(state)[state]
-        summaries = [level, value, np.log(self.reading.ratio[rows] + 0.05), self._earlier[rows]]
+        chance = self.practice.chances[rows, self.reading.action[rows]] * (not self.logged)
+        summaries = [level, chance, value, np.log(self.reading.ratio[rows] + 0.05), self._earlier[rows]]
         summary = standardised(np.column_stack(summaries).astype(np.float32).astype(float))
         blocks = [state[:, None] == commonest(state, _MOST_STATES), summary, x, x * summary[:, :1]]
         ridge = [3, 20, 10 + 4 * x.shape[1], 20 + 8 * x.shape[1]]

@@ -191,8 +191,8 @@ def _why_unknown(estimate: "Estimate") -> str:
             f"for only {step.effective:.1f} independent ones. More cases, or fewer steps, are needed."
         )
     return (
-        f"At step {step.step}, for {_share(step.uncovered)} of cases the log seldom or never shows what {who} "
-        "would do. Trying those actions at random on some cases would settle it."
+        f"At step {step.step}, for {_share(step.uncovered)} of cases the log seldom or never shows what "
+        f"{who} would do. Trying those actions at random on some cases would settle it."
     )
 
 
