@@ -48,8 +48,10 @@ def style() -> Iterator[None]:
         yield
 
 
-def gains(estimate: Estimate) -> str:
-    """Both gains with their intervals, against zero."""
+def gains(estimate: Estimate) -> str | None:
+    """Both gains with their intervals, against zero. None if the log cannot tell either."""
+    if not (estimate.gain_over_logged.known or estimate.gain_over_blind.known):
+        return None
     figure, (axes,) = _figure(1, 1.9)
     lines = {
         "Over the best policy that\nignores the context": estimate.gain_over_blind,
@@ -155,6 +157,9 @@ def _bins(column: np.ndarray, name: str, level: str | None) -> tuple[str, np.nda
     """A title, each value's bin, and the bins' labels: quartiles, or no and yes."""
     if level is not None:
         return f"{name} is {level}", (column > 0.5).astype(int), ["no", "yes"]
+    values, bins = np.unique(column, return_inverse=True)
+    if len(values) <= 4:
+        return name, bins, [number(value) for value in values]
     edges = np.unique(np.quantile(column, [0.25, 0.5, 0.75], method="lower"))
     edges = edges[edges < column.max()]
     labels = [f"up to\n{number(edge)}" for edge in edges] + [
