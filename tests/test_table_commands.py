@@ -132,10 +132,21 @@ def test_a_space_is_declared_in_json_or_by_a_policy(policy, tmp_path):
         '{"states": ["well", "ill"], "actions": ["wait", "+10%", "new"], "horizon": 2}',
     )
     run("fit", log, "--context", "", "--space", space, "--allowed", "well=wait", "-o", tmp_path / "a")
-    run("fit", log, "--context", "", "--space", tmp_path / "a", "-o", tmp_path / "b")
+    run(
+        "fit",
+        log,
+        "--context",
+        "",
+        "--space",
+        tmp_path / "a",
+        "--allowed",
+        "ill=wait,+10%",
+        "-o",
+        tmp_path / "b",
+    )
     schema = tp.load(tmp_path / "b").schema
     assert schema.space.actions == ("wait", "+10%", "new")
-    assert schema.allowed.tolist() == [[True, False, False], [True, True, True]]
+    assert schema.allowed.tolist() == [[True, False, False], [True, True, False]]
     assert "--context" in run("fit", log, "-o", tmp_path / "c", code=2)
 
 

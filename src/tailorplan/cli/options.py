@@ -118,12 +118,14 @@ class LogOptions:
                 "none. They are never guessed, because other columns may hold outcomes."
             )
         if self.space:
-            given = _declared(given.pop("space")) | given
+            defaults |= _declared(given.pop("space"))
         if self.bins:
             given["bins"] = {
                 name: _cuts(text) for name, text in _pairs(self.bins, "--bins COLUMN=CUTS").items()
             }
-        return read_log(path, **defaults | given | rules(self.allowed, self.eligible))
+        for name, rule in rules(self.allowed, self.eligible).items():
+            given[name] = defaults.get(name, {}) | rule  # one more rule never drops a policy's others
+        return read_log(path, **defaults | given)
 
 
 def with_log_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -27,6 +27,7 @@ FORMULA = r"'*\s*[-=+@]"
 
 _GUARDED = re.compile("'" + FORMULA)
 _DELIMITERS = ",;\t|"
+_DOUBLINGS = 7
 _HEAD_LINES = 50
 _TEXT_ROWS = 500_000  # fetched at a time
 _NUMERIC_TYPES = re.compile(r"BOOLEAN|U?(TINYINT|SMALLINT|INTEGER|BIGINT)|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
@@ -74,6 +75,18 @@ def workspace() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
         with duckdb.connect(config=config) as database:
             database.execute("set enable_progress_bar = false")
             yield database, Path(folder)
+
+
+def move_rows(database: duckdb.DuckDBPyConnection, statement: str) -> None:
+    """Run a statement that moves a whole table, with more memory if long cells turn out to need it."""
+    for _ in range(_DOUBLINGS):
+        try:
+            database.execute(statement)
+            return
+        except duckdb.OutOfMemoryException:
+            amount, unit = database.sql("select current_setting('memory_limit')").fetchall()[0][0].split()
+            database.execute(f"set memory_limit = '{2 * float(amount)} {unit}'")
+    raise InputError("The table's rows are too large to hold. Leave out its longest text columns.")
 
 
 class FileTable(Table):
@@ -154,7 +167,7 @@ def open_file(
             # The database needs a few blocks of memory for each column, and spills the rest.
             database.execute(f"set memory_limit = '{160 + 3 * len(names)}MB'")
             columns = ", ".join(f"c{j}" for j in range(len(names)))
-            database.execute(f"create table cells as from {rows} as given({columns})")
+            move_rows(database, f"create table cells as from {rows} as given({columns})")
         except UnicodeError as error:
             raise InputError(
                 f"{path} is not {dialect.encoding} text ({error}). Save it as UTF-8 CSV or as Parquet, "

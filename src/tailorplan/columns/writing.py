@@ -7,7 +7,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
-from tailorplan.columns.files import FORMULA, FileTable, is_parquet, literal, workspace
+from tailorplan.columns.files import FORMULA, FileTable, is_parquet, literal, move_rows, workspace
 from tailorplan.errors import InputError
 from tailorplan.storage import replacing
 
@@ -70,8 +70,8 @@ class Writer:
             )
         with replacing(path) as scratch:
             try:
-                self._database.execute(
-                    f"copy ({query}) to {literal(scratch)} ({options}, use_tmp_file false)"
+                move_rows(
+                    self._database, f"copy ({query}) to {literal(scratch)} ({options}, use_tmp_file false)"
                 )
             except duckdb.IOException as error:
                 raise OSError(str(error)) from error
