@@ -13,9 +13,11 @@ from scipy.stats import kstest
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
+from typer.testing import CliRunner
 
 import tailorplan as tp
 from benchmarks.layered import layered
+from tailorplan.cli import app
 from tailorplan.environments.protocol import sample
 from tailorplan.planning.induction import reach
 
@@ -324,6 +326,14 @@ def test_gymnasium_without_a_context(method):
     lake = gym.make("FrozenLake-v1", desc=["SF", "HG"], is_slippery=False)
     policy = tp.learn(lake, 300, horizon=2, method=method)
     assert [policy.act(np.empty((1, 0)), s, s)[0] for s in (0, 1)] == [2, 1]
+
+
+def test_the_command_passes_the_thresholds_on(tmp_path):
+    words = ["learn", "tutoring", "--method", "ucdd", "--episodes", "300", "-o", str(tmp_path / "policy")]
+    assert (
+        "beta 0.2, gamma 0.1" in CliRunner().invoke(app, [*words, "--beta", "0.2", "--gamma", "0.1"]).output
+    )
+    assert CliRunner().invoke(app, [*words, "--strict", "--samples", "999"]).exit_code == 2
 
 
 def test_workers_and_repeats_change_nothing():

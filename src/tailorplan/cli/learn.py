@@ -54,6 +54,18 @@ def learn(
         int, Option(min=1, help="The most copies of a Gymnasium environment to step in lockstep.")
     ] = 64,
     seed: Seed = 0,
+    strict: Annotated[bool, Option("--strict", help="Paper's methods: fail on too few samples.")] = False,
+    beta: Annotated[
+        float | None, Option(help="Paper's methods: leave out states reached less often.")
+    ] = None,
+    gamma: Annotated[
+        float | None,
+        Option(help="kcdd, ucdd: the share of contexts that must reach a state. ucfd: a row's error."),
+    ] = None,
+    samples: Annotated[
+        int | None, Option(help="Paper's methods: what a pair, or a ucdd layer, needs.")
+    ] = None,
+    dimension: Annotated[int | None, Option(help="Paper's methods: the oracle's pseudo-dimension.")] = None,
 ) -> None:
     """Learn a policy by exploring a simulator.
 
@@ -69,6 +81,7 @@ def learn(
         sys.path.insert(0, str(Path.cwd()))  # as `python` does, so that the user's module is found
     simulator = as_environment(env, horizon, copies)
     options: dict[str, Any] = {"loss": loss, "epsilon": epsilon, "delta": delta, "n_jobs": n_jobs}
+    options |= {"strict": strict, "beta": beta, "gamma": gamma, "samples": samples, "dimension": dimension}
     if method is not None:
         options["method"] = method
     if dynamics is not None:
