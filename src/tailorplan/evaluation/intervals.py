@@ -34,34 +34,39 @@ def interval(
 ) -> Interval:
     """The mean of `scores`, or its paired difference from `baseline`, over repeats of the folds.
 
-    The variance is the mean one within a repeat, times `inflation`, plus the one between repeats.
+    The variance is that of each episode's mean score, times `inflation`, plus the one between repeats.
     Cases that the log does not cover widen the interval by the most that the model was ever seen to miss.
     """
     repeats = list(zip(scores, baseline, strict=True)) if baseline else [(each,) for each in scores]
-    means, variances, freedoms = np.array([_moments(group, *sides) for sides in repeats]).T
+    means, jackknifed, luck = map(np.array, zip(*(_difference(*sides) for sides in repeats), strict=True))
     uncovered = np.mean([[side.weights.uncovered for side in sides] for sides in repeats], axis=0)
     value = float(means.mean())
     if uncovered.max() > MOST_UNCOVERED:
         return Interval(value, -np.inf, np.inf)
-    variance = inflation * variances.mean() + (means.var(ddof=1) if len(means) > 1 else 0)
-    half = stdtrit(freedoms.mean(), 0.975) * np.sqrt(variance)
+    within, freedoms = _variance(group, jackknifed.mean(0), luck.mean())
+    between = means.var(ddof=1) if len(means) > 1 else 0
+    half = stdtrit(freedoms, 0.975) * np.sqrt(inflation * within + between)
     half += (
         uncovered.sum(1) @ [side.span for side in repeats[0]] + _ROUNDING * np.abs(scores[0].values).mean()
     )
     return Interval(value, float(value - half), float(value + half))
 
 
-def _moments(group: np.ndarray, scores: Scores, baseline: Scores | None = None) -> tuple[float, float, float]:
-    """The mean, its variance over independent groups, and that variance's degrees of freedom."""
-    values, jackknifed, weights, luck = scores.values, scores.jackknifed, scores.weights.of_rows, scores.luck
-    if baseline is not None:
-        values, jackknifed = values - baseline.values, jackknifed - baseline.jackknifed
-        weights, luck = weights - baseline.weights.of_rows, np.where(weights > 0, luck, baseline.luck)
-    n, sizes = len(values), np.bincount(group)
-    squares = np.bincount(group, jackknifed - jackknifed.mean()) ** 2 / (1 - sizes / n)
-    # Heavy rows that happened to have small residuals must not make the estimate look precise.
-    variance = (squares.sum() + max(0.0, weights**2 @ luck)) / n**2
+def _difference(scores: Scores, baseline: Scores | None = None) -> tuple[float, np.ndarray, float]:
+    """The mean, the jackknifed scores (n,), and the variance that heavy rows with small residuals hide."""
+    weights = scores.weights.of_rows
+    if baseline is None:
+        return scores.values.mean(), scores.jackknifed, weights**2 @ scores.luck
+    luck = (weights - baseline.weights.of_rows) ** 2 @ np.where(weights > 0, scores.luck, baseline.luck)
+    return np.mean(scores.values - baseline.values), scores.jackknifed - baseline.jackknifed, luck
+
+
+def _variance(group: np.ndarray, scores: np.ndarray, luck: float) -> tuple[float, float]:
+    """The variance of the mean over independent groups, and its degrees of freedom."""
+    n, sizes = len(scores), np.bincount(group)
+    squares = np.bincount(group, scores - scores.mean()) ** 2 / (1 - sizes / n)
+    variance = (squares.sum() + max(0.0, luck)) / n**2
     if not squares.any():
-        return values.mean(), variance, len(sizes) - 1
+        return variance, len(sizes) - 1
     unevenness = np.sum((squares / squares.sum()) ** 2)  # Satterthwaite: a few large terms, few freedoms
-    return values.mean(), variance, min(len(sizes) - 1, 3 / unevenness)
+    return variance, min(len(sizes) - 1, 3 / unevenness)
