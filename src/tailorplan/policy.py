@@ -143,7 +143,7 @@ class Policy(Displayed):
         cases: a log, or contexts that begin in `state`. By default the policy's own log.
         """
         if cases is None and (cases := self.log) is None:
-            raise InputError("A loaded policy has no log. Give `approximate` a log or some cases' contexts.")
+            raise InputError("This policy has no log. Give `approximate` a log or some cases' contexts.")
         if isinstance(cases, Log):
             starts = tree.starts_of(cases.episodes_in(self.schema))
         else:

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from tailorplan.evaluation.overlap import MOST_UNCOVERED
 from tailorplan.evaluation.scoring import Scores
 
-_ROUNDING = 1e-6
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)

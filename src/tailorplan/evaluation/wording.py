@@ -199,8 +199,10 @@ def _why_unknown(estimate: "Estimate") -> str:
 def _cells(each: Interval) -> tuple[str, str]:
     if not each.known:
         return "unknown", "cannot tell"
-    places = min(max(1 - math.floor(math.log10(max(each.high - each.value, 1e-300))), 0), 12)
-    value, low, high = (f"{bound:z,.{places}f}" for bound in (each.value, each.low, each.high))
+    # Show as many places as give the interval's half-width two digits.
+    places = max(1 - math.floor(math.log10(max(each.high - each.value, 1e-300))), 0)
+    form = f"z,.{places}f" if places <= 6 else "z.3g"
+    value, low, high = (format(bound, form) for bound in (each.value, each.low, each.high))
     return value, f"{low} to {high}"
 
 
