@@ -19,9 +19,8 @@ from tailorplan.planning.induction import occupancy, plan
 from tailorplan.planning.mdps import MDPs
 
 Fit = Callable[[Episodes], Model]
-Target = Model | np.ndarray | Fit | None
-"""What is judged: a policy's model, a regime's actions (H,), or a way to learn a model in each fold.
-None stands for the model that the fold fits anyway."""
+Target = Model | np.ndarray | None
+"""What is judged: a policy's model, a regime's actions (H,), or None for each fold's own model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +93,7 @@ def _read_fold(
     """The fields of `Readings`, stacked, for the rows of the `held` episodes."""
     train, test, features = episodes.take(~held), episodes.take(held), features[held]
     model = fit(train)
-    judged = model if target is None else target(train) if callable(target) else target
+    judged = model if target is None else target
     merit = best_blind(model, train)
 
     def work(mdps: MDPs, block: slice) -> np.ndarray:

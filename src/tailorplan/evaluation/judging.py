@@ -135,14 +135,14 @@ def _judge(
     splits = _splits(log.episodes, folds, repeats, fitter.seed)
     practice = study(log.schema, log.episodes, splits[0], fitter.seed)
     readings = list(cross_fit(practice, splits, fitter, target, n_jobs))
-    group, sign, learned = practice.group, log.schema.sign, target is None or callable(target)
+    group, sign, learned = practice.group, log.schema.sign, target is None
 
     own = [Scorer(practice, each.policy) for each in readings]
     history, marginal, per_decision = check_history(own[0]), own[0].scores(0.0), own[0].scores(1.0)
     markov = not any(test.matters for test in history) and not _disagree(group, marginal, per_decision)
-    policy = _Judged.of(own, markov)
-    blind = _Judged.of([Scorer(practice, each.blind) for each in readings], markov, policy.memory)
     logged = [Scorer(practice, each.logged, logged=True).scores(1.0) for each in readings]
+    policy = _Judged.of(own, logged[0], markov)
+    blind = _Judged.of([Scorer(practice, each.blind) for each in readings], logged[0], markov, policy.memory)
 
     tie = policy.tie if learned else 0.0
     value = interval(group, policy.scores, inflation=1 + _TIED_VALUE * tie).signed(sign)
@@ -182,8 +182,8 @@ class _Judged:
     tie: float  # the variance without memory, as a share of the variance with it
 
     @classmethod
-    def of(cls, scorers: list[Scorer], markov: bool, longest: float = 1.0) -> "_Judged":
-        memory = min(scorers[0].affordable_memory(), longest) if markov else 1.0
+    def of(cls, scorers: list[Scorer], logged: Scores, markov: bool, longest: float = 1.0) -> "_Judged":
+        memory = min(scorers[0].affordable_memory(logged), longest) if markov else 1.0
         least, actual = scorers[0].forecast(0.0)[0], scorers[0].forecast(memory)[0]
         return cls(
             [each.scores(memory) for each in scorers], memory, least / actual if actual > least else 1.0

@@ -59,13 +59,11 @@ class Scorer:
         ahead = (practice.kept | practice.lost) * reading.ahead + seen
         return practice.episodes.reward + ahead - (reading.value if self.logged else reading.expected)
 
-    def affordable_memory(self) -> float:
+    def affordable_memory(self, logged: Scores) -> float:
         """The longest memory that keeps the interval useful. It is chosen without looking at the estimate."""
         least, effective = self.forecast(0.0)
-        episodes = self.practice.episodes
-        returns = self.reading.value[episodes.first] if self.practice.lost.any() else episodes.returns
-        logged = returns.var() + self.practice.lost.any() * np.sum(self.surprise**2) / len(episodes)
-        budget, chosen = max(_ALWAYS * least, min(_OVER_MARGINAL * least, _OVER_LOGGED * logged)), 0.0
+        allowance = min(_OVER_MARGINAL * least, _OVER_LOGGED * logged.values.var())
+        budget, chosen = max(_ALWAYS * least, allowance), 0.0
         for memory in _MEMORIES:
             variance, sizes = self.forecast(memory)
             if variance > budget or (sizes < np.minimum(_SAFE_EFFECTIVE, 0.7 * effective))[self._busy].any():
