@@ -26,7 +26,7 @@ def threads() -> int:
     """The cores that this process may use. joblib lowers NUMBA_NUM_THREADS in its workers."""
     if current_thread().name.startswith(_POOL_NAME):
         return 1
-    return int(os.environ.get("NUMBA_NUM_THREADS") or numba.config.NUMBA_NUM_THREADS)
+    return int(os.environ.get("NUMBA_NUM_THREADS") or vars(numba.config)["NUMBA_NUM_THREADS"])
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

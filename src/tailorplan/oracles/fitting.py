@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from operator import call
 from typing import Any
 
 import numpy as np
 
+from tailorplan.compiling import in_threads
 from tailorplan.display import Displayed, Sheet
 from tailorplan.episodes import ENDED, UNKNOWN, Episodes
 from tailorplan.errors import InputError
@@ -15,6 +17,9 @@ from tailorplan.oracles.adapter.oracle import EstimatorOracle
 from tailorplan.oracles.estimator import is_classifier
 from tailorplan.oracles.families import families_sheet
 from tailorplan.oracles.known import known_dynamics
+from tailorplan.oracles.ordering import state_ranks
+from tailorplan.oracles.pessimism import penalty
+from tailorplan.oracles.pooled.oracle import PooledOracle
 from tailorplan.oracles.protocol import FOLDS, Fitted, Oracle, Rows, Validation
 from tailorplan.oracles.support import find_support
 from tailorplan.planning.mdps import Support
@@ -48,14 +53,23 @@ def fit_model(
     """Fit rewards and, unless `dynamics` gives them, transitions. See `split_oracle` for `oracle`."""
     space = schema.space
     for_transitions, for_rewards = map(_as_oracle, split_oracle(oracle))
-    if dynamics is None:
-        rows = _rows(space, episodes, *find_support(space, episodes), seed)
-        transitions = for_transitions.fit_transitions(_moves(rows), seed, warm.transitions if warm else None)
-    else:
-        support, known = known_dynamics(dynamics, schema)
-        rows = _rows(space, episodes, support, np.zeros(len(support)), seed)
-        transitions = Fitted(known, ())
-    rewards = for_rewards.fit_rewards(rows, seed, warm.rewards if warm else None)
+    rank = state_ranks(space, episodes)
+    support, known = (None, None) if dynamics is None else known_dynamics(dynamics, schema)
+    support, prior = (
+        find_support(space, episodes, rank) if support is None else (support, np.zeros(len(support)))
+    )
+    rows = _rows(space, episodes, support, prior, rank, seed)
+
+    def fit_transitions() -> Fitted:
+        if known is not None:
+            return Fitted(known, ())
+        return for_transitions.fit_transitions(_moves(rows), seed, warm.transitions if warm else None)
+
+    def fit_rewards() -> Fitted:
+        return for_rewards.fit_rewards(rows, seed, warm.rewards if warm else None)
+
+    # A user's estimator may use every core itself, and need not be safe in threads.
+    transitions, rewards = (in_threads if oracle is None else map)(call, (fit_transitions, fit_rewards))
     seen = (float(episodes.reward.min()), float(episodes.reward.max())) if len(episodes) else (0.0, 0.0)
     given = space.reward_range and sorted(schema.sign * bound for bound in space.reward_range)
     model = Model(
@@ -67,6 +81,8 @@ def fit_model(
         episodes.visits(space.shape),
         (given[0], given[1]) if given else seen,
     )
+    if len(episodes):
+        model = replace(model, penalty=penalty(model, episodes.contexts, seed))
     return model, FitReport(len(episodes), transitions.validation, rewards.validation)
 
 
@@ -89,9 +105,7 @@ def _classifies(oracle: Any) -> bool:
 
 def _as_oracle(given: Any) -> Oracle:
     if given is None:
-        from sklearn.linear_model import Ridge
-
-        given = Ridge(alpha=10.0)
+        return PooledOracle()
     return (
         given
         if hasattr(given, "fit_transitions") or hasattr(given, "fit_rewards")
@@ -99,7 +113,9 @@ def _as_oracle(given: Any) -> Oracle:
     )
 
 
-def _rows(space: Space, episodes: Episodes, support: Support, prior: np.ndarray, seed: int) -> Rows:
+def _rows(
+    space: Space, episodes: Episodes, support: Support, prior: np.ndarray, rank: np.ndarray, seed: int
+) -> Rows:
     horizon, n_states, n_actions = space.shape
     groups = np.arange(len(episodes)) if episodes.cluster is None else episodes.cluster
     distinct, group = np.unique(groups, return_inverse=True)
@@ -109,7 +125,7 @@ def _rows(space: Space, episodes: Episodes, support: Support, prior: np.ndarray,
         support=support,
         horizon=horizon,
         prior=prior,
-        rank=np.arange(n_states),
+        rank=rank,
         contexts=episodes.contexts,
         fold=np.random.default_rng(seed).permutation(len(distinct))[group] % FOLDS,
         case=episodes.case,

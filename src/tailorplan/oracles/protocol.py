@@ -10,6 +10,7 @@ from tailorplan.planning.mdps import Support
 from tailorplan.storage import saveable
 
 FOLDS = 5
+BLIND = "context-blind"
 
 
 @dataclass(frozen=True, eq=False)

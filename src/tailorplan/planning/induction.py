@@ -99,6 +99,15 @@ def reach(mdps: MDPs, step: int, state: int | np.ndarray) -> Solution:
     return plan(before, final=np.arange(n_states)[:, None] == state)
 
 
+def backups(mdps: MDPs, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """(steps, S, A, n) r + P V at the given steps, with `values` (H + 1, S + 1, n) from any model."""
+    support = mdps.support
+    q = [
+        mdps.rewards[h] + support.per_pair(mdps.chances[h] * values[h + 1, support.following]) for h in steps
+    ]
+    return np.reshape(q, (len(steps), *mdps.shape[1:], len(mdps)))
+
+
 def mean_rewards(support: Support, chances: Steps, payments: Steps) -> Steps:
     """Each pair's expected reward, from the reward paid on each edge."""
     count, n = len(payments.tables), chances.tables.shape[-1]

@@ -13,9 +13,8 @@ from tailorplan.oracles.adapter.blind import blind_chances, blind_rewards
 from tailorplan.oracles.adapter.features import MAX_NUMBERS, Features
 from tailorplan.oracles.adapter.parts import Correction, Outputs, Rewards, Transitions, corrected
 from tailorplan.oracles.estimator import check_estimator, is_classifier, name_of, stages
-from tailorplan.oracles.protocol import Fitted, Rows, Validation
+from tailorplan.oracles.protocol import BLIND, Fitted, Rows, Validation
 
-BLIND = "context-blind"
 _MIN_ROWS = 20
 _ENOUGH_HELD_OUT = 5_000
 _RESAMPLES = 4

@@ -1,0 +1,156 @@
+# ruff: noqa
+# mypy: ignore-errors
+"""Fit three families, each from the last, and blend them by their likelihood on held-out episodes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tailorplan.model import Part
+from tailorplan.oracles.pooled import kernels
+from tailorplan.oracles.pooled.design import Design
+from tailorplan.oracles.pooled.inputs import Inputs
+from tailorplan.oracles.pooled.knobs import K
+from tailorplan.oracles.pooled.objective import Task
+from tailorplan.oracles.pooled.part import PooledPart
+from tailorplan.oracles.pooled.posterior import Learned, Posterior
+from tailorplan.oracles.protocol import BLIND, Fitted, Rows, Validation
+
+_FAMILIES = (BLIND, "linear", "network")
+_FEWEST_TO_HOLD_OUT = 20  # episodes in the fold
+_FEWEST_FOR_A_NETWORK = 400  # rows
+
+# The blends to weigh, and their prior odds. A linear fit already drops a context that does not matter.
+_BLENDS = np.array([[1, 0, 0], [0.5, 0.5, 0], *([0, 1 - share, share] for share in (0, 0.25, 0.5, 0.75, 1))])
+_ODDS = np.array([0.5, 0.2, 1, 1, 1, 1, 1])
+_LEAST_SHARE = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class _Warm:
+    """A linear fit, and the layout that its effects refer to."""
+
+    learned: Learned
+    rank: np.ndarray
+    column: np.ndarray
+    link: int
+    span: float
+
+
+class PooledOracle:
+    """The default oracle. A warm start skips the blind fit and the validation, and halves the rest."""
+
+    def fit_transitions(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted:
+        return _fit(Design(rows, rewards=False), kernels.SOFTMAX, 0.0, 1.0, seed, warm)
+
+    def fit_rewards(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted:
+        reward, design = rows.reward if len(rows.reward) else np.zeros(1), Design(rows, rewards=True)
+        low, high = float(reward.min()), float(reward.max())
+        # A censored row's stand-in is mixed with the edges' scores, which is exact only for a linear link.
+        censored = (rows.edge < 0) & (rows.step < rows.horizon - 1)
+        if low < high and np.isin(reward, (low, high)).all() and not censored.any():
+            return _fit(design, kernels.LOGISTIC, low, high - low, seed, warm)
+        if low == high:
+            return _fit(design, kernels.IDENTITY, low, abs(low) or 1.0, seed, warm)
+        span = (high - low) * float(((reward - low) / (high - low)).std())
+        return _fit(design, kernels.IDENTITY, float(reward.mean()), span, seed, warm)
+
+
+def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier: Part | None) -> Fitted:
+    rows, rng, scaling = design.rows, np.random.default_rng(seed), Inputs.fit(design.rows.contexts)
+    task = Task(design, scaling(rows.contexts).T, link, ((rows.reward - low) / span).astype(np.float32))
+    cases, inputs = np.unique(rows.case), len(scaling)
+    validation: tuple[Validation, ...] = ()
+    if not (task.target.any() if design.rewards else (task.choices[1] > 1).any()):  # nothing to explain
+        families, shares = [Posterior(task, inputs, 0, rng)], np.ones(1)
+    elif (start := _warm_start(earlier, rows, scaling, link, span)) is not None:
+        families = [Posterior(task, inputs, 0, rng, start).fit(cases, K.get("wlin", 6))]
+        families += _network(families[0], cases, K.get("wnet", 16))
+        shares = np.array([0.3, 0.7] if families[-1].layered else [1.0, 0.0][: len(families)])
+    else:
+        families, shares, validation = _stack(task, cases, rng, span)
+    members = tuple(family.member(cases) for family, share in zip(families, shares, strict=True) if share)
+    linear = next(family for family in reversed(families) if not family.units)
+    part = PooledPart(
+        scaling, members, shares[shares > 0], rows.support.offsets, len(design.owner), design.phases,
+        rows.prior * (not design.rewards), *design.substitutes(), link, low, span,
+    )  # fmt: skip
+    if linear.rounds:
+        part = replace(part, warm=_Warm(linear.learned(), rows.rank, scaling.column, link, span))
+    return Fitted(part, validation)
+
+
+def _warm_start(earlier: Part | None, rows: Rows, scaling: Inputs, link: int, span: float) -> Learned | None:
+    warm = getattr(earlier, "warm", None)
+    if warm is None or warm.link != link or not 0.5 < warm.span / span < 2:
+        return None
+    alike = np.array_equal(warm.rank, rows.rank) and np.array_equal(warm.column, scaling.column)
+    return warm.learned if alike else None
+
+
+def _network(linear: Posterior, cases: np.ndarray, rounds: int) -> list[Posterior]:
+    if linear.inputs == 1 or len(linear.task.target) < _FEWEST_FOR_A_NETWORK:
+        return []
+    return [
+        Posterior(linear.task, linear.inputs, K["units"], linear.rng, linear.learned()).fit(cases, rounds)
+    ]
+
+
+def _stack(
+    task: Task, cases: np.ndarray, rng: np.random.Generator, span: float
+) -> tuple[list[Posterior], np.ndarray, tuple[Validation, ...]]:
+    """Weigh the families on one fold, then carry those that count on to all the episodes."""
+    rows, inputs = task.design.rows, task.x.shape[1]
+    held = cases[rows.fold[cases] == 0]
+    validated = _FEWEST_TO_HOLD_OUT <= len(held) <= len(cases) / 2 and K["hold"]
+    shown = np.setdiff1d(cases, held) if validated else cases
+    families = [Posterior(task, 1, 0, rng).fit(shown, K["blind"])]
+    if inputs > 1:
+        families.append(Posterior(task, inputs, 0, rng, families[0].learned()).fit(shown, K["lin"]))
+        families += _network(families[1], shown, K["net"])
+    if not validated:
+        return families, np.array([[1.0], [0, 1.0], [0, 0.5, 0.5]][len(families) - 1]), ()
+
+    tested = np.flatnonzero(rows.fold[rows.case] == 0)
+    scores = np.array([family.score(held)[tested] for family in families])
+    precision = families[-1].objective.precision
+    possible = ~_BLENDS[:, len(families) if families[-1].layered else min(len(families), 2) :].any(1)
+    blends = _BLENDS[possible, : len(families)]
+    losses = np.array(
+        [task.losses(np.tensordot(blend, scores, 1), tested, precision).sum() for blend in blends]
+    )
+    belief = _ODDS[possible] * np.exp(losses.min() - losses)
+    shares = belief @ blends / belief.sum()
+    if "shares" in K and len(shares) == 3:
+        shares = np.array(K["shares"], float)
+    shares[shares < _LEAST_SHARE] = 0
+    shares /= shares.sum()
+    for family in np.compress(shares > 0, np.array(families)):
+        family.fit(cases, K["netmore"] if family.units else K["more"])
+    if K["verbose"]:
+        for p in families[1:]:
+            print(
+                p.rounds,
+                [
+                    (g.name, p.prior.determined[i].round(1)[[0, 1, 3, 4]].tolist())
+                    for i, g in enumerate(p.groups)
+                    if p.prior.determined[i].sum() > 0.5 and g.kind == "score"
+                ],
+                p.prior.relevance[: p.inputs].round(1),
+            )
+    found = zip(
+        _FAMILIES,
+        (_held_out_loss(task, each, tested, span) for each in scores),
+        shares.tolist(),
+        strict=False,
+    )
+    return families, shares, tuple(Validation(*each) for each in found)
+
+
+def _held_out_loss(task: Task, scores: np.ndarray, tested: np.ndarray, span: float) -> float:
+    """Log loss for transitions, and squared error in the user's units for rewards."""
+    weight = task.design.rows.weight
+    if task.link == kernels.SOFTMAX:
+        return float(task.losses(scores, tested, weight).sum() / weight[tested].sum())
+    mean = scores[:, 0] if task.link == kernels.IDENTITY else (1 + np.tanh(scores[:, 0] / 2)) / 2
+    return float(np.average((mean - task.target[tested]) ** 2, weights=weight[tested])) * span * span

@@ -1,0 +1,118 @@
+"""The fitted default oracle as a part of a model: plain arrays, and one kernel to predict."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tailorplan.lanes import WIDTH, padded
+from tailorplan.oracles.pooled import kernels
+from tailorplan.oracles.pooled.inputs import Inputs
+from tailorplan.planning.mdps import Steps
+from tailorplan.storage import UNSAVED, saveable
+
+
+@saveable("pooled-member")
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One family's posterior. Effect b adds `values[i]` times itself to the weights of `slots[i]`."""
+
+    inputs: int
+    units: int
+    mean: np.ndarray  # (effects, features)
+    deviation: np.ndarray  # (effects, features)
+    offsets: np.ndarray  # (effects + 1,) into slots and values
+    slots: np.ndarray
+    values: np.ndarray
+
+    def weights(self, block: int, phases: int) -> tuple[np.ndarray, np.ndarray]:
+        """The inner layers' weights (rows, features), and the slots' (phases or 1, block, features)."""
+        width = self.mean.shape[1]
+        inner = width - self.units if self.units else 0
+        stepped = phases if self.slots.max(initial=0) >= inner + block else 0
+        weights = np.empty((inner + (1 + stepped) * block, width), np.float32)
+        parent = inner + np.tile(np.arange(block), stepped)
+        live, nothing = np.ones((1, width // WIDTH), bool), np.zeros(4 * WIDTH, np.float32)
+        layout = (
+            np.array([0, len(self.mean)]),
+            live,
+            self.offsets,
+            self.slots,
+            self.values,
+            parent,
+            nothing[:0],
+        )
+        kernels.expand(layout, self.mean, self.deviation, nothing, 0, 0.0, weights)
+        return weights[:inner], weights[inner + block * (stepped > 0) :].reshape(-1, block, width)
+
+
+@saveable("pooled")
+@dataclass(frozen=True, eq=False)
+class PooledPart:
+    """A blend of members' scores, which is itself one small network."""
+
+    scaling: Inputs
+    members: tuple[Member, ...]
+    shares: np.ndarray  # (members,)
+    offsets: np.ndarray  # the support's
+    outcomes: int
+    phases: np.ndarray  # (H,)
+    prior: np.ndarray  # (E,) added to the scores
+    stand_in: np.ndarray  # (2, E)
+    stand_in_share: np.ndarray  # (2, E)
+    link: int
+    low: float
+    span: float
+    warm: Any = field(default=None, metadata=UNSAVED)
+
+    def predict(self, contexts: np.ndarray) -> Steps:
+        used, inner, odd, shifts, weights, phases = self._network
+        x = padded(self.scaling(contexts)[used])
+        out = np.empty((len(weights), len(self.prior), x.shape[1]), np.float32)
+        kernels.predict(x, inner, odd, shifts, weights, self.offsets, self.link, self.low, self.span, out)
+        return Steps(out[..., : len(contexts)], phases)
+
+    def draw(self, rng: np.random.Generator) -> "PooledPart":
+        member = self.members[rng.choice(len(self.members), p=self.shares)]
+        mean = member.mean + member.deviation * rng.standard_normal(member.mean.shape, np.float32)
+        return replace(self, members=(replace(member, mean=mean),), shares=np.ones(1), warm=None)
+
+    @cached_property
+    def _network(self) -> tuple[np.ndarray, ...]:
+        """The members side by side, less the units that nothing reads, and each distinct phase once."""
+        n_pairs, n_phases, n_inputs = len(self.offsets) - 1, self.phases[-1] + 1, len(self.scaling)
+        units = sum(member.units for member in self.members)
+        width = n_inputs + 2 * units
+        inner, odd = np.zeros((width, width), np.float32), np.zeros(width, np.float32)
+        table = np.zeros((n_phases, self.outcomes + n_pairs, width), np.float32)
+        first = n_inputs
+        for member, share in zip(self.members, self.shares, strict=True):
+            layers, slots = member.weights(self.outcomes + n_pairs, n_phases)
+            z = np.arange(member.units)
+            theirs = np.r_[: member.inputs, slots.shape[2] - 2 * member.units : slots.shape[2]]
+            ours = np.r_[: member.inputs, first + z, first + units + z]
+            table[:, : self.outcomes, ours] += share * slots[:, : self.outcomes, theirs]
+            table[:, self.outcomes :, ours] += slots[:, self.outcomes :, theirs]
+            if member.units:
+                inner[np.ix_(ours, ours[: -member.units])] = layers[np.ix_(theirs[: -member.units], theirs)].T
+            odd[ours], first = theirs % 2, first + member.units
+        last = (np.arange(n_phases) == n_phases - 1).astype(int)
+        own, other = table[:, : len(self.prior)], np.take_along_axis(table, self.stand_in[last, :, None], 1)
+        weights = own + self.stand_in_share[last, :, None] * (other - own)
+        weights[..., 0] += self.prior
+        used = np.abs(weights).max((0, 1), initial=0) > _NEGLIGIBLE
+        used[0] = True
+        for _ in range(2):
+            used |= np.abs(inner[used]).max(0) > _NEGLIGIBLE
+        x, z, u = (
+            np.flatnonzero(used[a:b]) + a
+            for a, b in ((0, n_inputs), (n_inputs, width - units), (width - units, width))
+        )
+        weights, shifts = weights[..., np.r_[x, z, u]], table[:, self.outcomes :, u]
+        changes = np.r_[True, np.diff(weights, axis=0).any((1, 2)) | np.diff(shifts, axis=0).any((1, 2))]
+        arrays = inner[np.ix_(np.r_[z, u], np.r_[x, z])], odd[np.r_[z, u]], shifts[changes], weights[changes]
+        return x, *map(np.ascontiguousarray, arrays), (changes.cumsum() - 1)[self.phases]
+
+
+_NEGLIGIBLE = 1e-5
