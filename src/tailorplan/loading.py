@@ -5,6 +5,7 @@ from typing import Any
 
 from tailorplan import storage
 from tailorplan.errors import InputError
+from tailorplan.learning import adaptive  # noqa: F401
 from tailorplan.learning.paper import report  # noqa: F401
 from tailorplan.oracles import fitting  # noqa: F401
 from tailorplan.oracles.known import KnownFunction

@@ -9,9 +9,9 @@ import numpy as np
 from tailorplan import deciding, storage
 from tailorplan.deciding import Situations
 from tailorplan.display import Displayed, Sheet
-from tailorplan.errors import InputError
+from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, summary, tree
-from tailorplan.exploration import live
+from tailorplan.exploration import bound, live
 from tailorplan.labels import Label
 from tailorplan.log import Log
 from tailorplan.model import Model
@@ -67,6 +67,7 @@ class Policy(Displayed):
     report: Any = None  # how it was learned: each way of learning has its own saveable record
     log: Log | None = field(default=None, metadata=storage.UNSAVED)
     training: Training | None = None  # what is saved in place of the log
+    shortfalls: bound.Shortfalls | None = None  # behind `regret_bound`; worked out from the log on first use
 
     def __post_init__(self) -> None:
         if self.log is not None and len(self.log):
@@ -130,6 +131,21 @@ class Policy(Displayed):
         actions, chances = live.explore(self.learned, at, self.schema.ids_of(cases, episode), seed, cap)
         labels, taken = self.schema.space.action_labels[actions], chances[np.arange(len(actions)), actions]
         return Exploration(labels, taken, chances, _reading_flags(cases, len(actions)))
+
+    def regret_bound(self, delta: float = 0.05) -> float:
+        """An estimated upper bound, with confidence 1 - delta, on the mean loss against the best policy.
+
+        It is no guarantee. It comes from draws of the model, and so assumes that the model can express
+        the problem, that cases are like those of the log, and that no reward lies outside the range
+        given in the space or else seen. Reachable pairs that were never tried count at their worst.
+        """
+        return self._shortfalls().bound(number_between(delta, "delta", 0, 1))
+
+    def _shortfalls(self) -> bound.Shortfalls:
+        if self.shortfalls is None and self.log is not None and len(self.log):
+            draws = bound.draws_of(self.learned, bound.DRAWS, 0)
+            vars(self)["shortfalls"] = bound.shortfalls(self.learned, self.log.episodes, draws)
+        return self.shortfalls or bound.NO_EVIDENCE
 
     def explain(self, contexts: Any, state: Any = None, step: Any = None) -> decisions.Explanation:
         """The actions of `act`, each with the values, margin, data and features behind it."""
@@ -196,6 +212,7 @@ class Policy(Displayed):
         allow_rows: accept an oracle that keeps its training rows, as nearest neighbours do.
         allow_pickle: accept an oracle that cannot be stored as data only; `load` will need this option too.
         """
+        self._shortfalls()
         storage.write(path, self, allow_rows=allow_rows, allow_pickle=allow_pickle)
 
     def situations(self, cases: Cases, state: Any, step: Any) -> Situations:

@@ -6,12 +6,13 @@ from typing import Any
 
 from tailorplan.environments.opening import as_environment
 from tailorplan.errors import InputError, number_between, one_of, whole_number
+from tailorplan.learning.adaptive import learn_adaptively
 from tailorplan.learning.paper import schedule
 from tailorplan.learning.paper.learner import learn_as_paper
 from tailorplan.log import Log
 from tailorplan.policy import Policy
 
-METHODS = schedule.METHODS
+METHODS = ("adaptive", *schedule.METHODS)
 
 
 def learn(
@@ -19,7 +20,7 @@ def learn(
     episodes: int = 2000,
     horizon: int | None = None,
     seed: int = 0,
-    method: str = "ucdd",
+    method: str = "adaptive",
     dynamics: Any = None,
     oracle: Any = None,
     loss: str = "squared",
@@ -42,8 +43,8 @@ def learn(
 
     env: a Gymnasium or batched environment, a built-in problem, or the name of one.
     horizon: the most steps in an episode; by default the environment's own.
-    method: the paper's "kcfd", "ucfd", "kcdd" or "ucdd", for Known or Unknown, Context-Free or
-        Context-Dependent Dynamics.
+    method: "adaptive", or the paper's "kcfd", "ucfd", "kcdd" or "ucdd", for Known or Unknown,
+        Context-Free or Context-Dependent Dynamics.
     dynamics: the transitions, if known: (S, A, S), (H, S, A, S), or contexts -> (n, H, S, A, S).
     oracle: any scikit-learn regressor, or a dict of them under "rewards" and "transitions"; None is our own.
     loss: "squared", or "absolute" for labels with no noise. A user's `oracle` minimises its own loss.
@@ -84,12 +85,22 @@ def learn(
     }
     one_of(method, "method", METHODS)
     simulator = as_environment(env, horizon, copies=whole_number(copies, "copies", 1))
-    if resume is not None:
+    if method == "adaptive":
+        if unused := [name for name, value in paper_only.items() if value not in (None, False, "squared")]:
+            raise InputError(
+                f"`{unused[0]}` belongs to the paper's methods, and the adaptive one has no use for it. "
+                f"Leave it out, or choose a `method` from {', '.join(schedule.METHODS)}."
+            )
+        if resume is not None:
+            simulator.resume(resume)
+        policy = learn_adaptively(simulator, **shared)
+    elif resume is not None:
         raise InputError(
             f"Method {method!r} cannot `resume`: each of its fits needs episodes that were aimed at its own "
-            "target. Leave `resume` out, or use `fit` on the log."
+            "target. Leave `resume` out, or use the adaptive method."
         )
-    policy = learn_as_paper(simulator, method=method, **shared, **paper_only)
+    else:
+        policy = learn_as_paper(simulator, method=method, **shared, **paper_only)
     for warning in policy.report.warnings:
         warnings.warn(warning, stacklevel=2)
     return policy

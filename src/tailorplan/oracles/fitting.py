@@ -49,8 +49,12 @@ def fit_model(
     *,
     dynamics: Any = None,
     warm: Model | None = None,
+    cautious: bool = True,
 ) -> tuple[Model, FitReport]:
-    """Fit rewards and, unless `dynamics` gives them, transitions. See `split_oracle` for `oracle`."""
+    """Fit rewards and, unless `dynamics` gives them, transitions. See `split_oracle` for `oracle`.
+
+    A model that only guides exploring need not be `cautious`, which spares working out its penalty.
+    """
     space = schema.space
     for_transitions, for_rewards = map(_as_oracle, split_oracle(oracle))
     rank = state_ranks(space, episodes)
@@ -81,9 +85,18 @@ def fit_model(
         episodes.visits(space.shape),
         (given[0], given[1]) if given else seen,
     )
-    if len(episodes):
+    if cautious and len(episodes):
         model = replace(model, penalty=penalty(model, episodes.contexts, seed))
     return model, FitReport(len(episodes), transitions.validation, rewards.validation)
+
+
+def check_choices(schema: Schema, oracle: Any, dynamics: Any) -> None:
+    """Refuse a bad `oracle` or `dynamics` before any episode is spent."""
+    for given in split_oracle(oracle):
+        _as_oracle(given)
+    # Terminal states may not be known yet, so only the shape of the dynamics can be judged.
+    if dynamics is not None:
+        known_dynamics(dynamics, replace(schema, allowed=np.zeros_like(schema.allowed)))
 
 
 def split_oracle(oracle: Any) -> tuple[Any, Any]:

@@ -88,15 +88,19 @@ def reach(mdps: MDPs, step: int, state: int | np.ndarray) -> Solution:
 
     It covers the steps before `step`, and `values[0, s]` is that probability from state s.
     """
-    _, n_states, n_actions = mdps.shape
     before = replace(
         mdps,
         chances=Steps(mdps.chances.tables, mdps.chances.phases[:step]),
-        rewards=Steps(np.zeros((1, n_states * n_actions, len(mdps))), np.zeros(step, np.int64)),
         cut=None if mdps.cut is None else mdps.cut[:step],
-        sink=0.0,
     )
-    return plan(before, final=np.arange(n_states)[:, None] == state)
+    return plan(unpaid(before), final=np.arange(mdps.shape[1])[:, None] == state)
+
+
+def unpaid(mdps: MDPs) -> MDPs:
+    """The same dynamics with no rewards."""
+    horizon, n_states, n_actions = mdps.shape
+    nothing = np.zeros((1, n_states * n_actions, len(mdps)), mdps.chances.tables.dtype)
+    return replace(mdps, rewards=Steps(nothing, np.zeros(horizon, np.int64)), sink=0.0)
 
 
 def backups(mdps: MDPs, values: np.ndarray, steps: np.ndarray) -> np.ndarray:

@@ -1,0 +1,85 @@
+# ruff: noqa
+# mypy: ignore-errors
+"""How much a policy may still lose against the best one: an estimate, from draws of its model."""
+
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+
+from tailorplan.deciding import cautious_plan
+from tailorplan.episodes import Episodes
+from tailorplan.lanes import padded
+from tailorplan.model import Model
+from tailorplan.oracles.pooled.knobs import K
+from tailorplan.planning.induction import plan
+from tailorplan.planning.mdps import MDPs, Steps
+from tailorplan.storage import saveable
+
+DRAWS = 24
+_CASES = 192
+_MARGIN = 1.0
+
+
+@saveable("shortfalls")
+@dataclass(frozen=True, eq=False)
+class Shortfalls:
+    """The policy's mean regret in each draw of its model, on cases like those that it was learned from."""
+
+    drawn: np.ndarray  # (draws,)
+    most: float  # the widest gap between two returns
+
+    def bound(self, delta: float) -> float:
+        """The 1 - delta quantile of a log-normal fit, with a margin for what the model cannot express."""
+        if not np.isfinite(self.most):
+            return np.inf
+        if not self.drawn.any():
+            return 0.0
+        mean, spread = self.drawn.mean(), np.sqrt(np.log1p((self.drawn.std(ddof=1) / self.drawn.mean()) ** 2))
+        quantile = mean * np.exp(NormalDist().inv_cdf(1 - delta) * spread - spread**2 / 2)
+        return float(min(_MARGIN * quantile, self.most))
+
+
+NO_EVIDENCE = Shortfalls(np.empty(0), np.inf)
+
+
+def shortfalls(model: Model, episodes: Episodes, draws: list[Model]) -> Shortfalls:
+    """In each draw, the best plan's value minus that of the model's own plan.
+
+    A pair never tried pays the best plan the highest reward for as long as that helps, and our plan the
+    lowest. A state never seen at some step may pay the best plan the highest reward at that step.
+    """
+    (low, high), horizon = model.reward_range, len(model.visits)
+    if low == high:  # no reward has stood out yet, so nothing limits what is still to be found
+        return NO_EVIDENCE
+    picked = np.random.default_rng(0).permutation(len(episodes))[:_CASES]
+    left, untried = np.arange(horizon, 0, -1)[:, None, None], ~model.tried
+    hope, fear = np.maximum(high, high * left) * untried, np.minimum(low, low * left) * untried
+    unseen = ~model.visits.any(2, keepdims=True) & model.tried
+    drawn = np.zeros(len(draws))
+    for block in model.blocks(len(picked)):
+        cases, n = padded(picked[block]), block.stop - block.start
+        x, eligible, first = episodes.contexts[cases], episodes.eligible[cases], episodes.first[cases[:n]]
+        start = episodes.step[first], episodes.state[first], np.arange(n)
+        ours = cautious_plan(model, model.mdps(x, eligible)).actions
+        for k, draw in enumerate(draws):
+            mdps = _ended(draw.mdps(x, eligible, untried=True), untried)
+            surprise = unseen * (
+                high - mdps.rewards.tables.mean(-1)[mdps.rewards.phases].reshape(unseen.shape)
+            ).clip(0)
+            best = plan(mdps, bonus=hope + surprise * K["surprise"]).values[start]
+            drawn[k] += (best - plan(mdps, follow=ours, bonus=fear).values[start]).clip(0).sum(dtype=float)
+    ends_early = model.terminal.any() or (model.support.following == model.support.n_states).any()
+    most = max(high, high * horizon) - min(low, low * horizon) if ends_early else (high - low) * horizon
+    return Shortfalls(drawn / len(picked), most)
+
+
+def draws_of(model: Model, count: int, seed: int) -> list[Model]:
+    return [model.draw(rng) for rng in np.random.default_rng(seed).spawn(count)]
+
+
+def _ended(mdps: MDPs, pairs: np.ndarray) -> MDPs:
+    """The MDPs in which these pairs (S, A) pay nothing and end the episode."""
+    kept = ~pairs.reshape(-1, 1)
+    chances = Steps(mdps.chances.tables * kept[mdps.support.pair], mdps.chances.phases)
+    return replace(mdps, chances=chances, rewards=Steps(mdps.rewards.tables * kept, mdps.rewards.phases))
