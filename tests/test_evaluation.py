@@ -54,7 +54,8 @@ def test_intervals_cover_and_stay_tight_under_a_wrong_model(policy):
 def test_cross_validation_finds_the_value_of_what_fit_learns():
     estimate = tp.cross_validate(switch_log(900), folds=3, repeats=1)
     assert covers(estimate, switch_value(estimate.policy), 0.5)
-    assert covers(estimate.blind, 1.0) and covers(estimate.gain_over_blind, 0.4)
+    blind = 1 + 0.32 / 3  # the first move hints at x0, so even a blind policy does better than chance
+    assert covers(estimate.blind, blind) and covers(estimate.gain_over_blind, 1.4 - blind)
     assert (
         estimate.verdict.startswith("Better than logged practice")
         and "Personalising helps" in estimate.verdict

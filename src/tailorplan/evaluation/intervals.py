@@ -34,7 +34,8 @@ def interval(
 ) -> Interval:
     """The mean of `scores`, or its paired difference from `baseline`, over repeats of the folds.
 
-    The variance is that of each episode's mean score, times `inflation`, plus the one between repeats.
+    The variance is that of each episode's mean score, times `inflation`, plus that from the spread of
+    the repeats.
     Cases that the log does not cover widen the interval by the most that the model was ever seen to miss.
     """
     repeats = list(zip(scores, baseline, strict=True)) if baseline else [(each,) for each in scores]
@@ -44,7 +45,7 @@ def interval(
     if uncovered.max() > MOST_UNCOVERED:
         return Interval(value, -np.inf, np.inf)
     within, freedoms = _variance(group, jackknifed.mean(0), luck.mean())
-    between = means.var(ddof=1) if len(means) > 1 else 0
+    between = means.var(ddof=1) / len(means) if len(means) > 1 else 0
     half = stdtrit(freedoms, 0.975) * np.sqrt(inflation * within + between)
     half += (
         uncovered.sum(1) @ [side.span for side in repeats[0]] + _ROUNDING * np.abs(scores[0].values).mean()

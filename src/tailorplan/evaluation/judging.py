@@ -15,6 +15,7 @@ from tailorplan.evaluation.crossfit import Readings, Target, cross_fit, deal
 from tailorplan.evaluation.diagnostics import Diagnostics, by_step
 from tailorplan.evaluation.history import check_history
 from tailorplan.evaluation.intervals import interval
+from tailorplan.evaluation.memory import score_repeats
 from tailorplan.evaluation.practice import Practice, groups_of, least_chance, study
 from tailorplan.evaluation.results import Estimate
 from tailorplan.evaluation.scoring import Scorer, Scores
@@ -26,10 +27,6 @@ from tailorplan.policy import Policy
 from tailorplan.schema import Schema
 
 _SMALL_LOG = 1_000
-# A policy learned inside the folds ties them together: each pair of episodes counts twice, once with
-# either as the training one. That adds up to one more memoryless variance, and does so when there is
-# nothing to gain. So a gain allows for all of it, and a value for this share.
-_TIED_VALUE = 0.4
 
 
 def evaluate(
@@ -141,12 +138,11 @@ def _judge(
     history, marginal, per_decision = check_history(own[0]), own[0].scores(0.0), own[0].scores(1.0)
     markov = not any(test.matters for test in history) and not _disagree(group, marginal, per_decision)
     logged = [Scorer(practice, each.logged, logged=True).scores(1.0) for each in readings]
-    policy = _Judged.of(own, logged[0], markov)
-    blind = _Judged.of([Scorer(practice, each.blind) for each in readings], logged[0], markov, policy.memory)
+    policy = score_repeats(own, logged[0], markov=markov, learned=learned)
+    rivals = [Scorer(practice, each.blind) for each in readings]
+    blind = score_repeats(rivals, logged[0], markov=markov, learned=True, longest=policy.memory)
 
-    tie = policy.tie if learned else 0.0
-    value = interval(group, policy.scores, inflation=1 + _TIED_VALUE * tie).signed(sign)
-    gain = interval(group, policy.scores, logged, 1 + tie)
+    value, gain = policy.worth.signed(sign), interval(group, policy.scores, logged, 1 + policy.tie)
     diagnostics = Diagnostics(
         episodes=len(log),
         clusters=None if log.episodes.cluster is None else int(group.max()) + 1,
@@ -164,30 +160,13 @@ def _judge(
         *(value.value, value.low, value.high),
         *(gain.value, gain.low, gain.high),
         logged=interval(group, logged).signed(sign),
-        blind=interval(group, blind.scores, inflation=1 + _TIED_VALUE * blind.tie).signed(sign),
-        gain_over_blind=interval(group, policy.scores, blind.scores, 1 + max(tie, blind.tie)),
+        blind=blind.worth.signed(sign),
+        gain_over_blind=interval(group, policy.scores, blind.scores, 1 + max(policy.tie, blind.tie)),
         diagnostics=diagnostics,
         regime=None,
         cross_validated=learned,
         log=log,
     )
-
-
-@dataclass(frozen=True)
-class _Judged:
-    """One policy's scores for each repeat."""
-
-    scores: list[Scores]
-    memory: float
-    tie: float  # the variance without memory, as a share of the variance with it
-
-    @classmethod
-    def of(cls, scorers: list[Scorer], logged: Scores, markov: bool, longest: float = 1.0) -> "_Judged":
-        memory = min(scorers[0].affordable_memory(logged), longest) if markov else 1.0
-        least, actual = scorers[0].forecast(0.0)[0], scorers[0].forecast(memory)[0]
-        return cls(
-            [each.scores(memory) for each in scorers], memory, least / actual if actual > least else 1.0
-        )
 
 
 def _disagree(group: np.ndarray, marginal: Scores, per_decision: Scores) -> bool:

@@ -18,12 +18,6 @@ from tailorplan.evaluation.practice import Practice, commonest
 from tailorplan.evaluation.weighting import Weights, weigh
 
 _MOST_STATES = 40
-_MEMORIES = (0.15, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
-# What memory may cost, in variance: always a little, and up to a multiple of both the variance without
-# memory and that of the log's mean return. Errors of the model that follow a case from step to step bias
-# marginal weights long before any test can see them; see benchmarks/coverage.py.
-_ALWAYS, _OVER_MARGINAL, _OVER_LOGGED = 1.2, 4.0, 13.0
-_SAFE_EFFECTIVE = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,18 +53,6 @@ class Scorer:
         ahead = (practice.kept | practice.lost) * reading.ahead + seen
         return practice.episodes.reward + ahead - (reading.value if self.logged else reading.expected)
 
-    def affordable_memory(self, logged: Scores) -> float:
-        """The longest memory that keeps the interval useful. It is chosen without looking at the estimate."""
-        least, effective = self.forecast(0.0)
-        allowance = min(_OVER_MARGINAL * least, _OVER_LOGGED * logged.values.var())
-        budget, chosen = max(_ALWAYS * least, allowance), 0.0
-        for memory in _MEMORIES:
-            variance, sizes = self.forecast(memory)
-            if variance > budget or (sizes < np.minimum(_SAFE_EFFECTIVE, 0.7 * effective))[self._busy].any():
-                break
-            chosen = memory
-        return chosen
-
     def forecast(self, memory: float) -> tuple[float, np.ndarray]:
         """Roughly the variance of one score, and the effective sample sizes (H,), with this memory."""
         weights, start = weigh(self.practice, self.reading, self.ratio, memory), self.reading.value
@@ -101,11 +83,6 @@ class Scorer:
             luck=(self._typical(residual**2) - residual**2) * (self.ratio > 0),
             span=float(np.ptp(self.surprise)),
         )
-
-    @cached_property
-    def _busy(self) -> np.ndarray:
-        """(H,) the steps that enough episodes reach to matter."""
-        return np.array([len(rows) for rows in self.practice.by_step]) > 0.1 * len(self.practice.episodes)
 
     @cached_property
     def _noise(self) -> np.ndarray:
