@@ -18,7 +18,7 @@ IDS = np.arange(len(CASES))
 
 @pytest.fixture(scope="module")
 def policy():
-    return tp.fit(switch_log(150))
+    return tp.fit(switch_log(600))
 
 
 def assert_frequencies_match(chances, happened):
