@@ -255,6 +255,7 @@ class TestTrainingEpisodes:
         with pytest.raises(tp.InputError, match=r"600 of the log's 600 episodes.*cross_validate"):
             tp.evaluate(tp.load(tmp_path / "policy.tplan"), tp.read_log(tmp_path / "log.csv", context="x*"))
         assert policy.training.fingerprints.nbytes == 4 * 600
+        assert not np.isin([policy.training.low, policy.training.high], policy.log.episodes.contexts).any()
 
     def test_a_few_among_many_are_found(self, policy):
         fresh, old = switch_log(500, horizon=6).episodes, policy.log.episodes.take([5, 50, 500])

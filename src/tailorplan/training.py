@@ -23,8 +23,14 @@ class Training:
     def of(cls, episodes: Episodes) -> "Training":
         """From at least one episode."""
         whole = _contents(episodes)[episodes.last]
-        x = episodes.contexts
-        return cls(np.sort(_fingerprint(_names(episodes), whole)), x.min(0), x.max(0), x.mean(0))
+        low, high = episodes.contexts.min(0), episodes.contexts.max(0)
+        # An extreme is some case's own value, so the range is rounded outward, by under a hundredth of it.
+        unit = 10.0 ** (np.floor(np.log10(np.where(high > low, high - low, 1))) - 2)
+        low, high = (
+            np.minimum(np.floor(low / unit) * unit, low),
+            np.maximum(np.ceil(high / unit) * unit, high),
+        )
+        return cls(np.sort(_fingerprint(_names(episodes), whole)), low, high, episodes.contexts.mean(0))
 
     def shared_with(self, episodes: Episodes) -> int:
         """About how many of these episodes were trained on, whole or as far as they had got; else 0.
