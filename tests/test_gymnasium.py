@@ -108,7 +108,7 @@ def largest_group(env, n=200):
     "make", [Ladder, partial(gym.make, "FrozenLake-v1"), lambda: tp.problem("irrigation").gymnasium()]
 )
 def test_a_self_contained_environment_runs_in_lockstep(make):
-    assert largest_group(make())[0] == 64
+    assert largest_group(make())[0] == 25  # 200 cases, in 8 blocks
 
 
 def with_a_lock():

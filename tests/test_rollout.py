@@ -97,7 +97,7 @@ def test_drawing_cases_runs_nothing():
 
 def test_an_interrupted_run_keeps_its_episodes_and_resumes():
     with pytest.raises(KeyboardInterrupt) as caught:
-        rollout(as_environment(Corridor(10, fail_after=7)), 50, uniform, 0)
+        rollout(as_environment(Corridor(10, fail_after=7), block=50), 50, uniform, 0)
     kept = caught.value.log.episodes
     assert kept.censored.tolist() == [False] * 10 + [True] * 10
     assert (kept.lengths[10:] == 2).all()

@@ -1,9 +1,10 @@
 """Compile kernels with numba, and run them on a thread pool."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from threading import current_thread
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import numba
 T = TypeVar("T")
 R = TypeVar("R")
 _POOL_NAME = "tailorplan"
+_share = ContextVar("share", default=0)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -23,10 +25,24 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def threads() -> int:
-    """The cores that this process may use. joblib lowers NUMBA_NUM_THREADS in its workers."""
+    """The cores that this thread may use.
+
+    In their workers, joblib lowers both of the variables below, and Dask only OMP_NUM_THREADS.
+    """
     if current_thread().name.startswith(_POOL_NAME):
         return 1
-    return int(os.environ.get("NUMBA_NUM_THREADS") or vars(numba.config)["NUMBA_NUM_THREADS"])
+    asked = os.environ.get("NUMBA_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
+    return _share.get() or (asked.isdecimal() and int(asked)) or vars(numba.config)["NUMBA_NUM_THREADS"]
+
+
+@contextmanager
+def limited_to(cores: int) -> Iterator[None]:
+    """Set `threads()` inside this block."""
+    token = _share.set(cores)
+    try:
+        yield
+    finally:
+        _share.reset(token)
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

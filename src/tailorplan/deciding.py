@@ -11,8 +11,11 @@ from tailorplan.lanes import padded
 from tailorplan.model import Model
 from tailorplan.planning.induction import Solution, plan
 from tailorplan.planning.mdps import MDPs
+from tailorplan.workers import checked_jobs, in_workers, worker_count
 
 R = TypeVar("R")
+_FEWEST_FOR_A_WORKER = 2048
+_MOST_FOR_A_WORKER = 4_000_000  # bytes of contexts in one message
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,16 @@ def over_blocks(
         )
 
     return in_threads(run, model.blocks(len(contexts)))
+
+
+def over_workers(work: Callable[[Situations], R], at: Situations, n_jobs: int | None) -> list[R]:
+    """Call `work` on consecutive parts of the cases, in joblib's workers if there are any."""
+    n_jobs = checked_jobs(n_jobs)
+    if len(at) <= _FEWEST_FOR_A_WORKER or (count := worker_count(n_jobs)) == 1:
+        return [work(at)]
+    parts = count * (1 + at.contexts.nbytes // (count * _MOST_FOR_A_WORKER))
+    size = max(_FEWEST_FOR_A_WORKER, -(-len(at) // parts))
+    return list(in_workers(work, (at.take(slice(i, i + size)) for i in range(0, len(at), size)), n_jobs))
 
 
 def cautious_plan(model: Model, mdps: MDPs, active: np.ndarray | None = None) -> Solution:

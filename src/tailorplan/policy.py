@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class Policy(Displayed):
 
     `contexts` is a frame or a mapping, matched by column name, or an array (n, d); one case works like
     many. `state` and `step` are one value for all cases or one for each. They default to the frame's
-    own columns, and where it has none to the start.
+    own columns, and where it has none to the start. `n_jobs` shares many cases among joblib's workers.
     """
 
     schema: Schema
@@ -85,16 +86,20 @@ class Policy(Displayed):
     def horizon(self) -> int:
         return self.schema.space.horizon
 
-    def act(self, contexts: Any, state: Any = None, step: Any = None) -> np.ndarray:
+    def act(
+        self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
+    ) -> np.ndarray:
         """The action label (n,) for each case."""
         at = self.situations(self.schema.cases(contexts), state, step)
-        return self.schema.space.action_labels[deciding.best_actions(self.learned, at)[0]]
+        return self.schema.space.action_labels[self._best_actions(at, n_jobs)[0]]
 
-    def decide(self, contexts: Any, state: Any = None, step: Any = None) -> Decisions:
+    def decide(
+        self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
+    ) -> Decisions:
         """The actions of `act`, with a flag on each one that the data does not fully support."""
         cases = self.schema.cases(contexts)
         at = self.situations(cases, state, step)
-        actions, cut = deciding.best_actions(self.learned, at)
+        actions, cut = self._best_actions(at, n_jobs)
         flags = _reading_flags(cases, len(at))
         flags[~self.learned.tried[at.state, actions]] = "untried action"
         for reason, doubted in self.learned.flags(at.contexts, at.step, at.state).items():
@@ -102,14 +107,17 @@ class Policy(Displayed):
         flags[cut] = "state left out"
         return Decisions(self.schema.space.action_labels[actions], flags)
 
-    def action_values(self, contexts: Any, state: Any = None, step: Any = None) -> np.ndarray:
+    def action_values(
+        self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
+    ) -> np.ndarray:
         """(n, A) each action's expected return from here on, in the order of `actions`.
 
         These carry no penalty for uncertainty, so in a close call `act` may prefer a better-known action.
         An action that is not permitted, or was never tried in the state, gets -inf (inf for costs).
         """
         at = self.situations(self.schema.cases(contexts), state, step)
-        return self.schema.sign * deciding.action_values(self.learned, at)
+        parts = deciding.over_workers(partial(deciding.action_values, self.learned), at, n_jobs)
+        return self.schema.sign * np.concatenate(parts)
 
     def explore(
         self,
@@ -236,6 +244,11 @@ class Policy(Displayed):
         if len(stuck := np.flatnonzero(~(self.learned.allowed[states] & at.eligible).any(1))):
             raise InputError(f"{cases.place(stuck[0])}: {self.schema.no_action(states[stuck[0]])}")
         return at
+
+    def _best_actions(self, at: Situations, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
+        parts = deciding.over_workers(partial(deciding.best_actions, self.learned), at, n_jobs)
+        actions, cut = map(np.concatenate, zip(*parts, strict=True))
+        return actions, cut
 
 
 def _reading_flags(cases: Cases, n: int) -> np.ndarray:

@@ -1,20 +1,39 @@
 """`tailorplan decide`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from tailorplan.cli.options import Decimal, Delimiter, Encoding, Seed, Skip, refuse_overwriting
+from tailorplan.cli.options import (
+    Decimal,
+    Delimiter,
+    Encoding,
+    Jobs,
+    Scheduler,
+    Seed,
+    Skip,
+    refuse_overwriting,
+)
 from tailorplan.errors import InputError
 
 
 def decide(
     policy: Annotated[Path, Argument(metavar="POLICY", help="A saved policy.")],
-    cases: Annotated[Path, Argument(metavar="CASES", help="CSV, TSV or Parquet, a row per case.")],
+    cases: Annotated[
+        Path,
+        Argument(metavar="CASES", help="CSV, TSV or Parquet, a row per case; or a folder of Parquet files."),
+    ],
     output: Annotated[
-        Path, Option("--output", "-o", metavar="OUT", help="Where to write: a .csv, .tsv or .parquet file.")
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="Where to write: a .csv, .tsv or .parquet file, or a folder.",
+        ),
     ],
     column: Annotated[str, Option(metavar="NAME", help="The output's column for the actions.")] = "action",
     explore: Annotated[
@@ -39,7 +58,7 @@ def decide(
         Option(
             "--flags/--no-flags",
             help="Whether to write the column action_flag, which says why a decision is a fallback. "
-            "By default it is written only if some decision is one.",
+            "By default it is written only if some decision is one, and always for a folder.",
         ),
     ] = None,
     overwrite: Annotated[
@@ -48,6 +67,8 @@ def decide(
     allow_pickle: Annotated[
         bool, Option("--allow-pickle", help="Load a policy saved with allow_pickle. It can run any code.")
     ] = False,
+    n_jobs: Jobs = None,
+    scheduler: Scheduler = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
@@ -63,23 +84,28 @@ def decide(
     from tailorplan.columns.files import Dialect
     from tailorplan.loading import load
     from tailorplan.tables.decisions import Decider, best_actions, decide_file, explaining, exploring
+    from tailorplan.tables.folders import decide_folder
+    from tailorplan.workers import checked_jobs, on_cluster
 
     refuse_overwriting(output, policy, None if overwrite else cases)
     if cap is not None and not explore:
         raise InputError("--cap limits exploring. Add --explore, or leave --cap out.")
-    deciders: list[Decider] = [exploring(seed, 1.0 if cap is None else cap) if explore else best_actions]
+    folder, n_jobs = cases.is_dir(), checked_jobs(n_jobs)
+    following = partial(best_actions, n_jobs=n_jobs)
+    deciders: list[Decider] = [exploring(seed, 1.0 if cap is None else cap) if explore else following]
     if explain:
         deciders.append(explaining(explore))
-    summary = decide_file(
+    one_file = partial(
+        decide_file,
         load(policy, allow_pickle=allow_pickle),
-        cases,
-        output,
-        deciders,
+        deciders=deciders,
         column=column,
-        flags=flags,
+        flags=True if folder and flags is None else flags,  # the files of a folder must have the same columns
         overwrite=overwrite,
         dialect=Dialect(delimiter, decimal or ".", encoding or "utf-8", skip),
     )
+    with on_cluster(scheduler):
+        summary = decide_folder(one_file, cases, output, n_jobs) if folder else one_file(cases, output)
     for note in summary.assumed:
         typer.echo(note, err=True)
     for flag, count in summary.flags.most_common():

@@ -6,7 +6,15 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from tailorplan.cli.options import LogOptions, Seed, items, refuse_overwriting, with_log_options
+from tailorplan.cli.options import (
+    Jobs,
+    LogOptions,
+    Scheduler,
+    Seed,
+    items,
+    refuse_overwriting,
+    with_log_options,
+)
 from tailorplan.errors import InputError
 
 
@@ -28,7 +36,8 @@ def evaluate(
     repeats: Annotated[
         int | None, Option(min=1, help="How often to deal the folds. By default 3 for small logs, else 1.")
     ] = None,
-    n_jobs: Annotated[int | None, Option(help="Worker processes for the folds; -1 for all cores.")] = None,
+    n_jobs: Jobs = None,
+    scheduler: Scheduler = None,
     allow_pickle: Annotated[
         bool, Option("--allow-pickle", help="Load a policy saved with allow_pickle. It can run any code.")
     ] = False,
@@ -41,20 +50,22 @@ def evaluate(
     Example: tailorplan evaluate log.csv --context 'x_*' --report report.html
     """
     import tailorplan as tp
+    from tailorplan.workers import on_cluster
 
     if policy is not None and regime is not None:
         raise InputError("Found both --policy and --regime. Give one of them, and run again for the other.")
     if report is not None:
         refuse_overwriting(report, log, policy)
     options: dict[str, Any] = {"seed": seed, "folds": folds, "repeats": repeats, "n_jobs": n_jobs}
-    if policy is not None:
-        saved = tp.load(policy, allow_pickle=allow_pickle)
-        context = list(saved.schema.encoder.columns)
-        estimate = tp.evaluate(saved, reading.read(log, context=context), **options)
-    elif regime is not None:
-        estimate = tp.evaluate(items(regime), reading.read(log), **options)
-    else:
-        estimate = tp.cross_validate(reading.read(log), **options)
+    with on_cluster(scheduler):
+        if policy is not None:
+            saved = tp.load(policy, allow_pickle=allow_pickle)
+            context = list(saved.schema.encoder.columns)
+            estimate = tp.evaluate(saved, reading.read(log, context=context), **options)
+        elif regime is not None:
+            estimate = tp.evaluate(items(regime), reading.read(log), **options)
+        else:
+            estimate = tp.cross_validate(reading.read(log), **options)
     typer.echo(estimate.to_json() if json else estimate)
     if report is not None:
         tp.write_report(estimate, report)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from tailorplan.cli.options import PolicyOutput, Seed, refuse_overwriting
+from tailorplan.cli.options import Jobs, PolicyOutput, Scheduler, Seed, refuse_overwriting
 from tailorplan.errors import InputError
 
 if TYPE_CHECKING:
@@ -49,7 +49,11 @@ def learn(
         Option(metavar="COLUMNS", help="That log's context, in the environment's order, if not x0, x1, ..."),
     ] = None,
     log: Annotated[Path | None, Option("--log", metavar="LOG", help="Also save the episodes here.")] = None,
-    n_jobs: Annotated[int, Option(help="Processes that run episodes; -1 uses every core.")] = 1,
+    n_jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    block: Annotated[
+        int | None, Option(min=1, help="Episodes that share a seed and a worker. By default it grows.")
+    ] = None,
     copies: Annotated[
         int, Option(min=1, help="The most copies of a Gymnasium environment to step in lockstep.")
     ] = 64,
@@ -75,11 +79,12 @@ def learn(
     """
     import tailorplan as tp
     from tailorplan.environments.opening import as_environment
+    from tailorplan.workers import on_cluster
 
     _check_outputs(output, log, resume, dynamics)
     if ":" in env:
         sys.path.insert(0, str(Path.cwd()))  # as `python` does, so that the user's module is found
-    simulator = as_environment(env, horizon, copies)
+    simulator = as_environment(env, horizon, copies, block)
     options: dict[str, Any] = {"loss": loss, "epsilon": epsilon, "delta": delta, "n_jobs": n_jobs}
     options |= {"strict": strict, "beta": beta, "gamma": gamma, "samples": samples, "dimension": dimension}
     if method is not None:
@@ -89,7 +94,7 @@ def learn(
     if resume is not None:
         options["resume"] = tp.read_log(resume, context=context or list(simulator.schema.encoder.columns))
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with on_cluster(scheduler), warnings.catch_warnings(record=True) as caught:
             policy = tp.learn(simulator, episodes, seed=seed, **options)
         policy.save(output)
         if log is not None:

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from tailorplan.log import Log
 
 Seed = Annotated[int, Option(min=0, help="The same seed and input give the same result.")]
+Jobs = Annotated[int | None, Option(metavar="N", help="Worker processes; -1 is one for every core.")]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Use the workers of a Dask scheduler, such as tcp://host:8786."),
+]
 PolicyOutput = Annotated[Path, Option("--output", "-o", metavar="POLICY", help="Where to save the policy.")]
 Allowed = Annotated[
     list[str] | None,

@@ -20,6 +20,7 @@ import numpy as np
 
 from tailorplan.columns.column import Column
 from tailorplan.columns.table import Table, folded, matches
+from tailorplan.compiling import threads
 from tailorplan.errors import InputError, whole_number
 
 FORMULA = r"'*\s*[-=+@]"
@@ -70,7 +71,7 @@ def workspace() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "temp_directory": folder,
-            "threads": min(os.cpu_count() or 1, 4),
+            "threads": min(threads(), 4),
         }
         with duckdb.connect(config=config) as database:
             database.execute("set enable_progress_bar = false")

@@ -7,7 +7,9 @@ a global) and carries none from one episode to the next (a counter, a list of ca
 
 import io
 import pickle
+from collections.abc import Iterator
 from copy import deepcopy
+from itertools import islice
 from numbers import Number
 from types import FunctionType
 from typing import Any
@@ -19,6 +21,7 @@ _SETTLING_EPISODES = 2  # gymnasium.make's checker changes its own state at firs
 _STEPS_TO_MATCH = 12
 _MOST_EPISODES = 40
 _POOL_BYTES = 4_000_000
+_PLAIN = frozenset({bool, int, float, str, tuple, list, dict, np.ndarray})
 
 
 class Trial(gym.Wrapper):
@@ -32,7 +35,8 @@ class Trial(gym.Wrapper):
         super().__init__(env)
         self.verdict: int | None = None if env.render_mode is None else 1
         self._most, self._episodes, self._matched, self._seed = most, 0, 0, 0
-        self._fresh = b""
+        self._fresh, self._opening = b"", ""
+        self.ignores_seed = False  # whether those two resets gave different observations
         self._twins: list[gym.Env] = []
         self._moves: list[tuple[Any, str]] = []
 
@@ -50,8 +54,9 @@ class Trial(gym.Wrapper):
         self._matched += len(self._moves)
         self._twins, self._moves = [], []
         if self.verdict is None and marking:
-            self._fresh, self._matched = _own_state(self.env), 0
+            self._fresh, self._opening, self._matched = _own_state(self.env), repr(result[0]), 0
         elif self.verdict is None and judging:
+            self.ignores_seed = repr(result[0]) != self._opening
             forgets = _own_state(self.env) == self._fresh
             self.verdict = max(1, min(self._most, _POOL_BYTES // len(self._fresh))) if forgets else 1
         return result
@@ -75,33 +80,57 @@ class Trial(gym.Wrapper):
             return False
 
 
+def copies_of(env: gym.Env) -> Iterator[gym.Env]:
+    """Any number of deep copies. Unpickling each from one snapshot is many times faster than `deepcopy`."""
+    return _Snapshot(env).copies()
+
+
 def _twins(env: gym.Env) -> list[gym.Env]:
     """Two copies, or none where the environment is too large or cannot be copied."""
     try:
-        return [deepcopy(env), deepcopy(env)] if 0 < len(_own_state(env)) <= _POOL_BYTES // 2 else []
+        snapshot = _Snapshot(env)
+        return list(islice(snapshot.copies(), 2)) if len(snapshot.state) <= _POOL_BYTES // 2 else []
     except Exception:
         return []
 
 
 def _own_state(env: gym.Env) -> bytes:
     """All that a deep copy would duplicate; empty if that includes a resource."""
-    stream = io.BytesIO()
     try:
-        _OwnState(stream).dump(env)
+        return _Snapshot(env).state
     except Exception:
         return b""
-    return stream.getvalue()
 
 
-class _OwnState(pickle.Pickler):
+class _Snapshot(pickle.Pickler):
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(stream := io.BytesIO())
+        self._shared: dict[int, Any] = {}
+        self.dump(env)
+        self.state = stream.getvalue()
+
+    def copies(self) -> Iterator[gym.Env]:
+        while True:
+            yield _Restorer(self.state, self._shared).load()
+
     def persistent_id(self, value: Any) -> int | None:
         """Name, and leave out, what copies share with the original."""
-        if isinstance(value, Number | np.generic):
+        if type(value) in _PLAIN or isinstance(value, Number | np.generic):
             return None
         if isinstance(value, type | FunctionType) or (
             hasattr(type(value), "__deepcopy__") and deepcopy(value) is value
         ):
+            self._shared[id(value)] = value
             return id(value)
         if hasattr(type(value), "__del__"):
             raise pickle.PicklingError("dropping a copy would release the original's resource")
         return None
+
+
+class _Restorer(pickle.Unpickler):
+    def __init__(self, state: bytes, shared: dict[int, Any]) -> None:
+        super().__init__(io.BytesIO(state))
+        self._shared = shared
+
+    def persistent_load(self, name: int) -> Any:
+        return self._shared[name]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from copy import deepcopy
+from itertools import islice
 from typing import Any, NoReturn
 
 import gymnasium as gym
@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from tailorplan.environments.copying import Trial
+from tailorplan.environments.copying import Trial, copies_of
 from tailorplan.environments.protocol import Outcome, Start
 from tailorplan.errors import InputError
 from tailorplan.space import Space
@@ -95,24 +95,33 @@ class Pool(_Adapter):
     """Separate Gymnasium environments, with one case in each. A pool of one runs case after case.
 
     With `copies`, the one environment is joined by copies of itself once it has passed its `Trial`.
+    They are made as groups need them.
     """
 
     def __init__(self, envs: Sequence[gym.Env], horizon: int | None, copies: int = 1) -> None:
         super().__init__(envs[0], envs[0].observation_space, envs[0].action_space, horizon)
         self.trial = Trial(envs[0], copies) if copies > 1 else None
-        self._envs = list(envs) if self.trial is None else [self.trial]
+        self._envs: list[gym.Env] = list(envs) if self.trial is None else [self.trial]
+        self._size, self._alike, self.ignores_seed = len(envs), len(envs) == 1, False
         self._running: list[int] = []
         self._seeds: dict[int, int] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker makes the copies that it needs."""
+        return vars(self) | {"_envs": self._envs[:1] if self._alike else self._envs}
+
     def reset(self, n: int, rng: np.random.Generator) -> Start:
         if self.trial is not None and self.trial.verdict is not None:
-            self._envs = [self.trial.env, *(deepcopy(self.trial.env) for _ in range(self.trial.verdict - 1))]
+            self._envs, self._size = [self.trial.env], self.trial.verdict
+            self.ignores_seed = self.trial.ignores_seed
             self.trial = self._rng = None
-        size = len(self._envs)
+        size, n = self._size, min(n, self._size)
+        if n > len(self._envs):
+            self._envs += islice(copies_of(self._envs[0]), n - len(self._envs))
         if rng is not self._rng:  # a new block: each environment is seeded at its next reset
             self._rng, self._seeds = rng, dict(enumerate(rng.integers(_SEEDS, size=size).tolist()))
-        # The environments may differ from each other, so a small group takes a random few.
-        self._running = list(range(size)) if n >= size else rng.permutation(size)[:n].tolist()
+        # Where the environments may differ from each other, a small group takes a random few.
+        self._running = list(range(n)) if self._alike or n == size else rng.permutation(size)[:n].tolist()
         results = [self._envs[i].reset(seed=self._seeds.pop(i, None)) for i in self._running]
         return self._start([seen for seen, _ in results], [info.get("action_mask") for _, info in results])
 
@@ -144,7 +153,7 @@ class Vector(_Adapter):
             stacklevel=2,
         )
 
-    def __deepcopy__(self, memo: dict) -> NoReturn:
+    def __reduce__(self) -> NoReturn:
         raise TypeError("a vector environment may own processes, and spreads its own work")
 
     def reset(self, n: int, rng: np.random.Generator) -> Start:

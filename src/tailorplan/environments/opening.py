@@ -10,21 +10,23 @@ from tailorplan.environments.gym_adapter import Pool, Vector
 from tailorplan.environments.known import Problem
 from tailorplan.environments.problems import PROBLEMS, problem
 from tailorplan.environments.protocol import Environment
-from tailorplan.environments.simulator import Simulator
+from tailorplan.environments.simulator import LARGEST_BLOCK, Simulator
 from tailorplan.errors import InputError, whole_number
 from tailorplan.labels import listed
 from tailorplan.space import Space
 
-_GYMNASIUM_BLOCK = 256
 _KINDS = f"a built-in problem ({listed(PROBLEMS)}), a Gymnasium id, or module:factory"
 
 
-def as_environment(env: Any, horizon: int | None = None, copies: int = 64) -> Simulator:
+def as_environment(
+    env: Any, horizon: int | None = None, copies: int = 64, block: int | None = None
+) -> Simulator:
     """Accept a Gymnasium, vector or batched environment, a problem, a function that makes one, or a name.
 
     horizon: by default the environment's time limit, or its attribute `horizon`.
     copies: the most deep copies of a single Gymnasium environment to step in lockstep, if its first
         episodes show that copies can stand in for it (see `copying`). With 1, none is ever made.
+    block: the cases that share a seed and a worker (see `Simulator.blocks`).
     """
     if isinstance(env, Simulator):
         return env
@@ -32,12 +34,16 @@ def as_environment(env: Any, horizon: int | None = None, copies: int = 64) -> Si
         env = _named(env)
     if callable(env):
         env = env()
-    if isinstance(env, Problem):
-        env = env.batched()
+    if block is not None:
+        block = whole_number(block, "block", 1)
+    if isinstance(env, Problem):  # known to be fast, so small blocks would only cost time
+        env, block = env.batched(), block or LARGEST_BLOCK
     if horizon is not None:
         horizon = whole_number(horizon, "horizon", 1)
     if isinstance(env, gym.Env | VectorEnv):
-        return Simulator(_adapted(env, horizon, whole_number(copies, "copies", 1)), _GYMNASIUM_BLOCK)
+        adapted = _adapted(env, horizon, whole_number(copies, "copies", 1))
+        # A vector environment spreads its own work, and small blocks would leave its lanes idle.
+        return Simulator(adapted, (block or LARGEST_BLOCK) if isinstance(adapted, Vector) else block)
     if not isinstance(env, Environment) or not isinstance(env.space, Space):
         raise InputError(
             f"Found {type(env).__name__} in place of an environment. Give a subclass of gymnasium.Env, a "
@@ -47,7 +53,7 @@ def as_environment(env: Any, horizon: int | None = None, copies: int = 64) -> Si
         raise InputError(
             f"`horizon` is {horizon}, but the environment's is {env.space.horizon}. Leave it out."
         )
-    return Simulator(env)
+    return Simulator(env, block)
 
 
 def _adapted(env: gym.Env | VectorEnv, horizon: int | None, copies: int) -> Environment:

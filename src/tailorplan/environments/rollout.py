@@ -1,8 +1,9 @@
 """The one loop that runs episodes, for every learner and every kind of environment."""
 
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tailorplan.environments.simulator import Batch, Simulator
 from tailorplan.episodes import Episodes
 from tailorplan.errors import InputError
 from tailorplan.space import Space
+from tailorplan.workers import in_workers, worker_count
 
 Choose = Callable[[int, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """`choose(step, states (k,), cases (k,), mask (k, A))` gives the running cases' probabilities (k, A).
@@ -29,7 +31,7 @@ def uniform(contexts: np.ndarray, ids: np.ndarray) -> Choose:
 
 
 def rollout(
-    env: Simulator, n: int, behave: Behave, seed: int, first_id: int | None = None, n_jobs: int = 1
+    env: Simulator, n: int, behave: Behave, seed: int, first_id: int | None = None, n_jobs: int | None = 1
 ) -> Episodes:
     """Draw n cases, run those that `behave` does not decline, add them to `env.log` and return them.
 
@@ -38,9 +40,8 @@ def rollout(
     """
     first = env.next_id if first_id is None else first_id
     env.next_id, before = max(env.next_id, first + n), len(env)
-    blocks = [np.arange(i, min(i + env.block, first + n)) for i in range(first, first + n, env.block)]
     with env.recoverable():
-        for batch, error in _in_workers(env.environment, blocks, behave, seed, n_jobs):
+        for batch, error in _run_blocks(env.environment, env.blocks(first, n), behave, seed, n_jobs):
             if len(batch.episodes):
                 env.record(batch)
             if error is not None:
@@ -59,32 +60,26 @@ def draw_cases(env: Simulator, n: int, seed: int) -> Start:
     return Start(np.concatenate([g.contexts for g in groups]), np.concatenate([g.states for g in groups]))
 
 
-def _in_workers(
-    env: Environment, blocks: list[np.ndarray], behave: Behave, seed: int, n_jobs: int
+def _run_blocks(
+    env: Environment, blocks: list[np.ndarray], behave: Behave, seed: int, n_jobs: int | None
 ) -> Iterator[tuple[Batch, BaseException | None]]:
-    waiting = deque(blocks)
+    waiting, run = deque(blocks), partial(_run_block, env, behave, seed)
     # An environment that is still on trial (see `copying`) must reach its verdict in this process.
-    while waiting and (n_jobs == 1 or getattr(env, "trial", None) is not None):
-        yield _run_block(env, waiting.popleft(), behave, seed)
-    if waiting:
-        from joblib import Parallel, delayed
-
-        jobs = (delayed(_run_block)(_for_a_worker(env), ids, behave, seed) for ids in waiting)
-        yield from Parallel(n_jobs, return_as="generator", max_nbytes=None)(jobs)
-
-
-def _for_a_worker(env: Environment) -> Environment:
-    """A block's own copy, since joblib's workers may be threads."""
-    try:
-        return deepcopy(env)
-    except Exception as error:
-        raise InputError(
-            f"The environment cannot be copied to workers: {error}. Leave `n_jobs` at 1."
-        ) from error
+    while waiting and getattr(env, "trial", None) is not None:
+        yield run(waiting.popleft())
+    if getattr(env, "ignores_seed", False) and worker_count(n_jobs) > 1:
+        warnings.warn(
+            "Two resets with one seed began different episodes, so workers' copies of the environment would "
+            "repeat each other. It runs in this process. To use workers, take all of its randomness from "
+            "`self.np_random`, after `super().reset(seed=seed)`.",
+            stacklevel=2,
+        )
+        n_jobs = 1
+    yield from in_workers(run, waiting, n_jobs)
 
 
 def _run_block(
-    env: Environment, ids: np.ndarray, behave: Behave, seed: int
+    env: Environment, behave: Behave, seed: int, ids: np.ndarray
 ) -> tuple[Batch, BaseException | None]:
     """The block's episodes, also where an error (returned beside them) cut it short."""
     world, dice = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[1, int(ids[0])])).spawn(2)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import isqrt
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from tailorplan.episodes import ENDED, Episodes, join
 from tailorplan.errors import InputError
 from tailorplan.log import Log
 from tailorplan.schema import Schema
+
+LARGEST_BLOCK = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +32,24 @@ class Batch:
 class Simulator:
     """Keeps every episode that `rollout` runs, so that `log` is complete whenever a run stops."""
 
-    def __init__(self, environment: Environment, block: int = 2048) -> None:
+    def __init__(self, environment: Environment, block: int | None = LARGEST_BLOCK) -> None:
         self.environment, self.space, self.width = environment, environment.space, environment.width
-        self.block = block  # cases that share a seed and a worker
+        self.block = block  # cases that share a seed and a worker; None suits it to each batch
         self.next_id = 0
         self._batches: list[Batch] = []
+
+    def blocks(self, first: int, n: int) -> list[np.ndarray]:
+        """The numbers of n new cases, in blocks that depend on neither the workers nor the clock.
+
+        About √n blocks give even a small batch to several workers, while the cost of starting a block
+        fades in a large one. A power of two shares out evenly.
+        """
+        ids = np.arange(first, first + n)
+        if not n:
+            return []
+        if self.block is not None:
+            return np.split(ids, range(self.block, n, self.block))
+        return np.array_split(ids, max(1 << isqrt(n).bit_length() - 1, -(-n // LARGEST_BLOCK)))
 
     def record(self, batch: Batch) -> None:
         self._batches.append(batch)

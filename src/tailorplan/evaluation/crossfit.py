@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from tailorplan import progress
 from tailorplan.deciding import cautious_plan, over_blocks
@@ -17,6 +17,7 @@ from tailorplan.lanes import padded
 from tailorplan.model import Model
 from tailorplan.planning.induction import occupancy, plan
 from tailorplan.planning.mdps import MDPs
+from tailorplan.workers import in_workers
 
 Fit = Callable[[Episodes], Model]
 Target = Model | np.ndarray | None
@@ -61,15 +62,11 @@ def cross_fit(
 ) -> Iterator[Readings]:
     """Yield out-of-fold readings for each split."""
     episodes, folds = practice.episodes, int(splits[0].max()) + 1
-    jobs = (
-        delayed(_read_fold)(
-            episodes, split == k, fit, target, practice.habit, practice.features, practice.sees_next_state
-        )
-        for split in splits
-        for k in range(folds)
+    read = partial(
+        _read_fold, episodes, fit, target, practice.habit, practice.features, practice.sees_next_state
     )
     with progress.task("Judging", len(splits) * folds) as advance:
-        done = Parallel(n_jobs, return_as="generator")(jobs)
+        done = in_workers(read, (split == k for split in splits for k in range(folds)), n_jobs)
         for split in splits:
             table = np.empty((3 * len(fields(Reading)) + len(fields(Forecast)), len(episodes.step)))
             for k in range(folds):
@@ -83,12 +80,12 @@ def cross_fit(
 
 def _read_fold(
     episodes: Episodes,
-    held: np.ndarray,
     fit: Fit,
     target: Target,
     habit: Logit,
     features: np.ndarray,
     sees_next_state: bool,
+    held: np.ndarray,
 ) -> np.ndarray:
     """The fields of `Readings`, stacked, for the rows of the `held` episodes."""
     train, test, features = episodes.take(~held), episodes.take(held), features[held]

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from tailorplan.model import Model
 from tailorplan.oracles.fitting import fit_model
 from tailorplan.policy import Policy
 from tailorplan.schema import Schema
+from tailorplan.workers import checked_jobs
 
 _SMALL_LOG = 1_000
 
@@ -127,8 +127,7 @@ def _splits(episodes: Episodes, folds: int, repeats: int | None, seed: int) -> l
 def _judge(
     log: Log, target: Target, fitter: _Fitter, folds: int, repeats: int | None, n_jobs: int | None
 ) -> Estimate:
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise InputError(f"`n_jobs` must be a count of workers, or -1 for all cores, found {n_jobs!r}.")
+    n_jobs = checked_jobs(n_jobs)
     splits = _splits(log.episodes, folds, repeats, fitter.seed)
     practice = study(log.schema, log.episodes, splits[0], fitter.seed)
     readings = list(cross_fit(practice, splits, fitter, target, n_jobs))

@@ -1,7 +1,6 @@
 """Learn a policy from a simulator: check the arguments once, and hand over to the method."""
 
 import warnings
-from numbers import Integral
 from typing import Any
 
 from tailorplan.environments.opening import as_environment
@@ -11,6 +10,7 @@ from tailorplan.learning.paper import schedule
 from tailorplan.learning.paper.learner import learn_as_paper
 from tailorplan.log import Log
 from tailorplan.policy import Policy
+from tailorplan.workers import checked_jobs
 
 METHODS = ("adaptive", *schedule.METHODS)
 
@@ -28,7 +28,8 @@ def learn(
     delta: float = 0.05,
     resume: Log | None = None,
     *,
-    n_jobs: int = 1,
+    n_jobs: int | None = None,
+    block: int | None = None,
     copies: int = 64,
     strict: bool = False,
     beta: float | None = None,
@@ -52,6 +53,7 @@ def learn(
         For the paper's methods that is when their schedule is complete.
     resume: a log to go on from.
     n_jobs: worker processes for the episodes; -1 uses every core. The result does not depend on it.
+    block: the episodes that share a seed and a worker; by default about the square root of a batch.
     copies: the most deep copies of a Gymnasium environment to step together, which makes planning cheaper.
         They are used only if its first episodes show that they can stand in for it. With 1, none is made.
 
@@ -62,8 +64,6 @@ def learn(
     samples: how many a state-action pair needs; in "ucdd", a layer.
     dimension: the pseudo-dimension of the oracle's function class, for the schedule.
     """
-    if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise InputError(f"`n_jobs` must be a number of workers, or -1 for every core; found {n_jobs!r}.")
     if strict not in (True, False):
         raise InputError(f"`strict` must be True or False, found {strict!r}.")
     shared: dict[str, Any] = {
@@ -73,7 +73,7 @@ def learn(
         "oracle": oracle,
         "epsilon": None if epsilon is None else number_between(epsilon, "epsilon", 0, float("inf")),
         "delta": number_between(delta, "delta", 0, 1),
-        "n_jobs": int(n_jobs),
+        "n_jobs": checked_jobs(n_jobs),
     }
     paper_only: dict[str, Any] = {
         "loss": one_of(loss, "loss", schedule.LOSSES),
@@ -84,7 +84,7 @@ def learn(
         "dimension": None if dimension is None else whole_number(dimension, "dimension", 1),
     }
     one_of(method, "method", METHODS)
-    simulator = as_environment(env, horizon, copies=whole_number(copies, "copies", 1))
+    simulator = as_environment(env, horizon, copies=whole_number(copies, "copies", 1), block=block)
     if method == "adaptive":
         if unused := [name for name, value in paper_only.items() if value not in (None, False, "squared")]:
             raise InputError(

@@ -34,9 +34,13 @@ class Summary:
     assumed: tuple[str, ...]  # what was taken for granted where a column was absent
 
 
-def best_actions(policy: Policy, cases: Table) -> dict[str, np.ndarray]:
+class NoCases(InputError):
+    """A file has column names but no rows."""
+
+
+def best_actions(policy: Policy, cases: Table, n_jobs: int | None = None) -> dict[str, np.ndarray]:
     """The decider that follows the policy."""
-    decisions = policy.decide(cases)
+    decisions = policy.decide(cases, n_jobs=n_jobs)
     return {"action": decisions.actions, "flag": decisions.flags}
 
 
@@ -83,7 +87,7 @@ def decide_file(
     flagged: Counter = Counter()
     with open_file(source, dialect, _columns_read(schema), optional=schema.encoder.columns) as table:
         if not len(table):
-            raise InputError(f"{table.title} is empty: it has column names but no cases.")
+            raise NoCases(f"{table.title} is empty: it has column names but no cases.")
         writer = Writer(table.database, table)
         width = len(schema.encoder.sources) + len(policy.actions)
         with progress.task("Deciding", len(table)) as advance:

@@ -33,7 +33,7 @@ class Settings:
     loss: str
     epsilon: float | None
     delta: float
-    n_jobs: int
+    n_jobs: int | None
     strict: bool
     beta: float | None
     gamma: float | None
