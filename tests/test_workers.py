@@ -8,11 +8,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 import cloudpickle
+import dask.config
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, KilledWorker, LocalCluster
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from joblib import parallel_config
@@ -89,12 +90,17 @@ def client():
         "dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
     }
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "10min"})  # let killed ones return
+    with (
+        patient,
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
 @pytest.fixture
-def dask(client):
+def on_dask(client):
     client.wait_for_workers(2, 60)
     with parallel_config("dask", client=client):
         yield
@@ -157,19 +163,30 @@ def test_copies_that_would_repeat_each_other_are_not_sent_to_workers():
     assert len(np.unique(episodes.contexts)) == 100
 
 
-def test_a_dask_worker_has_one_thread(client, dask):
+def test_a_dask_worker_has_one_thread(client, on_dask):
     assert set(in_workers(lambda _: compiling.threads(), range(4), None)) == {1}
     assert set(client.run(compiling.threads).values()) == {1}
     assert set(in_workers(lambda _: os.getpid(), range(4), 1)) == {os.getpid()}
 
 
-def test_a_module_that_workers_lack_is_named(dask, monkeypatch):
+def test_a_cluster_of_one_thread_is_used(client, on_dask, monkeypatch):
+    monkeypatch.setattr(client, "ncores", lambda: {"the only worker": 1})
+    assert os.getpid() not in set(in_workers(lambda _: os.getpid(), range(2), None))
+
+
+def test_a_module_that_workers_lack_is_named(on_dask, monkeypatch):
     monkeypatch.setitem(sys.modules, "only_here", module := types.ModuleType("only_here"))
     with pytest.raises(tp.InputError, match="only_here"):
         list(in_workers(lambda _: module.__name__, range(2), None))
 
 
-def test_learning_survives_a_killed_worker(dask, tmp_path):
+def test_a_job_that_dask_gives_up_on_raises(client, on_dask, monkeypatch):
+    monkeypatch.setattr(client.cluster.scheduler, "allowed_failures", 0)
+    with pytest.raises(KilledWorker):
+        list(in_workers(lambda fatal: fatal and os._exit(1), range(2), None))
+
+
+def test_learning_survives_a_killed_worker(on_dask, tmp_path):
     alone = tp.learn(Coin(Visit(tmp_path)), 120, n_jobs=1)
     shared = tp.learn(Coin(visit := Visit(tmp_path, fatal=2)), 120)
     assert (tmp_path / "killed").exists()
@@ -178,7 +195,7 @@ def test_learning_survives_a_killed_worker(dask, tmp_path):
     np.testing.assert_equal(*(policy.action_values([[0.1], [0.9]]) for policy in (shared, alone)))
 
 
-def test_cross_validation_survives_a_killed_worker(dask, log, tmp_path):
+def test_cross_validation_survives_a_killed_worker(on_dask, log, tmp_path):
     visit, dynamics = Visit(tmp_path, fatal=1), tp.problem("tutoring").dynamics(np.zeros(10))
 
     def known(contexts):
@@ -190,14 +207,14 @@ def test_cross_validation_survives_a_killed_worker(dask, log, tmp_path):
     assert shared.to_json() == alone.to_json()
 
 
-def test_blocks_of_decisions_are_the_same_on_a_cluster(dask, saved):
+def test_blocks_of_decisions_are_the_same_on_a_cluster(on_dask, saved):
     policy, rng = tp.load(saved), np.random.default_rng(0)
     situation = rng.normal(size=(5001, 10)), policy.states[1], rng.integers(policy.horizon, size=5001)
     for call in (policy.act, policy.action_values, lambda *a, **k: asdict(policy.decide(*a, **k))):
         np.testing.assert_equal(call(*situation, n_jobs=-1), call(*situation, n_jobs=1))
 
 
-def test_a_folder_survives_a_worker_killed_while_writing(dask, saved, cases, tmp_path):
+def test_a_folder_survives_a_worker_killed_while_writing(on_dask, saved, cases, tmp_path):
     policy, visit = tp.load(saved), Visit(tmp_path, fatal=1)
 
     def decide(source, output):

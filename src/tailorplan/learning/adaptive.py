@@ -80,7 +80,7 @@ def learn_adaptively(
     oracle: Any,
     epsilon: float | None,
     delta: float,
-    n_jobs: int,
+    n_jobs: int | None,
 ) -> Policy:
     """Run at most `episodes` beyond those that `env` already holds."""
     check_choices(env.schema, oracle, dynamics)

@@ -34,7 +34,7 @@ def worker_count(n_jobs: int | None) -> int:
         return 1
     from joblib import effective_n_jobs
 
-    return effective_n_jobs(n_jobs)
+    return effective_n_jobs(n_jobs) if (cluster := _cluster()) is None else cluster.effective_n_jobs(n_jobs)
 
 
 def in_workers(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None) -> Iterator[R]:
@@ -49,16 +49,15 @@ def in_workers(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None) -
         yield from map(work, items)
         return
     from joblib import Parallel, delayed
-    from joblib.parallel import LokyBackend, ThreadingBackend, get_active_backend
 
     # A cluster has one slot for each of its cores, so a job there gets one thread.
-    local = isinstance(get_active_backend()[0], LokyBackend | ThreadingBackend)
-    share = max(1, threads() // count) if local else 1
+    cluster = _cluster()
+    share = max(1, threads() // count) if cluster is None else 1
     # Jobs travel as bytes. Given arrays, joblib would scatter them to one Dask worker and lose them with
     # it, and it would wait for ever for a job that Dask cannot pickle or unpickle.
     packed = _packed(work)
     jobs = (delayed(_run)(packed, _packed(item), share) for item in items)
-    yield from Parallel(n_jobs, return_as="generator")(jobs)
+    yield from Parallel(count, cluster, return_as="generator")(jobs)
 
 
 @contextmanager
@@ -83,6 +82,17 @@ def on_cluster(address: str | None) -> Iterator[None]:
         ) from None
     with client, parallel_config("dask"):
         yield
+
+
+def _cluster() -> Any:
+    """The back end to use if joblib is set to Dask, or else None."""
+    from joblib.parallel import get_active_backend
+
+    if type(active := get_active_backend()[0]).__module__ != "joblib._dask":
+        return None
+    from tailorplan.workers.cluster import Cluster
+
+    return Cluster.like(active)
 
 
 def _packed(value: object) -> bytes:
