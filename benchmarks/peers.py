@@ -79,12 +79,12 @@ def extra_trees(x, y):
     return ExtraTreesRegressor(50, min_samples_leaf=5, random_state=0).fit(x, y)
 
 
-def lightgbm(x, y):
+def lightgbm(x, y, n_jobs=1):
     """Stop early on a fifth of the rows, then refit on all of them."""
     import lightgbm as lgb
 
     make = partial(
-        lgb.LGBMRegressor, learning_rate=0.08, num_leaves=15, min_child_samples=10, n_jobs=1, verbose=-1
+        lgb.LGBMRegressor, learning_rate=0.08, num_leaves=15, min_child_samples=10, n_jobs=n_jobs, verbose=-1
     )
     cut, stop = len(y) // 5, lgb.early_stopping(20, verbose=False)
     trial = make(n_estimators=500).fit(x[cut:], y[cut:], eval_X=x[:cut], eval_y=y[:cut], callbacks=[stop])
