@@ -90,7 +90,7 @@ def client():
         "dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
     }
-    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "10min"})  # let killed ones return
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "600s"})  # let killed ones return
     with (
         patient,
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,

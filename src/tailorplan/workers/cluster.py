@@ -20,6 +20,11 @@ class Cluster(DaskDistributedBackend):
 
     def submit(self, func: Any, callback: Callable[[Any], None]) -> Future:
         """Also report a job that Dask gave up on, for which joblib would wait for ever."""
+
+        def report(done: Future) -> None:
+            if error := done.exception():
+                callback(error)
+
         future = super().submit(func, callback)
-        future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
+        future.add_done_callback(report)
         return future
