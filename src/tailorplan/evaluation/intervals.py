@@ -39,12 +39,12 @@ def interval(
     Cases that the log does not cover widen the interval by the most that the model was ever seen to miss.
     """
     repeats = list(zip(scores, baseline, strict=True)) if baseline else [(each,) for each in scores]
-    means, jackknifed, luck = map(np.array, zip(*(_difference(*sides) for sides in repeats), strict=True))
+    means, adjusted, luck = map(np.array, zip(*(_difference(*sides) for sides in repeats), strict=True))
     uncovered = np.mean([[side.weights.uncovered for side in sides] for sides in repeats], axis=0)
     value = float(means.mean())
     if uncovered.max() > MOST_UNCOVERED:
         return Interval(value, -np.inf, np.inf)
-    within, freedoms = _variance(group, jackknifed.mean(0), luck.mean())
+    within, freedoms = _variance(group, adjusted.mean(0), luck.mean())
     between = means.var(ddof=1) / len(means) if len(means) > 1 else 0
     half = stdtrit(freedoms, 0.975) * np.sqrt(inflation * within + between)
     half += (
@@ -54,12 +54,12 @@ def interval(
 
 
 def _difference(scores: Scores, baseline: Scores | None = None) -> tuple[float, np.ndarray, float]:
-    """The mean, the jackknifed scores (n,), and the variance that heavy rows with small residuals hide."""
+    """The mean, the adjusted scores (n,), and the variance that heavy rows with small residuals hide."""
     weights = scores.weights.of_rows
     if baseline is None:
-        return scores.values.mean(), scores.jackknifed, weights**2 @ scores.luck
+        return scores.values.mean(), scores.adjusted, weights**2 @ scores.luck
     luck = (weights - baseline.weights.of_rows) ** 2 @ np.where(weights > 0, scores.luck, baseline.luck)
-    return np.mean(scores.values - baseline.values), scores.jackknifed - baseline.jackknifed, luck
+    return np.mean(scores.values - baseline.values), scores.adjusted - baseline.adjusted, luck
 
 
 def _variance(group: np.ndarray, scores: np.ndarray, luck: float) -> tuple[float, float]:

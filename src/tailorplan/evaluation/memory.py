@@ -19,7 +19,7 @@ _SAFE_EFFECTIVE = 15
 # A policy learned inside the folds ties them together: each pair of episodes counts twice, once with
 # either as the training one. That adds up to one more memoryless variance, and does so when there is
 # nothing to gain. So a gain allows for all of it, and a value for this share.
-_TIED_VALUE = 0.4
+_TIED_VALUE = 0.2
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def score_repeats(
 
 
 def _candidates(scorer: Scorer, logged: Scores) -> list[float]:
-    """By a quick forecast: the longest memory that costs next to nothing, and the affordable longer ones."""
+    """The memories that a quick forecast finds affordable; only 1 if that costs next to nothing."""
     least, effective = scorer.forecast(0.0)
     budget = min(_OVER_MARGINAL**2 * least, _OVER_LOGGED**2 * logged.values.var())
     busy = np.array([len(rows) for rows in scorer.practice.by_step]) > 0.1 * len(logged.values)
@@ -61,10 +61,9 @@ def _candidates(scorer: Scorer, logged: Scores) -> list[float]:
         variance, sizes = scorer.forecast(memory)
         if (sizes < np.minimum(_SAFE_EFFECTIVE, 0.7 * effective))[busy].any():
             break
-        if variance <= _FREE**2 * least:
-            found = [memory]
-        elif variance <= budget:
-            found.append(memory)
-        else:
+        if variance > max(_FREE**2 * least, budget):
             break
+        if memory == 1 and variance <= _FREE**2 * least:
+            return [1.0]
+        found.append(memory)
     return found

@@ -25,7 +25,7 @@ class Scores:
     """One policy's scores on n episodes with m rows."""
 
     values: np.ndarray  # (n,)
-    jackknifed: np.ndarray  # (n,) with each residual as large as if its row were left out of the fit
+    adjusted: np.ndarray  # (n,) with each residual enlarged by what the regression took from it (HC2)
     weights: Weights
     luck: np.ndarray  # (m,) how far a row's squared residual falls short of the mean of its cell
     span: float  # the range of the residuals: how wrong the model may be where nothing checks it
@@ -78,7 +78,7 @@ class Scorer:
         start = (self.reading.value + correction)[episodes.first]
         return Scores(
             values=start + np.bincount(episodes.case, w * residual),
-            jackknifed=start + np.bincount(episodes.case, w * residual / (1 - leverage)),
+            adjusted=start + np.bincount(episodes.case, w * residual / np.sqrt(1 - leverage)),
             weights=weights,
             luck=(self._typical(residual**2) - residual**2) * (self.ratio > 0),
             span=float(np.ptp(self.surprise)),
