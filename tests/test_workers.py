@@ -36,8 +36,10 @@ class Visit:
 
     def __init__(self, folder, fatal=None):
         self.folder, self.fatal, self.home, self.calls = Path(folder), fatal, os.getpid(), 0
+        self.total = 0
 
     def __call__(self):
+        self.total += 1
         if os.getpid() == self.home:
             return
         (self.folder / f"worker-{os.getpid()}").touch()
@@ -153,14 +155,31 @@ def test_a_bad_count_of_workers_is_refused(saved, n_jobs):
         tp.load(saved).act(np.zeros(10), n_jobs=n_jobs)
 
 
-def test_copies_that_would_repeat_each_other_are_not_sent_to_workers():
-    class Unseeded(Coin):
-        def reset(self, *, seed=None, options=None):
-            return super().reset()
+class Unseeded(Coin):
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
 
+
+class OwnNoise(Coin):
+    def __init__(self):
+        self.visit, self.noise = bool, np.random.default_rng(0)
+
+    def step(self, action):
+        seen, _, *rest = super().step(action)
+        return seen, self.noise.random(), *rest
+
+
+@pytest.mark.parametrize("make", [Unseeded, OwnNoise])
+def test_copies_that_would_repeat_each_other_are_not_sent_to_workers(make):
     with pytest.warns(UserWarning, match="runs in this process"):
-        episodes = rollout(as_environment(Unseeded), 100, uniform, 0, n_jobs=2)
-    assert len(np.unique(episodes.contexts)) == 100
+        shared = rollout(as_environment(make), 100, uniform, 0, n_jobs=2)
+    assert len(np.unique(shared.contexts)) >= 99  # the trial uses one seed twice
+    assert make is Unseeded or len(np.unique(shared.reward)) == 300
+
+
+def test_an_environment_that_only_counts_its_steps_is_sent_to_workers(tmp_path):
+    rollout(as_environment(Coin(visit := Visit(tmp_path))), 100, uniform, 0, n_jobs=2)
+    assert visit.workers() >= 1
 
 
 def test_a_dask_worker_has_one_thread(client, on_dask):

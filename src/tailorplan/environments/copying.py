@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from itertools import islice
 from numbers import Number
+from random import Random
 from types import FunctionType
 from typing import Any
 
@@ -35,8 +36,8 @@ class Trial(gym.Wrapper):
         super().__init__(env)
         self.verdict: int | None = None if env.render_mode is None else 1
         self._most, self._episodes, self._matched, self._seed = most, 0, 0, 0
-        self._fresh, self._opening = b"", ""
-        self.ignores_seed = False  # whether those two resets gave different observations
+        self._fresh, self._opening = b"", b""
+        self.ignores_seed = False  # whether those two resets left different randomness
         self._twins: list[gym.Env] = []
         self._moves: list[tuple[Any, str]] = []
 
@@ -54,9 +55,9 @@ class Trial(gym.Wrapper):
         self._matched += len(self._moves)
         self._twins, self._moves = [], []
         if self.verdict is None and marking:
-            self._fresh, self._opening, self._matched = _own_state(self.env), repr(result[0]), 0
+            self._fresh, self._opening, self._matched = _own_state(self.env), self._randomness(result[0]), 0
         elif self.verdict is None and judging:
-            self.ignores_seed = repr(result[0]) != self._opening
+            self.ignores_seed = self._randomness(result[0]) != self._opening
             forgets = _own_state(self.env) == self._fresh
             self.verdict = max(1, min(self._most, _POOL_BYTES // len(self._fresh))) if forgets else 1
         return result
@@ -70,6 +71,13 @@ class Trial(gym.Wrapper):
             self._twins = _twins(self.env)
             self.verdict = None if self._twins else 1
         return result
+
+    def _randomness(self, observation: Any) -> bytes:
+        """What a reset's seed should settle: the observation, and the state of every generator."""
+        try:
+            return pickle.dumps((repr(observation), _Snapshot(self.env).generators))
+        except Exception:
+            return b""
 
     def _replays(self) -> bool:
         """Whether one more copy, if any, repeats the last episode."""
@@ -106,6 +114,7 @@ class _Snapshot(pickle.Pickler):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(stream := io.BytesIO())
         self._shared: dict[int, Any] = {}
+        self.generators: list[Any] = []
         self.dump(env)
         self.state = stream.getvalue()
 
@@ -117,6 +126,8 @@ class _Snapshot(pickle.Pickler):
         """Name, and leave out, what copies share with the original."""
         if type(value) in _PLAIN or isinstance(value, Number | np.generic):
             return None
+        if isinstance(value, np.random.BitGenerator | Random):
+            self.generators.append(value)
         if isinstance(value, type | FunctionType) or (
             hasattr(type(value), "__deepcopy__") and deepcopy(value) is value
         ):

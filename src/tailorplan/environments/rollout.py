@@ -69,7 +69,7 @@ def _run_blocks(
         yield run(waiting.popleft())
     if getattr(env, "ignores_seed", False) and worker_count(n_jobs) > 1:
         warnings.warn(
-            "Two resets with one seed began different episodes, so workers' copies of the environment would "
+            "The environment has randomness that the seed of `reset` does not set, so workers' copies would "
             "repeat each other. It runs in this process. To use workers, take all of its randomness from "
             "`self.np_random`, after `super().reset(seed=seed)`.",
             stacklevel=2,
