@@ -89,7 +89,7 @@ class Trial(gym.Wrapper):
 
 
 def copies_of(env: gym.Env) -> Iterator[gym.Env]:
-    """Any number of deep copies. Unpickling each from one snapshot is many times faster than `deepcopy`."""
+    """Any number of deep copies. Unpickling each from one snapshot is faster than `deepcopy`."""
     return _Snapshot(env).copies()
 
 
