@@ -77,6 +77,9 @@ class Model:
             self, transitions=self.transitions.draw(rng), rewards=self.rewards.draw(rng), penalty=None
         )
 
+    def draws(self, count: int, seed: int) -> list["Model"]:
+        return [self.draw(rng) for rng in np.random.default_rng(seed).spawn(count)]
+
     def blocks(self, n: int) -> Iterator[slice]:
         """Cut n cases into blocks whose MDPs take a few megabytes."""
         numbers = len(self.visits) * max(len(self.support), self.allowed.size)

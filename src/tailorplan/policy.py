@@ -151,7 +151,7 @@ class Policy(Displayed):
 
     def _shortfalls(self) -> bound.Shortfalls:
         if self.shortfalls is None and self.log is not None and len(self.log):
-            draws = bound.draws_of(self.learned, bound.DRAWS, 0)
+            draws = self.learned.draws(bound.DRAWS, 0)
             vars(self)["shortfalls"] = bound.shortfalls(self.learned, self.log.episodes, draws)
         return self.shortfalls or bound.NO_EVIDENCE
 

@@ -1,5 +1,3 @@
-# ruff: noqa
-# mypy: ignore-errors
 """How much a policy may still lose against the best one: an estimate, from draws of its model."""
 
 from dataclasses import dataclass, replace
@@ -11,7 +9,6 @@ from tailorplan.deciding import cautious_plan
 from tailorplan.episodes import Episodes
 from tailorplan.lanes import padded
 from tailorplan.model import Model
-from tailorplan.oracles.pooled.knobs import K
 from tailorplan.planning.induction import plan
 from tailorplan.planning.mdps import MDPs, Steps
 from tailorplan.storage import saveable
@@ -67,15 +64,11 @@ def shortfalls(model: Model, episodes: Episodes, draws: list[Model]) -> Shortfal
             surprise = unseen * (
                 high - mdps.rewards.tables.mean(-1)[mdps.rewards.phases].reshape(unseen.shape)
             ).clip(0)
-            best = plan(mdps, bonus=hope + surprise * K["surprise"]).values[start]
+            best = plan(mdps, bonus=hope + surprise).values[start]
             drawn[k] += (best - plan(mdps, follow=ours, bonus=fear).values[start]).clip(0).sum(dtype=float)
     ends_early = model.terminal.any() or (model.support.following == model.support.n_states).any()
     most = max(high, high * horizon) - min(low, low * horizon) if ends_early else (high - low) * horizon
     return Shortfalls(drawn / len(picked), most)
-
-
-def draws_of(model: Model, count: int, seed: int) -> list[Model]:
-    return [model.draw(rng) for rng in np.random.default_rng(seed).spawn(count)]
 
 
 def _ended(mdps: MDPs, pairs: np.ndarray) -> MDPs:

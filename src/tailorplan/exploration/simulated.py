@@ -1,5 +1,3 @@
-# ruff: noqa
-# mypy: ignore-errors
 """What to try in a simulator, where a poor episode costs nothing but itself."""
 
 from dataclasses import dataclass
@@ -9,13 +7,15 @@ import numpy as np
 from tailorplan.environments.rollout import Choose
 from tailorplan.lanes import padded
 from tailorplan.model import Model
-from tailorplan.oracles.pooled.knobs import K
 from tailorplan.planning.induction import plan, unpaid
+
+_DETOURS = (0.3, 1.0)  # random actions an episode, for the strategies that seek value
+_SLIPS = 0.03  # the chance of one at each step, for those that seek reach
 
 
 @dataclass(frozen=True, eq=False)
 class Strategy:
-    """Plan on one draw of the model, for its rewards plus a bonus or for the bonus alone."""
+    """Plan on a model, for its rewards plus a bonus or for the bonus alone."""
 
     model: Model
     bonus: np.ndarray  # (H, S, A)
@@ -40,29 +40,27 @@ class Explorer:
 
     @classmethod
     def of(cls, model: Model, draws: list[Model], rng: np.random.Generator) -> "Explorer":
-        """Some strategies seek reach, as the paper does, and the others value.
+        """Half of the strategies seek reach, as the paper does, and half seek value.
 
-        Reach pays for seldom-visited steps, states and actions, and ignores the rewards, so it finds what
-        no reward points to. Value follows a plausible model, so its episodes go where the decision is
-        still in doubt; a random action now and then tests the runners-up on the way.
+        Reach pays for seldom-visited steps, states and actions and ignores the rewards, so it finds what
+        no reward points to. Value follows a draw of the model, hoping for much where little was seen, so
+        its episodes go where a decision is still in doubt. Random actions test the runners-up on the way.
         """
-        by_cell, by_state, by_pair = model.visits, model.visits.sum(2, keepdims=True), model.visits.sum(0)
-        novelty = (1 + by_state) ** -K["xp"] + (1 + by_pair) ** -K["xp"] + K["xc"] * (1 + by_cell) ** -K["xp"]
-        hope = np.ptp(model.reward_range) * ~model.tried
+        by_state, by_pair = model.visits.sum(2, keepdims=True), model.visits.sum(0)
+        novelty = 1 / (1 + by_state) + 1 / (1 + by_pair)
+        hope = (np.ptp(model.reward_range) or 1.0) * (~model.tried + 1 / np.sqrt(1 + by_state))
+
+        def stakes() -> np.ndarray:
+            """Random, to send the strategies to different places and to break ties."""
+            return rng.exponential(size=by_state.shape) * rng.uniform(0.9, 1.1, model.visits.shape)
+
         strategies = []
         for turn, draw in enumerate(draws):
-            # Random stakes send the strategies to different places, and break ties.
-            stakes = rng.exponential(size=by_state.shape) * rng.uniform(
-                1 - K["xs"], 1 + K["xs"], by_cell.shape
-            )
-            if turn % 8 < K["reach"] or np.ptp(model.reward_range) == 0:
-                strategies.append(Strategy(draw, novelty * stakes, False, K["rnoise"]))
-            else:
-                strategies.append(
-                    Strategy(
-                        draw, hope * stakes, True, min(K["noise"] * (1 + turn % 2 * 2) / len(by_cell), 0.5)
-                    )
-                )
+            noise = min(_DETOURS[turn % len(_DETOURS)] / len(by_state), 0.5)
+            strategies += [
+                Strategy(model, novelty * stakes(), False, _SLIPS),
+                Strategy(draw, hope * stakes(), True, noise),
+            ]
         return cls(tuple(strategies))
 
     def __call__(self, contexts: np.ndarray, ids: np.ndarray) -> Choose:

@@ -1,5 +1,3 @@
-# ruff: noqa
-# mypy: ignore-errors
 """Explore in growing batches, each aimed by a model of all the episodes before it."""
 
 from dataclasses import dataclass, replace
@@ -11,17 +9,18 @@ from tailorplan import progress
 from tailorplan.display import Displayed, Sheet, number
 from tailorplan.environments.rollout import Behave, rollout, uniform
 from tailorplan.environments.simulator import Simulator
-from tailorplan.exploration.bound import draws_of, shortfalls
+from tailorplan.exploration.bound import shortfalls
 from tailorplan.exploration.simulated import Explorer
 from tailorplan.model import Model
 from tailorplan.oracles.fitting import FitReport, check_choices, fit_model
-from tailorplan.oracles.pooled.knobs import K
 from tailorplan.policy import Policy
 from tailorplan.storage import saveable
 
 _FIRST_BATCH = 16
 _FEWEST_TO_STOP = 100
-_STRATEGIES = 8
+_DRAWS = 4
+_GROWTH = 1.4
+_BUDGET_OVER_FIRST_BATCH = 60
 
 
 @saveable("adaptive-report")
@@ -46,15 +45,16 @@ class AdaptiveReport(Displayed):
         if self.epsilon is None or self.reached:
             return ()
         return (
-            f"The budget of {self.episodes:,} episodes ran out with the regret bound at {number(self.bounds[-1])}, "
-            f"above epsilon = {self.epsilon:g}. Go on with `resume`.",
+            f"The budget of {self.episodes:,} episodes ran out with the regret bound at "
+            f"{number(self.bounds[-1])}, above epsilon = {self.epsilon:g}. Go on with `resume`.",
         )
 
     def sheet(self) -> Sheet:
         stopped = f" That is below epsilon = {self.epsilon:g}." if self.reached else ""
         bound = (
-            f"Regret is estimated to be at most {number(self.bounds[-1])}, with {1 - self.delta:.4g} confidence."
-            f"{stopped} The estimate assumes that the model can express the problem."
+            f"Regret is estimated to be at most {number(self.bounds[-1])}, with "
+            f"{100 * (1 - self.delta):.4g}% confidence.{stopped} "
+            "The estimate assumes that the model can express the problem."
             if np.isfinite(self.bounds[-1])
             else "Every reward so far was the same, so the regret cannot be bounded."
         )
@@ -84,7 +84,7 @@ def learn_adaptively(
 ) -> Policy:
     """Run at most `episodes` beyond those that `env` already holds."""
     check_choices(env.schema, oracle, dynamics)
-    rng, before, curve = np.random.default_rng(seed), len(env), {}
+    rng, before, goal, curve = np.random.default_rng(seed), len(env), epsilon or 0.0, {}
     model: Model | None = None
     behave: Behave = uniform
     with env.recoverable(), progress.task("Exploring", episodes) as advance:
@@ -96,15 +96,15 @@ def learn_adaptively(
                 model, _ = fit_model(
                     log.schema, log.episodes, oracle, seed, dynamics=dynamics, warm=model, cautious=False
                 )
-                draws = draws_of(model, _STRATEGIES, int(rng.integers(2**63)))
+                draws = model.draws(_DRAWS, int(rng.integers(2**63)))
                 curve[total] = shortfalls(model, log.episodes, draws).bound(delta)
                 behave = Explorer.of(model, draws, rng)
-            if last or (epsilon is not None and curve[total] < epsilon and total >= _FEWEST_TO_STOP):
+            if last or (curve[total] < goal and total >= _FEWEST_TO_STOP):
                 # The policy that we return is fitted afresh and validated, and must meet epsilon itself.
                 final, fitted = fit_model(log.schema, log.episodes, oracle, seed, dynamics=dynamics)
                 policy = Policy(log.schema, final, log=log)
                 curve[total] = policy.regret_bound(delta)
-                if last or curve[total] < epsilon:
+                if last or curve[total] < goal:
                     break
             advance(size, f"regret bound {number(curve[total])}")
     totals, bounds = np.array(list(curve)), np.array(list(curve.values()))
@@ -114,7 +114,7 @@ def learn_adaptively(
 def _totals(before: int, episodes: int, epsilon: float | None) -> list[int]:
     """The log's size at each fit. A run that may stop early starts small, whatever its budget."""
     totals = [before + episodes]
-    least = max(before * K["growth"] ** 0.5, _FIRST_BATCH, 0 if epsilon else episodes / K["span"])
-    while totals[-1] / K["growth"] >= least:
-        totals.append(int(totals[-1] / K["growth"]))
+    least = max(before * _GROWTH**0.5, _FIRST_BATCH, 0 if epsilon else episodes / _BUDGET_OVER_FIRST_BATCH)
+    while totals[-1] / _GROWTH >= least:
+        totals.append(int(totals[-1] / _GROWTH))
     return ([before] if before else []) + totals[::-1]

@@ -86,7 +86,7 @@ def fit_model(
         (given[0], given[1]) if given else seen,
     )
     if cautious and len(episodes):
-        model = replace(model, penalty=penalty(model, episodes.contexts, seed))
+        model = replace(model, penalty=penalty(model, episodes, seed))
     return model, FitReport(len(episodes), transitions.validation, rewards.validation)
 
 

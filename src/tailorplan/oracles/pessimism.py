@@ -1,44 +1,42 @@
-# ruff: noqa
-# mypy: ignore-errors
 """What deciding subtracts from each reward, so that the planner does not steer into the model's guesses."""
 
 import numpy as np
 
+from tailorplan.episodes import Episodes
 from tailorplan.model import Model
-from tailorplan.oracles.pooled.knobs import K
 from tailorplan.planning.induction import backups, plan
 
-_CASES = 32
+_CASES = 16
 _DRAWS = 8
-_STEPS = 12
+_STEPS = 8
+_DEVIATIONS = 0.3
+_BAD_VISITS = 0.3
 
 
-def penalty(model: Model, contexts: np.ndarray, seed: int, parts=False) -> np.ndarray:
-    """(H, S, A) from the model's uncertainty about one backup, r + P V, for typical cases.
+def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
+    """(H, S, A) from the uncertainty of one backup, r + P V, for typical cases.
 
-    One term is the backup's deviation over draws of the model. The other covers what draws cannot show,
-    a bad outcome that has not happened yet: a pair seen n times is charged as if it had a share of one
-    more visit, which ended as badly as any edge does.
+    One term is how far the backup varies between draws of the model, against the state's usual actions.
+    The other covers what draws cannot show, since they trust the model's pooling: the standard error
+    that the pair's own n rewards would have, and a share of one more visit that ends as badly as any does.
     """
-    rng, (horizon, n_states, n_actions) = np.random.default_rng(seed), model.visits.shape
-    cases = contexts[rng.permutation(len(contexts))[: _CASES if contexts.shape[1] else 1]]
-    steps, nearest = np.unique(np.linspace(0, horizon - 1, _STEPS).round().astype(int)), np.arange(horizon)
-    nearest = np.abs(nearest[:, None] - steps).argmin(1)
+    rng, support, tries = np.random.default_rng(seed), model.support, model.visits.sum(0)
+    cases, horizon = episodes.contexts[rng.permutation(len(episodes))[:_CASES]], len(model.visits)
+    steps = np.unique(np.linspace(0, horizon - 1, _STEPS).round().astype(int))
     mdps = model.mdps(cases)
-    values = plan(mdps).values.copy()
+    values = plan(mdps).values
     expected = backups(mdps, values, steps)
-    errors = np.array(
-        [backups(model.draw(rng).mdps(cases), values, steps) - expected for _ in range(_DRAWS)], float
-    )
-    deviation = np.sqrt((errors**2).mean((0, -1)))
-    share = (model.visits.sum(0) + 1e-3) / (model.visits.sum((0, 2)) + 1e-3 * n_actions)[:, None]
-    relative = np.sqrt(((errors - (errors * share[:, :, None]).sum(3, keepdims=True)) ** 2).mean((0, -1)))
 
-    payments, support = model.rewards.predict(cases), model.support
-    seen = model.tried.ravel()[support.pair]
+    usual = ((tries + 1e-3) / (tries + 1e-3).sum(1, keepdims=True))[..., None]
+    errors = np.array(
+        [backups(draw.mdps(cases), values, steps) - expected for draw in model.draws(_DRAWS, seed)]
+    )
+    deviation = np.sqrt(((errors - (errors * usual).sum(3, keepdims=True)) ** 2).mean((0, -1)))
+
+    payments, seen = model.rewards.predict(cases), model.tried.ravel()[support.pair]
     worst = np.array([(payments[h] + values[h + 1, support.following]).mean(1)[seen].min() for h in steps])
     drop = (expected.mean(-1) - worst[:, None, None]).clip(0)
-    n = model.visits.sum(0)
-    if parts:
-        return deviation[nearest], relative[nearest], (drop / (n + 1))[nearest]
-    return (K["k1"] * relative + K["k2"] * drop / (n + 1))[nearest]
+    charge = _DEVIATIONS * (deviation + episodes.reward.std() / np.sqrt(tries + 1)) + _BAD_VISITS * drop / (
+        tries + 1
+    )
+    return charge[np.abs(np.arange(horizon)[:, None] - steps).argmin(1)]

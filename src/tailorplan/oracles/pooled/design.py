@@ -1,5 +1,3 @@
-# ruff: noqa
-# mypy: ignore-errors
 """Which effects each step, state, action and next state shares with the others."""
 
 from collections.abc import Iterator
@@ -8,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from tailorplan.oracles.pooled.knobs import K
 from tailorplan.oracles.protocol import Rows
 
 _MOST_PHASES = 16
 _MOST_SLOTS = 30_000
+_SHIFTING = ("action", "level", "dose", "state")
 
 Factor = tuple[np.ndarray | int, np.ndarray | float]
 """For each slot, the category that it falls in and the number that multiplies that category's effect."""
@@ -120,7 +118,7 @@ class Design:
 
     @cached_property
     def scores(self) -> list[Group]:
-        """The effects on an outcome's score: every way to describe a cell, by every way to describe a move."""
+        """The effects on an outcome's score: the ways to describe a cell, by those to describe a move."""
         groups = self._groups(np.arange(len(self.owner)), self.owner, self._moves, "score")
         return [group for group in groups if len(group.codes)]
 
@@ -129,11 +127,7 @@ class Design:
         """The effects on the second layer."""
         pairs = np.arange(self.block - len(self.owner))
         groups = self._groups(len(self.owner) + pairs, pairs, {"any": (0, 1.0)}, "shift")
-        return [
-            group
-            for group in groups
-            if group.cell in K.get("shifts", ("action", "level", "dose", "state")) and len(group.codes)
-        ]
+        return [group for group in groups if group.cell in _SHIFTING and len(group.codes)]
 
     @property
     def plainest_move(self) -> str:
@@ -158,7 +152,7 @@ class Design:
             moves["move"] = (np.where(named, move, support.n_states) + support.n_states, 1.0)
             moves["size"] = (0, size)
             if np.abs(seen).max(initial=0) > 1:
-                moves["square"] = (0, np.sqrt(1 + size * size) * 2 if K["sq"] else size * size / 2)
+                moves["length"] = (0, np.sqrt(1 + size * size) * 2)
                 moves["sign"] = (0, np.sign(move))
             moves["stay"] = (0, named & (move == 0))
         if self.rewards:
@@ -167,7 +161,7 @@ class Design:
                 0,
                 named * _standardised(rank, self.rows.pair // support.n_actions)[self.arrival * named],
             )
-            moves.pop("square", None)
+            moves.pop("length", None)
         return moves
 
     def _groups(
@@ -188,11 +182,8 @@ class Design:
                 "dose by level": (0, dose * level),
                 "dose squared": (0, dose * dose - 1),
             }
-        drop = K["drop"].split(",")
         for cell_name, cell in cells.items():
             for move_name, move in moves.items():
-                if cell_name in drop or move_name in drop:
-                    continue
                 if cell_name in ("state", "pair") and move_name == "move":
                     continue
                 if cell_name in ("all", "action") or move_name in ("name", "move", "size", "any"):
@@ -218,11 +209,9 @@ class Design:
         if self.rewards:
             cells |= {"last step": (0, last), "last step by action": (action, last)}
         for move_name in ("name", "move", "size", "any", "level"):
-            if move_name in moves and move_name not in drop:
+            if move_name in moves:
                 move = (each_phase(moves[move_name][0]), each_phase(moves[move_name][1]))
                 for cell_name, cell in cells.items():
-                    if cell_name in drop:
-                        continue
                     if cell_name not in ("step by state", "step by pair") or move_name in ("name", "any"):
                         yield Group.of(kind, cell_name, move_name, slots_by_phase, cell, move)
 

@@ -8,7 +8,7 @@ import numpy as np
 from tailorplan.compiling import kernel
 from tailorplan.storage import saveable
 
-_KNOTS = 17
+KNOTS = 17
 _SKEWED = 0.7
 _HEAVY = 5.0
 _MOST_ROWS = 50_000
@@ -24,12 +24,12 @@ class Inputs:
     """
 
     column: np.ndarray  # (k,)
-    knots: np.ndarray  # (k, _KNOTS) rising; the last may repeat
-    levels: np.ndarray  # (k, _KNOTS)
+    knots: np.ndarray  # (k, KNOTS) rising; the last may repeat
+    levels: np.ndarray  # (k, KNOTS)
 
     @classmethod
     def fit(cls, contexts: np.ndarray) -> "Inputs":
-        scores = np.linspace(-2.8, 2.8, _KNOTS)
+        scores = np.linspace(-2.8, 2.8, KNOTS)
         shares = [NormalDist().cdf(score) for score in scores]
         inputs = []
         for j, values in enumerate(contexts.T):
@@ -50,9 +50,9 @@ class Inputs:
                 levels = np.bincount(which, scores) / np.bincount(which)
                 normal = np.interp(values, distinct, levels)
                 inputs.append((j, distinct, (levels - normal.mean()) / normal.std()))
-        knots, levels = np.empty((2, len(inputs), _KNOTS))
+        knots, levels = np.empty((2, len(inputs), KNOTS))
         for i, (_, at, level) in enumerate(inputs):
-            knots[i], levels[i] = (a.take(np.arange(_KNOTS), mode="clip") for a in (at, level))
+            knots[i], levels[i] = (a.take(np.arange(KNOTS), mode="clip") for a in (at, level))
         return cls(np.array([j for j, _, _ in inputs], np.int64), knots, levels)
 
     def __len__(self) -> int:
@@ -60,20 +60,21 @@ class Inputs:
 
     def __call__(self, contexts: np.ndarray) -> np.ndarray:
         """(1 + k, n) float32, the constant first."""
-        return _interpolate(np.ascontiguousarray(contexts, np.float64), self.column, self.knots, self.levels)
+        return _interpolate(
+            np.ascontiguousarray(contexts.T[self.column], np.float64), self.knots, self.levels
+        )
 
 
 @kernel
-def _interpolate(
-    contexts: np.ndarray, column: np.ndarray, knots: np.ndarray, levels: np.ndarray
-) -> np.ndarray:
-    inputs = np.ones((len(column) + 1, len(contexts)), np.float32)
-    for j in range(len(column)):
+def _interpolate(columns: np.ndarray, knots: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    inputs = np.ones((len(columns) + 1, columns.shape[1]), np.float32)
+    for j in range(len(columns)):
         out = inputs[j + 1]
         out[:] = levels[j, 0]
         for k in range(knots.shape[1] - 1):
             low, width, rise = knots[j, k], knots[j, k + 1] - knots[j, k], levels[j, k + 1] - levels[j, k]
             if width > 0:
-                for i in range(len(contexts)):
-                    out[i] += rise * min(max((contexts[i, column[j]] - low) / width, 0.0), 1.0)
+                steep = 1 / width
+                for i in range(columns.shape[1]):
+                    out[i] += rise * min(max((columns[j, i] - low) * steep, 0.0), 1.0)
     return inputs

@@ -1,5 +1,3 @@
-# ruff: noqa
-# mypy: ignore-errors
 """The pooled model's compiled loops.
 
 A score is `weights[slot] . (x, z, u)`. x is the scaled context, z = bend(x) a layer on the context
@@ -19,6 +17,12 @@ SOFTMAX, IDENTITY, LOGISTIC = 0, 1, 2
 SCORE, GRADIENT, CURVATURE = 0, 1, 2
 POINT, MEANS, DEVIATIONS, CURVATURES, SLOPES, SPEEDS, SWINGS = range(7)
 """The tables of a fit's `state`, each (effects, features)."""
+
+_JITTER = 0.58  # posterior deviations of noise in training: all of it prunes too much, and none overfits
+_WIDEST = 0.1  # the most variance of that noise
+_DRAG = 0.4
+_SWING_DAMPING = 0.05
+_LONGEST_MOVE = 0.15
 
 
 @kernel
@@ -275,7 +279,6 @@ def train(
     places: ndarray,  # one for each step: where its noise starts
     rate: float,
     scores: ndarray,
-    tune: ndarray,
 ) -> None:
     """Diagonal Newton steps with momentum, each at a draw near the point. MEANS gets their late average.
 
@@ -286,7 +289,7 @@ def train(
     for step in range(len(places)):
         part = step % batches
         batch = cases[part * len(cases) // batches : (part + 1) * len(cases) // batches]
-        jitter = tune[0] * (1.0 - step % 2 * 2)
+        jitter = _JITTER * (1.0 - step % 2 * 2)
         expand(layout, state[POINT], state[DEVIATIONS], noise, places[step - step % 2], jitter, weights)
         slopes(data, batch, weights, layout, noise, scores, state[SLOPES])
         scale, blend = len(cases) / len(batch), 1 / max(step + 1 - len(places) // 3, 1)
@@ -297,11 +300,16 @@ def train(
                 point, mean = load(state, (POINT, b, v)), load(state, (MEANS, b, v))
                 speed, swing = load(state, (SPEEDS, b, v)), load(state, (SWINGS, b, v))
                 push = where_above(prior, 0.0, load(state, (SLOPES, b, v)) * scale + point * shrink, 0.0)
-                speed += (push - speed) * tune[2]
+                speed += (push - speed) * _DRAG
                 swing += (push * push - swing) * 0.15
                 precision = load(state, (CURVATURES, b, v)) + shrink + damping[group]
-                move = speed * rate / (root(precision) * root(precision + swing * tune[1]))
-                move = where_above(move, tune[3], tune[3], where_above(-tune[3], move, -tune[3], move))
+                move = speed * rate / (root(precision) * root(precision + swing * _SWING_DAMPING))
+                move = where_above(
+                    move,
+                    _LONGEST_MOVE,
+                    _LONGEST_MOVE,
+                    where_above(-_LONGEST_MOVE, move, -_LONGEST_MOVE, move),
+                )
                 point = where_above(prior, 0.0, point - move, 0.0)
                 store(state, (SPEEDS, b, v), speed)
                 store(state, (SWINGS, b, v), swing)
@@ -333,9 +341,7 @@ def evidence(bounds: ndarray, live: ndarray, state: ndarray, variance: ndarray) 
 
 
 @kernel
-def set_prior(
-    bounds: ndarray, live: ndarray, state: ndarray, variance: ndarray, wanted: ndarray, cap: float
-) -> None:
+def set_prior(bounds: ndarray, live: ndarray, state: ndarray, variance: ndarray, wanted: ndarray) -> None:
     """Change the prior variances, and shrink each effect as far as its posterior then would."""
     for group, v in _lanes(live):
         old, new = load(variance, (group, v)), load(wanted, (group, v))
@@ -345,7 +351,7 @@ def set_prior(
             change = where_above(old, new, width * (old * curvature + 1.0) / old, 1.0)
             for k in (POINT, MEANS, SPEEDS):
                 store(state, (k, b, v), load(state, (k, b, v)) * change)
-            store(state, (DEVIATIONS, b, v), root(where_above(width, cap, cap, width)))
+            store(state, (DEVIATIONS, b, v), root(where_above(width, _WIDEST, _WIDEST, width)))
         store(variance, (group, v), new)
 
 

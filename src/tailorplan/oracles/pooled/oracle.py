@@ -1,5 +1,3 @@
-# ruff: noqa
-# mypy: ignore-errors
 """Fit three families, each from the last, and blend them by their likelihood on held-out episodes."""
 
 from dataclasses import dataclass, replace
@@ -10,13 +8,16 @@ from tailorplan.model import Part
 from tailorplan.oracles.pooled import kernels
 from tailorplan.oracles.pooled.design import Design
 from tailorplan.oracles.pooled.inputs import Inputs
-from tailorplan.oracles.pooled.knobs import K
 from tailorplan.oracles.pooled.objective import Task
 from tailorplan.oracles.pooled.part import PooledPart
 from tailorplan.oracles.pooled.posterior import Learned, Posterior
 from tailorplan.oracles.protocol import BLIND, Fitted, Rows, Validation
 
 _FAMILIES = (BLIND, "linear", "network")
+_ROUNDS = (6, 8, 16)  # for each family
+_CLOSING_ROUNDS = (2, 6)  # on all the episodes: without layers, and with
+_WARM_ROUNDS = (5, 10)
+_UNITS = 16  # in each layer
 _FEWEST_TO_HOLD_OUT = 20  # episodes in the fold
 _FEWEST_FOR_A_NETWORK = 400  # rows
 
@@ -64,8 +65,8 @@ def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier:
     if not (task.target.any() if design.rewards else (task.choices[1] > 1).any()):  # nothing to explain
         families, shares = [Posterior(task, inputs, 0, rng)], np.ones(1)
     elif (start := _warm_start(earlier, rows, scaling, link, span)) is not None:
-        families = [Posterior(task, inputs, 0, rng, start).fit(cases, K.get("wlin", 6))]
-        families += _network(families[0], cases, K.get("wnet", 16))
+        families = [Posterior(task, inputs, 0, rng, start).fit(cases, _WARM_ROUNDS[0])]
+        families += _network(families[0], cases, _WARM_ROUNDS[1])
         shares = np.array([0.3, 0.7] if families[-1].layered else [1.0, 0.0][: len(families)])
     else:
         families, shares, validation = _stack(task, cases, rng, span)
@@ -91,9 +92,7 @@ def _warm_start(earlier: Part | None, rows: Rows, scaling: Inputs, link: int, sp
 def _network(linear: Posterior, cases: np.ndarray, rounds: int) -> list[Posterior]:
     if linear.inputs == 1 or len(linear.task.target) < _FEWEST_FOR_A_NETWORK:
         return []
-    return [
-        Posterior(linear.task, linear.inputs, K["units"], linear.rng, linear.learned()).fit(cases, rounds)
-    ]
+    return [Posterior(linear.task, linear.inputs, _UNITS, linear.rng, linear.learned()).fit(cases, rounds)]
 
 
 def _stack(
@@ -102,12 +101,12 @@ def _stack(
     """Weigh the families on one fold, then carry those that count on to all the episodes."""
     rows, inputs = task.design.rows, task.x.shape[1]
     held = cases[rows.fold[cases] == 0]
-    validated = _FEWEST_TO_HOLD_OUT <= len(held) <= len(cases) / 2 and K["hold"]
+    validated = _FEWEST_TO_HOLD_OUT <= len(held) <= len(cases) / 2
     shown = np.setdiff1d(cases, held) if validated else cases
-    families = [Posterior(task, 1, 0, rng).fit(shown, K["blind"])]
+    families = [Posterior(task, 1, 0, rng).fit(shown, _ROUNDS[0])]
     if inputs > 1:
-        families.append(Posterior(task, inputs, 0, rng, families[0].learned()).fit(shown, K["lin"]))
-        families += _network(families[1], shown, K["net"])
+        families.append(Posterior(task, inputs, 0, rng, families[0].learned()).fit(shown, _ROUNDS[1]))
+        families += _network(families[1], shown, _ROUNDS[2])
     if not validated:
         return families, np.array([[1.0], [0, 1.0], [0, 0.5, 0.5]][len(families) - 1]), ()
 
@@ -121,23 +120,10 @@ def _stack(
     )
     belief = _ODDS[possible] * np.exp(losses.min() - losses)
     shares = belief @ blends / belief.sum()
-    if "shares" in K and len(shares) == 3:
-        shares = np.array(K["shares"], float)
     shares[shares < _LEAST_SHARE] = 0
     shares /= shares.sum()
     for family in np.compress(shares > 0, np.array(families)):
-        family.fit(cases, K["netmore"] if family.units else K["more"])
-    if K["verbose"]:
-        for p in families[1:]:
-            print(
-                p.rounds,
-                [
-                    (g.name, p.prior.determined[i].round(1)[[0, 1, 3, 4]].tolist())
-                    for i, g in enumerate(p.groups)
-                    if p.prior.determined[i].sum() > 0.5 and g.kind == "score"
-                ],
-                p.prior.relevance[: p.inputs].round(1),
-            )
+        family.fit(cases, _CLOSING_ROUNDS[family.units > 0])
     found = zip(
         _FAMILIES,
         (_held_out_loss(task, each, tested, span) for each in scores),

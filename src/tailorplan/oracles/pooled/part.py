@@ -8,9 +8,11 @@ import numpy as np
 
 from tailorplan.lanes import WIDTH, padded
 from tailorplan.oracles.pooled import kernels
-from tailorplan.oracles.pooled.inputs import Inputs
+from tailorplan.oracles.pooled.inputs import KNOTS, Inputs
 from tailorplan.planning.mdps import Steps
 from tailorplan.storage import UNSAVED, saveable
+
+_NEGLIGIBLE = 1e-4
 
 
 @saveable("pooled-member")
@@ -26,10 +28,14 @@ class Member:
     slots: np.ndarray
     values: np.ndarray
 
+    @property
+    def inner(self) -> int:
+        """The slots before the first block, which hold the weights into the hidden units."""
+        return self.mean.shape[1] - self.units if self.units else 0
+
     def weights(self, block: int, phases: int) -> tuple[np.ndarray, np.ndarray]:
         """The inner layers' weights (rows, features), and the slots' (phases or 1, block, features)."""
-        width = self.mean.shape[1]
-        inner = width - self.units if self.units else 0
+        width, inner = self.mean.shape[1], self.inner
         stepped = phases if self.slots.max(initial=0) >= inner + block else 0
         weights = np.empty((inner + (1 + stepped) * block, width), np.float32)
         parent = inner + np.tile(np.arange(block), stepped)
@@ -65,6 +71,26 @@ class PooledPart:
     low: float
     span: float
     warm: Any = field(default=None, metadata=UNSAVED)
+
+    @classmethod
+    def from_saved(cls, fields: dict[str, Any], **options: Any) -> "PooledPart":
+        """Refuse arrays that would send a kernel out of bounds."""
+        part = cls(**fields)
+        block = part.outcomes + len(part.offsets) - 1
+        sound = _rises(part.offsets, len(part.prior)) and len(part.prior) <= part.outcomes
+        sound &= part.scaling.knots.shape == part.scaling.levels.shape == (len(part.scaling.column), KNOTS)
+        for member in part.members:
+            effects, width = member.mean.shape
+            sound &= width % WIDTH == 0 and member.deviation.shape == (effects, width)
+            sound &= len(member.offsets) == effects + 1 and _rises(member.offsets, len(member.slots))
+            slots = member.inner + block * (part.phases[-1] + 2)
+            sound &= (
+                len(member.values) == len(member.slots)
+                and ((member.slots >= 0) & (member.slots < slots)).all()
+            )
+        if not sound:
+            raise ValueError("its model's arrays do not fit together")
+        return part
 
     def predict(self, contexts: np.ndarray) -> Steps:
         used, inner, odd, shifts, weights, phases = self._network
@@ -115,4 +141,5 @@ class PooledPart:
         return x, *map(np.ascontiguousarray, arrays), (changes.cumsum() - 1)[self.phases]
 
 
-_NEGLIGIBLE = 1e-5
+def _rises(offsets: np.ndarray, end: int) -> bool:
+    return bool(offsets[0] == 0 and offsets[-1] == end and (np.diff(offsets) >= 0).all())

@@ -1,6 +1,4 @@
-# ruff: noqa
-# mypy: ignore-errors
-"""Fit one family: a Gaussian posterior for every effect, in turns with the prior that the evidence favours."""
+"""Fit one family: a Gaussian posterior for every effect, by turns with the prior that best explains it."""
 
 from dataclasses import dataclass
 
@@ -9,14 +7,32 @@ import numpy as np
 from tailorplan.lanes import WIDTH
 from tailorplan.oracles.pooled import kernels
 from tailorplan.oracles.pooled.design import Group
-from tailorplan.oracles.pooled.kernels import CURVATURES, DEVIATIONS, MEANS, POINT, SLOPES
-from tailorplan.oracles.pooled.knobs import K
+from tailorplan.oracles.pooled.kernels import CURVATURES, MEANS, POINT, SLOPES
 from tailorplan.oracles.pooled.noise import reward_precision
 from tailorplan.oracles.pooled.objective import NOISE, Objective, Task, lanes_of, noise
 from tailorplan.oracles.pooled.part import Member
-from tailorplan.oracles.pooled.prior import CONSTANT, CONTEXT, FIRST_LAYER, HIDDEN, SECOND_LAYER, Prior
+from tailorplan.oracles.pooled.prior import (
+    CONSTANT,
+    CONTEXT,
+    FIRST_LAYER,
+    HIDDEN,
+    INNER_VARIANCE,
+    SECOND_LAYER,
+    Prior,
+)
 
 _MOST_NUMBERS = 2_000_000  # in one group
+_MOST_TO_LAYER = 64  # effects in a group that also reads the hidden units
+_YOUTH = 6  # rounds before the layers' variances may shrink
+
+_CONJUGATE_STEPS = 12  # a round
+_CONVERGED = 0.3  # about twice the nats left to gain
+
+_STOCHASTIC_STEPS = 16  # a round
+_BATCH = 1500  # rows, at least
+_MOST_BATCHES = 8
+_RATE = 0.15
+_INNER_DAMPING = 30.0  # keeps a unit's weights from fading before any score has learned to read it
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +56,7 @@ class Posterior:
         self.task, self.inputs, self.units, self.rng, self.rounds = task, inputs, units, rng, 0
         self._variance = np.zeros(self.prior.live.shape, np.float32)
         self._informed = start is not None
+        self._from_blind = start is not None and len(start.relevance) < inputs
         if start is not None:
             self._start_from(start)
 
@@ -59,13 +76,10 @@ class Posterior:
             if joining is not None:
                 self._set_scales(joining)
             else:
-                settled = np.full(5, self.rounds > K["grace"] or self.units > 0)
-                settled[HIDDEN] = self.rounds > K["warm"]
-                prior.update(
-                    kernels.evidence(self.objective.bounds, lanes_of(live), state, self._variance), settled
-                )
+                sums = kernels.evidence(self.objective.bounds, lanes_of(live), state, self._variance)
+                prior.update(sums, young_layers=self.rounds <= _YOUTH)
             wanted = prior.variance().astype(np.float32)
-            kernels.set_prior(self.objective.bounds, lanes_of(live), state, self._variance, wanted, K["cap"])
+            kernels.set_prior(self.objective.bounds, lanes_of(live), state, self._variance, wanted)
             self.rounds += 1
             if self.layered:
                 self._train(cases, min(1.0, left / 2.5))
@@ -85,7 +99,7 @@ class Posterior:
 
     def learned(self) -> Learned:
         prior, effects, priors = self.prior, {}, {}
-        for g in np.flatnonzero(prior.scoring & prior.on[:, :2].any(1)):
+        for g in np.flatnonzero(prior.scoring & prior.on[:, :2].any(1)).tolist():
             name = self.groups[g].name
             effects[name] = self.groups[g].codes, self.state[MEANS, self._rows(g), : self.inputs].copy()
             priors[name] = (
@@ -152,10 +166,7 @@ class Posterior:
         if self.units:
             self._add_layers()
         else:
-            joining[:, CONSTANT], joining[:, CONTEXT] = (
-                self.inputs == 1 or not self._informed or K.get("rejoin", 0),
-                self.inputs > 1,
-            )
+            joining[:, CONSTANT], joining[:, CONTEXT] = not self._from_blind, self.inputs > 1
             joining &= ~prior.on
         prior.on |= joining
         return joining
@@ -167,17 +178,14 @@ class Posterior:
             informed, total = (
                 self.prior.by_block(np.add.reduceat(a, first)) for a in (curvature > 1e-3, curvature)
             )
-            self.prior.scale[joining] = np.minimum(K["start"] * (informed + 1e-3) / (total + 1e-3), 0.25)[
-                joining
-            ]
+            self.prior.scale[joining] = np.minimum(0.3 * (informed + 1e-3) / (total + 1e-3), 0.25)[joining]
 
     def _add_layers(self) -> None:
         """Each unit starts out reading one or two inputs, since real effects seldom mix many."""
         prior, units, rng = self.prior, self.units, self.rng
         weights = 0.1 * rng.standard_normal((self.inputs + units, 2 * units))
-        chance = prior.relevance[: self.inputs, None] ** K["guided"]
-        picked = rng.random((self.inputs, 2 * units)) < K["sparse"] * chance / chance[1:].sum()
-        weights[: self.inputs] += picked * rng.choice([-1, 1], picked.shape) * K["big"]
+        picked = rng.random((self.inputs, 2 * units)) < 1.5 / (self.inputs - 1)
+        weights[: self.inputs] += picked * rng.choice([-1, 1], picked.shape) * 1.6
         weights[0] = 0.5 * rng.standard_normal(2 * units)
         weights[self.inputs :, :units], weights[self.inputs :, units:] = 0, 2 * weights[self.inputs :, units:]
         self.state[[POINT, MEANS], -len(weights) :, -2 * units :] = weights
@@ -185,16 +193,14 @@ class Posterior:
             if group.kind != "score":
                 prior.on[g, SECOND_LAYER] = True
                 prior.on[g, FIRST_LAYER] = group.kind == "inner" and group.slots[0] < self.inputs
-                prior.scale[g] = 3 * K["vin"] if group.kind == "inner" else K["vem"] / np.sqrt(prior.size[g])
-            elif _is_broad(group, self.task) or (prior.on[g, CONTEXT] and prior.size[g] <= K["seedsize"]):
+                prior.scale[g] = 3 * INNER_VARIANCE if group.kind == "inner" else 0.1 / np.sqrt(prior.size[g])
+            elif _is_broad(group, self.task) or (prior.on[g, CONTEXT] and prior.size[g] <= _MOST_TO_LAYER):
                 prior.on[g, HIDDEN] = True
-                prior.scale[g, HIDDEN] = (
-                    K["vtop"] / prior.size[g] ** K["vs"] / np.sqrt(self.objective.precision.mean())
-                )
+                prior.scale[g, HIDDEN] = 0.01 / np.sqrt(prior.size[g] * self.objective.precision.mean())
 
     def _descend(self, cases: np.ndarray) -> None:
         """Preconditioned conjugate gradients on all the rows, for a loss that is convex."""
-        live, convex = self.prior.live, self.task.link != kernels.IDENTITY
+        live, curved = self.prior.live, self.task.link != kernels.IDENTITY
         group = np.repeat(np.arange(len(live)), self.prior.size)
         effect, lane = np.nonzero(lanes_of(live)[group])
         at = effect * (live.shape[1] // WIDTH) + lane
@@ -214,16 +220,16 @@ class Posterior:
         slope = gradient(point)
         direction, step = -width * slope, 0.3
         size = -np.vdot(slope, direction)
-        for _ in range(K["cg"]):
-            if size < K["tol"] or (before := np.vdot(slope, direction)) >= 0:
+        for _ in range(_CONJUGATE_STEPS):
+            if size < _CONVERGED or (before := np.vdot(slope, direction)) >= 0:
                 break
-            step = min(step, 1 / np.abs(direction).max()) if convex else step
+            step = min(step, 1 / np.abs(direction).max()) if curved else step
             trial = gradient(point + step * direction)
-            stretch = before / min(before - np.vdot(trial, direction), (1 / 3 if convex else 1e-3) * before)
+            stretch = before / min(before - np.vdot(trial, direction), (1 / 3 if curved else 1e-3) * before)
             step *= stretch
             point += step * direction
             # Along a line the gradient of a quadratic is linear, and near the trial so is any other.
-            new = gradient(point) if convex and not 0.5 < stretch < 1.5 else slope + stretch * (trial - slope)
+            new = gradient(point) if curved and not 0.5 < stretch < 1.5 else slope + stretch * (trial - slope)
             scaled = width * new
             direction = max(0, np.vdot(new - slope, scaled) / size) * direction - scaled
             slope, size = new, np.vdot(new, scaled)
@@ -232,14 +238,17 @@ class Posterior:
     def _train(self, cases: np.ndarray, pace: float) -> None:
         prior = self.prior
         n_rows = np.diff(self.task.starts)[cases].sum()
-        batches = int(min(2 ** int(np.log2(max(n_rows / K["batch"], 1))), K["nb"], len(cases)))
+        batches = int(min(2 ** int(np.log2(max(n_rows / _BATCH, 1))), _MOST_BATCHES, len(cases)))
         overlapping = prior.determined[prior.scoring].clip(0, 3).sum(0).max() / 3
-        rate = pace * min(K["nrate"], K["limit"] / (1 + overlapping))
+        rate = pace * min(_RATE, 10 * _RATE / (1 + overlapping))
         data, weights, layout = self.objective.arrays(prior.live)
-        damping, places = K["damp"] * ~prior.scoring, self.rng.integers(NOISE // 2, size=K["steps"])
+        damping, places = (
+            _INNER_DAMPING * ~prior.scoring,
+            self.rng.integers(NOISE // 2, size=_STOCHASTIC_STEPS),
+        )
         kernels.train(
-            data, self.rng.permutation(cases), weights, layout, self.state, self._variance, damping.astype(np.float32),
-            batches, noise(), places, rate, self.objective.scores, np.array([K["jit"], K["c"], K["drag"], K["clip"]], np.float32)
+            data, self.rng.permutation(cases), weights, layout, self.state, self._variance, 
+            damping.astype(np.float32), batches, noise(), places, rate, self.objective.scores,
         )  # fmt: skip
 
 

@@ -1,5 +1,3 @@
-# ruff: noqa
-# mypy: ignore-errors
 """How large each group's effects are expected to be, learned from the data."""
 
 from collections.abc import Sequence
@@ -8,10 +6,13 @@ import numpy as np
 
 from tailorplan.lanes import WIDTH
 from tailorplan.oracles.pooled.design import Group
-from tailorplan.oracles.pooled.knobs import K
 
 CONSTANT, CONTEXT, PADDING, FIRST_LAYER, SECOND_LAYER = range(5)
 HIDDEN = slice(FIRST_LAYER, None)
+
+INNER_VARIANCE = 0.3  # typical of a weight that feeds a hidden unit
+_DOUBT = 0.3  # what a group must earn beyond its keep, in effects, since most groups are idle
+_FAINT = 0.2  # a shrinking group leaves once its squared shares sum to less
 
 
 class Prior:
@@ -29,9 +30,11 @@ class Prior:
         self.relevance = np.ones(len(self.block))
         self.local = np.ones((len(groups), len(self.block)))
         self.determined = np.zeros((len(groups), 5))  # how many effects' worth the data pins down
+        self._members = (self.block[:, None] == np.arange(5)).astype(float)
 
     @property
     def live(self) -> np.ndarray:
+        """(groups, features) the effects that take part."""
         return self.on[:, self.block]
 
     def variance(self) -> np.ndarray:
@@ -41,41 +44,40 @@ class Prior:
 
     def by_block(self, table: np.ndarray) -> np.ndarray:
         """Sum (groups, features) into (groups, blocks)."""
-        return table @ (self.block[:, None] == np.arange(5))
+        return table @ self._members
 
-    def update(self, sums: np.ndarray, settled: np.ndarray) -> None:
+    def update(self, sums: np.ndarray, young_layers: bool) -> None:
         """One step of MacKay's fixed point for the evidence, from the sums of `kernels.evidence`.
 
-        Blocks that are not `settled` (5,) have had too little training to be shrunk.
+        Each factor moves by (sum of mean² / variance) / (sum of shares). Added counts pull a factor that
+        the data says little about toward its usual value. Young layers have not had time to become
+        useful, so their variances do not shrink.
         """
         squares, shares, squared_shares = sums.astype(float) * self.live
-        scoring = self.scoring[:, None]
+        scoring, settled = self.scoring[:, None], np.arange(5) < (FIRST_LAYER if young_layers else 5)
 
-        def used() -> np.ndarray:
+        def needed() -> np.ndarray:
             return squares / self.variance().clip(1e-30)
 
         self.determined = have = self.by_block(shares)
-        inner = K["nuin"] * ~scoring
-        doubt = K["pen"] * scoring * np.minimum(have, 1)
-        ratio = (
-            self.by_block(used()) + inner * K["vin"] / np.sqrt(self.size[:, None]) / self.scale + 1e-9
-        ) / (have + inner + doubt + 1e-9)
-        ratio = np.where(settled, ratio, np.where(scoring, np.maximum(ratio, 1), 1)).clip(K["down"], 8)
+        pull, usual = 2.0 * ~scoring, INNER_VARIANCE / np.sqrt(self.size[:, None])
+        doubt = _DOUBT * scoring * np.minimum(have, 1)
+        ratio = (self.by_block(needed()) + pull * usual / self.scale + 1e-9) / (have + pull + doubt + 1e-9)
+        ratio = np.where(settled, ratio, np.where(scoring, np.maximum(ratio, 1), 1)).clip(0.3, 8)
         self.scale = np.where(self.on, self.scale * ratio, self.scale).clip(1e-12, 25)
-        for block in (
-            np.flatnonzero(settled & self.on.any(0))[1:]
-            if False
-            else [b for b in (CONTEXT, FIRST_LAYER, SECOND_LAYER) if settled[b] and self.on[:, b].any()]
-        ):
-            which = self.block == block
-            found = (used()[self.scoring].sum(0) * self.relevance + K["lam"]) / (
-                shares[self.scoring].sum(0) + K["lam"]
-            )
-            level = found[which].mean()
-            self.relevance[which] = (found[which] / level).clip(1e-3)
-            self.scale[self.scoring, block] *= level
-            pull = np.where(scoring, K["local"], K["locin"])
-            self.local[:, which] = ((used() * self.local + pull) / (shares + pull))[:, which].clip(1e-3, 100)
-        faint = self.by_block(squared_shares) < K["leave"] * np.where(self.stepped, 4, 1)[:, None]
+
+        relevance = ((needed() * scoring).sum(0) * self.relevance + 1) / ((shares * scoring).sum(0) + 1)
+        levels = (relevance @ self._members) / self._members.sum(0).clip(1)
+        varied = settled & np.isin(np.arange(5), (CONTEXT, FIRST_LAYER, SECOND_LAYER)) & (levels > 0)
+        features, levels = varied[self.block], np.where(varied, levels, 1)
+        self.relevance[features] = (relevance / levels[self.block]).clip(1e-3)[features]
+        self.scale[self.scoring] *= levels
+        pull = 1.0 + scoring
+        self.local[:, features] = ((needed() * self.local + pull) / (shares + pull)).clip(1e-3, 100)[
+            :, features
+        ]
+
+        # Groups that vary by step multiply the cost of every decision, so they leave sooner.
+        faint = self.by_block(squared_shares) < _FAINT * np.where(self.stepped, 4, 1)[:, None]
         faint[~self.stepped, CONSTANT] = False
         self.on &= ~(scoring & settled & faint & (ratio < 1))
