@@ -29,6 +29,21 @@ def test_the_model_has_exactly_the_given_transitions(dynamics, tmp_path):
         np.testing.assert_allclose(each.model(CASES).transitions, expected, atol=1e-6)
 
 
+def test_a_function_sees_the_logs_columns_in_their_own_order(tmp_path):
+    """By name `x_age` comes first, and its gap adds a feature that the function knows nothing of."""
+    columns = LOG.columns()
+    columns["x_weight"], columns["x_age"] = columns.pop("x0"), columns.pop("x1")
+    columns["x_age"][columns["episode"] == 0] = np.nan
+
+    def dynamics(contexts):
+        assert contexts.shape[1] == 2
+        return true_dynamics(contexts)
+
+    tp.fit(tp.read_log(columns, "x_*"), dynamics=dynamics).save(tmp_path / "p")
+    found = tp.load(tmp_path / "p", dynamics=dynamics).model(CASES).transitions
+    np.testing.assert_allclose(found, true_dynamics(CASES), atol=1e-6)
+
+
 def test_an_array_keeps_only_its_possible_moves():
     assert len(tp.fit(LOG, dynamics=CERTAIN).learned.support) == 4
 

@@ -105,6 +105,11 @@ class Encoder:
         values = [position[feature.name] for feature in self.features for _ in range(feature.width)]
         return np.array(values + [position[f.name] for f in self.features if f.has_gaps], np.int64)
 
+    @property
+    def in_column_order(self) -> np.ndarray:
+        """The encoded features' positions, sorted as `columns` are, without the marks of missing values."""
+        return self.sources[: sum(feature.width for feature in self.features)].argsort(kind="stable")
+
     @cached_property
     def _layout(self) -> list[tuple[Feature, slice, int | None]]:
         """Each feature, its place in the encoding, and the place of its mark for missing values."""

@@ -41,14 +41,15 @@ class KnownFunction:
     used: np.ndarray  # (S, A) bool: the allowed pairs of states that are not terminal
     support: Support
     horizon: int
+    features: np.ndarray  # (d,) the encoded features that it is given, in the order of the user's columns
 
     def predict(self, contexts: np.ndarray) -> Steps:
         shape = (self.horizon, *self.used.shape, len(self.used))
         tables = np.empty((self.horizon, len(self.support), len(contexts)))
         size = max(1, _CALL_NUMBERS // int(np.prod(shape)))
         for first in range(0, len(contexts), size):
-            block = contexts[first : first + size]
-            answer = as_numbers(self.function(block.copy()), "dynamics(contexts)")
+            block = contexts[first : first + size].take(self.features, axis=1)
+            answer = as_numbers(self.function(block), "dynamics(contexts)")
             if answer.shape != (len(block), *shape):
                 raise InputError(
                     f"`dynamics(contexts)` must return shape (n, H, S, A, S) = {(len(block), *shape)}, "
@@ -62,7 +63,12 @@ class KnownFunction:
         return self
 
     def to_saved(self, **options: Any) -> dict[str, Any]:
-        return {"used": self.used, "support": self.support, "horizon": self.horizon}
+        return {
+            "used": self.used,
+            "support": self.support,
+            "horizon": self.horizon,
+            "features": self.features,
+        }
 
     @classmethod
     def from_saved(cls, fields: dict[str, Any], dynamics: Any = None, **options: Any) -> "KnownFunction":
@@ -89,7 +95,7 @@ def known_dynamics(dynamics: Any, schema: Schema) -> tuple[Support, Part]:
                 f"{_MAX_NUMBERS_A_CASE:,}. Give an array, or leave `dynamics` out to have them learned."
             )
         support = _support(np.ones(shape, bool), used)
-        return support, KnownFunction(dynamics, used, support, horizon)
+        return support, KnownFunction(dynamics, used, support, horizon, schema.encoder.in_column_order)
     array = as_numbers(dynamics, "dynamics")
     if array.shape not in (shape, (horizon, *shape)):
         raise InputError(
