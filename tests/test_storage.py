@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import zipfile
@@ -72,6 +73,14 @@ def test_a_fresh_process_decides_identically(oracle, path):
         [sys.executable, "-c", script, path], input=json.dumps(CASES.tolist()), text=True
     )
     assert json.loads(out) == [policy.act(CASES).tolist(), policy.action_values(CASES).tolist()]
+
+
+def test_a_pipe_or_a_folder_is_never_replaced(policy, path):
+    os.mkfifo(path)
+    for target in (path, path.parent):
+        with pytest.raises(tp.InputError, match="no ordinary file"):
+            policy.save(target)
+    assert path.is_fifo() and list(path.parent.iterdir()) == [path]
 
 
 def test_a_file_cut_short_is_refused(policy, path):

@@ -46,6 +46,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path).resolve()
     scratch = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
     try:
+        if target.exists() and not target.is_file():  # a folder, a pipe or a device would be destroyed
+            raise OSError("it is no ordinary file")
         # The replacement is never readable by more people than the file that it replaces.
         scratch.touch(mode=target.stat().st_mode & 0o777 | 0o200 if target.is_file() else 0o666)
         try:
