@@ -102,7 +102,7 @@ def test_weights_count_through_a_pipeline_or_by_resampling(template):
 
 def test_draws_narrow_with_data_and_survive_saving(tmp_path):
     def drawn(policy):
-        draws = (policy.learned.draw(np.random.default_rng(seed)) for seed in range(12))
+        draws = policy.learned.draws(12, 0)
         return np.array([replace(policy, learned=draw).action_values(CASES) for draw in draws])
 
     small, large = tp.fit(switch_log(100), Ridge()), tp.fit(switch_log(3000), Ridge())

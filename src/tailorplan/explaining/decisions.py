@@ -135,7 +135,7 @@ def explain(
             of[cases, chosen], of[cases, second], out=np.full(len(at), np.nan), where=contested
         )
 
-    draws = (model.draw(np.random.default_rng(seed)) for seed in range(_DRAWS))
+    draws = model.draws(_DRAWS, 0)
     spread = np.std([margin(deciding.action_values(draw, at)) for draw in draws], axis=0, ddof=1)
     effects = np.zeros((len(at), len(schema.encoder.columns)))
     outside = np.zeros(effects.shape, bool)
@@ -148,9 +148,8 @@ def explain(
             outside[:, column] = beyond[:, own].any(1) | unnamed
             average = replace(at, contexts=np.where(own, training.mean, at.contexts))
             effects[:, column] = margin(values) - margin(deciding.action_values(model, average))
-        effects[np.abs(effects) < 1e-5 * np.abs(values[cases, chosen, None])] = (
-            0  # single precision's rounding
-        )
+        rounding = 1e-5 * np.abs(values[cases, chosen, None])  # of single precision
+        effects[np.abs(effects) < rounding] = 0
     now = np.where(np.isfinite(values), now, np.nan)
     labels = schema.space.action_labels
     return Explanation(

@@ -33,14 +33,14 @@ def explore(
         raise InputError(f"Found {len(at):,} cases and {len(names):,} in `episode`. Give each case's own id.")
     dice = _dice(seed, names, at.step)
     _check_distinct(at, dice, names)
-    chances = np.empty(at.eligible.shape)
+    chances, draws = np.empty(at.eligible.shape), model.draws(_DRAWS, 0) if model.tried.any() else []
     for first in range(0, len(at), _CASES_AT_ONCE):
         block = slice(first, first + _CASES_AT_ONCE)
-        chances[block] = probabilities(model, at.take(block), cap)
+        chances[block] = _probabilities(model, draws, at.take(block), cap)
     return pick(chances, dice), chances
 
 
-def probabilities(model: Model, at: Situations, cap: float = 1.0) -> np.ndarray:
+def _probabilities(model: Model, draws: list[Model], at: Situations, cap: float) -> np.ndarray:
     """(n, A) in proportion to 1 / (1 + z²), for an action z standard deviations behind the leader.
 
     The best guess and actions never tried in the state count as leaders. The heavy tail keeps inverse
@@ -49,7 +49,7 @@ def probabilities(model: Model, at: Situations, cap: float = 1.0) -> np.ndarray:
     """
     case, guess = np.arange(len(at)), deciding.best_actions(model, at)[0]
     permitted = model.allowed[at.state] & at.eligible
-    behind = _behind(model, at, permitted) * model.tried[at.state]
+    behind = _behind(draws, at, permitted, model.tried[at.state])
     behind[case, guess] = 0
     weights = (permitted & (behind < _RULED_OUT)) / (1 + behind**2)
     chances = weights / weights.sum(1, keepdims=True)
@@ -60,18 +60,19 @@ def probabilities(model: Model, at: Situations, cap: float = 1.0) -> np.ndarray:
     return chances
 
 
-def _behind(model: Model, at: Situations, permitted: np.ndarray) -> np.ndarray:
-    """(n, A) each action's mean shortfall from the leader over the draws, in its standard deviations."""
-    if not model.tried.any():
+def _behind(draws: list[Model], at: Situations, permitted: np.ndarray, tried: np.ndarray) -> np.ndarray:
+    """(n, A) each action's mean shortfall from the leader over the draws, in its standard deviations.
+
+    It is 0 for an action that was never `tried` in the case's state.
+    """
+    if not draws:
         return np.zeros(permitted.shape)
-    draws = (model.draw(np.random.default_rng(number)) for number in range(_DRAWS))
     values = np.stack([np.where(permitted, deciding.action_values(d, at, untried=True), 0) for d in draws])
     # An untried action's value is a guess, which must not push a known action aside.
-    known = permitted & model.tried[at.state]
-    leader = np.where(known, values.mean(0), -np.inf).argmax(1)
+    leader = np.where(permitted & tried, values.mean(0), -np.inf).argmax(1)
     shortfall = values[:, np.arange(len(at)), leader, None] - values
     rounding = 1e-6 * np.abs(values).max((0, 2))[:, None] + 1e-100
-    return np.clip(shortfall.mean(0) / (shortfall.std(0, ddof=1) + rounding), 0, _RULED_OUT)
+    return tried * np.clip(shortfall.mean(0) / (shortfall.std(0, ddof=1) + rounding), 0, _RULED_OUT)
 
 
 def _dice(seed: int, names: list[str], steps: np.ndarray) -> np.ndarray:

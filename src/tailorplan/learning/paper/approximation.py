@@ -112,15 +112,9 @@ class Approximation(Model):
                 left_out[block] = cells[step[block], state[block], np.arange(cells.shape[-1])]
         return {"too few samples": self.short[step, state].any(1), "state left out": left_out}
 
-    def draw(self, rng: np.random.Generator) -> "Approximation":
+    def draw(self, rng: np.random.Generator) -> Model:
         """A draw has no cuts: they are the paper's caution, and no belief about the world."""
-        return replace(
-            self,
-            transitions=self.transitions.draw(rng),
-            rewards=self.rewards.draw(rng),
-            accepted=np.ones_like(self.accepted),
-            beta=0.0,
-        )
+        return Model.draw(replace(self, accepted=np.ones_like(self.accepted), beta=0.0), rng)
 
     def _left_out(self, chances: Steps) -> np.ndarray:
         """(H, S, n). Layers go forward, since reaching one depends on the cuts in those before it."""
