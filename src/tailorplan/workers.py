@@ -4,6 +4,7 @@
 """
 
 import pickle
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -34,7 +35,8 @@ def worker_count(n_jobs: int | None) -> int:
         return 1
     from joblib import effective_n_jobs
 
-    return effective_n_jobs(n_jobs) if (cluster := _cluster()) is None else cluster.effective_n_jobs(n_jobs)
+    # Even a cluster of one thread does the work, so that this machine does not have to.
+    return effective_n_jobs(n_jobs) if _dask() is None else max(2, effective_n_jobs(n_jobs))
 
 
 def in_workers(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None) -> Iterator[R]:
@@ -50,14 +52,13 @@ def in_workers(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None) -
         return
     from joblib import Parallel, delayed
 
-    # A cluster has one slot for each of its cores, so a job there gets one thread.
-    cluster = _cluster()
-    share = max(1, threads() // count) if cluster is None else 1
-    # Jobs travel as bytes. Given arrays, joblib would scatter them to one Dask worker and lose them with
-    # it, and it would wait for ever for a job that Dask cannot pickle or unpickle.
-    packed = _packed(work)
-    jobs = (delayed(_run)(packed, _packed(item), share) for item in items)
-    yield from Parallel(count, cluster, return_as="generator")(jobs)
+    # Jobs travel as bytes, so that what cannot be copied is named, and threads get copies too.
+    packed, jobs = _packed(work), map(_packed, items)
+    if (backend := _dask()) is not None:
+        yield from _in_cluster(backend, packed, jobs, count)
+    else:
+        share = max(1, threads() // count)
+        yield from Parallel(count, return_as="generator")(delayed(_run)(packed, job, share) for job in jobs)
 
 
 @contextmanager
@@ -84,15 +85,26 @@ def on_cluster(address: str | None) -> Iterator[None]:
         yield
 
 
-def _cluster() -> Any:
-    """The back end to use if joblib is set to Dask, or else None."""
+def _dask() -> Any:
+    """joblib's back end if it is Dask's, or else None."""
     from joblib.parallel import get_active_backend
 
-    if type(active := get_active_backend()[0]).__module__ != "joblib._dask":
-        return None
-    from tailorplan.workers.cluster import Cluster
+    backend = get_active_backend()[0]
+    return backend if hasattr(backend, "submit_kwargs") else None
 
-    return Cluster.like(active)
+
+def _in_cluster(backend: Any, work: bytes, jobs: Iterable[bytes], slots: int) -> Iterator[Any]:
+    """Submit to the back end's own client, since joblib would wait for ever for a job that Dask gave up on.
+
+    A cluster has one slot for each of its cores, so a job there gets one thread.
+    """
+    options, running = backend.submit_kwargs | {"pure": False}, deque[Any]()
+    for job in jobs:
+        running.append(backend.client.submit(_run, work, job, 1, **options))
+        if len(running) > 2 * slots:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
 
 
 def _packed(value: object) -> bytes:
