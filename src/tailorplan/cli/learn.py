@@ -104,7 +104,7 @@ def learn(
         raise
     report = str(policy.report)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
-        if message not in report:
+        if message not in " ".join(report.split()):  # the report wraps its lines
             typer.echo(f"Warning: {message}", err=True)
     typer.echo(f"{report}\nSaved the policy to {output}.")
 

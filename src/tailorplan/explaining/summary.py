@@ -1,13 +1,11 @@
 """A policy at a glance."""
 
-from typing import Any
-
 from tailorplan.display import Displayed, Sheet, Table
 from tailorplan.labels import listed
 from tailorplan.schema import Schema
 
 
-def policy_sheet(schema: Schema, report: Any) -> Sheet:
+def policy_sheet(schema: Schema, report: Displayed | None) -> Sheet:
     """Its labels, and then its own record of how it was learned."""
     space = schema.space
     rows = [
@@ -18,9 +16,7 @@ def policy_sheet(schema: Schema, report: Any) -> Sheet:
         ("Context", listed(schema.encoder.columns, 8) or "none"),
     ]
     parts: list[str | Table] = [Table(("Part", "Labels"), rows)]
-    if isinstance(report, Displayed):
+    if report is not None:
         learned = report.sheet()
         parts += [learned.title, *learned.parts]
-    elif report is not None:
-        parts.append(Table(("Learning",), [(line,) for line in repr(report).splitlines()]))
     return Sheet(f"Policy that {'minimises cost' if schema.cost else 'maximises reward'}", parts)

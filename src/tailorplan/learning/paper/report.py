@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from tailorplan.display import Displayed, Sheet, Table
 from tailorplan.labels import Label, listed
 from tailorplan.learning.paper.run import Run
 from tailorplan.learning.paper.schedule import rounded
@@ -13,7 +14,7 @@ from tailorplan.storage import saveable
 
 @saveable("paper-report")
 @dataclass(frozen=True, eq=False, repr=False)
-class PaperReport:
+class PaperReport(Displayed):
     """`policy.report` after `learn`. Arrays follow the order of `policy.states` and `policy.actions`."""
 
     method: str
@@ -39,30 +40,32 @@ class PaperReport:
         """Whether every condition of the paper's guarantee holds, of those that a run can check."""
         return not self.unmet
 
-    def __repr__(self) -> str:
-        gamma = "" if self.gamma is None else f", gamma {self.gamma:.3g}"
-        lines = [
+    def sheet(self) -> Sheet:
+        title = (
             f"{self.method.upper()}, {self.loss} loss: {self.episodes:,} of {self.budget:,} episodes, "
-            f"{self.contexts:,} contexts drawn, {self.oracle_calls:,} oracle calls; "
-            f"beta {self.beta:.3g}{gamma}.",
-            "Step  Pairs  Episodes   Samples  Fewest in a pair",
-        ]
-        for step, (aimed, samples) in enumerate(zip(self.aimed, self.samples, strict=True)):
-            if len(counts := samples[aimed > 0]):
-                lines.append(f"{step:4}{len(counts):7,}{aimed.sum():10,}{counts.sum():10,}{counts.min():18,}")
-        lines.append(f"States left out (step, state): {listed(self.left_out) or 'none'}.")
-        lines += [f"Warning: {warning}" for warning in self.warnings]
-        lines.append(
-            f"For epsilon {self.epsilon:g} the paper prescribes {rounded(self.prescribed)} episodes."
+            f"{self.contexts:,} contexts drawn, {self.oracle_calls:,} oracle calls."
         )
-        if self.conditions_met:
-            lines.append(
-                "Its conditions were met, as far as a run can check. Its bound also needs the truth to lie "
-                "in the oracle's class, and the constant in its sample sizes to be at most 1."
-            )
-        else:
-            lines.append(f"Its conditions were not met, so no guarantee holds: {'; '.join(self.unmet)}.")
-        return "\n".join(lines)
+        gamma = "" if self.gamma is None else f", gamma {self.gamma:.3g}"
+        rows = [
+            (str(step), *(f"{n:,}" for n in (len(counts), aimed.sum(), counts.sum(), counts.min())))
+            for step, (aimed, samples) in enumerate(zip(self.aimed, self.samples, strict=True))
+            if len(counts := samples[aimed > 0])
+        ]
+        conditions = (
+            "Its conditions were met, as far as a run can check. Its bound also needs the truth to lie "
+            "in the oracle's class, and the constant in its sample sizes to be at most 1."
+            if self.conditions_met
+            else f"Its conditions were not met, so no guarantee holds: {'; '.join(self.unmet)}."
+        )
+        parts: list[str | Table] = [
+            Table(("Step", "Pairs", "Episodes", "Samples", "Fewest in a pair"), rows),
+            f"With beta {self.beta:.3g}{gamma}, the states left out (step, state) are: "
+            f"{listed(self.left_out) or 'none'}.",
+            *(f"Warning: {warning}" for warning in self.warnings),
+            f"For epsilon {self.epsilon:g} the paper prescribes {rounded(self.prescribed)} episodes.",
+            conditions,
+        ]
+        return Sheet(title, parts)
 
 
 def report_on(run: Run) -> PaperReport:
