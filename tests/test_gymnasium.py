@@ -170,7 +170,7 @@ def test_workers_change_nothing():
 def test_truncation_before_the_horizon_is_censoring():
     log = gather(gym.wrappers.TimeLimit(Ladder(), 4))
     run = log.episodes
-    assert np.array_equal(run.censored, run.following[run.first + run.lengths - 1] != 3)
+    assert np.array_equal(run.censored, run.following[run.last] != 3)
     assert log.schema.space.terminal == (13,)
     assert not gather(gym.wrappers.TimeLimit(Ladder(), 4), horizon=4).episodes.censored.any()
 

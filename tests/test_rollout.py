@@ -40,13 +40,13 @@ class Corridor:
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.integers(1, 60), st.integers(1, 20), st.integers(0, 2**40))
 def test_rows_are_the_episodes_that_were_run(n, at_once, seed):
-    run = rollout(as_environment(Corridor(at_once)), n, uniform, seed, first_id=7)
-    assert run.ids.tolist() == list(range(7, 7 + n))
+    run = rollout(as_environment(Corridor(at_once)), n, uniform, seed)
+    assert run.ids.tolist() == list(range(n))
     assert np.array_equal(run.step, np.arange(len(run.step)) - run.first[run.case])
     assert np.array_equal(run.following, run.state + run.action)
     assert np.array_equal(run.state[1:][run.step[1:] > 0], run.following[:-1][run.step[1:] > 0])
     assert np.array_equal(run.reward, run.action * run.contexts[run.case, 0])
-    assert ((run.following[run.first + run.lengths - 1] == 3) | (run.lengths == 5)).all()
+    assert ((run.following[run.last] == 3) | (run.lengths == 5)).all()
     assert not run.censored.any()
 
 
@@ -74,8 +74,10 @@ def test_workers_change_nothing(backend):
 
 def test_later_batches_and_other_seeds_bring_new_cases():
     env = as_environment(Corridor())
-    batches = [rollout(env, 10, uniform, 0), rollout(env, 10, uniform, 0), rollout(env, 10, uniform, 1, 0)]
-    assert len({x for batch in batches for x in batch.contexts[:, 0]}) == len(env.log) == 30
+    batches = [rollout(env, 10, uniform, 0), rollout(env, 10, uniform, 0)]
+    assert batches[1].ids.tolist() == list(range(10, 20)) == env.log.episodes.ids[10:].tolist()
+    batches.append(rollout(as_environment(Corridor()), 10, uniform, 1))
+    assert len({x for batch in batches for x in batch.contexts[:, 0]}) == 30
 
 
 def test_a_row_of_zeros_declines_a_case_or_censors_it():

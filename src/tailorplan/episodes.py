@@ -29,6 +29,13 @@ class Episodes:
     following: np.ndarray  # (m,) the next state, ENDED or UNKNOWN
     propensity: np.ndarray  # (m,) the logged action's probability; NaN where it is not known
 
+    @classmethod
+    def empty(cls, width: int, n_actions: int) -> "Episodes":
+        whole, real = np.empty(0, np.int64), np.empty(0)
+        by_row = dict.fromkeys(_BY_ROW, whole) | {"reward": real, "propensity": real}
+        eligible = np.empty((0, n_actions), bool)
+        return cls(np.empty((0, width)), eligible, whole, np.empty(0, bool), whole, None, **by_row)
+
     def __len__(self) -> int:
         return len(self.lengths)
 
@@ -52,6 +59,17 @@ class Episodes:
         """(n,) each episode's last row."""
         return self.first + self.lengths - 1
 
+    @property
+    def groups(self) -> np.ndarray:
+        """(n,) codes from 0 of the units that are independent of each other: clusters, or else episodes."""
+        if self.cluster is None:
+            return np.arange(len(self))
+        return np.unique(self.cluster, return_inverse=True)[1]
+
+    def arrivals(self, n_states: int) -> np.ndarray:
+        """(m,) `following` as a model numbers it: the end of the episode is state `n_states`."""
+        return np.where(self.following == ENDED, n_states, self.following)
+
     def before(self, column: np.ndarray) -> np.ndarray:
         """(m,) the sum of `column` (m,) over each row's earlier rows in its episode."""
         total = np.roll(np.cumsum(column), 1)
@@ -61,9 +79,8 @@ class Episodes:
     def rows(self, chosen: np.ndarray) -> np.ndarray:
         """The rows of the episodes picked by a mask or by positions."""
         lengths = self.lengths[chosen]
-        return np.repeat(self.first[chosen] - np.cumsum(lengths) + lengths, lengths) + np.arange(
-            lengths.sum()
-        )
+        shift = self.first[chosen] - (np.cumsum(lengths) - lengths)
+        return np.repeat(shift, lengths) + np.arange(lengths.sum())
 
     def take(self, chosen: np.ndarray) -> "Episodes":
         """The episodes picked by a mask or by positions, which may repeat."""

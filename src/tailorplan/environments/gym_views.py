@@ -63,10 +63,8 @@ class _Contextual(gym.Env):
         super().reset(seed=seed)
         self._env.close()
         self._build(self.np_random)
-        if (found := (self._env.observation_space, self._env.action_space)) != (
-            self._states,
-            self.action_space,
-        ):
+        found = self._env.observation_space, self._env.action_space
+        if found != (self._states, self.action_space):
             raise InputError(
                 f"The context {self._context.tolist()} gave an environment with the spaces {found}, but "
                 f"another gave {self._states, self.action_space}. Use the same spaces for every context."

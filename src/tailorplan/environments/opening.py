@@ -34,6 +34,7 @@ def as_environment(
         env = _named(env)
     if callable(env):
         env = env()
+    copies = whole_number(copies, "copies", 1)
     if block is not None:
         block = whole_number(block, "block", 1)
     if isinstance(env, Problem):  # known to be fast, so small blocks would only cost time
@@ -41,7 +42,7 @@ def as_environment(
     if horizon is not None:
         horizon = whole_number(horizon, "horizon", 1)
     if isinstance(env, gym.Env | VectorEnv):
-        adapted = _adapted(env, horizon, whole_number(copies, "copies", 1))
+        adapted = _adapted(env, horizon, copies)
         # A vector environment spreads its own work, and small blocks would leave its lanes idle.
         return Simulator(adapted, (block or LARGEST_BLOCK) if isinstance(adapted, Vector) else block)
     if not isinstance(env, Environment) or not isinstance(env.space, Space):

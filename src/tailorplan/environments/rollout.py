@@ -30,16 +30,14 @@ def uniform(contexts: np.ndarray, ids: np.ndarray) -> Choose:
     return lambda step, states, cases, mask: mask
 
 
-def rollout(
-    env: Simulator, n: int, behave: Behave, seed: int, first_id: int | None = None, n_jobs: int | None = 1
-) -> Episodes:
+def rollout(env: Simulator, n: int, behave: Behave, seed: int, n_jobs: int | None = 1) -> Episodes:
     """Draw n cases, run those that `behave` does not decline, add them to `env.log` and return them.
 
-    Cases are numbered from `first_id`, by default after the last one drawn. Each block of them is seeded
-    by `seed` and its first number, so the episodes do not depend on `n_jobs`.
+    Cases are numbered from `env.next_id`. Each block of them is seeded by `seed` and its first number,
+    so the episodes do not depend on `n_jobs`.
     """
-    first = env.next_id if first_id is None else first_id
-    env.next_id, before = max(env.next_id, first + n), len(env)
+    first, before = env.next_id, len(env)
+    env.next_id += n
     with env.recoverable():
         for batch, error in _run_blocks(env.environment, env.blocks(first, n), behave, seed, n_jobs):
             if len(batch.episodes):
@@ -47,7 +45,7 @@ def rollout(
             if error is not None:
                 raise error
     if len(env) == before:
-        return _Recorder(env.environment).batch().episodes
+        return Episodes.empty(env.width, len(env.space.actions))
     return env.log.episodes.take(np.arange(before, len(env)))
 
 
@@ -106,11 +104,7 @@ def _run_block(
                 outcome = _checked_outcome(env, cases, actions, world)
                 propensity = chances[np.arange(len(cases)), actions] / totals
                 recorder.note_step(group[cases], step, states, actions, propensity, outcome)
-                over = (
-                    outcome.terminated
-                    if outcome.truncated is None
-                    else outcome.terminated | outcome.truncated
-                )
+                over = outcome.terminated | (False if outcome.truncated is None else outcome.truncated)
                 cases, states = cases[~over], outcome.states[~over]
                 mask = None if outcome.mask is None else outcome.mask[~over]
                 if not len(cases):

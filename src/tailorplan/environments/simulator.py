@@ -70,9 +70,8 @@ class Simulator:
         arrival = old.following[old.last]
         terminated = (arrival == ENDED) | (arrival >= 0) & space.is_terminal[arrival.clip(0)]
         closed = np.zeros(space.shape[1:], bool)
-        closed[
-            np.ix_(space.state_index(theirs.states), space.action_index(theirs.actions))
-        ] = ~log.schema.allowed
+        pairs = np.ix_(space.state_index(theirs.states), space.action_index(theirs.actions))
+        closed[pairs] = ~log.schema.allowed
         episodes = replace(old, ids=self.next_id + np.arange(len(old)))
         self.next_id += len(old)
         self.record(Batch(episodes, terminated, np.zeros_like(closed), closed, resumed=True))

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from tailorplan.encoding import Encoder
 from tailorplan.episodes import Episodes
 from tailorplan.errors import InputError
@@ -33,22 +31,4 @@ def start(
         raise InputError(f"`start` needs a Space(states, actions, horizon), found {space!r}.")
     names = ColumnNames(episode=episode, step=step, state=state)
     schema = Schema.declare(space, Encoder.numeric(0), allowed, eligible, names=names)
-    return Policy(schema, *fit_model(schema, _no_episodes(len(space.actions))))
-
-
-def _no_episodes(n_actions: int) -> Episodes:
-    whole, real = np.empty(0, np.int64), np.empty(0)
-    return Episodes(
-        contexts=np.empty((0, 0)),
-        eligible=np.empty((0, n_actions), bool),
-        lengths=whole,
-        censored=np.empty(0, bool),
-        ids=whole,
-        cluster=None,
-        step=whole,
-        state=whole,
-        action=whole,
-        reward=real,
-        following=whole,
-        propensity=real,
-    )
+    return Policy(schema, *fit_model(schema, Episodes.empty(0, len(space.actions))))

@@ -84,7 +84,7 @@ def learn(
         "dimension": None if dimension is None else whole_number(dimension, "dimension", 1),
     }
     one_of(method, "method", METHODS)
-    simulator = as_environment(env, horizon, copies=whole_number(copies, "copies", 1), block=block)
+    simulator = as_environment(env, horizon, copies=copies, block=block)
     if method == "adaptive":
         if unused := [name for name, value in paper_only.items() if value not in (None, False, "squared")]:
             raise InputError(

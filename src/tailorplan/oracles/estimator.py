@@ -31,7 +31,6 @@ class FittedEstimator:
         """
         from sklearn import clone, config_context
 
-        check_estimator(template)
         rng = np.random.default_rng(seed)
         with _blamed(template, f"could not be fitted to {len(x):,} rows of {x.shape[1]} features"):
             estimator = clone(template)
@@ -95,6 +94,14 @@ def check_estimator(given: Any) -> None:
         raise InputError(
             f"`oracle` must be a scikit-learn estimator, found {type(given).__name__}, which has no "
             f"`{missing[0]}` method. Give one such as Ridge(), or derive your own from BaseEstimator."
+        )
+
+
+def check_regressor(given: Any) -> None:
+    """Refuse a classifier as the oracle for rewards."""
+    if is_classifier(given):
+        raise InputError(
+            f"Rewards need a regressor, found the classifier {name_of(given)}. Give it for transitions only."
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.episodes import ENDED, Episodes
+from tailorplan.episodes import Episodes
 from tailorplan.learning.paper.curves import Curve, constant_curve, doubt_curve, fit_curve
 from tailorplan.oracles.estimator import FittedEstimator, is_classifier
 from tailorplan.storage import saveable
@@ -31,7 +31,7 @@ class Sample:
 
     @classmethod
     def of(cls, episodes: Episodes, rows: np.ndarray, n_states: int, n_actions: int) -> "Sample":
-        following = np.where(episodes.following[rows] == ENDED, n_states, episodes.following[rows])
+        following = episodes.arrivals(n_states)[rows]
         pair = episodes.state[rows] * n_actions + episodes.action[rows]
         return cls(episodes.contexts[episodes.case[rows]], pair, episodes.reward[rows], following)
 

@@ -13,7 +13,7 @@ from tailorplan.learning.paper.context_free import explore_kcfd, explore_ucfd
 from tailorplan.learning.paper.report import report_on
 from tailorplan.learning.paper.run import Run, Settings
 from tailorplan.model import Part
-from tailorplan.oracles.estimator import check_estimator, is_classifier, name_of
+from tailorplan.oracles.estimator import check_estimator, check_regressor, name_of
 from tailorplan.oracles.fitting import split_oracle
 from tailorplan.oracles.known import known_dynamics
 from tailorplan.planning.mdps import Support
@@ -43,10 +43,8 @@ def _oracles(method: str, oracle: Any) -> tuple[Any, Any]:
     for estimator in (transitions, rewards):
         if estimator is not None:
             check_estimator(estimator)
-    if rewards is not None and is_classifier(rewards):
-        raise InputError(
-            f"The oracle for rewards must be a regressor, found the classifier {name_of(rewards)}."
-        )
+    if rewards is not None:
+        check_regressor(rewards)
     if method != "ucdd" and transitions is not None and transitions is not rewards:
         raise InputError(
             f"Method {method!r} fits rewards only, so it has no use for {name_of(transitions)} as the oracle "
@@ -73,9 +71,8 @@ def _known(env: Simulator, method: str, dynamics: Any, seed: int) -> tuple[Suppo
         return support, part
     contexts = draw_cases(env, _TRIAL_CONTEXTS, seed).contexts
     first = part.predict(contexts[:1]).tables
-    if method == "kcdd":
-        return support, part
-    if any(not np.allclose(part.predict(context[None]).tables, first, atol=1e-9) for context in contexts):
+    alike = (np.allclose(part.predict(context[None]).tables, first, atol=1e-9) for context in contexts)
+    if method == "kcfd" and not all(alike):
         raise InputError(
             "Method 'kcfd' needs dynamics that are the same for every context, but the function given as "
             "`dynamics` varies with the context. Use method='kcdd'."

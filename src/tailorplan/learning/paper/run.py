@@ -54,9 +54,7 @@ class Run:
         self.rng = np.random.default_rng(settings.seed)
         self.transitions = ERM(True, settings.oracles[0], settings.loss, settings.seed)
         self.rewards = ERM(False, settings.oracles[1], settings.loss, settings.seed)
-        self.reach = np.zeros(
-            self.shape[:2]
-        )  # p; with context-dependent dynamics, the share of good contexts
+        self.reach = np.zeros(self.shape[:2])  # p; in KCDD and UCDD, the share of good contexts
         self.accepted = np.zeros(self.shape[:2], bool)
         self.aimed, self.samples = np.zeros((2, *self.shape), np.int64)
         self.short = np.zeros(self.shape, bool)
@@ -212,20 +210,18 @@ class Run:
     def _thresholds(self) -> tuple[float, float | None, int]:
         """beta, gamma and a pair's samples: the user's, or ones that suit the budget."""
         given, paper, layers = self.settings, self.paper_schedule(), self.states()
-        needed = given.samples or max(10, 2 * (self.env.width + 1))
+        usual = max(10, 2 * (self.env.width + 1))
+        needed = given.samples or usual
         # A state this rare just gets its samples from an even share of the budget.
-        affordable = max(10, 2 * (self.env.width + 1)) * paper.states * paper.actions / given.episodes
+        affordable = usual * paper.states * paper.actions / given.episodes
         ceiling = min(0.02, 0.25 / max(layers.sum(1).max(), len(np.unique(self.cases.states))))
         rare = float(min(max(affordable, float(paper.beta)), ceiling))
         if given.method == "kcfd":
             return given.beta or rare, None, needed
         if given.method != "ucfd":
             # KCDD draws up to p / beta contexts an episode, so its beta cannot be as small.
-            return (
-                given.beta or (2.5 * ceiling if given.method == "kcdd" else rare),
-                given.gamma or rare,
-                needed,
-            )
+            beta = given.beta or (2.5 * ceiling if given.method == "kcdd" else rare)
+            return beta, given.gamma or rare, needed
         steps = 2 * paper.horizon
         beta = given.beta or max(rare, steps * (given.gamma or 0))
         if given.gamma and not given.samples:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.errors import InputError
 from tailorplan.model import Part
 from tailorplan.oracles.adapter.blind import blind_chances, blind_rewards
 from tailorplan.oracles.adapter.features import MAX_NUMBERS, Features
 from tailorplan.oracles.adapter.parts import Correction, Outputs, Rewards, Transitions, corrected
-from tailorplan.oracles.estimator import check_estimator, is_classifier, name_of, stages
+from tailorplan.oracles.estimator import check_estimator, check_regressor, is_classifier, name_of, stages
 from tailorplan.oracles.protocol import BLIND, Fitted, Rows, Validation
 
 _MIN_ROWS = 20
@@ -56,11 +55,7 @@ class EstimatorOracle:
         return Fitted(replace(part, correction=correction), validation)
 
     def fit_rewards(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted:
-        if is_classifier(self.estimator):
-            raise InputError(
-                f"Rewards need a regressor, found the classifier {name_of(self.estimator)}. "
-                "Give it for transitions only."
-            )
+        check_regressor(self.estimator)
         means, fitted = blind_rewards(rows, rows.weight)
         # Targets in units of the noise let one set of an estimator's settings suit any unit of reward.
         noise = float(np.std(rows.reward - fitted)) if len(fitted) else 0.0
@@ -68,9 +63,11 @@ class EstimatorOracle:
 
         def task(weight: np.ndarray) -> tuple[np.ndarray, Loss]:
             left = rows.reward - blind_rewards(rows, weight)[1]
-            return left[
-                :, None
-            ] / unit, lambda held, found, share: (left[held] - share * unit * found[:, 0]) ** 2
+
+            def loss(held: np.ndarray, outputs: np.ndarray, share: float) -> np.ndarray:
+                return (left[held] - share * unit * outputs[:, 0]) ** 2
+
+            return left[:, None] / unit, loss
 
         correction, validation = self._correct(rows, seed, task)
         count = np.bincount(rows.pair, minlength=len(rows.support.offsets) - 1)
