@@ -247,7 +247,7 @@ class Posterior:
             self.rng.integers(NOISE // 2, size=_STOCHASTIC_STEPS),
         )
         kernels.train(
-            data, self.rng.permutation(cases), weights, layout, self.state, self._variance, 
+            data, self.rng.permutation(cases), weights, layout, self.state, self._variance,
             damping.astype(np.float32), batches, noise(), places, rate, self.objective.scores,
         )  # fmt: skip
 
