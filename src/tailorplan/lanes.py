@@ -46,11 +46,13 @@ class _Model(models.PrimitiveModel):
         )
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: Any) -> Any:
-    array_type, index_type = signature.args[:2]
+def _address(context: Any, builder: Any, kinds: Any, arguments: Any, vector: Any, shift: Any = (0, 0)) -> Any:
+    """Where `array[index]`, the first two arguments, lies; `shift` is an axis and steps along it."""
+    array_type, index_type = kinds[:2]
     array = context.make_array(array_type)(context, builder, arguments[0])
     given = zip(cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True)
     index = [context.cast(builder, value, kind, types.intp) for value, kind in given]
+    index[shift[0]] = builder.add(index[shift[0]], context.get_constant(types.intp, shift[1]))
     return builder.bitcast(
         cgutils.get_item_pointer(context, builder, array_type, array, index), vector.as_pointer()
     )
@@ -80,7 +82,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
-        return builder.load(_address(context, builder, signature, arguments, vector), align=4)
+        return builder.load(_address(context, builder, signature.args, arguments, vector), align=4)
 
     return Lanes(array.dtype)(array, index), build
 
@@ -91,7 +93,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         lanes = _broadcast(context, builder, arguments[2], value, Lanes(array.dtype))
-        builder.store(lanes, _address(context, builder, signature, arguments, lanes.type), align=4)
+        builder.store(lanes, _address(context, builder, signature.args, arguments, lanes.type), align=4)
 
     return types.void(array, index, value), build
 
@@ -114,6 +116,28 @@ def total(_: Any, value: Any) -> Any:
         return _call(builder, "vector.reduce.fadd", scalar, scalar(-0.0), given[0])
 
     return value.dtype(value), build
+
+
+@intrinsic
+def copy_transposed(_: Any, source: Any, index: Any, target: Any, place: Any) -> Any:
+    """Copy a square of lanes, so that `source[index]`'s first axis becomes `target[place]`'s last."""
+
+    def build(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        vector = context.get_value_type(Lanes(source.dtype))
+        count, whole = vector.count, ir.VectorType(ir.IntType(32), vector.count)
+
+        def address(first: int, axis: int, step: int) -> Any:
+            return _address(context, builder, signature.args[first:], given[first:], vector, (axis, step))
+
+        rows = [builder.load(address(0, 0, k), align=4) for k in range(count)]
+        halves = [whole([half + k // 2 + k % 2 * count for k in range(count)]) for half in (0, count // 2)]
+        for _ in range(count.bit_length() - 1):  # each round is a perfect shuffle
+            pairs = zip(rows[: count // 2], rows[count // 2 :], strict=True)
+            rows = [builder.shuffle_vector(a, b, half) for a, b in pairs for half in halves]
+        for k, row in enumerate(rows):
+            builder.store(row, address(2, -2, k), align=4)
+
+    return types.void(source, index, target, place), build
 
 
 def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:

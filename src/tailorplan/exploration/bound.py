@@ -15,7 +15,7 @@ from tailorplan.storage import saveable
 
 DRAWS = 24
 _CASES = 192
-_MARGIN = 1.0
+_MODEL_ERROR = 0.68  # how far the log of the true regret strays from that of the draws, on known problems
 
 
 @saveable("shortfalls")
@@ -27,14 +27,13 @@ class Shortfalls:
     most: float  # the widest gap between two returns
 
     def bound(self, delta: float) -> float:
-        """The 1 - delta quantile of a log-normal fit, with a margin for what the model cannot express."""
+        """The 1 - delta quantile of a log-normal law around the typical draw."""
         if not np.isfinite(self.most):
             return np.inf
-        if not self.drawn.any():
-            return 0.0
-        mean, spread = self.drawn.mean(), np.sqrt(np.log1p((self.drawn.std(ddof=1) / self.drawn.mean()) ** 2))
-        quantile = mean * np.exp(NormalDist().inv_cdf(1 - delta) * spread - spread**2 / 2)
-        return float(min(_MARGIN * quantile, self.most))
+        mean = self.drawn.mean()
+        variance = _MODEL_ERROR**2 + (np.log1p(self.drawn.var() / mean**2) if mean else 0)
+        stretch = np.exp(-NormalDist().inv_cdf(delta) * np.sqrt(variance) - variance / 2)
+        return float(min(max(np.median(self.drawn), mean / 2) * stretch, self.most))
 
 
 NO_EVIDENCE = Shortfalls(np.empty(0), np.inf)
@@ -54,10 +53,18 @@ def shortfalls(model: Model, episodes: Episodes, draws: list[Model]) -> Shortfal
     hope, fear = np.maximum(high, high * left) * untried, np.minimum(low, low * left) * untried
     unseen = ~model.visits.any(2, keepdims=True) & model.tried
     drawn = np.zeros(len(draws))
-    for block in model.blocks(len(picked)):
-        cases, n = padded(picked[block]), block.stop - block.start
-        x, eligible, first = episodes.contexts[cases], episodes.eligible[cases], episodes.first[cases[:n]]
-        start = episodes.step[first], episodes.state[first], np.arange(n)
+    # Cases that are alike share a plan, which matters where there are many states and few contexts.
+    _, distinct, alike = np.unique(
+        np.column_stack([episodes.contexts[picked], episodes.eligible[picked]]), True, True, axis=0
+    )
+    for block in model.blocks(len(distinct)):
+        cases, inside = padded(picked[distinct[block]]), (block.start <= alike) & (alike < block.stop)
+        x, eligible, first = (
+            episodes.contexts[cases],
+            episodes.eligible[cases],
+            episodes.first[picked[inside]],
+        )
+        start = episodes.step[first], episodes.state[first], alike[inside] - block.start
         ours = cautious_plan(model, model.mdps(x, eligible)).actions
         for k, draw in enumerate(draws):
             mdps = _ended(draw.mdps(x, eligible, untried=True), untried)

@@ -7,7 +7,8 @@ from tailorplan.planning.mdps import Support
 from tailorplan.space import Space
 
 _LEAST_PLAUSIBLE = 0.02
-_GUESSES = 12
+_GUESSES = 12  # for a pair, by each analogy
+_MOST_GUESSED = 1500  # in all, so that a large, sparse problem stays sparse
 
 
 def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Support, np.ndarray]:
@@ -51,10 +52,12 @@ def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Su
         ]
     )
     backing = rates > 1e-6
-    due = visits[edges // width] * (rates * backing).sum(0) / backing.sum(0).clip(1)
-    chance = _plausibility([1, 2, 4] @ backing, due, own > 0)
+    rate = (rates * backing).sum(0) / backing.sum(0).clip(1)
+    chance = _plausibility([1, 2, 4] @ backing, visits[edges // width] * rate, own > 0)
 
     kept = chance >= _LEAST_PLAUSIBLE
+    guessed = np.flatnonzero(kept & (own == 0))
+    kept[guessed[np.argsort(-(chance * rate)[guessed], kind="stable")[_MOST_GUESSED:]]] = False
     stranded = np.setdiff1d(pairs, edges[kept] // width)
     support = Support.of(
         n_states, n_actions, *np.divmod(np.append(edges[kept], stranded * width + n_states), width)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from tailorplan.compiling import kernel
-from tailorplan.lanes import load, magnitude, spread, store, total, where_above
+from tailorplan.lanes import copy_transposed, load, magnitude, spread, store, total, where_above
 
 TOLERANCE = 1e-6
 """How far from 1 a row of probabilities may sum."""
@@ -35,30 +35,34 @@ def backward(
     horizon, n_states = active.shape
     n_actions = (len(offsets) - 1) // n_states
     tie = 1e-6 if values.itemsize == 4 else 1e-13
-    shared = permitted.shape[1] == 1
+    shared, zero = permitted.shape[1] == 1, spread(values, 0.0)
     for i in range(0, values.shape[2], 64 // values.itemsize):
         for h in range(horizon - 1, -1, -1):
             p, r = chance_phases[h], reward_phases[h]
-            for s in range(n_states):
+            for turn in range(n_states):
+                s = turn if h % 2 else n_states - 1 - turn  # go back the way we came, while it is in cache
                 if not active[h, s]:
                     continue
                 lost = spread(values, sink * (horizon - h))
                 best, bar, choice = lost, spread(values, -np.inf), spread(values, -1.0)
-                mean = spread(values, 0.0)
+                mean = zero
                 for a in range(n_actions):
-                    pair = s * n_actions + a
-                    value, other = (
-                        load(rewards, (r, pair, i)),
-                        spread(values, bonus[h, pair] if len(bonus) else 0.0),
-                    )
-                    e, end = offsets[pair], offsets[pair + 1]
-                    while e + 1 < end:  # two sums hide the latency of each other's additions
-                        value += load(chances, (p, e, i)) * load(values, (h + 1, following[e], i))
-                        other += load(chances, (p, e + 1, i)) * load(values, (h + 1, following[e + 1], i))
-                        e += 2
-                    if e < end:
-                        value += load(chances, (p, e, i)) * load(values, (h + 1, following[e], i))
-                    value += other
+                    pair = np.uint64(s * n_actions + a)  # unsigned, so that numba adds no wraparound
+                    value = load(rewards, (r, pair, i)) + (bonus[h, pair] if len(bonus) else 0.0)
+                    e, end = offsets[pair], offsets[pair + np.uint64(1)]
+                    if end - e >= 4 and following[end - 1] - following[e] == end - 1 - e:
+                        # Consecutive next states need no look-up, and four sums hide each other's latency.
+                        t, two, three, four = following[e], zero, zero, zero
+                        while e + 4 <= end:
+                            value += load(chances, (p, e, i)) * load(values, (h + 1, t, i))
+                            two += load(chances, (p, e + 1, i)) * load(values, (h + 1, t + 1, i))
+                            three += load(chances, (p, e + 2, i)) * load(values, (h + 1, t + 2, i))
+                            four += load(chances, (p, e + 3, i)) * load(values, (h + 1, t + 3, i))
+                            e, t = e + 4, t + 4
+                        value = (value + two) + (three + four)
+                    while e < end:
+                        value += load(chances, (p, e, i)) * load(values, (h + 1, following[np.uint64(e)], i))
+                        e += 1
                     if len(q):
                         store(q, (h, pair, i), value)
                     if len(follow):
@@ -126,6 +130,7 @@ def solve_dense(
     values, actions = _aligned(horizon + 1, n_states + 1, worth), _aligned(horizon, n_states, worth)
     permitted, active = np.ones((n_pairs, width), kind), np.ones((horizon, n_states), np.bool_)
     no_bonus, nothing = np.empty((0, 0), kind), np.empty((0, 0, 0), kind)
+    chosen_cells, choices = chosen.reshape(n, -1), actions.reshape(-1, width)
     for first in range(0, n, width):
         _into_lanes(transitions, first, p)
         _into_lanes(rewards, first, r)
@@ -154,9 +159,8 @@ def solve_dense(
         for lane in range(min(width, n - first)):
             for s in range(n_states):
                 worth[first + lane, s] = values[0, s, lane]
-            for h in range(horizon):
-                for s in range(n_states):
-                    chosen[first + lane, h, s] = actions[h, s, lane]
+            for cell in range(horizon * n_states):
+                chosen_cells[np.uint64(first + lane), cell] = choices[cell, lane]
     return True
 
 
@@ -172,8 +176,14 @@ def _aligned(tables: int, rows: int, like: ndarray) -> ndarray:
 @kernel
 def _into_lanes(cases: ndarray, first: int, lanes: ndarray) -> None:
     """Transpose cases from `first` on into `lanes`, repeating the last case where they run out."""
-    last = len(cases) - 1
-    for t in range(lanes.shape[0]):
-        for row in range(lanes.shape[1]):
-            for lane in range(64 // lanes.itemsize):
+    last, (tables, rows, _), width = len(cases) - 1, lanes.shape, 64 // lanes.itemsize
+    for t in range(tables):
+        if first + width <= len(cases) and rows >= width:
+            for row in range(0, rows, width):
+                copy_transposed(
+                    cases, (first, t, min(row, rows - width)), lanes, (t, min(row, rows - width), 0)
+                )
+            continue
+        for row in range(rows):
+            for lane in range(width):
                 lanes[t, row, lane] = cases[min(first + lane, last), t, row]

@@ -35,12 +35,13 @@ class Task:
         return np.searchsorted(self.design.rows.case, np.arange(len(self.x) + 1))
 
     @cached_property
-    def choices(self) -> tuple[np.ndarray, np.ndarray]:
-        """(m,) the first outcome that each row scores, and how many."""
-        rows = self.design.rows
+    def choices(self) -> np.ndarray:
+        """(3, m) the first outcome that each row scores, how many it scores, and which of them happened."""
+        rows, outcome = self.design.rows, self.design.outcome
+        first, count = outcome, np.ones_like(outcome)
         if self.link == kernels.SOFTMAX:
-            return rows.support.offsets[rows.pair], np.diff(rows.support.offsets)[rows.pair]
-        return self.design.outcome, np.ones(len(rows.pair), np.int64)
+            first, count = rows.support.offsets[rows.pair], np.diff(rows.support.offsets)[rows.pair]
+        return np.array([first, count, outcome - first], np.int32)
 
     def losses(self, scores: np.ndarray, rows: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """The negative log-likelihood of each of these rows, less a constant, given its scores."""
@@ -48,8 +49,8 @@ class Task:
             return precision[rows] * (scores[:, 0] - self.target[rows]) ** 2 / 2
         if self.link == kernels.LOGISTIC:
             return precision[rows] * (np.logaddexp(0, scores[:, 0]) - scores[:, 0] * self.target[rows])
-        first, count = (array[rows] for array in self.choices)
-        gaps = scores - scores[np.arange(len(rows)), self.design.outcome[rows] - first, None]
+        _, count, taken = self.choices[:, rows]
+        gaps = scores - scores[np.arange(len(rows)), taken, None]
         odds = np.exp(gaps.clip(max=60)) * (np.arange(scores.shape[1]) < count[:, None])
         return precision[rows] * np.log(odds.sum(1))
 
@@ -85,15 +86,16 @@ class Objective:
     def _view(self, phases: int) -> tuple[Any, ...]:
         """The rows' slots, with this many phases or with none, and room for the slots' weights."""
         task, design, rows = self.task, self.task.design, self.task.design.rows
-        block, (first, count) = (
-            self.inner + (design.phases[rows.step] + 1) * design.block * (phases > 0),
-            task.choices,
+        block = self.inner + (design.phases[rows.step] + 1) * design.block * (phases > 0)
+        first, count, taken = task.choices
+        slots = (
+            (block + first).astype(np.int32),
+            count,
+            taken,
+            (block + len(design.owner) + rows.pair).astype(np.int32),
         )
         odd = (np.arange(self.width) % 2).astype(np.float32)
-        data = (
-            self.x, task.starts, block + first, count, design.outcome - first,
-            block + len(design.owner) + rows.pair, task.target, self.precision, self.inputs, task.link, odd,
-        )  # fmt: skip
+        data = (self.x, task.starts, *slots, task.target, self.precision, self.inputs, task.link, odd)
         parent = self.inner + np.tile(np.arange(design.block), phases)
         prior = np.append(np.zeros(self.inner), rows.prior * (task.link == kernels.SOFTMAX)).astype(
             np.float32

@@ -1,6 +1,6 @@
 """Fit three families, each from the last, and blend them by their likelihood on held-out episodes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,6 +26,10 @@ _BLENDS = np.array([[1, 0, 0], [0.5, 0.5, 0], *([0, 1 - share, share] for share 
 _ODDS = np.array([0.5, 0.2, 1, 1, 1, 1, 1])
 _LEAST_SHARE = 0.15
 
+# Where curves have been found, more are likely to have been missed, so the network's draws are widened.
+_CLEAR_GAIN = 3.0  # held-out nats
+_NONLINEAR_DOUBT = 1.35
+
 
 @dataclass(frozen=True, eq=False)
 class _Warm:
@@ -36,6 +40,14 @@ class _Warm:
     column: np.ndarray
     link: int
     span: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Blend:
+    families: list[Posterior]
+    shares: np.ndarray
+    validation: tuple[Validation, ...] = ()
+    nonlinear: bool = False  # the network clearly beat the linear family
 
 
 class PooledOracle:
@@ -61,24 +73,26 @@ def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier:
     rows, rng, scaling = design.rows, np.random.default_rng(seed), Inputs.fit(design.rows.contexts)
     task = Task(design, scaling(rows.contexts).T, link, ((rows.reward - low) / span).astype(np.float32))
     cases, inputs = np.unique(rows.case), len(scaling)
-    validation: tuple[Validation, ...] = ()
     if not (task.target.any() if design.rewards else (task.choices[1] > 1).any()):  # nothing to explain
-        families, shares = [Posterior(task, inputs, 0, rng)], np.ones(1)
+        blend = _Blend([Posterior(task, inputs, 0, rng)], np.ones(1))
     elif (start := _warm_start(earlier, rows, scaling, link, span)) is not None:
-        families = [Posterior(task, inputs, 0, rng, start).fit(cases, _WARM_ROUNDS[0])]
-        families += _network(families[0], cases, _WARM_ROUNDS[1])
-        shares = np.array([0.3, 0.7] if families[-1].layered else [1.0, 0.0][: len(families)])
+        linear = Posterior(task, inputs, 0, rng, start).fit(cases, _WARM_ROUNDS[0])
+        network = _network(linear, cases, _WARM_ROUNDS[1])
+        blend = _Blend([linear, *network], np.array([0.3, 0.7] if network else [1.0]))
     else:
-        families, shares, validation = _stack(task, cases, rng, span)
-    members = tuple(family.member(cases) for family, share in zip(families, shares, strict=True) if share)
-    linear = next(family for family in reversed(families) if not family.units)
+        blend = _stack(task, cases, rng, span)
+    members = tuple(
+        family.member(cases, _NONLINEAR_DOUBT if blend.nonlinear and family.units else 1.0)
+        for family, share in zip(blend.families, blend.shares, strict=True)
+        if share
+    )
+    linear = next(family for family in reversed(blend.families) if not family.units)
+    warm = _Warm(linear.learned(), rows.rank, scaling.column, link, span) if linear.rounds else None
     part = PooledPart(
-        scaling, members, shares[shares > 0], rows.support.offsets, len(design.owner), design.phases,
-        rows.prior * (not design.rewards), *design.substitutes(), link, low, span,
+        scaling, members, blend.shares[blend.shares > 0], rows.support.offsets, len(design.owner),
+        design.phases, rows.prior * (not design.rewards), *design.substitutes(), link, low, span, warm,
     )  # fmt: skip
-    if linear.rounds:
-        part = replace(part, warm=_Warm(linear.learned(), rows.rank, scaling.column, link, span))
-    return Fitted(part, validation)
+    return Fitted(part, blend.validation)
 
 
 def _warm_start(earlier: Part | None, rows: Rows, scaling: Inputs, link: int, span: float) -> Learned | None:
@@ -95,9 +109,7 @@ def _network(linear: Posterior, cases: np.ndarray, rounds: int) -> list[Posterio
     return [Posterior(linear.task, linear.inputs, _UNITS, linear.rng, linear.learned()).fit(cases, rounds)]
 
 
-def _stack(
-    task: Task, cases: np.ndarray, rng: np.random.Generator, span: float
-) -> tuple[list[Posterior], np.ndarray, tuple[Validation, ...]]:
+def _stack(task: Task, cases: np.ndarray, rng: np.random.Generator, span: float) -> _Blend:
     """Weigh the families on one fold, then carry those that count on to all the episodes."""
     rows, inputs = task.design.rows, task.x.shape[1]
     held = cases[rows.fold[cases] == 0]
@@ -108,7 +120,7 @@ def _stack(
         families.append(Posterior(task, inputs, 0, rng, families[0].learned()).fit(shown, _ROUNDS[1]))
         families += _network(families[1], shown, _ROUNDS[2])
     if not validated:
-        return families, np.array([[1.0], [0, 1.0], [0, 0.5, 0.5]][len(families) - 1]), ()
+        return _Blend(families, np.array([[1.0], [0, 1.0], [0, 0.5, 0.5]][len(families) - 1]))
 
     tested = np.flatnonzero(rows.fold[rows.case] == 0)
     scores = np.array([family.score(held)[tested] for family in families])
@@ -118,6 +130,9 @@ def _stack(
     losses = np.array(
         [task.losses(np.tensordot(blend, scores, 1), tested, precision).sum() for blend in blends]
     )
+    if task.link == kernels.IDENTITY:  # noise that was judged too low would make the weights too sure
+        losses /= max(1, 2 * losses.min() / len(tested))
+    nonlinear = len(losses) == len(_BLENDS) and losses[2] - losses.min() > _CLEAR_GAIN
     belief = _ODDS[possible] * np.exp(losses.min() - losses)
     shares = belief @ blends / belief.sum()
     shares[shares < _LEAST_SHARE] = 0
@@ -130,7 +145,7 @@ def _stack(
         shares.tolist(),
         strict=False,
     )
-    return families, shares, tuple(Validation(*each) for each in found)
+    return _Blend(families, shares, tuple(Validation(*each) for each in found), nonlinear)
 
 
 def _held_out_loss(task: Task, scores: np.ndarray, tested: np.ndarray, span: float) -> float:

@@ -9,10 +9,12 @@ import numpy as np
 from tailorplan.lanes import WIDTH, padded
 from tailorplan.oracles.pooled import kernels
 from tailorplan.oracles.pooled.inputs import KNOTS, Inputs
+from tailorplan.oracles.pooled.prediction import predict
 from tailorplan.planning.mdps import Steps
 from tailorplan.storage import UNSAVED, saveable
 
 _NEGLIGIBLE = 1e-4
+_FAR = 100
 
 
 @saveable("pooled-member")
@@ -96,8 +98,10 @@ class PooledPart:
         used, inner, odd, shifts, weights, phases = self._network
         x = padded(self.scaling(contexts)[used])
         out = np.empty((len(weights), len(self.prior), x.shape[1]), np.float32)
-        kernels.predict(x, inner, odd, shifts, weights, self.offsets, self.link, self.low, self.span, out)
-        return Steps(out[..., : len(contexts)], phases)
+        # Single precision would lose small differences between large rewards.
+        far = abs(self.low) > _FAR * self.span
+        predict(x, inner, odd, shifts, weights, self.offsets, self.link, self.low * (not far), self.span, out)
+        return Steps((out + np.float64(self.low) if far else out)[..., : len(contexts)], phases)
 
     def draw(self, rng: np.random.Generator) -> "PooledPart":
         member = self.members[rng.choice(len(self.members), p=self.shares)]

@@ -109,8 +109,8 @@ class Posterior:
             )
         return Learned(effects, priors, prior.relevance[: self.inputs].copy())
 
-    def member(self, cases: np.ndarray) -> Member:
-        """The posterior as plain arrays.
+    def member(self, cases: np.ndarray, doubt: float) -> Member:
+        """The posterior as plain arrays, with its deviations multiplied by `doubt`.
 
         The evidence drops effects that are too small to detect, which does not show that they are 0.
         So the plainest groups keep a variance at the limit of detection, for draws only.
@@ -132,7 +132,7 @@ class Posterior:
         mean, counts = state[MEANS, kept], np.diff(objective.offsets)
         deviation = np.sqrt(variance / (1 + variance * state[CURVATURES, kept]))
         # Far from 0 on a logit scale, the likelihood is flat on one side only, and a Gaussian is too wide.
-        deviation = np.minimum(deviation, 0.5 + np.abs(mean) / 4).astype(np.float32)
+        deviation = (doubt * np.minimum(deviation, 0.5 + np.abs(mean) / 4)).astype(np.float32)
         entries = np.repeat(kept, counts)
         offsets = np.append(0, counts[kept].cumsum())
         return Member(
@@ -239,6 +239,8 @@ class Posterior:
         prior = self.prior
         n_rows = np.diff(self.task.starts)[cases].sum()
         batches = int(min(2 ** int(np.log2(max(n_rows / _BATCH, 1))), _MOST_BATCHES, len(cases)))
+        # Random batches, each in the episodes' own order, which keeps a large log's reads in sequence.
+        cases = cases[(self.rng.permutation(len(cases)) % batches).astype(np.int8).argsort(kind="stable")]
         overlapping = prior.determined[prior.scoring].clip(0, 3).sum(0).max() / 3
         rate = pace * min(_RATE, 10 * _RATE / (1 + overlapping))
         data, weights, layout = self.objective.arrays(prior.live)
@@ -247,7 +249,7 @@ class Posterior:
             self.rng.integers(NOISE // 2, size=_STOCHASTIC_STEPS),
         )
         kernels.train(
-            data, self.rng.permutation(cases), weights, layout, self.state, self._variance,
+            data, cases, weights, layout, self.state, self._variance,
             damping.astype(np.float32), batches, noise(), places, rate, self.objective.scores,
         )  # fmt: skip
 
