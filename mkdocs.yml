@@ -1,0 +1,63 @@
+site_name: tailorplan
+site_description: Learn what to do next for each individual case
+use_directory_urls: false  # so that site/index.html opens without a server
+exclude_docs: |
+  *.py
+  __pycache__/
+
+theme:
+  name: readthedocs
+  highlightjs: false
+
+nav:
+  - index.md
+  - Guides:
+      - from-a-log.md
+      - from-a-simulator.md
+      - live-batches.md
+      - judging.md
+      - own-oracle.md
+      - scaling-up.md
+  - Background:
+      - methods.md
+      - paper.md
+      - benchmarks.md
+      - limits.md
+  - Reference:
+      - reference-api.md
+      - reference-commands.md
+      - policy-file.md
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight:
+      noclasses: true
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+hooks:
+  - docs/hooks.py
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: null
+            extensions: [docs/hooks.py:ListArguments]
+            filters: ["!^_", "!^(sheet|situations|episodes_in)$"]
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
