@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/.product
 	$(BIN)/tailorplan demo
 
+# With a test process on each core, BLAS threads would only wait for each other.
 test: .venv/.dev
-	$(BIN)/pytest -n 2
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 browser: .venv/.dev
 	$(BIN)/pytest tests/browser

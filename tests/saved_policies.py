@@ -50,7 +50,7 @@ def clinic_cases(n, rng):
 
 
 def clinic_log(n, rng):
-    """Costs, categories, gaps, eligibility and binned states. Which action helps is not linear in the case."""
+    """Costs, categories, gaps, eligibility and binned states. The best action is not linear in the case."""
     import pandas as pd
 
     cases, pain, steps = pd.DataFrame(clinic_cases(n, rng)), rng.uniform(0, 10, n), []
