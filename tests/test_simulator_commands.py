@@ -4,6 +4,7 @@ import re
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -91,3 +92,14 @@ def test_bad_input_exits_with_2_and_writes_nothing(folder, line, message):
     result = run(line)
     assert (result.exit_code, list(folder.iterdir())) == (2, [])
     assert message in result.output
+
+
+@pytest.mark.parametrize("env", ["migraine", "FrozenLake-v1 --horizon 8"])
+def test_resume_keeps_the_earlier_episodes_and_adds_new_ones(folder, env):
+    assert run(f"learn {env} --episodes 30 -o p.tplan --log first.csv").exit_code == 0
+    result = run(f"learn {env} --episodes 20 -o p.tplan --resume first.csv --log both.csv")
+    assert result.exit_code == 0, result.output
+    first, both = (pd.read_csv(name) for name in ("first.csv", "both.csv"))
+    assert both.episode.nunique() == 50
+    pd.testing.assert_frame_equal(both[: len(first)], first)
+    assert tp.load("p.tplan").report.totals[[0, -1]].tolist() == [30, 50]

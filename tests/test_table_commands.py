@@ -4,6 +4,7 @@ import csv
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from clinic import clinic
@@ -163,3 +164,27 @@ def test_commands_import_only_what_they_use(policy, cases, tmp_path):
         "pandas",
         "polars",
     }
+
+
+def test_evaluate_reads_a_log_like_the_policys_own(tmp_path):
+    def write(name, seed):
+        frame = clinic(120, seed).rename(columns={"episode": "id", "action": "arm", "propensity": "p"})
+        frame = frame.assign(pain=1 - frame.pop("reward"), ward=frame.id // 6, fit=frame.id % 7 > 0)
+        frame = frame.assign(bp=np.where(frame.pop("state") == "ill", 150, 110) + frame.id % 9)
+        frame.replace({"north": "01", "south": "1"}).to_csv(tmp_path / name, index=False)
+        return tmp_path / name
+
+    names = "--context x_* --episode id --action arm --cost pain --propensity p --cluster ward"
+    options = f"{names} --state bp --bins bp=130.0 --categorical x_site --eligible drug=fit".split()
+    run("fit", write("log.csv", 0), *options, "-o", tmp_path / "p.tplan")
+    judge = "evaluate", write("held.csv", 1), "--policy", tmp_path / "p.tplan", "--folds", 2, "--repeats", 1
+    assert run(*judge, "--json") == run(*judge, *options, "--json")
+
+
+def test_a_space_from_a_policy_brings_its_column_names(tmp_path):
+    start, log = tmp_path / "start.tplan", tmp_path / "log.csv"
+    declared = ["--states", "ill,well", "--actions", "+10%,wait", "--horizon", 2]
+    run("start", *declared, "--episode", "id", "--step", "week", "-o", start)
+    FRAME.rename(columns={"episode": "id", "step": "week"})[::-1].to_csv(log, index=False)
+    assert "300 episodes" in run("fit", log, "--context", "x_*", "--space", start, "-o", tmp_path / "p.tplan")
+    assert tp.load(tmp_path / "p.tplan").schema.names.step == "week"

@@ -43,6 +43,11 @@ class ColumnNames:
     step: str = "step"
     state: str = "state"
     action: str = "action"
+    reward: str = "reward"  # or the cost
+    next_state: tuple[str, ...] = ("next_state",)
+    propensity: str = "propensity"
+    censored: str = "censored"
+    cluster: str | None = None
 
 
 @saveable("schema")
@@ -99,14 +104,20 @@ class Schema:
 
     @property
     def declarations(self) -> dict[str, Any]:
-        """The keywords that make `read_log` use this space and these rules."""
+        """The keywords that make `read_log` use this space, these rules and these columns."""
         labels = self.space.action_labels
         rows = zip(self.space.states, self.allowed, strict=True)
-        keywords: dict[str, Any] = {
-            "space": self.space,
-            "allowed": {state: labels[row].tolist() for state, row in rows if not row.all()},
-            "eligible": {self.space.actions[action]: name for action, name in self.eligibility},
-        }
+        allowed = {state: labels[row].tolist() for state, row in rows if not row.all()}
+        return {"space": self.space, "allowed": allowed} | self.layout
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """The keywords that make `read_log` find the columns that this schema's log had, but its context."""
+        usual = vars(ColumnNames())
+        keywords = {role: name for role, name in vars(self.names).items() if name != usual[role]}
+        keywords["eligible"] = {self.space.actions[action]: name for action, name in self.eligibility}
+        if self.cost:
+            keywords["cost"] = keywords.pop("reward", "reward")
         if rule := self.state_rule:
             bins = zip(rule.columns, rule.edges, strict=True)
             keywords |= {"state": rule.columns, "bins": {name: e for name, e in bins if e is not None}}

@@ -45,7 +45,8 @@ def evaluate(
 ) -> None:
     """Estimate whether a policy is better than what was done in a log.
 
-    Without --policy or --regime, it cross-validates the policy that `fit` would learn.
+    Without --policy or --regime, it cross-validates the policy that `fit` would learn. With --policy, the
+    log's columns are by default those of the policy's own log.
 
     Example: tailorplan evaluate log.csv --context 'x_*' --report report.html
     """
@@ -60,8 +61,10 @@ def evaluate(
     with on_cluster(scheduler):
         if policy is not None:
             saved = tp.load(policy, allow_pickle=allow_pickle)
-            context = list(saved.schema.encoder.columns)
-            estimate = tp.evaluate(saved, reading.read(log, context=context), **options)
+            encoder = saved.schema.encoder
+            categorical = [feature.name for feature in encoder.features if feature.levels]
+            read = reading.read(log, context=encoder.columns, categorical=categorical, **saved.schema.layout)
+            estimate = tp.evaluate(saved, read, **options)
         elif regime is not None:
             estimate = tp.evaluate(items(regime), reading.read(log), **options)
         else:

@@ -99,7 +99,7 @@ class LogOptions:
         Option(
             metavar="JSON|FILE",
             help='Declare the problem: {"states": [...], "actions": [...], "horizon": 4, "terminal": [...]}, '
-            "a .json file of that, or a saved policy, whose allowed and eligible rules then hold too.",
+            "a .json file of that, or a saved policy, whose rules and column names then hold too.",
         ),
     ] = None
     allowed: Allowed = None
@@ -124,6 +124,8 @@ class LogOptions:
             )
         if self.space:
             defaults |= _declared(given.pop("space"))
+        if self.reward or self.cost:
+            defaults = {name: value for name, value in defaults.items() if name not in ("reward", "cost")}
         if self.bins:
             given["bins"] = {
                 name: _cuts(text) for name, text in _pairs(self.bins, "--bins COLUMN=CUTS").items()

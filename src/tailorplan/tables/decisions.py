@@ -13,7 +13,7 @@ from tailorplan.columns.table import Table
 from tailorplan.columns.writing import Writer, check_output
 from tailorplan.errors import InputError
 from tailorplan.policy import Policy
-from tailorplan.schema import ColumnNames, Schema
+from tailorplan.schema import Schema
 
 _BLOCK_NUMBERS = 4_000_000
 _BLOCK_CASES = 122_880  # one of DuckDB's row groups
@@ -110,7 +110,8 @@ def decide_file(
 def _columns_read(schema: Schema) -> list[str]:
     state = schema.state_rule.columns if schema.state_rule else ()
     eligibility = (name for _, name in schema.eligibility)
-    return [*schema.encoder.columns, *state, *eligibility, *vars(schema.names).values(), *vars(ColumnNames())]
+    roles = ("episode", "step", "state", "action")
+    return [*schema.encoder.columns, *state, *eligibility, *(getattr(schema.names, r) for r in roles), *roles]
 
 
 def _refuse_clashes(table: Table, new: list[str]) -> None:

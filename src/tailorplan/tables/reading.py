@@ -109,7 +109,7 @@ def read_log(
 
         fixed = _contexts(table, roles, order, steps.cases, categorical)
         encoder = Encoder.learn(fixed, roles.encoding_order)
-        names = {"episode": roles.episode, "step": roles.step, "action": roles.action}
+        names = {role: getattr(roles, role) for role in vars(ColumnNames())}
         names["state"] = roles.state[0] if roles.state and states.rule is None else None
         schema = Schema.declare(
             steps.space,
