@@ -173,3 +173,33 @@ def test_a_saved_log_reads_back_the_same(name, tmp_path):
     log = tp.read_log(frame, **options)
     log.save(tmp_path / name)
     assert_same_log(tp.read_log(tmp_path / name, **options), log)
+
+
+@pytest.mark.parametrize("levels", ["episode", "state", ["episode", "step"]])
+@pytest.mark.parametrize("drop", [True, False])
+def test_a_named_index_counts_as_columns(levels, drop):
+    assert_same_log(tp.read_log(FRAME[::-1].set_index(levels, drop=drop), "x_*"), CLEAN)
+
+
+def test_a_lone_point_is_a_gap_as_in_sas_and_stata(tmp_path):
+    frame = FRAME.assign(x_age=FRAME.x_age.where(FRAME.episode > 2))
+    frame.to_csv(tmp_path / "log.csv", index=False, na_rep=".")
+    assert_same_log(tp.read_log(tmp_path / "log.csv", "x_*"), tp.read_log(frame, "x_*"))
+
+
+def test_a_label_that_is_no_text_is_refused_on_saving(tmp_path):
+    log = tp.read_log({"episode": [0, 1], "action": ["a\ud800", "b"], "reward": [0, 1]}, [])
+    assert "Rename" in refusal(log.save, tmp_path / "log.csv")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_full_temporary_folder_is_named_as_the_cause(tmp_path):
+    resource = pytest.importorskip("resource")
+    clinic().to_csv(tmp_path / "log.csv", index=False)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        message = refusal(tp.read_log, tmp_path / "log.csv", "x_*")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "TMPDIR" in message

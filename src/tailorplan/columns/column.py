@@ -17,7 +17,7 @@ from tailorplan.labels import Finder, Label, listed, sort_key
 LARGEST = 1e30
 """The limit on a number's size, which keeps sums of squares finite."""
 
-GAP_WORDS = frozenset({"NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>"})
+GAP_WORDS = frozenset({"NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", "."})
 """Besides an empty cell, these are missing values. As a state or an action they are ordinary labels."""
 
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
@@ -196,7 +196,8 @@ class Column:
             f"a date in the form {date_format!r}"
             if date_format
             else "a step number or a date like 2024-01-31",
-            "For other dates, give their form in `date_format` (--date-format), such as '%d/%m/%Y'.",
+            "For other dates, give their form in `date_format` (--date-format), such as '%d/%m/%Y'. "
+            "If these are names of steps, put the rows in order and pass step=None (--step '').",
         )
         return seconds
 

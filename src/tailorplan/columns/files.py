@@ -2,6 +2,7 @@
 
 import copy
 import csv
+import errno
 import glob
 import gzip
 import os
@@ -175,7 +176,10 @@ def open_file(
                 "or name its `encoding` (--encoding), such as cp1252 or utf-16."
             ) from None
         except (OSError, EOFError, LookupError, csv.Error) as error:
-            raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+            cause = getattr(error, "strerror", None) or error
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                cause = f"no room for its working copy in {folder.parent} ({cause}). Free some, or set TMPDIR"
+            raise InputError(f"Cannot read {path}: {cause}.") from None
         except duckdb.Error as error:
             raise InputError(
                 f"Cannot read {path}: {(text and text.fault()) or str(error).splitlines()[0]}"

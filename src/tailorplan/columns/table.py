@@ -142,7 +142,7 @@ class MappingTable(Table):
 
 
 class FrameTable(Table):
-    """A pandas, polars or Arrow frame."""
+    """A pandas, polars or Arrow frame. The named levels of a pandas index count as columns."""
 
     def __init__(self, native: Any) -> None:
         import narwhals as nw
@@ -151,6 +151,9 @@ class FrameTable(Table):
             frame = nw.from_native(native)
         except (TypeError, nw.exceptions.DuplicateError) as error:
             raise InputError(f"Expected a data frame with no column repeated: {error}") from None
+        index = nw.maybe_get_index(frame)
+        if index is not None and (levels := [n for n in index.names if n and n not in frame.columns]):
+            frame = nw.from_native(native.reset_index(levels))
         self._frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
         self._keys = {str(name): name for name in self._frame.columns}
         super().__init__("The frame", [str(name) for name in self._frame.columns], len(self._frame))

@@ -37,7 +37,10 @@ class Writer:
             values.append(f"if(gap{j}, null, {value}) as n{j}")
         self._database.register("block", block)
         into = "insert into added" if self._names else "create table added as"
-        self._database.execute(f"{into} select {', '.join(values)} from block")
+        try:
+            self._database.execute(f"{into} select {', '.join(values)} from block")
+        except duckdb.InvalidInputException as error:
+            raise InputError(f"A label cannot be written as text ({error}). Rename it.") from None
         self._database.unregister("block")
         self._names = list(columns)
 
