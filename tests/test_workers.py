@@ -169,12 +169,13 @@ class OwnNoise(Coin):
         return seen, self.noise.random(), *rest
 
 
+@pytest.mark.parametrize("horizon", [1, 3])
 @pytest.mark.parametrize("make", [Unseeded, OwnNoise])
-def test_copies_that_would_repeat_each_other_are_not_sent_to_workers(make):
+def test_copies_that_would_repeat_each_other_are_not_sent_to_workers(make, horizon):
     with pytest.warns(UserWarning, match="runs in this process"):
-        shared = rollout(as_environment(make), 100, uniform, 0, n_jobs=2)
+        shared = rollout(as_environment(make, horizon), 100, uniform, 0, n_jobs=2)
     assert len(np.unique(shared.contexts)) >= 99  # the trial uses one seed twice
-    assert make is Unseeded or len(np.unique(shared.reward)) == 300
+    assert make is Unseeded or len(np.unique(shared.reward)) == 100 * horizon
 
 
 def test_an_environment_that_only_counts_its_steps_is_sent_to_workers(tmp_path):

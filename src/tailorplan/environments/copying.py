@@ -45,7 +45,8 @@ class Trial(gym.Wrapper):
         if seed is not None and not self._fresh:
             self._seed = seed + 1
         marking = not self._fresh and self._episodes >= _SETTLING_EPISODES
-        judging = bool(self._fresh) and self._matched >= _STEPS_TO_MATCH
+        repeated = self._matched >= _STEPS_TO_MATCH  # never, where episodes have one step
+        judging = bool(self._fresh) and (repeated or self._episodes >= _MOST_EPISODES)
         if not self._replays() or self._episodes > _MOST_EPISODES:
             self.verdict = 1
         result = self.env.reset(seed=self._seed if marking or judging else seed, options=options)
@@ -58,8 +59,8 @@ class Trial(gym.Wrapper):
             self._fresh, self._opening, self._matched = _own_state(self.env), self._randomness(result[0]), 0
         elif self.verdict is None and judging:
             self.ignores_seed = self._randomness(result[0]) != self._opening
-            forgets = _own_state(self.env) == self._fresh
-            self.verdict = max(1, min(self._most, _POOL_BYTES // len(self._fresh))) if forgets else 1
+            safe = repeated and _own_state(self.env) == self._fresh
+            self.verdict = max(1, min(self._most, _POOL_BYTES // len(self._fresh))) if safe else 1
         return result
 
     def step(self, action: Any) -> Any:
