@@ -50,6 +50,13 @@ def test_rows_are_the_episodes_that_were_run(n, at_once, seed):
     assert not run.censored.any()
 
 
+def test_a_state_declared_terminal_ends_the_episode_unprompted():
+    corridor = Corridor()
+    corridor.space = tp.Space(4, 2, 5, terminal=[1])
+    run = rollout(as_environment(corridor), 50, uniform, 0)
+    assert not run.state.any() and not run.censored.any()
+
+
 def test_propensities_are_the_frequencies():
     def behave(contexts, ids):
         return lambda step, states, cases, mask: np.tile([0.8, 0.2], (len(cases), 1))

@@ -186,10 +186,11 @@ def _checked_outcome(
     env: Environment, cases: np.ndarray, actions: np.ndarray, rng: np.random.Generator
 ) -> Outcome:
     outcome, k = env.step(cases, actions, rng), len(cases)
+    states = _states(outcome.states, k, env.space)
     return Outcome(
-        _states(outcome.states, k, env.space),
+        states,
         _finite(outcome.rewards, (k,), "reward"),
-        _shaped(outcome.terminated, (k,), bool, "`terminated`"),
+        _shaped(outcome.terminated, (k,), bool, "`terminated`") | env.space.is_terminal[states],
         None if outcome.truncated is None else _shaped(outcome.truncated, (k,), bool, "`truncated`"),
         _mask(outcome.mask, k, env.space),
     )
