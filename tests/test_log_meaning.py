@@ -167,6 +167,12 @@ def test_a_log_read_alone_is_expressed_in_another_schema():
     assert_same_episodes(part.episodes_in(whole.schema), whole.episodes.take(np.arange(20)))
 
 
+def test_codes_that_lost_their_zeros_do_not_pass_for_new_categories():
+    frame = clinic(30).replace({"north": "007", "south": "012"})
+    coded = tp.read_log(frame, "x_*", categorical="x_site")
+    assert "`categorical`" in refusal(tp.read_log(frame, "x_*").episodes_in, coded.schema)
+
+
 def test_another_schema_reorders_labels_or_says_what_does_not_fit():
     frame = clinic(30)
     log = tp.read_log(frame, "x_*")

@@ -10,7 +10,7 @@ from tailorplan.columns.table import MappingTable
 from tailorplan.encoding import Encoder
 from tailorplan.episodes import ENDED, UNKNOWN, Episodes
 from tailorplan.errors import InputError
-from tailorplan.labels import listed
+from tailorplan.labels import listed, meaning
 from tailorplan.schema import Schema
 from tailorplan.state_rule import StateRule
 
@@ -115,6 +115,8 @@ class Log:
         following = np.where(reached < 0, UNKNOWN, reached)
         following[episodes.last[short & ~over & ~censored]] = ENDED
         cases = schema.cases(self._cases_for(schema))
+        if cases.novel.any():
+            self._check_spelling(schema.encoder)
         return replace(
             episodes,
             contexts=cases.contexts,
@@ -140,6 +142,17 @@ class Log:
             columns |= {new: columns[old] for old, new in zip(own, wanted, strict=True)}
         return MappingTable(columns or {"episode": self.episodes.ids}, "The log's context")
 
+    def _check_spelling(self, encoder: Encoder) -> None:
+        """Read as a number, the category '007' became 7, and would pass for one that was never seen."""
+        numeric = {f.name for f in self.schema.encoder.features if f.levels is None and not f.binary}
+        for feature in encoder.features:
+            if feature.name in numeric and any(isinstance(meaning(v), str) for v in feature.levels or ()):
+                raise InputError(
+                    f"The log's column {feature.name!r} was read as numbers, but for the policy it holds "
+                    f"categories such as {listed(feature.levels or (), 3)}. List it in `categorical` "
+                    "(--categorical)."
+                )
+
     def _labelled(self, labels: tuple, codes: np.ndarray) -> Column:
         return Column(np.array(labels, object), codes, self._place)
 
@@ -155,3 +168,11 @@ class Log:
             return "The log"
         step = self.episodes.step[row] + self.schema.space.first_step
         return f"The log's episode {self.episodes.ids[self.episodes.case[row]]}, step {step}"
+
+
+def check_log(given: object, caller: str) -> None:
+    """Refuse what is no log."""
+    if not isinstance(given, Log):
+        raise InputError(
+            f"`{caller}` needs the result of `read_log(...)` or a `policy.log`, found {type(given).__name__}."
+        )
