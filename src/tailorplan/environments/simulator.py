@@ -12,7 +12,7 @@ import numpy as np
 from tailorplan.environments.protocol import Environment
 from tailorplan.episodes import ENDED, Episodes, join
 from tailorplan.errors import InputError
-from tailorplan.log import Log
+from tailorplan.log import Log, check_log
 from tailorplan.schema import Schema
 
 LARGEST_BLOCK = 2048
@@ -57,8 +57,7 @@ class Simulator:
 
     def resume(self, log: Log) -> None:
         """Begin with an earlier log's episodes, matching its states and actions by label."""
-        if not isinstance(log, Log):
-            raise InputError(f"`resume` needs a log, such as `policy.log`, found {type(log).__name__}.")
+        check_log(log, "resume")
         theirs = log.schema.space
         if (width := len(log.schema.encoder.columns)) != self.width:
             raise InputError(

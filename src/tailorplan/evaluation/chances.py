@@ -120,9 +120,8 @@ def _shrunk(counts: np.ndarray, parent: np.ndarray) -> np.ndarray:
     totals, seen = counts.sum(-1, keepdims=True), counts > 0
 
     def fit(amount: float) -> float:
-        left_out = (counts - 1 + amount * parent)[seen] / np.broadcast_to(totals - 1 + amount, seen.shape)[
-            seen
-        ]
+        others = np.broadcast_to(totals - 1 + amount, seen.shape)
+        left_out = (counts - 1 + amount * parent)[seen] / others[seen]
         return float(counts[seen] @ np.log(left_out))
 
     amount = max(_SHRINKAGES, key=fit)

@@ -94,10 +94,8 @@ def _read_fold(
     merit = best_blind(model, train)
 
     def work(mdps: MDPs, block: slice) -> np.ndarray:
-        cases, part = (
-            padded(np.arange(block.start, block.stop)),
-            test.take(np.arange(block.start, block.stop)),
-        )
+        numbers = np.arange(block.start, block.stop)
+        cases, part = padded(numbers), test.take(numbers)
         own = mdps
         if isinstance(judged, np.ndarray):
             actions = judged[:, None, None]
@@ -138,7 +136,7 @@ def _one_step(mdps: MDPs, rows: Episodes) -> np.ndarray:
     chances = mdps.chances.tables[mdps.chances.phases[rows.step, None], edges, rows.case[:, None]] * real
     following = support.following[edges]
     likeliest = following[np.arange(len(pair)), chances.argmax(1)]
-    arrived = np.where(rows.following == ENDED, support.n_states, rows.following)
+    arrived = rows.arrivals(support.n_states)
     return np.array(
         [
             mdps.rewards.tables[mdps.rewards.phases[rows.step], pair, rows.case],

@@ -15,11 +15,11 @@ from tailorplan.evaluation.diagnostics import Diagnostics, by_step
 from tailorplan.evaluation.history import check_history
 from tailorplan.evaluation.intervals import interval
 from tailorplan.evaluation.memory import score_repeats
-from tailorplan.evaluation.practice import Practice, groups_of, least_chance, study
+from tailorplan.evaluation.practice import Practice, least_chance, study
 from tailorplan.evaluation.results import Estimate
 from tailorplan.evaluation.scoring import Scorer, Scores
 from tailorplan.learning.from_log import fit
-from tailorplan.log import Log
+from tailorplan.log import Log, check_log
 from tailorplan.model import Model
 from tailorplan.oracles.fitting import fit_model
 from tailorplan.policy import Policy
@@ -45,7 +45,7 @@ def evaluate(
     repeats: how often the folds are dealt; by default 3 times for under 1,000 episodes, or else once.
     n_jobs: joblib workers for the folds. Results do not depend on it.
     """
-    _check_log(log, "evaluate")
+    check_log(log, "evaluate")
     fitter = _Fitter(log.schema, oracle, whole_number(seed, "seed"))
     if not isinstance(policy, Policy):
         actions = _regime(policy, log.schema)
@@ -76,7 +76,7 @@ def cross_validate(
 
     Each fold is judged with the policy learned from the others. See `evaluate` for the options.
     """
-    _check_log(log, "cross_validate")
+    check_log(log, "cross_validate")
     fitter = _Fitter(log.schema, oracle, whole_number(seed, "seed"), dynamics)
     estimate = _judge(log, None, fitter, folds, repeats, n_jobs)
     return replace(estimate, source=partial(fit, log, oracle, seed, dynamics=dynamics))
@@ -91,11 +91,6 @@ class _Fitter:
 
     def __call__(self, episodes: Episodes) -> Model:
         return fit_model(self.schema, episodes, self.oracle, self.seed, dynamics=self.dynamics)[0]
-
-
-def _check_log(log: object, caller: str) -> None:
-    if not isinstance(log, Log):
-        raise InputError(f"`{caller}` needs the result of `read_log(...)`, found {type(log).__name__}.")
 
 
 def _regime(given: Any, schema: Schema) -> np.ndarray:
@@ -114,7 +109,7 @@ def _regime(given: Any, schema: Schema) -> np.ndarray:
 
 
 def _splits(episodes: Episodes, folds: int, repeats: int | None, seed: int) -> list[np.ndarray]:
-    group = groups_of(episodes)
+    group = episodes.groups
     if (count := int(group.max(initial=-1)) + 1) < 2:
         unit = "episode" if episodes.cluster is None else "cluster"
         raise InputError(f"Found {count} {unit}; holding some out takes at least 2. Give a longer log.")

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from tailorplan.episodes import ENDED, Episodes
+from tailorplan.episodes import Episodes
 from tailorplan.evaluation.chances import Choices, Logit, fit_logit, out_of_fold, standardised
 from tailorplan.schema import Schema
 
@@ -55,13 +55,6 @@ def habit_table(habit: Logit, features: np.ndarray, permitted: np.ndarray) -> np
     return softmax(table + tilt, axis=2)
 
 
-def groups_of(episodes: Episodes) -> np.ndarray:
-    """(n,) codes from 0 of the units that are independent of each other."""
-    if episodes.cluster is None:
-        return np.arange(len(episodes))
-    return np.unique(episodes.cluster, return_inverse=True)[1]
-
-
 def study(schema: Schema, episodes: Episodes, fold: np.ndarray, seed: int) -> Practice:
     """Use the logged propensities, and estimate the missing ones and the censoring out of `fold` (n,)."""
     (horizon, n_states, n_actions), rows = schema.space.shape, np.arange(len(episodes.step))
@@ -87,15 +80,13 @@ def study(schema: Schema, episodes: Episodes, fold: np.ndarray, seed: int) -> Pr
         chances = habit.predict(plain, rows).astype(np.float32)
     guess = np.maximum(chances[rows, episodes.action], least_chance(n_actions))
 
-    over = (episodes.following == ENDED) | np.append(schema.space.is_terminal, [False] * 2)[
-        episodes.following
-    ]
+    over = np.append(schema.space.is_terminal, [False, True])[episodes.following]  # UNKNOWN, then ENDED
     lost = ~kept & ~over & episodes.censored[episodes.case] & (episodes.step < horizon - 1)
     return Practice(
         schema=schema,
         episodes=episodes,
         features=features,
-        group=groups_of(episodes),
+        group=episodes.groups,
         habit=habit,
         chances=chances,
         propensity=np.where(estimated, guess, episodes.propensity),

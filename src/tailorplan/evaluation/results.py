@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -36,7 +36,7 @@ class Estimate(Displayed):
     regime: tuple[Label, ...] | None  # the fixed regime that was judged, if it was one
     cross_validated: bool
     log: Log
-    source: Callable[[], Policy] | Policy | None = field(default=None)
+    source: Callable[[], Policy] | Policy | None = None
 
     @cached_property
     def policy(self) -> Policy | None:

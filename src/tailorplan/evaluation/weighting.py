@@ -49,9 +49,8 @@ def weigh(
         if not arriving.any():
             continue
         if memory < 1 and step > 0:
-            prior = memory * arriving + (1 - memory) * _marginal(
-                marginal[rows], arriving, episodes.state[rows]
-            )
+            forgetful = _marginal(marginal[rows], arriving, episodes.state[rows])
+            prior = memory * arriving + (1 - memory) * forgetful
         capped = proposed = prior * ratio[rows]
         if memory < 1:
             capped = np.minimum(proposed, np.sqrt(n) * np.maximum(ratio[rows] / 4, 4))
@@ -65,10 +64,8 @@ def weigh(
             uncovered[step] += unsupported(practice, reading.action[rows], rows, prior, proposed) / n
 
         kept = practice.kept[rows]
-        going_on, carried = (
-            weights[rows] * (kept | practice.lost[rows]),
-            weights[rows] * kept / practice.stay[rows],
-        )
+        going_on = weights[rows] * (kept | practice.lost[rows])
+        carried = weights[rows] * kept / practice.stay[rows]
         if going_on.any():
             uncovered[step + 1] += shortfall(going_on, carried, practice.stay[rows] < 0.02) / n
         if carried.any():

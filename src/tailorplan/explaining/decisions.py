@@ -175,10 +175,8 @@ def _immediate(model: Model, at: Situations) -> np.ndarray:
     now, n_actions = np.empty(at.eligible.shape), at.eligible.shape[1]
 
     def work(mdps: MDPs, block: slice) -> None:
-        phase, pairs = (
-            mdps.rewards.phases[at.step[block]],
-            at.state[block, None] * n_actions + np.arange(n_actions),
-        )
+        phase = mdps.rewards.phases[at.step[block]]
+        pairs = at.state[block, None] * n_actions + np.arange(n_actions)
         now[block] = mdps.rewards.tables[phase[:, None], pairs, np.arange(len(phase))[:, None]]
 
     deciding.over_blocks(model, at.contexts, at.eligible, work)
