@@ -9,6 +9,7 @@ import tailorplan as tp
 LOG = switch_log(100)
 CASES = np.array([[0.8, 0.0], [-0.5, 0.3]])
 CERTAIN = np.tile(np.eye(2), (2, 1, 1))  # action a leads to state a
+pytestmark = pytest.mark.filterwarnings("ignore:.*rules out")  # the log's moves are not certain
 
 
 def true_dynamics(contexts):
@@ -42,6 +43,22 @@ def test_a_function_sees_the_logs_columns_in_their_own_order(tmp_path):
     tp.fit(tp.read_log(columns, "x_*"), dynamics=dynamics).save(tmp_path / "p")
     found = tp.load(tmp_path / "p", dynamics=dynamics).model(CASES).transitions
     np.testing.assert_allclose(found, true_dynamics(CASES), atol=1e-6)
+
+
+@pytest.mark.parametrize("dynamics", [CERTAIN, lambda x: np.broadcast_to(CERTAIN, (len(x), 3, 2, 2, 2))])
+def test_a_move_that_they_rule_out_is_named(dynamics):
+    with pytest.warns(UserWarning, match="action (0 led from state . to 1|1 led from state . to 0)"):
+        tp.fit(LOG, dynamics=dynamics)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_ending_agrees_with_them_only_through_a_terminal_state():
+    rows = {"episode": [1, 2], "state": "in", "action": "go", "reward": 1}
+    log = tp.read_log(rows, [], space=tp.Space(["in", "out"], ["go"], 2, ["out"]), short_episodes="ended")
+    tp.fit(log, dynamics=np.full((2, 1, 2), 0.5))
+    tp.fit(LOG, dynamics=true_dynamics)
+    with pytest.warns(UserWarning, match="from state 'in' to the episode's end"):
+        tp.fit(log, dynamics=np.eye(2)[:, None])
 
 
 def test_an_array_keeps_only_its_possible_moves():

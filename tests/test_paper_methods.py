@@ -297,9 +297,10 @@ def test_the_three_forms_of_known_dynamics_agree():
         assert all(np.allclose(first, other) for other in others)
 
 
-def test_dynamics_that_the_episodes_contradict_are_reported():
+@pytest.mark.parametrize("method", ["kcfd", "kcdd", "adaptive"])
+def test_dynamics_that_the_episodes_contradict_are_reported(method):
     with pytest.warns(UserWarning, match="action 0 led from state 0 to 1"):
-        tp.learn(fork(lambda c: 0.5), 500, method="kcfd", dynamics=fork(lambda c: 0.0).dynamics)
+        tp.learn(fork(lambda c: 0.5), 500, method=method, dynamics=fork(lambda c: 0.0).dynamics)
 
 
 @pytest.mark.parametrize("oracle", [None, Ridge(), LogisticRegression()])

@@ -1,10 +1,12 @@
 """Learn a policy from a log."""
 
+import warnings
 from typing import Any
 
-from tailorplan.errors import InputError, whole_number
-from tailorplan.log import Log
+from tailorplan.errors import whole_number
+from tailorplan.log import Log, check_log
 from tailorplan.oracles.fitting import fit_model
+from tailorplan.oracles.known import contradiction
 from tailorplan.policy import Policy
 
 
@@ -14,7 +16,8 @@ def fit(log: Log, oracle: Any = None, seed: int = 0, *, dynamics: Any = None) ->
     oracle: any scikit-learn regressor or pipeline; None is our own.
     dynamics: the transitions, if they are known.
     """
-    if not isinstance(log, Log):
-        raise InputError(f"`fit` needs the result of `read_log(...)`, found {type(log).__name__}.")
+    check_log(log, "fit")
     model, report = fit_model(log.schema, log.episodes, oracle, whole_number(seed, "seed"), dynamics=dynamics)
+    if dynamics is not None and (move := contradiction(model, log.schema, log.episodes)):
+        warnings.warn(move, stacklevel=2)
     return Policy(log.schema, model, report, log=log)

@@ -9,6 +9,7 @@ from tailorplan.learning.adaptive import learn_adaptively
 from tailorplan.learning.paper import schedule
 from tailorplan.learning.paper.learner import learn_as_paper
 from tailorplan.log import Log
+from tailorplan.oracles.known import contradiction
 from tailorplan.policy import Policy
 from tailorplan.workers import checked_jobs
 
@@ -94,6 +95,10 @@ def learn(
         if resume is not None:
             simulator.resume(resume)
         policy = learn_adaptively(simulator, **shared)
+        if dynamics is not None and (
+            move := contradiction(policy.learned, policy.schema, simulator.log.episodes)
+        ):
+            warnings.warn(move, stacklevel=2)
     elif resume is not None:
         raise InputError(
             f"Method {method!r} cannot `resume`: each of its fits needs episodes that were aimed at its own "

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.episodes import Episodes
 from tailorplan.errors import InputError
-from tailorplan.model import Part
+from tailorplan.model import Model, Part
 from tailorplan.planning.dense import as_numbers, check_probabilities
 from tailorplan.planning.mdps import Steps, Support
 from tailorplan.schema import Schema
@@ -106,6 +107,38 @@ def known_dynamics(dynamics: Any, schema: Schema) -> tuple[Support, Part]:
     array = array.reshape(-1, *shape)
     support = _support(array.sum(0) > 0, used)
     return support, KnownArray(_on_edges(array, support), horizon)
+
+
+def contradiction(model: Model, schema: Schema, episodes: Episodes) -> str:
+    """A warning that names a move which the model's known dynamics rule out; empty if none is found.
+
+    Every move is checked against their support, and a sample against their probabilities.
+    """
+    support, space, arrival = model.support, schema.space, episodes.arrivals(model.support.n_states)
+    pair = episodes.state * support.n_actions + episodes.action
+    telling = (arrival >= 0) & (episodes.step < space.horizon - 1) & schema.allowed.ravel()[pair]
+    rows, n = np.flatnonzero(telling), np.clip(_CALL_NUMBERS // (space.horizon * len(support)), 4, 500)
+    if not len(rows):
+        return ""
+    # An episode that ended in no named state agrees with any edge to a terminal one.
+    final = np.append(space.is_terminal, True)
+    can_end = np.bincount(support.pair, final[support.following], schema.allowed.size) > 0
+    ended = arrival == support.n_states
+    possible = np.where(ended, can_end[pair], support.find(pair, arrival) >= 0)
+    rows = np.append(rows[~possible[rows]][:1], np.random.default_rng(0).permutation(rows)[:n])
+    chances = model.transitions.predict(episodes.contexts[episodes.case[rows]])
+    for i, row in enumerate(rows):
+        edges = slice(*support.offsets[pair[row] : pair[row] + 2])
+        agrees = final[support.following[edges]] if ended[row] else support.following[edges] == arrival[row]
+        if not chances[episodes.step[row]][edges, i][agrees].any():
+            to = "the episode's end" if ended[row] else repr(space.states[arrival[row]])
+            return (
+                f"The episodes show a move that `dynamics` rules out, so the policy may be wrong: at step "
+                f"{episodes.step[row] + space.first_step}, action {space.actions[episodes.action[row]]!r} "
+                f"led from state {space.states[episodes.state[row]]!r} to {to}. Its axes must follow "
+                "`policy.states` and `policy.actions`, and an episode can end only in a terminal state."
+            )
+    return ""
 
 
 def _support(possible: np.ndarray, used: np.ndarray) -> Support:

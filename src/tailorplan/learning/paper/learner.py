@@ -15,7 +15,7 @@ from tailorplan.learning.paper.run import Run, Settings
 from tailorplan.model import Part
 from tailorplan.oracles.estimator import check_estimator, check_regressor, name_of
 from tailorplan.oracles.fitting import split_oracle
-from tailorplan.oracles.known import known_dynamics
+from tailorplan.oracles.known import contradiction, known_dynamics
 from tailorplan.planning.mdps import Support
 from tailorplan.policy import Policy
 
@@ -35,6 +35,8 @@ def learn_as_paper(env: Simulator, *, oracle: Any, dynamics: Any, **arguments: A
         model = _EXPLORERS[method](run)
         if settings.loss == "absolute":
             run.note_noise()
+        if settings.known:
+            run.impossible = contradiction(model, env.schema, env.log.episodes)
         return Policy(env.schema, model, report_on(run), log=env.log)
 
 

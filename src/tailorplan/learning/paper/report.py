@@ -142,8 +142,7 @@ def _warnings(run: Run, short: tuple, sampled: bool) -> tuple[str, ...]:
         "Use loss='squared'.": run.noisy,
         f"For {run.empty_rows:,} pairs the oracle gave some contexts no next state at all, so these lead to "
         "the sink.": run.empty_rows,
-        f"The environment made a move that `dynamics` rules out: {run.impossible}. Check its axes and their "
-        "order.": run.impossible,
+        run.impossible: run.impossible,
         f"The budget ran out before the paper's schedule for epsilon {run.settings.epsilon} was complete.": (
             run.settings.epsilon is not None and not sampled
         ),

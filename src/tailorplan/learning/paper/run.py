@@ -20,7 +20,6 @@ REFERENCE_EPSILON = 0.1
 """The accuracy whose schedule gives the proportions, where the user names none."""
 _ROUNDS_A_CALL = 50_000
 _ROUNDS_AN_EPISODE = 50
-_CHECKED_MOVES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +59,7 @@ class Run:
         self.short = np.zeros(self.shape, bool)
         self.noisy: set[str] = set()
         self.empty_rows = 0
-        self.impossible = ""  # a move that the known dynamics rule out
+        self.impossible = ""  # the warning of a move that the known dynamics rule out
         self.scouts = int(np.clip(settings.episodes // 50, 1, 500))
         advance(len(rollout(env, self.scouts, uniform, settings.seed, n_jobs=settings.n_jobs)))
         self.cases = draw_cases(env, int(np.clip(settings.episodes // 10, 500, 20_000)), settings.seed)
@@ -164,8 +163,6 @@ class Run:
         spread = self._spread()
         for group in sample.by_pair():
             self.rewards.fit(step, group, spread, len(group) >= self.needed)
-        if self.settings.known and len(sample) and step < self.shape[0] - 1:
-            self._note_impossible(step, sample, *self.settings.known)
 
     def fit_layer(self, step: int, sample: Sample) -> None:
         """One oracle call for the layer's rewards, and one for its transitions."""
@@ -191,18 +188,6 @@ class Run:
             layers = (Sample.of(episodes, episodes.step == h, n_states, n_actions) for h in range(count))
             if any(looks_noisy(layer, labels == "transitions") for layer in layers):
                 self.noisy.add(labels)
-
-    def _note_impossible(self, step: int, sample: Sample, support: Support, dynamics: Part) -> None:
-        rows = np.flatnonzero(sample.following < support.n_states)[:_CHECKED_MOVES]
-        if len(rows):
-            edge = support.find(sample.pair[rows], sample.following[rows])
-            chance = dynamics.predict(sample.contexts[rows])[step][edge, np.arange(len(rows))]
-            for row in rows[(edge < 0) | (chance == 0)][:1]:
-                space, (state, action) = self.env.space, divmod(sample.pair[row], self.shape[2])
-                self.impossible = (
-                    f"at step {step}, action {space.actions[action]!r} led from state "
-                    f"{space.states[state]!r} to {space.states[sample.following[row]]!r}"
-                )
 
     def _spread(self) -> float:
         return float(self.env.log.episodes.reward.std()) or 1.0
