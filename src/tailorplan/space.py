@@ -26,7 +26,7 @@ class Space:
     `states` and `actions` are labels, or a count that stands for 0, 1, 2, ...
     `terminal` lists the states that end an episode, and `reward_range` bounds one step's reward.
     `start` is where a case begins, if all begin in one state. `first_step` numbers the first step.
-    `ordered=True` declares that the states are listed from one end of a scale to the other;
+    `ordered=True` declares that the states, and the actions, are listed along a scale;
     otherwise an order is learned.
     """
 

@@ -17,7 +17,7 @@ from tailorplan.oracles.adapter.oracle import EstimatorOracle
 from tailorplan.oracles.estimator import is_classifier
 from tailorplan.oracles.families import families_sheet
 from tailorplan.oracles.known import known_dynamics
-from tailorplan.oracles.ordering import state_ranks
+from tailorplan.oracles.ordering import action_ranks, state_ranks
 from tailorplan.oracles.pessimism import penalty
 from tailorplan.oracles.pooled.oracle import PooledOracle
 from tailorplan.oracles.protocol import FOLDS, Fitted, Oracle, Rows, Validation
@@ -139,6 +139,7 @@ def _rows(
         horizon=horizon,
         prior=prior,
         rank=rank,
+        action_rank=action_ranks(space, episodes, rank),
         contexts=episodes.contexts,
         fold=np.random.default_rng(seed).permutation(len(distinct))[group] % FOLDS,
         case=episodes.case,

@@ -1,12 +1,14 @@
-"""An order for the states, so that "one up" means the same thing in all of them."""
+"""Orders for the states and the actions, so that neighbours can share what is learned about them."""
 
 import numpy as np
 
 from tailorplan.episodes import Episodes
+from tailorplan.labels import Label
 from tailorplan.space import Space
 
 _MOST_TO_SEARCH = 24
 _MOST_TO_ORDER = 300
+_MOST_ROWS = 20_000
 _DISTANCE_COST = 0.2
 _CLEARLY_BETTER = 0.9
 
@@ -44,11 +46,53 @@ def state_ranks(space: Space, episodes: Episodes) -> np.ndarray:
             while (costs := cost(near := _neighbours(ranks))).min() < cost(ranks[None])[0] - 1e-9:
                 orders[i] = ranks = near[costs.argmin()]
     costs = cost(np.array(orders))
-    if not any(isinstance(label, str) for label in space.states):
+    if not _named(space.states):
         natural = _ranked(np.array(space.states))
         if costs.min() >= _CLEARLY_BETTER * cost(natural[None])[0]:
             return natural
     return orders[costs.argmin()]
+
+
+def action_ranks(space: Space, episodes: Episodes, state_rank: np.ndarray) -> np.ndarray:
+    """(A,) each action's place: as listed, unless they have names and the log shows another scale.
+
+    Along a scale, such as a dose, the way that outcomes depend on the case changes steadily. So each
+    action is described by how its moves and rewards vary with each feature, and the actions are ordered
+    along the direction in which those descriptions differ most.
+    """
+    n_actions, rows = len(space.actions), slice(_MOST_ROWS)
+    listed, action = np.arange(n_actions), episodes.action[rows]
+    counts = np.bincount(action, minlength=n_actions)
+    if space.ordered or not _named(space.actions) or n_actions < 3 or counts.min() < 2:
+        return listed
+    state, following = episodes.state[rows], episodes.following[rows]
+    move = np.where(following >= 0, state_rank[following.clip(0)] - state_rank[state], 0)
+    contexts = episodes.contexts[: episodes.case[rows][-1] + 1]
+    features = _centred(np.column_stack([contexts[episodes.case[rows]], state_rank[state]]), action)
+    outcomes = _centred(np.column_stack([move, episodes.reward[rows]]), action)
+    sums = np.array([(features[action == a].T @ outcomes[action == a]).ravel() for a in listed])
+    profile = (sums - np.outer(counts / counts.sum(), sums.sum(0))) / np.sqrt(counts)[:, None]  # z-scores
+    axes, strengths, _ = np.linalg.svd(profile, full_matrices=False)
+    learned = _ranked(axes[:, 0] / np.sqrt(counts))
+
+    def captured(ranks: np.ndarray) -> float:
+        trend = (ranks - np.average(ranks, weights=counts)) * np.sqrt(counts)
+        return ((trend @ profile) ** 2).sum() / (trend @ trend)
+
+    beyond_noise = strengths[0] > np.sqrt(profile.shape[1]) + np.sqrt(n_actions)
+    return learned if beyond_noise and captured(listed) < _CLEARLY_BETTER * captured(learned) else listed
+
+
+def _centred(columns: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Less each group's mean, with unit variance and no wild values."""
+    columns = columns / np.abs(columns).max(0).clip(1e-300)
+    means = np.array([np.bincount(group, column) for column in columns.T]) / np.bincount(group)
+    columns = columns - means.T[group]
+    return (columns / columns.std(0).clip(1e-12)).clip(-4, 4)
+
+
+def _named(labels: tuple[Label, ...]) -> bool:
+    return any(isinstance(label, str) for label in labels)
 
 
 def _ranked(scores: np.ndarray) -> np.ndarray:

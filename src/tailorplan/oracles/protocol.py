@@ -21,6 +21,7 @@ class Rows:
     horizon: int
     prior: np.ndarray  # (E,) log-probability that an edge is possible at all; 0 for one that was seen
     rank: np.ndarray  # (S,) each state's place in the declared or learned order
+    action_rank: np.ndarray  # (A,) likewise
     contexts: np.ndarray  # (n, d) unscaled
     fold: np.ndarray  # (n,) from 0 to FOLDS - 1; an episode's cluster shares a fold
     case: np.ndarray  # (m,)

@@ -170,7 +170,7 @@ class Design:
         rows, n_actions, n_phases = self.rows, self.rows.support.n_actions, self.phases[-1] + 1
         state, action = np.divmod(pair, n_actions)
         level = _standardised(rows.rank, rows.pair // n_actions)[state]
-        dose = _standardised(np.arange(n_actions), rows.pair % n_actions)[action]
+        dose = _standardised(rows.action_rank, rows.pair % n_actions)[action]
         cells: dict[str, Factor] = {"all": (0, 1.0), "action": (action, 1.0)}
         if rows.support.n_states > 1:
             cells |= {"state": (state, 1.0), "pair": (pair, 1.0)}

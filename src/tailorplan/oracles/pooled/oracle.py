@@ -36,8 +36,7 @@ class _Warm:
     """A linear fit, and the layout that its effects refer to."""
 
     learned: Learned
-    rank: np.ndarray
-    column: np.ndarray
+    layout: np.ndarray
     link: int
     span: float
 
@@ -87,7 +86,7 @@ def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier:
         if share
     )
     linear = next(family for family in reversed(blend.families) if not family.units)
-    warm = _Warm(linear.learned(), rows.rank, scaling.column, link, span) if linear.rounds else None
+    warm = _Warm(linear.learned(), _layout(rows, scaling), link, span) if linear.rounds else None
     part = PooledPart(
         scaling, members, blend.shares[blend.shares > 0], rows.support.offsets, len(design.owner),
         design.phases, rows.prior * (not design.rewards), *design.substitutes(), link, low, span, warm,
@@ -99,8 +98,11 @@ def _warm_start(earlier: Part | None, rows: Rows, scaling: Inputs, link: int, sp
     warm = getattr(earlier, "warm", None)
     if warm is None or warm.link != link or not 0.5 < warm.span / span < 2:
         return None
-    alike = np.array_equal(warm.rank, rows.rank) and np.array_equal(warm.column, scaling.column)
-    return warm.learned if alike else None
+    return warm.learned if np.array_equal(warm.layout, _layout(rows, scaling)) else None
+
+
+def _layout(rows: Rows, scaling: Inputs) -> np.ndarray:
+    return np.concatenate([rows.rank, rows.action_rank, scaling.column])
 
 
 def _network(linear: Posterior, cases: np.ndarray, rounds: int) -> list[Posterior]:
