@@ -87,6 +87,31 @@ def table(results, mode, names, budgets):
     return "\n".join(lines)
 
 
+def episodes_needed(by_budget, goal):
+    """Where a curve first falls to `goal`, interpolated on log scales, as text."""
+    budgets = sorted(map(int, by_budget))
+    means = np.array([np.mean(by_budget[str(n)]) for n in budgets])
+    if means.min() > goal:
+        return f"over {budgets[-1]:,}"
+    if (i := np.argmax(means <= goal)) == 0:
+        return f"under {budgets[0]:,}"
+    share = np.log(means[i - 1] / goal) / np.log(means[i - 1] / means[i])
+    return f"{round(budgets[i - 1] * (budgets[i] / budgets[i - 1]) ** share, -1):,.0f}"
+
+
+def needs(results, mode, names, budget):
+    """Markdown: the episodes that our methods need for the regret that the best peer has at `budget`."""
+    methods = [m for m in (OURS, *PAPER) if all(m in results[name] for name in names)]
+    lines = [f"| Problem | Best peer at {budget:,} | Its regret | {' | '.join(methods)} |"]
+    lines.append("|---|---|--:|" + "--:|" * len(methods))
+    for name in names:
+        kept = results[name]
+        goal, peer = min((np.mean(kept[m][str(budget)]), m) for m in PEERS[mode] if m in kept)
+        cells = " | ".join(episodes_needed(kept[m], goal) for m in methods)
+        lines.append(f"| {name} | {peer} | {goal:.3f} | {cells} |")
+    return "\n".join(lines)
+
+
 def plot(results, names, path):
     """A panel for each problem, of regret against episodes."""
     from matplotlib import colormaps
@@ -122,6 +147,7 @@ def main(arguments=None):
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--results", type=Path, default=Path(__file__).with_name("regret.json"))
     parser.add_argument("--plot", type=Path, help="an image to write")
+    parser.add_argument("--needs", action="store_true", help="also show the episodes for equal regret")
     given = parser.parse_args(arguments)
     makers, mode, budgets = PROBLEMS | HELD_OUT, given.mode, sorted(given.budgets)
     usual = [
@@ -139,6 +165,8 @@ def main(arguments=None):
             keep(given.results, mode, name, method, measured)
     results = load(given.results).get(mode, {})
     print(table(results, mode, names, budgets))
+    if given.needs:
+        print("\n" + needs(results, mode, names, budgets[-1]))
     if given.plot:
         plot(results, [name for name in names if name in results], given.plot)
 

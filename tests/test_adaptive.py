@@ -15,7 +15,7 @@ TUTORING = tp.problem("tutoring")
 
 
 def corridor():
-    """Only eight right moves in a row pay well, which chance finds once in 6,561 tries; quitting pays a little."""
+    """Eight right moves in a row pay, which chance finds once in 6,561 tries. Quitting pays a little."""
 
     def law(x, step, states, actions):
         right = (actions == step * 2 % 3)[:, None]

@@ -65,7 +65,7 @@ def test_the_gradient_matches_finite_differences(rows, link):
 
     for kind in ("score", "shift", "inner"):
         chosen = live & np.array([group.kind == kind for group in posterior.groups])[:, None]
-        # Stepping with the gradient's signs makes every entry count, and a random size makes each count apart.
+        # The gradient's signs make every entry count, and random sizes keep errors from cancelling.
         step = np.repeat(chosen, posterior.prior.size, 0) * np.sign(slopes) * rng.random(slopes.shape)
         step = (step * 0.05 / np.abs(step * slopes).sum()).astype(np.float32)
         assert loss(effects + step) - loss(effects - step) == pytest.approx(

@@ -32,6 +32,15 @@ def test_the_table_compares_with_the_best_peer_of_each_row():
     assert "geometric mean 0.50, worst 1.00" in shown
 
 
+def test_episodes_for_a_regret_are_interpolated_on_log_scales():
+    curve = {"100": [0.8], "1600": [0.2]}
+    assert [regret.episodes_needed(curve, goal) for goal in (0.9, 0.4, 0.1)] == [
+        "under 100",
+        "400",
+        "over 1,600",
+    ]
+
+
 def test_results_are_kept_between_runs(tmp_path):
     shared = ["log", "funnel", "--budgets", "100", "200", "--results", str(tmp_path / "kept.json")]
     regret.main([*shared, "--run", "counts"])
