@@ -51,13 +51,14 @@ plugins:
           paths: [src]
           options:
             docstring_style: null
-            extensions: [docs/hooks.py:ListArguments]
-            filters: ["!^_", "!^(sheet|situations|episodes_in)$"]
+            extensions: [docs/hooks.py:PlainDocstrings]
+            filters: ["!^_", "!^(sheet|situations|episodes_in|.*_finder|.*_index)$"]
             heading_level: 3
             members_order: source
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true

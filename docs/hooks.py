@@ -23,8 +23,12 @@ def _help(command):
     return CliRunner().invoke(app, [command, "--help"], catch_exceptions=False).stdout
 
 
-class ListArguments(griffe.Extension):
-    """Give each `name: meaning` line of a docstring a paragraph of its own."""
+class PlainDocstrings(griffe.Extension):
+    """Give each `name: meaning` line a paragraph of its own, and each field the comment beside it."""
+
+    def on_attribute_instance(self, *, attr, **_):
+        if not attr.docstring and (comment := attr.source.partition("  # ")[2]):
+            attr.docstring = griffe.Docstring(comment, parent=attr)
 
     def on_instance(self, *, obj, **_):
         if obj.docstring:

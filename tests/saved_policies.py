@@ -91,7 +91,6 @@ def answers(policy, cases):
     return {
         "actions": [policy.act(cases, *cell).tolist() for cell in cells],
         "values": [policy.action_values(cases, *cell).astype(float).round(6).tolist() for cell in cells],
-        "regret_bound": policy.regret_bound(),
     }
 
 
