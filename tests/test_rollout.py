@@ -57,6 +57,20 @@ def test_a_state_declared_terminal_ends_the_episode_unprompted():
     assert not run.state.any() and not run.censored.any()
 
 
+def test_a_rare_state_whose_few_arrivals_ended_by_chance_is_not_terminal():
+    class Churn(Corridor):
+        """Cases leave at random from any of many states, and always from state 1."""
+
+        space = tp.Space(300, 2, 5)
+
+        def step(self, cases, actions, rng):
+            states = np.where(rng.random(len(cases)) < 0.1, 1, rng.integers(300, size=len(cases)))
+            return tp.Outcome(states, 0.0 * states, (states == 1) | (rng.random(len(cases)) < 0.15))
+
+    rollout(env := as_environment(Churn()), 200, uniform, 0)
+    assert env.schema.space.terminal == (1,)
+
+
 def test_propensities_are_the_frequencies():
     def behave(contexts, ids):
         return lambda step, states, cases, mask: np.tile([0.8, 0.2], (len(cases), 1))

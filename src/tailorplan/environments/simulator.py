@@ -16,6 +16,7 @@ from tailorplan.log import Log, check_log
 from tailorplan.schema import Schema
 
 LARGEST_BLOCK = 2048
+_CHANCE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +80,8 @@ class Simulator:
     def log(self) -> Log:
         """Every episode so far, with the terminal states, start state and masks that they show.
 
-        A state is terminal only if every arrival there terminated. A termination anywhere else is ENDED.
+        A state is terminal only if every arrival there terminated, and too often to be the chance endings
+        that other states show. A termination anywhere else is ENDED.
         """
         episodes = join([batch.episodes for batch in self._batches])
         terminated = np.concatenate([batch.terminated for batch in self._batches])
@@ -91,7 +93,10 @@ class Simulator:
         telling = ~final | np.where(resumed, terminated, not by_clock)
         states = np.arange(len(self.space.states))
         continues = np.isin(states, episodes.state) | np.isin(states, arrival[telling & ~terminated])
-        terminal = self.space.is_terminal | np.isin(states, arrival[telling & terminated]) & ~continues
+        stops = arrival[telling & terminated]
+        counts = np.bincount(stops[stops >= 0], minlength=len(states)) * ~continues
+        rate = (len(stops) - counts.sum()) / max(len(episodes.step) - counts.sum(), 1)
+        terminal = self.space.is_terminal | (rate**counts < _CHANCE)
         following = episodes.following.copy()
         following[last[telling & terminated & ~np.isin(arrival, states[terminal])]] = ENDED
         starts = np.unique(episodes.state[episodes.first])
