@@ -7,6 +7,8 @@ cross-validation picks among the candidates.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +70,9 @@ def fit_curve(x: np.ndarray, y: np.ndarray, loss: str, spread: float) -> Curve:
     products = _terms(linear, x, y, 2)
     if len(linear.terms) < len(products) <= len(y) / 4:
         shapes += [replace(shape, terms=products) for shape in shapes[:2]]
-    fits = [_fitted(shape, x, y, loss, spread) for shape in shapes]
+    # On matrices this small, BLAS's threads gain little, and on a busy machine they wait for each other.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        fits = [_fitted(shape, x, y, loss, spread) for shape in shapes]
     return min([best, *fits], key=lambda curve: curve.error)
 
 
@@ -87,6 +91,13 @@ def doubt_curve(x: np.ndarray, y: np.ndarray, spread: float) -> Curve:
     curve = curve if len(y) < _FEWEST_FOR_SLOPES else _linear(curve, x, y)
     root = np.kron(curve.root, np.eye(len(curve.terms)))
     return replace(curve, weights=np.zeros((y.shape[1], len(curve.terms))), root=root)
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def _linear(constant: Curve, x: np.ndarray, y: np.ndarray) -> Curve:
