@@ -17,10 +17,9 @@ from joblib import Parallel, delayed
 from sklearn.dummy import DummyRegressor
 
 import tailorplan as tp
-from benchmarks.problems import PROBLEMS
+from benchmarks.problems import ONLINE_ONLY, PROBLEMS
 
 MODES = ("evaluate", "cross-validate", "shuffled")
-LEFT_OUT = {"synthesis"}  # a log of it hardly ever reaches the reward
 TRAINING_SEED = 10_000
 REAL_GAIN = 0.25  # in standard deviations of the logged return; smaller gains need longer logs
 
@@ -94,7 +93,9 @@ def main():
     parser.add_argument("--n-jobs", type=int, default=-1)
     given = parser.parse_args()
     names = given.problems or [
-        name for name, make in PROBLEMS.items() if 6 <= make(0).space.horizon <= 10 and name not in LEFT_OUT
+        name
+        for name, make in PROBLEMS.items()
+        if 6 <= make(0).space.horizon <= 10 and name not in ONLINE_ONLY
     ]
     oracle, met = DummyRegressor() if given.bad_model else None, True
     print("| Problem | Covers | Width over the logged mean's | Claims a gain | True gain, in deviations |")

@@ -97,3 +97,4 @@ def synthesis(seed):
 
 
 PROBLEMS = built_in.PROBLEMS | {make.__name__: make for make in (seats, funnel, rehab, helpdesk, synthesis)}
+ONLINE_ONLY = {"synthesis"}  # a log of it hardly ever reaches the reward

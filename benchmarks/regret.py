@@ -16,13 +16,12 @@ import numpy as np
 import tailorplan as tp
 from benchmarks import deep_peers, peers
 from benchmarks.held_out import HELD_OUT
-from benchmarks.problems import PROBLEMS
+from benchmarks.problems import ONLINE_ONLY, PROBLEMS
+from tailorplan.learning.paper.schedule import METHODS as PAPER
 from tailorplan.storage import replacing
 
 PEERS = {"log": peers.FROM_LOGS | deep_peers.FROM_LOGS, "online": peers.ONLINE | deep_peers.ONLINE}
-PAPER = ("kcfd", "ucfd", "kcdd", "ucdd")
 OURS = "tailorplan"
-ONLINE_ONLY = {"synthesis"}  # a log of it hardly ever reaches the reward
 NO_CONTEXT = {"helpdesk"}  # counts are the true model here, so the aim is to match them, not to beat them
 LOWEST_RATIO = 0.1  # in the geometric mean, so that one easy problem cannot carry the rest
 

@@ -106,6 +106,17 @@ class Encoder:
         return np.array(values + [position[f.name] for f in self.features if f.has_gaps], np.int64)
 
     @property
+    def meanings(self) -> list[tuple[str, str | None]]:
+        """For each encoded feature, its column, and what a 1 means unless it is a plain number."""
+        meanings: list[tuple[str, str | None]] = []
+        for feature in self.features:
+            if feature.levels is None:
+                meanings.append((feature.name, "1" if feature.binary else None))
+            else:
+                meanings += [(feature.name, repr(level)) for level in feature.levels]
+        return meanings + [(feature.name, "missing") for feature in self.features if feature.has_gaps]
+
+    @property
     def in_column_order(self) -> np.ndarray:
         """The encoded features' positions, sorted as `columns` are, without the marks of missing values."""
         return self.sources[: sum(feature.width for feature in self.features)].argsort(kind="stable")

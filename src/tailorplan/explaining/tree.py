@@ -162,7 +162,7 @@ class _Questions:
         return tuple(self._condition(column, low, high) for column, (low, high) in path.items())
 
     def _condition(self, column: int, low: float, high: float) -> str:
-        space, meanings = self.schema.space, feature_meanings(self.schema)
+        space, meanings = self.schema.space, self.schema.encoder.meanings
         extra = column - len(meanings)
         if extra == 0:
             first, last = (int(np.clip(np.floor(x), 0, space.horizon - 1)) for x in (low + 1, high))
@@ -177,18 +177,6 @@ class _Questions:
         if np.isinf(high):
             return f"{name} > {number(low, 4)}"
         return f"{number(low, 4)} < " * bool(np.isfinite(low)) + f"{name} <= {number(high, 4)}"
-
-
-def feature_meanings(schema: Schema) -> list[tuple[str, str | None]]:
-    """For each encoded feature, its column, and what a 1 means unless it is a plain number."""
-    features = schema.encoder.features
-    meanings: list[tuple[str, str | None]] = []
-    for feature in features:
-        if feature.levels is None:
-            meanings.append((feature.name, "1" if feature.binary else None))
-        else:
-            meanings += [(feature.name, repr(level)) for level in feature.levels]
-    return meanings + [(feature.name, "missing") for feature in features if feature.has_gaps]
 
 
 def _pruned(tree: Any, shares: np.ndarray) -> np.ndarray:

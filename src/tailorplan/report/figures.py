@@ -19,7 +19,7 @@ from tailorplan.evaluation.overlap import LEAST_EFFECTIVE
 from tailorplan.evaluation.practice import commonest
 from tailorplan.evaluation.results import Estimate
 from tailorplan.evaluation.wording import outcome
-from tailorplan.explaining.tree import Visits, feature_meanings
+from tailorplan.explaining.tree import Visits
 from tailorplan.log import Log
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
@@ -121,7 +121,7 @@ def policy_choices(log: Log, sample: Visits) -> dict[str, Any]:
     shown, colour = _by_step(log, sample.step, sample.action)
     colours, columns = colour[sample.action], sample.contexts.T
     binned = [
-        _bins(column, *meaning) for column, meaning in zip(columns, feature_meanings(log.schema), strict=True)
+        _bins(column, *meaning) for column, meaning in zip(columns, log.schema.encoder.meanings, strict=True)
     ]
     strengths = np.array([_association(bins, colours) for _, bins, _ in binned])
     top = [j for j in np.argsort(-strengths)[:_PANELS] if strengths[j] > 0.01]
