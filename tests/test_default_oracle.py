@@ -197,3 +197,32 @@ def test_a_part_with_an_index_out_of_range_is_refused_on_loading(tmp_path):
     policy.save(tmp_path / "p")
     with pytest.raises(tp.InputError, match="do not fit together"):
         tp.load(tmp_path / "p")
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+def test_a_context_effect_in_one_cell_survives_beside_cells_with_exact_rewards(noise):
+    rng, n = np.random.default_rng(0), 1000
+    x, (first, second) = rng.uniform(-1, 1, n), rng.integers(2, size=(2, n))
+    paid = first * ((second == (x > 0)) + noise * rng.standard_normal(n))
+    steps = [(0, 0, first, 0.2 * (1 - first)), (1, 1 + first, second, paid)]
+    frames = (dict(zip(("step", "state", "action", "reward"), step, strict=True)) for step in steps)
+    log = tp.read_log(
+        pd.concat(pd.DataFrame({"episode": range(n), "x": x, **frame}) for frame in frames), "x"
+    )
+    values = tp.fit(log).action_values([[-0.7], [0.7]], 2, 1)
+    np.testing.assert_allclose(values, np.eye(2), atol=0.2)
+
+
+@pytest.mark.parametrize(("repeats", "error"), [(1, 5), (3, 2), (20, 0.1)])
+@pytest.mark.parametrize("payments", [[0, 10], [10, 0], [2, 10, 0]])
+def test_a_handful_of_exact_rewards_is_believed(repeats, error, payments):
+    frame = pd.DataFrame({"action": list(range(len(payments))) * repeats, "reward": payments * repeats})
+    policy = tp.fit(tp.read_log(frame.assign(episode=frame.index), context=[]))
+    assert policy.act(None).item() == np.argmax(payments)
+    np.testing.assert_allclose(policy.action_values(None)[0], payments, atol=error)
+
+
+def test_no_predicted_reward_leaves_the_range_that_was_seen():
+    log = bandit(300, lambda x, a: 3 * a * x[:, 0])
+    rewards = tp.fit(log).model([[100, 0, 0, 0], [-100, 0, 0, 0]]).rewards[:, 0, 0, 1]
+    assert rewards == pytest.approx([log.episodes.reward.max(), log.episodes.reward.min()], rel=1e-4)

@@ -1,7 +1,7 @@
 """Which effects each step, state, action and next state shares with the others."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +27,7 @@ class Group:
     counts: np.ndarray  # (effects,) slots for each
     slots: np.ndarray
     values: np.ndarray
+    plain: bool = False  # it tells actions or pairs apart, and assumes nothing about them
 
     @classmethod
     def of(cls, kind: str, cell: str, move: str, slots: np.ndarray, *factors: Factor) -> "Group":
@@ -120,7 +121,8 @@ class Design:
     def scores(self) -> list[Group]:
         """The effects on an outcome's score: the ways to describe a cell, by those to describe a move."""
         groups = self._groups(np.arange(len(self.owner)), self.owner, self._moves, "score")
-        return [group for group in groups if len(group.codes)]
+        plain = [(cell, self._plainest_move) for cell in ("action", "pair")]
+        return [replace(g, plain=(g.cell, g.move) in plain) for g in groups if len(g.codes)]
 
     @cached_property
     def shifts(self) -> list[Group]:
@@ -130,14 +132,14 @@ class Design:
         return [group for group in groups if group.cell in _SHIFTING and len(group.codes)]
 
     @property
-    def plainest_move(self) -> str:
+    def _plainest_move(self) -> str:
         """The way to tell outcomes apart that assumes least."""
         return "any" if self.rewards else "name"
 
     @property
     def broadest_move(self) -> str:
         """The way to tell outcomes apart that pools most."""
-        return "size" if "size" in self._moves and not self.rewards else self.plainest_move
+        return "size" if "size" in self._moves and not self.rewards else self._plainest_move
 
     @cached_property
     def _moves(self) -> dict[str, Factor]:

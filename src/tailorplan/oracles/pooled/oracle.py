@@ -60,12 +60,19 @@ class PooledOracle:
         low, high = float(reward.min()), float(reward.max())
         # A censored row's stand-in is mixed with the edges' scores, which is exact only for a linear link.
         censored = (rows.edge < 0) & (rows.step < rows.horizon - 1)
-        if low < high and np.isin(reward, (low, high)).all() and not censored.any():
+        if low < high and np.isin(reward, (low, high)).all() and not censored.any() and _is_random(design):
             return _fit(design, kernels.LOGISTIC, low, high - low, seed, warm)
         if low == high:
             return _fit(design, kernels.IDENTITY, low, abs(low) or 1.0, seed, warm)
         span = (high - low) * float(((reward - low) / (high - low)).std())
         return _fit(design, kernels.IDENTITY, float(reward.mean()), span, seed, warm)
+
+
+def _is_random(design: Design) -> bool:
+    """Whether one outcome was ever paid differently at one step. If not, a linear link fits it exactly."""
+    cell = design.outcome * design.rows.horizon + design.rows.step
+    _, first, same = np.unique(cell, return_index=True, return_inverse=True)
+    return bool((design.rows.reward != design.rows.reward[first[same]]).any())
 
 
 def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier: Part | None) -> Fitted:
@@ -87,9 +94,12 @@ def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier:
     )
     linear = next(family for family in reversed(blend.families) if not family.units)
     warm = _Warm(linear.learned(), _layout(rows, scaling), link, span) if linear.rounds else None
+    varied = link == kernels.IDENTITY and task.target.any()
+    limits = (float(task.target.min()), float(task.target.max())) if varied else (-np.inf, np.inf)
     part = PooledPart(
         scaling, members, blend.shares[blend.shares > 0], rows.support.offsets, len(design.owner),
-        design.phases, rows.prior * (not design.rewards), *design.substitutes(), link, low, span, warm,
+        design.phases, rows.prior * (not design.rewards), *design.substitutes(), link, low, span,
+        limits, warm,
     )  # fmt: skip
     return Fitted(part, blend.validation)
 

@@ -72,6 +72,7 @@ class PooledPart:
     link: int
     low: float
     span: float
+    limits: tuple[float, float]  # of the scores under a linear link: those of the rewards that were seen
     warm: Any = field(default=None, metadata=UNSAVED)
 
     @classmethod
@@ -100,7 +101,19 @@ class PooledPart:
         out = np.empty((len(weights), len(self.prior), x.shape[1]), np.float32)
         # Single precision would lose small differences between large rewards.
         far = abs(self.low) > _FAR * self.span
-        predict(x, inner, odd, shifts, weights, self.offsets, self.link, self.low * (not far), self.span, out)
+        predict(
+            x,
+            inner,
+            odd,
+            shifts,
+            weights,
+            self.offsets,
+            self.link,
+            self.low * (not far),
+            self.span,
+            self.limits,
+            out,
+        )
         return Steps((out + np.float64(self.low) if far else out)[..., : len(contexts)], phases)
 
     def draw(self, rng: np.random.Generator) -> "PooledPart":

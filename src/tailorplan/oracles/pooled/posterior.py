@@ -66,7 +66,8 @@ class Posterior:
         for left in range(rounds, 0, -1):
             if self.task.link == kernels.IDENTITY and (self.rounds or self._informed):
                 scores = self.objective.score(prior.live, state[MEANS], cases)
-                spent, detailed = prior.determined[prior.scoring].sum(), self._informed or self.rounds > 2
+                # Until the context has had its say, a cell where it matters would pass for a noisy one.
+                spent, detailed = prior.determined[prior.scoring].sum(), self.units > 0 or self.rounds > 3
                 self.objective.precision[:] = reward_precision(
                     self.task, scores[:, 0], cases, spent, detailed
                 )
@@ -117,9 +118,8 @@ class Posterior:
         """
         prior, objective, state = self.prior, self.objective, self.state
         floored = np.zeros_like(prior.on)
-        for g, group in enumerate(self.groups):
-            if group.kind == "score" and group.move == self.task.design.plainest_move:
-                floored[g, [CONSTANT, CONTEXT]] = group.cell in ("pair", "action"), group.cell == "action"
+        floored[:, CONSTANT] = [group.plain for group in self.groups]
+        floored[:, CONTEXT] = [group.plain and group.cell == "action" for group in self.groups]
         live = prior.live | floored[:, prior.block]
         objective.curvature(live, state[MEANS], cases, state[CURVATURES])
         variance = prior.variance()
@@ -263,7 +263,6 @@ def _groups(task: Task, inputs: int, units: int, start: Learned | None) -> list[
     scores = [group for group in design.scores if not group.stepped or len(group.codes) * z0 <= _MOST_NUMBERS]
     if not units or start is None:
         return scores
-    plain = [g for g in scores if g.cell in ("pair", "action") and g.move == design.plainest_move]
-    scores = [g for g in scores if g.name in start.effects or _is_broad(g, task) or g in plain]
+    scores = [g for g in scores if g.name in start.effects or _is_broad(g, task) or g.plain]
     inner = [Group.of("inner", str(j), "", np.array([j])) for j in (*range(inputs), *range(z0, z0 + units))]
     return scores + design.shifts + inner

@@ -19,6 +19,7 @@ def predict(
     link: int,
     low: float,
     span: float,
+    limits: tuple[float, float],
     out: ndarray,  # (T, E, n)
 ) -> None:
     """Probabilities over each pair's edges, or `low + span * link(score)` on each edge."""
@@ -69,6 +70,9 @@ def predict(
                     continue
                 for e in range(first, end):
                     score = load(out, (t, e, i))
+                    score = where_above(
+                        score, limits[1], limits[1], where_above(limits[0], score, limits[0], score)
+                    )
                     if link == LOGISTIC:
                         odds = decay(where_above(score, 0.0, 0.0 - score, score))
                         score = where_above(score, 0.0, 1.0, odds) / (odds + 1.0)

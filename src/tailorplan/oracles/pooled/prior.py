@@ -30,6 +30,7 @@ class Prior:
         self.relevance = np.ones(len(self.block))
         self.local = np.ones((len(groups), len(self.block)))
         self.determined = np.zeros((len(groups), 5))  # how many effects' worth the data pins down
+        self._plain = np.array([group.plain for group in groups])
         self._members = (self.block[:, None] == np.arange(5)).astype(float)
 
     @property
@@ -64,6 +65,9 @@ class Prior:
         doubt = _DOUBT * scoring * np.minimum(have, 1)
         ratio = (self.by_block(needed()) + pull * usual / self.scale + 1e-9) / (have + pull + doubt + 1e-9)
         ratio = np.where(settled, ratio, np.where(scoring, np.maximum(ratio, 1), 1)).clip(0.3, 8)
+        # A few rows cannot show that actions are alike, so what they do show is kept.
+        least = np.sqrt(_FAINT / (self.by_block(squared_shares)[self._plain, CONSTANT] + 1e-9))
+        ratio[self._plain, CONSTANT] = ratio[self._plain, CONSTANT].clip(least.clip(max=1))
         self.scale = np.where(self.on, self.scale * ratio, self.scale).clip(1e-12, 25)
 
         relevance = ((needed() * scoring).sum(0) * self.relevance + 1) / ((shares * scoring).sum(0) + 1)
