@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from judged_logs import edited
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge, RidgeClassifier
@@ -31,10 +32,6 @@ class Faulty(RegressorMixin, BaseEstimator):
 
     def predict(self, x):
         return np.full(len(x), np.nan) if self.fault == "nan" else np.zeros(3)
-
-
-def with_episodes(log, **changes):
-    return replace(log, episodes=replace(log.episodes, **changes))
 
 
 @pytest.mark.parametrize(
@@ -67,13 +64,13 @@ def test_a_classifier_without_probabilities_is_accepted():
 def test_a_linear_model_personalises_rewards_in_any_units():
     log = switch_log(300, horizon=1)
     x, action = log.episodes.contexts, log.episodes.action
-    log = with_episodes(log, contexts=x * 1e6 + 1e7, reward=1e-4 * x[:, 0] * action)
+    log = edited(log, contexts=x * 1e6 + 1e7, reward=1e-4 * x[:, 0] * action)
     values = tp.fit(log, Ridge()).action_values(CASES * 1e6 + 1e7)
     np.testing.assert_allclose(values * 1e4, CASES[:, :1] * [0, 1], atol=0.03)
 
 
 def test_an_estimator_that_only_memorises_is_mostly_ignored():
-    noise = with_episodes(LOG, contexts=np.random.default_rng(5).normal(size=(len(LOG), 2)))
+    noise = edited(LOG, contexts=np.random.default_rng(5).normal(size=(len(LOG), 2)))
     report = tp.fit(noise, DecisionTreeRegressor()).report
     assert report.transitions[0].weight >= 0.85 and report.rewards[0].weight >= 0.85
 

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from commands import run
 from judged_logs import QUICK, TRICKY, table, tricky_log
 from small_logs import switch_log
 from typer.testing import CliRunner
@@ -21,10 +22,6 @@ def policy():
 @pytest.fixture(scope="module")
 def costly():
     return tp.fit(tricky_log())
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)))
 
 
 def test_an_explanation_matches_the_decision_and_the_truth(policy):
@@ -104,29 +101,27 @@ def test_evaluate_command(policy, tmp_path):
     )
     policy.save(saved), policy.log.save(old), switch_log(400, seed=1).save(new)
     quick = "--context", "x*", "--folds", 2, "--repeats", 1
-    result = run("evaluate", new, "--policy", saved, "--json", "--report", report, *quick)
+    words = "evaluate", new, "--policy", saved, "--json", "--report", report, *quick
+    result = CliRunner().invoke(app, list(map(str, words)))  # the JSON must be alone on standard output
     expected = tp.evaluate(policy, tp.read_log(new, context="x*"), folds=2, repeats=1)
     assert json.loads(result.stdout)["value"] == pytest.approx(expected.value)
     assert "<h1>Better than logged practice." in report.read_text("utf-8")
-    assert "the fixed regime 0, 1, 1" in " ".join(
-        run("evaluate", new, "--regime", "0,1,1", *quick).stdout.split()
-    )
+    assert "the fixed regime 0, 1, 1" in " ".join(run("evaluate", new, "--regime", "0,1,1", *quick).split())
     for arguments, message in [
         ([old, "--policy", saved], "leave out --policy"),
         ([new, "--report", new], "is the input"),
         ([new, "--policy", saved, "--regime", "0,0,0"], "Give one of them"),
     ]:
-        result = run("evaluate", *arguments, *quick)
-        assert result.exit_code == 2 and message in result.stderr
+        assert message in run("evaluate", *arguments, *quick, code=2)
 
 
 def test_decide_explain(policy, tmp_path):
     cases = pd.DataFrame({"episode": [1, 2], "x0": [0.8, -0.8], "x1": [0, 5]})
     saved, source, output = (tmp_path / name for name in ("policy.tplan", "cases.csv", "out.csv"))
     policy.save(saved), cases.to_csv(source, index=False)
-    assert run("decide", saved, source, "-o", output, "--explain").exit_code == 0
+    run("decide", saved, source, "-o", output, "--explain")
     found = pd.read_csv(output, keep_default_na=False)
     assert found[["value_0", "value_1"]].to_numpy() == pytest.approx(policy.action_values(cases))
     assert found.action.tolist() == [1, 0] and found.outside_training_range.tolist() == ["", "x1"]
-    assert run("decide", saved, source, "-o", output, "--explain", "--explore").exit_code == 0
+    run("decide", saved, source, "-o", output, "--explain", "--explore")
     assert pd.read_csv(output).best_guess.tolist() == [1, 0]

@@ -3,14 +3,13 @@ import hashlib
 import numpy as np
 import pandas as pd
 import pytest
+from commands import run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from small_logs import chance_of_high, switch_log
-from typer.testing import CliRunner
 
 import tailorplan as tp
 from benchmarks import live
-from tailorplan.cli import app
 
 CASES = np.random.default_rng(1).uniform(-1, 1, (200, 2))
 IDS = np.arange(len(CASES))
@@ -104,19 +103,13 @@ def test_bad_arguments_are_refused(policy, options, message):
         policy.explore(CASES[:2], 0, 0, **{"episode": [1, 2]} | options)
 
 
-def run(command, code=0):
-    result = CliRunner().invoke(app, command.split())
-    assert result.exit_code == code, result.output
-    return result.output
-
-
 def test_the_command_line_refuses_what_it_cannot_randomise(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run("start --actions 5,10 --horizon 1 --episode patient -o start.tplan")
     assert tp.load("start.tplan").actions == [5, 10]
     pd.DataFrame({"id": [1, 2], "age": [30, 40]}).to_csv("cases.csv", index=False)
-    assert "no column 'patient'" in run("decide start.tplan cases.csv --explore -o out.csv", 2)
-    assert "Add --explore" in run("decide start.tplan cases.csv --cap 0.1 -o out.csv", 2)
+    assert "no column 'patient'" in run("decide start.tplan cases.csv --explore -o out.csv", code=2)
+    assert "Add --explore" in run("decide start.tplan cases.csv --cap 0.1 -o out.csv", code=2)
     assert not (tmp_path / "out.csv").exists()
 
 

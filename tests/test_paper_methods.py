@@ -6,6 +6,7 @@ from typing import ClassVar
 import gymnasium as gym
 import numpy as np
 import pytest
+from commands import run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
@@ -13,11 +14,9 @@ from scipy.stats import kstest
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
-from typer.testing import CliRunner
 
 import tailorplan as tp
 from benchmarks.layered import layered
-from tailorplan.cli import app
 from tailorplan.environments.protocol import sample
 from tailorplan.planning.induction import reach
 
@@ -331,10 +330,8 @@ def test_gymnasium_without_a_context(method):
 
 def test_the_command_passes_the_thresholds_on(tmp_path):
     words = ["learn", "tutoring", "--method", "ucdd", "--episodes", "300", "-o", str(tmp_path / "policy")]
-    assert (
-        "beta 0.2, gamma 0.1" in CliRunner().invoke(app, [*words, "--beta", "0.2", "--gamma", "0.1"]).output
-    )
-    assert CliRunner().invoke(app, [*words, "--strict", "--samples", "999"]).exit_code == 2
+    assert "beta 0.2, gamma 0.1" in run(*words, "--beta", 0.2, "--gamma", 0.1)
+    assert "999 needed" in run(*words, "--strict", "--samples", 999, code=2)
 
 
 def test_workers_and_repeats_change_nothing():

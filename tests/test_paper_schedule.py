@@ -3,12 +3,11 @@
 import math
 
 import pytest
+from commands import run
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 import tailorplan as tp
-from tailorplan.cli import app
 
 TOY = {"layers": [1, 4, 4, 4], "actions": 2, "epsilon": 0.1, "delta": 0.05, "dimension": 5}
 
@@ -94,11 +93,9 @@ def test_bad_arguments_are_named(bad):
 
 
 def test_the_command():
-    def run(*words):
-        return CliRunner().invoke(app, ["budget", *words])
-
-    side_by_side = run("--reach", "0.5", "--rate", "1000").output
+    side_by_side = run("budget --reach 0.5 --rate 1000")
     assert "207,876,759,766" in side_by_side and "2.084e51" in side_by_side and "1,257 years" in side_by_side
-    assert "7,995,259,991" in run("kcfd", "--loss", "absolute", "--reach", "0.5").output
-    assert run("ucdd", "--epsilon", "1e-70").exit_code == 0
-    assert {run(*bad).exit_code for bad in (["sarsa"], ["--layers", "1,x"], ["--rate", "0"])} == {2}
+    assert "7,995,259,991" in run("budget kcfd --loss absolute --reach 0.5")
+    assert "years" in run("budget ucdd --epsilon 1e-70")
+    for bad, name in [("sarsa", "`method`"), ("--layers 1,x", "--layers"), ("--rate 0", "`rate`")]:
+        assert name in run(f"budget {bad}", code=2)

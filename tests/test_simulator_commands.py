@@ -6,10 +6,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
+from commands import run
 
 import tailorplan as tp
-from tailorplan.cli import app
 from tailorplan.environments.opening import as_environment
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -38,12 +37,8 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def run(line):
-    return CliRunner().invoke(app, line.split())
-
-
 def test_the_demo_beats_ignoring_the_context_and_writes_nothing(folder):
-    shown = run("demo --episodes 1500").output
+    shown = run("demo --episodes 1500")
     value = {
         name: float(number) for name, number in re.findall(r"^ ([a-z-]+) +([\d.]+) +[\d.]+ *$", shown, re.M)
     }
@@ -53,22 +48,19 @@ def test_the_demo_beats_ignoring_the_context_and_writes_nothing(folder):
 
 
 def test_learn_gives_the_librarys_policy_and_episodes():
-    result = run("learn migraine --episodes 120 --seed 3 -o p.tplan --log run.csv")
-    assert result.exit_code == 0, result.output
+    run("learn migraine --episodes 120 --seed 3 -o p.tplan --log run.csv")
     policy, x = tp.learn("migraine", episodes=120, seed=3), tp.problem("migraine").test_contexts
     assert np.array_equal(tp.load("p.tplan").act(x), policy.act(x))
     assert np.allclose(tp.read_log("run.csv", context=["x*"]).episodes.returns, policy.log.episodes.returns)
 
 
-@pytest.mark.parametrize("error", ["OSError", "KeyboardInterrupt"])
-def test_a_failing_simulator_leaves_its_episodes_and_earlier_files(folder, error):
+@pytest.mark.parametrize(("error", "code"), [("OSError", 1), ("KeyboardInterrupt", 130)])
+def test_a_failing_simulator_leaves_its_episodes_and_earlier_files(folder, error, code):
     (folder / f"raises_{error}.py").write_text(FAILING.format(error=error))
     earlier = [folder / "p.tplan", folder / "p.episodes-1.csv"]
     for path in earlier:
         path.write_text("earlier")
-    result = run(f"learn raises_{error}:Lake --horizon 5 -o p.tplan")
-    assert result.exit_code != 0
-    assert "--resume p.episodes-2.csv" in result.output
+    assert "--resume p.episodes-2.csv" in run(f"learn raises_{error}:Lake --horizon 5 -o p.tplan", code=code)
     assert [path.read_text() for path in earlier] == ["earlier"] * 2
     env = as_environment("FrozenLake-v1", 5)
     env.resume(tp.read_log("p.episodes-2.csv", context=[]))
@@ -89,16 +81,14 @@ def test_a_failing_simulator_leaves_its_episodes_and_earlier_files(folder, error
     ],
 )
 def test_bad_input_exits_with_2_and_writes_nothing(folder, line, message):
-    result = run(line)
-    assert (result.exit_code, list(folder.iterdir())) == (2, [])
-    assert message in result.output
+    assert message in run(line, code=2)
+    assert not list(folder.iterdir())
 
 
 @pytest.mark.parametrize("env", ["migraine", "FrozenLake-v1 --horizon 8"])
 def test_resume_keeps_the_earlier_episodes_and_adds_new_ones(folder, env):
-    assert run(f"learn {env} --episodes 30 -o p.tplan --log first.csv").exit_code == 0
-    result = run(f"learn {env} --episodes 20 -o p.tplan --resume first.csv --log both.csv")
-    assert result.exit_code == 0, result.output
+    run(f"learn {env} --episodes 30 -o p.tplan --log first.csv")
+    run(f"learn {env} --episodes 20 -o p.tplan --resume first.csv --log both.csv")
     first, both = (pd.read_csv(name) for name in ("first.csv", "both.csv"))
     assert both.episode.nunique() == 50
     pd.testing.assert_frame_equal(both[: len(first)], first)

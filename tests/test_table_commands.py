@@ -8,20 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from clinic import clinic
-from typer.testing import CliRunner
+from commands import run
 
 import tailorplan as tp
-from tailorplan.cli import app
 from tailorplan.tables import decisions
 
 FRAME = clinic().replace({"drug": "+10%"})
 CASES = 'id,x_age,x_site,note\n007,1.50,north,"a, ""b"""\n008,-1.5,south,=1+1\n009,+2e0,north,\n'
-
-
-def run(*arguments, code=0):
-    result = CliRunner().invoke(app, [str(argument) for argument in arguments])
-    assert result.exit_code == code, result.output or result.exception
-    return result.output
 
 
 def rows(path):

@@ -13,15 +13,14 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from commands import run
 from distributed import Client, KilledWorker, LocalCluster
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from joblib import parallel_config
-from typer.testing import CliRunner
 
 import tailorplan as tp
 from tailorplan import compiling
-from tailorplan.cli import app
 from tailorplan.environments.opening import as_environment
 from tailorplan.environments.rollout import rollout, uniform
 from tailorplan.tables.decisions import decide_file
@@ -73,12 +72,6 @@ class Coin(gym.Env):
         self.visit()
         side = int(self.np_random.random() < self.bias[0])
         return {"context": self.bias, "obs": side}, float(side == action), False, False, {}
-
-
-def run(*arguments, code=0):
-    result = CliRunner().invoke(app, [str(argument) for argument in arguments])
-    assert result.exit_code == code, result.output or result.exception
-    return result.output
 
 
 def contents(folder):
