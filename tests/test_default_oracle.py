@@ -226,3 +226,19 @@ def test_no_predicted_reward_leaves_the_range_that_was_seen():
     log = bandit(300, lambda x, a: 3 * a * x[:, 0])
     rewards = tp.fit(log).model([[100, 0, 0, 0], [-100, 0, 0, 0]]).rewards[:, 0, 0, 1]
     assert rewards == pytest.approx([log.episodes.reward.max(), log.episodes.reward.min()], rel=1e-4)
+
+
+def test_an_action_of_one_stage_is_not_given_at_another():
+    rng, n = np.random.default_rng(0), 600
+    x, first, second = rng.normal(size=n), rng.choice(["a", "b"], n), rng.choice(["c", "d"], n)
+    rows = {"episode": np.tile(np.arange(n), 2), "step": np.repeat([0, 1], n), "x": np.tile(x, 2)}
+    rows |= {"action": np.r_[first, second], "reward": np.r_[0 * x, (second == "d") * x + rng.normal(size=n)]}
+    policy = tp.fit(tp.read_log(rows, "x"))
+    assert set(policy.act(x, 0, 0)) <= {"a", "b"} and set(policy.act(x, 0, 1)) == {"c", "d"}
+
+
+@pytest.mark.parametrize("coded", [3, 20])
+def test_a_code_for_unknown_does_not_hide_a_yes_or_no_feature(coded):
+    x, action = np.random.default_rng(0).integers(2, size=(2, 3000))
+    rows = {"action": action, "reward": 1.0 * (action == x), "x": np.where(np.arange(3000) < coded, -999, x)}
+    assert tp.fit(tp.read_log(rows, "x", episode=None)).act([0, 1]).tolist() == [0, 1]

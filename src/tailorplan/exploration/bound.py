@@ -15,7 +15,7 @@ from tailorplan.storage import saveable
 
 DRAWS = 24
 _CASES = 192
-_MODEL_ERROR = 0.68  # how far the log of the true regret strays from that of the draws, on known problems
+_MODEL_ERROR = 0.35  # how far the log of the true regret strays from that of the draws, on known problems
 
 
 @saveable("shortfalls")

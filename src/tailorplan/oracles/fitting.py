@@ -9,7 +9,7 @@ import numpy as np
 
 from tailorplan.compiling import in_threads
 from tailorplan.display import Displayed, Sheet
-from tailorplan.episodes import ENDED, UNKNOWN, Episodes
+from tailorplan.episodes import UNKNOWN, Episodes
 from tailorplan.errors import InputError
 from tailorplan.labels import listed
 from tailorplan.model import Model
@@ -103,8 +103,10 @@ def split_oracle(oracle: Any) -> tuple[Any, Any]:
     """What the user gave for transitions and for rewards; None stands for the default.
 
     `oracle` is None, an estimator, an `Oracle`, or a dict of those under "transitions" and "rewards".
-    A classifier alone is for the transitions.
+    A classifier alone is for the transitions, and an `Oracle` for the parts that it can fit.
     """
+    if fits := [part for part in ("transitions", "rewards") if hasattr(oracle, f"fit_{part}")]:
+        oracle = dict.fromkeys(fits, oracle)
     if not isinstance(oracle, Mapping):
         return oracle, None if oracle is None or _classifies(oracle) else oracle
     if unknown := [key for key in oracle if key not in ("transitions", "rewards")]:
@@ -130,10 +132,9 @@ def _rows(
     space: Space, episodes: Episodes, support: Support, prior: np.ndarray, rank: np.ndarray, seed: int
 ) -> Rows:
     horizon, n_states, n_actions = space.shape
-    groups = np.arange(len(episodes)) if episodes.cluster is None else episodes.cluster
-    distinct, group = np.unique(groups, return_inverse=True)
+    group = episodes.groups
     pair = episodes.state * n_actions + episodes.action
-    following = np.where(episodes.following == ENDED, n_states, episodes.following)
+    following = episodes.arrivals(n_states)
     return Rows(
         support=support,
         horizon=horizon,
@@ -141,7 +142,7 @@ def _rows(
         rank=rank,
         action_rank=action_ranks(space, episodes, rank),
         contexts=episodes.contexts,
-        fold=np.random.default_rng(seed).permutation(len(distinct))[group] % FOLDS,
+        fold=np.random.default_rng(seed).permutation(group.max(initial=-1) + 1)[group] % FOLDS,
         case=episodes.case,
         step=episodes.step,
         pair=pair,

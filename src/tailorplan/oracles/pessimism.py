@@ -9,8 +9,8 @@ from tailorplan.planning.induction import backups, plan
 _CASES = 16
 _DRAWS = 8
 _STEPS = 8
-_DEVIATIONS = 0.3
-_BAD_VISITS = 0.3
+_SHARE = 0.3
+_DUE = 8  # rows
 
 
 def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
@@ -36,7 +36,11 @@ def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
     payments, seen = model.rewards.predict(cases), model.tried.ravel()[support.pair]
     worst = np.array([(payments[h] + values[h + 1, support.following]).mean(1)[seen].min() for h in steps])
     drop = (expected.mean(-1) - worst[:, None, None]).clip(0)
-    charge = _DEVIATIONS * (deviation + episodes.reward.std() / np.sqrt(tries + 1)) + _BAD_VISITS * drop / (
-        tries + 1
+    error = episodes.reward.std() / np.sqrt(tries + 1)
+    charge = _SHARE * (deviation + error + drop / (tries + 1))
+    # An action that a step lacks far beyond chance belongs to other steps, as in a trial with stages.
+    absent = (model.visits == 0) & (model.visits.sum(2, keepdims=True) * usual[..., 0] > _DUE)
+    nearest = np.abs(np.arange(horizon)[:, None] - steps).argmin(1)
+    return charge[nearest] + absent * (
+        np.ptp(model.reward_range) + np.ptp(expected, axis=2).max(-1)[nearest, :, None]
     )
-    return charge[np.abs(np.arange(horizon)[:, None] - steps).argmin(1)]

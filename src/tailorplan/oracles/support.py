@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tailorplan.episodes import ENDED, UNKNOWN, Episodes
+from tailorplan.episodes import UNKNOWN, Episodes
 from tailorplan.planning.mdps import Support
 from tailorplan.space import Space
 
@@ -20,7 +20,7 @@ def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Su
     """
     _, n_states, n_actions = space.shape
     width, known = n_states + 1, episodes.following != UNKNOWN
-    following = np.where(episodes.following == ENDED, n_states, episodes.following)
+    following = episodes.arrivals(n_states)
     taken = (episodes.state * n_actions + episodes.action) * width + following
     seen, counts = np.unique(taken[known], return_counts=True)
     visits = np.bincount(seen // width, counts, n_states * n_actions)

@@ -44,9 +44,8 @@ class Inputs:
             spread = unit.std() if len(distinct) > 2 else max(unit.std(), 0.25)
             inputs.append((j, low + ends * (high - low), (ends - unit.mean()) / spread))
             squares = plain * plain
-            if len(distinct) > 4 and (
-                abs(np.mean(squares * plain)) > _SKEWED or np.mean(squares**2) > _HEAVY
-            ):
+            varied = len(distinct) > 1 and ((low < values) & (values < high)).any()
+            if varied and (abs(np.mean(squares * plain)) > _SKEWED or np.mean(squares**2) > _HEAVY):
                 levels = np.bincount(which, scores) / np.bincount(which)
                 normal = np.interp(values, distinct, levels)
                 inputs.append((j, distinct, (levels - normal.mean()) / normal.std()))

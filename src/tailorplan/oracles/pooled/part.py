@@ -9,7 +9,6 @@ import numpy as np
 from tailorplan.lanes import WIDTH, padded
 from tailorplan.oracles.pooled import kernels
 from tailorplan.oracles.pooled.inputs import KNOTS, Inputs
-from tailorplan.oracles.pooled.prediction import predict
 from tailorplan.planning.mdps import Steps
 from tailorplan.storage import UNSAVED, saveable
 
@@ -101,7 +100,7 @@ class PooledPart:
         out = np.empty((len(weights), len(self.prior), x.shape[1]), np.float32)
         # Single precision would lose small differences between large rewards.
         far = abs(self.low) > _FAR * self.span
-        predict(
+        kernels.predict(
             x,
             inner,
             odd,
