@@ -79,7 +79,7 @@ def policies():
     log, cases = LADDER.log(400), population(N_CASES, rng).round(3).tolist()
     yield "adaptive", tp.learn(LADDER, episodes=200), cases
     yield "scikit-learn", tp.fit(log, {"transitions": LogisticRegression(), "rewards": Ridge()}), cases
-    yield "known-array", tp.fit(log, dynamics=DRIFT), cases
+    yield "known-array", tp.fit(log, dynamics=LADDER.dynamics([0, 0])[0]), cases
     yield "known-function", tp.fit(log, dynamics=LADDER.dynamics), cases
     yield "paper", tp.learn(LADDER, episodes=3000, method="ucdd"), cases
 
