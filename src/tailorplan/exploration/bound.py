@@ -15,7 +15,7 @@ from tailorplan.storage import saveable
 
 DRAWS = 24
 _CASES = 192
-_MODEL_ERROR = 0.35  # how far the log of the true regret strays from that of the draws, on known problems
+_MODEL_ERROR = 0.42  # how far the log of the true regret strays from that of the draws, on known problems
 
 
 @saveable("shortfalls")
@@ -27,13 +27,11 @@ class Shortfalls:
     most: float  # the widest gap between two returns
 
     def bound(self, delta: float) -> float:
-        """The 1 - delta quantile of a log-normal law around the typical draw."""
+        """The 1 - delta quantile of the draws, or of a log-normal law around the typical one if higher."""
         if not np.isfinite(self.most):
             return np.inf
-        mean = self.drawn.mean()
-        variance = _MODEL_ERROR**2 + (np.log1p(self.drawn.var() / mean**2) if mean else 0)
-        stretch = np.exp(-NormalDist().inv_cdf(delta) * np.sqrt(variance) - variance / 2)
-        return float(min(max(np.median(self.drawn), mean / 2) * stretch, self.most))
+        stretch = np.exp(-NormalDist().inv_cdf(delta) * _MODEL_ERROR)
+        return float(min(max(np.median(self.drawn) * stretch, np.quantile(self.drawn, 1 - delta)), self.most))
 
 
 NO_EVIDENCE = Shortfalls(np.empty(0), np.inf)

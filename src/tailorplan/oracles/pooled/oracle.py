@@ -26,9 +26,11 @@ _BLENDS = np.array([[1, 0, 0], [0.5, 0.5, 0], *([0, 1 - share, share] for share 
 _ODDS = np.array([0.5, 0.2, 1, 1, 1, 1, 1])
 _LEAST_SHARE = 0.15
 
-# Where curves have been found, more are likely to have been missed, so the network's draws are widened.
-_CLEAR_GAIN = 3.0  # held-out nats
-_NONLINEAR_DOUBT = 1.35
+# Where curves have been found, more are likely to have been missed, so the network's draws are widened
+# by what it gains on the linear family.
+_CHANCE_GAIN = 1.5  # held-out nats
+_DOUBT_PER_GAIN = 50  # for each nat a row
+_MOST_DOUBT = 1.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,7 @@ class _Blend:
     families: list[Posterior]
     shares: np.ndarray
     validation: tuple[Validation, ...] = ()
-    nonlinear: bool = False  # the network clearly beat the linear family
+    doubt: float = 1.0  # widens the network's draws
 
 
 class PooledOracle:
@@ -88,7 +90,7 @@ def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier:
     else:
         blend = _stack(task, cases, rng, span)
     members = tuple(
-        family.member(cases, _NONLINEAR_DOUBT if blend.nonlinear and family.units else 1.0)
+        family.member(cases, blend.doubt if family.units else 1.0)
         for family, share in zip(blend.families, blend.shares, strict=True)
         if share
     )
@@ -144,7 +146,8 @@ def _stack(task: Task, cases: np.ndarray, rng: np.random.Generator, span: float)
     )
     if task.link == kernels.IDENTITY:  # noise that was judged too low would make the weights too sure
         losses /= max(1, 2 * losses.min() / len(tested))
-    nonlinear = len(losses) == len(_BLENDS) and losses[2] - losses.min() > _CLEAR_GAIN
+    gain = (losses[:3].min() - losses.min() - _CHANCE_GAIN) / len(tested)
+    doubt = float(np.clip(1 + _DOUBT_PER_GAIN * gain, 1, _MOST_DOUBT))
     belief = _ODDS[possible] * np.exp(losses.min() - losses)
     shares = belief @ blends / belief.sum()
     shares[shares < _LEAST_SHARE] = 0
@@ -157,7 +160,7 @@ def _stack(task: Task, cases: np.ndarray, rng: np.random.Generator, span: float)
         shares.tolist(),
         strict=False,
     )
-    return _Blend(families, shares, tuple(Validation(*each) for each in found), nonlinear)
+    return _Blend(families, shares, tuple(Validation(*each) for each in found), doubt)
 
 
 def _held_out_loss(task: Task, scores: np.ndarray, tested: np.ndarray, span: float) -> float:

@@ -114,12 +114,14 @@ class Posterior:
         """The posterior as plain arrays, with its deviations multiplied by `doubt`.
 
         The evidence drops effects that are too small to detect, which does not show that they are 0.
-        So the plainest groups keep a variance at the limit of detection, for draws only.
+        So the actions' main groups keep a variance at the limit of detection, for draws only.
         """
         prior, objective, state = self.prior, self.objective, self.state
         floored = np.zeros_like(prior.on)
         floored[:, CONSTANT] = [group.plain for group in self.groups]
-        floored[:, CONTEXT] = [group.plain and group.cell == "action" for group in self.groups]
+        floored[:, CONTEXT] = [
+            _is_broad(group, self.task) and group.cell == "action" for group in self.groups
+        ]
         live = prior.live | floored[:, prior.block]
         objective.curvature(live, state[MEANS], cases, state[CURVATURES])
         variance = prior.variance()

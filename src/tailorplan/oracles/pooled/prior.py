@@ -12,6 +12,7 @@ HIDDEN = slice(FIRST_LAYER, None)
 
 INNER_VARIANCE = 0.3  # typical of a weight that feeds a hidden unit
 _DOUBT = 0.3  # what a group must earn beyond its keep, in effects, since most groups are idle
+_STEP_DOUBT = 0.5  # and beyond that, if it varies by step
 _FAINT = 0.2  # a shrinking group leaves once its squared shares sum to less
 
 
@@ -64,9 +65,15 @@ class Prior:
         pull, usual = 2.0 * ~scoring, INNER_VARIANCE / np.sqrt(self.size[:, None])
         doubt = _DOUBT * scoring * np.minimum(have, 1)
         ratio = (self.by_block(needed()) + pull * usual / self.scale + 1e-9) / (have + pull + doubt + 1e-9)
+        # Where effects are barely determined that step crawls, so the context's groups take Fisher's.
+        firm = self.by_block(squared_shares)
+        fisher = (
+            1 + (ratio - 1) * have / (firm + 1e-9) - _STEP_DOUBT * self.stepped[:, None] / np.sqrt(firm + 1)
+        )
+        ratio = np.where(scoring & (np.arange(5) > CONSTANT), np.minimum(fisher, np.maximum(ratio, 2)), ratio)
         ratio = np.where(settled, ratio, np.where(scoring, np.maximum(ratio, 1), 1)).clip(0.3, 8)
         # A few rows cannot show that actions are alike, so what they do show is kept.
-        least = np.sqrt(_FAINT / (self.by_block(squared_shares)[self._plain, CONSTANT] + 1e-9))
+        least = np.sqrt(_FAINT / (firm[self._plain, CONSTANT] + 1e-9))
         ratio[self._plain, CONSTANT] = ratio[self._plain, CONSTANT].clip(least.clip(max=1))
         self.scale = np.where(self.on, self.scale * ratio, self.scale).clip(1e-12, 25)
 
@@ -82,6 +89,6 @@ class Prior:
         ]
 
         # Groups that vary by step multiply the cost of every decision, so they leave sooner.
-        faint = self.by_block(squared_shares) < _FAINT * np.where(self.stepped, 4, 1)[:, None]
+        faint = firm < _FAINT * np.where(self.stepped, 4, 1)[:, None]
         faint[~self.stepped, CONSTANT] = False
         self.on &= ~(scoring & settled & faint & (ratio < 1))
