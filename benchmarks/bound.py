@@ -28,7 +28,7 @@ def main():
     print("| Problem | Bound holds | Median bound over regret |\n|---|--:|--:|")
     for name in given.problems or makers:
         ratios = []
-        for seed in range(3, 3 + given.seeds):  # the bound was calibrated on seeds 0 to 2
+        for seed in range(7, 7 + given.seeds):  # the bound was calibrated on lower seeds
             problem = makers[name](seed)
             for policy in (tp.learn(problem, episodes, seed=seed) for episodes in given.budgets):
                 ratios.append(policy.regret_bound() / max(problem.regret(policy), 1e-9))

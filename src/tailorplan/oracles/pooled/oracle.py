@@ -27,7 +27,8 @@ _ODDS = np.array([0.5, 0.2, 1, 1, 1, 1, 1])
 _LEAST_SHARE = 0.15
 
 # Where curves have been found, more are likely to have been missed, so the network's draws are widened
-# by what it gains on the linear family.
+# by what it gains on the linear family. That holds for transitions only: with rewards of little noise,
+# a slight curve is a large gain.
 _CHANCE_GAIN = 1.5  # held-out nats
 _DOUBT_PER_GAIN = 50  # for each nat a row
 _MOST_DOUBT = 1.9
@@ -147,7 +148,7 @@ def _stack(task: Task, cases: np.ndarray, rng: np.random.Generator, span: float)
     if task.link == kernels.IDENTITY:  # noise that was judged too low would make the weights too sure
         losses /= max(1, 2 * losses.min() / len(tested))
     gain = (losses[:3].min() - losses.min() - _CHANCE_GAIN) / len(tested)
-    doubt = float(np.clip(1 + _DOUBT_PER_GAIN * gain, 1, _MOST_DOUBT))
+    doubt = 1.0 if task.design.rewards else float(np.clip(1 + _DOUBT_PER_GAIN * gain, 1, _MOST_DOUBT))
     belief = _ODDS[possible] * np.exp(losses.min() - losses)
     shares = belief @ blends / belief.sum()
     shares[shares < _LEAST_SHARE] = 0
