@@ -4,7 +4,7 @@ import numpy as np
 
 from tailorplan.episodes import Episodes
 from tailorplan.model import Model
-from tailorplan.planning.induction import occupancy, plan
+from tailorplan.planning.induction import backups, occupancy, plan
 from tailorplan.planning.mdps import MDPs
 
 _IMPROVEMENTS = 6
@@ -13,23 +13,26 @@ _IMPROVEMENTS = 6
 def best_blind(model: Model, episodes: Episodes) -> np.ndarray:
     """(H, S, A) the merits that the model likes best, for a sample of these cases.
 
-    Cases sort themselves into states, so this is no MDP. Policy iteration ranks each action by its
-    advantage among the cases that reach the state, and the best of its rounds is kept.
+    Cases sort themselves into states, so this is no MDP. Each sweep goes back from the last step, and ranks
+    the actions by their advantage among the cases that reach the state. Changing one step at a time
+    never loses value, where changing all at once can cycle.
     """
     size = next(model.blocks(len(episodes))).stop
     sample = np.random.default_rng(0).choice(len(episodes), size, replace=False)
     mdps = model.mdps(episodes.contexts[sample], episodes.eligible[sample])
-    start, bonus = episodes.state[episodes.first[sample]], None if model.penalty is None else -model.penalty
-    solution, reach = plan(mdps, bonus=bonus, keep_q=True), np.ones((*mdps.shape[:2], size))
-    rounds = []
+    start, merit = episodes.state[episodes.first[sample]], np.zeros(mdps.shape)
+    penalty = np.zeros(mdps.shape) if model.penalty is None else model.penalty
+    values, reach = plan(mdps, bonus=-penalty).values, np.ones((*mdps.shape[:2], size))
+    deciding = mdps.permitted.any(1) & ~mdps.terminal[:, None]
     for _ in range(_IMPROVEMENTS):
-        advantage = (solution.q - solution.values[:-1, :-1, None]) * mdps.permitted
-        merit = _mean_where_open(advantage, reach + 1e-6, mdps)
-        follow = first_open(merit, mdps.permitted)
-        solution = plan(mdps, follow=follow, bonus=bonus, keep_q=True)
-        reach = occupancy(mdps, follow, start)
-        rounds.append((solution.values[0, start, np.arange(size)].mean(), merit))
-    return max(rounds, key=lambda entry: entry[0])[1]
+        for h in reversed(range(len(merit))):
+            q = backups(mdps, values, np.array([h])) - penalty[h, ..., None]
+            advantage = q - np.where(mdps.permitted, q, q.min()).max(2, keepdims=True)
+            merit[h] = _mean_where_open(advantage, reach[h, None] + 1e-6, mdps)[0]
+            taken = np.take_along_axis(q, first_open(merit[h, None], mdps.permitted)[:, :, None], 2)
+            values[h, :-1] = np.where(deciding, taken[0, :, 0], values[h, :-1])
+        reach = occupancy(mdps, first_open(merit, mdps.permitted), start)
+    return merit
 
 
 def _mean_where_open(by_case: np.ndarray, weight: np.ndarray, mdps: MDPs) -> np.ndarray:
