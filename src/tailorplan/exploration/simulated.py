@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailorplan.deciding import over_blocks
 from tailorplan.environments.rollout import Choose
-from tailorplan.lanes import padded
 from tailorplan.model import Model
 from tailorplan.planning.induction import plan, unpaid
+from tailorplan.planning.mdps import MDPs
 
 _DETOURS = (0.3, 1.0)  # random actions an episode, for the strategies that seek value
 _SLIPS = 0.03  # the chance of one at each step, for those that seek reach
@@ -24,12 +25,12 @@ class Strategy:
 
     def actions(self, contexts: np.ndarray) -> np.ndarray:
         """(H, S, n)."""
-        tables = []
-        for block in self.model.blocks(len(contexts)):
-            mdps = self.model.mdps(contexts[padded(np.arange(block.start, block.stop))], untried=True)
+
+        def work(mdps: MDPs, block: slice) -> np.ndarray:
             solution = plan(mdps if self.paid else unpaid(mdps), bonus=self.bonus)
-            tables.append(solution.choices[..., : block.stop - block.start].astype(np.int16))
-        return np.concatenate(tables, -1)
+            return solution.choices[..., : block.stop - block.start].astype(np.int16)
+
+        return np.concatenate(over_blocks(self.model, contexts, None, work, untried=True), -1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,10 +58,11 @@ def fit_model(
     space = schema.space
     for_transitions, for_rewards = map(_as_oracle, split_oracle(oracle))
     rank = state_ranks(space, episodes)
-    support, known = (None, None) if dynamics is None else known_dynamics(dynamics, schema)
-    support, prior = (
-        find_support(space, episodes, rank) if support is None else (support, np.zeros(len(support)))
-    )
+    if dynamics is None:
+        known, (support, prior) = None, find_support(space, episodes, rank)
+    else:
+        support, known = known_dynamics(dynamics, schema)
+        prior = np.zeros(len(support))
     rows = _rows(space, episodes, support, prior, rank, seed)
 
     def fit_transitions() -> Fitted:
