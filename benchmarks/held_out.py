@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import expit, softmax
 
+from tailorplan.data.space import Space
 from tailorplan.environments.known import Problem
 from tailorplan.environments.problems import named
-from tailorplan.space import Space
 
 
 def fishery(seed):

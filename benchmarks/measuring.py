@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from tailorplan.compiling import threads
+from tailorplan._runtime.compiling import threads
 
 # A child's peak memory starts from its parent's, so commands are started by a process that holds nothing.
 _WATCHER = """

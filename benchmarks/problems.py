@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import expit, softmax
 from scipy.stats import binom
 
+from tailorplan.data.space import Space
 from tailorplan.environments import problems as built_in
 from tailorplan.environments.known import Problem
 from tailorplan.environments.problems import named, walk
-from tailorplan.space import Space
 
 
 def normal(width):

@@ -19,7 +19,7 @@ from benchmarks import deep_peers, peers
 from benchmarks.measuring import command, duration, parser_for, print_table, python, side_by_side, timed
 from benchmarks.problems import PROBLEMS
 from benchmarks.regret import tabulate
-from tailorplan.compiling import threads
+from tailorplan._runtime.compiling import threads
 
 SIZES = [(6, 4, 6), (7, 3, 9), (16, 5, 12), (33, 3, 17), (64, 8, 30), (75, 5, 30)]
 TRANSITION_NUMBERS = 12_000_000  # in one call of `solve`, whatever the size

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import tailorplan as tp
-from tailorplan.storage import FORMAT
+from tailorplan.persistence.archive import FORMAT
 
 FOLDER = Path(__file__).parent / "policies"
 HORIZON = 3

@@ -3,8 +3,8 @@
 import numpy as np
 
 import tailorplan as tp
-from tailorplan.episodes import UNKNOWN, Episodes
-from tailorplan.schema import Schema
+from tailorplan.data.episodes import UNKNOWN, Episodes
+from tailorplan.data.schema import Schema
 
 
 def chance_of_high(x, action):

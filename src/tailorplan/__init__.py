@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 # Names load on first use, so that the command line starts without NumPy, numba or scikit-learn.
 if TYPE_CHECKING:
+    from tailorplan.data.space import Space as Space
     from tailorplan.environments.gym_views import contextual as contextual
     from tailorplan.environments.known import Problem as Problem
     from tailorplan.environments.problems import problem as problem
@@ -19,11 +20,10 @@ if TYPE_CHECKING:
     from tailorplan.learning.online import learn as learn
     from tailorplan.learning.paper.schedule import budget as budget
     from tailorplan.loading import load as load
-    from tailorplan.log import Log as Log
     from tailorplan.planning.dense import solve as solve
     from tailorplan.policy import Policy as Policy
     from tailorplan.report.page import write_report as write_report
-    from tailorplan.space import Space as Space
+    from tailorplan.tables.log import Log as Log
     from tailorplan.tables.reading import read_log as read_log
 
 __version__ = "0.1.0"
@@ -31,11 +31,11 @@ __version__ = "0.1.0"
 _HOMES = {
     "Estimate": "evaluation.results",
     "InputError": "errors",
-    "Log": "log",
+    "Log": "tables.log",
     "Outcome": "environments.protocol",
     "Policy": "policy",
     "Problem": "environments.known",
-    "Space": "space",
+    "Space": "data.space",
     "Start": "environments.protocol",
     "budget": "learning.paper.schedule",
     "contextual": "environments.gym_views",

@@ -3,14 +3,14 @@
 import os
 from typing import Any
 
-from tailorplan import storage
 from tailorplan.errors import InputError
 from tailorplan.learning import adaptive  # noqa: F401
 from tailorplan.learning.paper import report  # noqa: F401
-from tailorplan.oracles import fitting  # noqa: F401
-from tailorplan.oracles.known import KnownFunction
+from tailorplan.persistence import archive
 from tailorplan.policy import Policy
-from tailorplan.soundness import check_model
+from tailorplan.values.tabular import fitting  # noqa: F401
+from tailorplan.values.tabular.known import KnownFunction
+from tailorplan.values.tabular.soundness import check_model
 
 
 def load(path: str | os.PathLike[str], *, dynamics: Any = None, allow_pickle: bool = False) -> Policy:
@@ -19,7 +19,7 @@ def load(path: str | os.PathLike[str], *, dynamics: Any = None, allow_pickle: bo
     dynamics: the function that the policy was learned with, if it was; a file cannot hold it.
     allow_pickle: accept an oracle that was saved as a pickle. Only for a file that you trust.
     """
-    policy: Policy = storage.read(path, _check, dynamics=dynamics, allow_pickle=allow_pickle)
+    policy: Policy = archive.read(path, _check, dynamics=dynamics, allow_pickle=allow_pickle)
     if dynamics is not None and not isinstance(policy.learned.transitions, KnownFunction):
         raise InputError(f"{path} holds its own transitions, so `dynamics` would go unused. Leave it out.")
     return policy

@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan import deciding, storage
-from tailorplan.deciding import Situations
-from tailorplan.display import Displayed, Sheet
+from tailorplan._runtime.display import Displayed, Sheet
+from tailorplan.data.labels import Label
+from tailorplan.data.schema import Cases, Schema
+from tailorplan.data.tags import UNSAVED, saveable
+from tailorplan.data.training import Training
+from tailorplan.deciding import exploring
 from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, summary, tree
-from tailorplan.exploration import bound, live
-from tailorplan.labels import Label
-from tailorplan.log import Log
-from tailorplan.model import Model
+from tailorplan.persistence import archive
 from tailorplan.planning.mdps import MDPs
-from tailorplan.schema import Cases, Schema
-from tailorplan.training import Training
+from tailorplan.tables.log import Log
+from tailorplan.values.tabular import blocks, bound
+from tailorplan.values.tabular.blocks import Situations
+from tailorplan.values.tabular.model import Model
 
 _MAX_DENSE_NUMBERS = 500_000_000
 
@@ -53,7 +55,7 @@ class DenseModel:
     rewards: np.ndarray  # (n, H, S, A), or costs
 
 
-@storage.saveable("policy")
+@saveable("policy")
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy(Displayed):
     """What to do for each case. It comes from `fit`, `learn`, `start` or `load`.
@@ -66,7 +68,7 @@ class Policy(Displayed):
     schema: Schema
     learned: Model
     report: Any = None  # how it was learned: each way of learning has its own saveable record
-    log: Log | None = field(default=None, metadata=storage.UNSAVED)
+    log: Log | None = field(default=None, metadata=UNSAVED)
     training: Training | None = None  # what is saved in place of the log
     shortfalls: bound.Shortfalls | None = None  # behind `regret_bound`; worked out from the log on first use
 
@@ -116,7 +118,7 @@ class Policy(Displayed):
         An action that is not permitted, or was never tried in the state, gets -inf (inf for costs).
         """
         at = self.situations(self.schema.cases(contexts), state, step)
-        parts = deciding.over_workers(partial(deciding.action_values, self.learned), at, n_jobs)
+        parts = blocks.over_workers(partial(blocks.action_values, self.learned), at, n_jobs)
         return self.schema.sign * np.concatenate(parts)
 
     def explore(
@@ -136,7 +138,7 @@ class Policy(Displayed):
         """
         cases = self.schema.cases(contexts)
         at = self.situations(cases, state, step)
-        actions, chances = live.explore(self.learned, at, self.schema.ids_of(cases, episode), seed, cap)
+        actions, chances = exploring.explore(self.learned, at, self.schema.ids_of(cases, episode), seed, cap)
         labels, taken = self.schema.space.action_labels[actions], chances[np.arange(len(actions)), actions]
         return Exploration(labels, taken, chances, _reading_flags(cases, len(actions)))
 
@@ -180,7 +182,7 @@ class Policy(Displayed):
     def action_table(self, contexts: Any) -> np.ndarray:
         """(n, H, S) each case's action at every step and state, as a position in `actions`; -1 for none."""
         cases = self.schema.cases(contexts)
-        return deciding.action_table(self.learned, cases.contexts, cases.eligible)
+        return blocks.action_table(self.learned, cases.contexts, cases.eligible)
 
     def model(self, contexts: Any) -> DenseModel:
         """The learned transitions and rewards of each case, as dense arrays."""
@@ -201,7 +203,7 @@ class Policy(Displayed):
                 p[block, h, support.pair[named], support.following[named]] = mdps.chances[h][named, :n].T
                 r[block, h] = mdps.rewards[h][:, :n].T
 
-        deciding.over_blocks(self.learned, x, None, work)
+        blocks.over_blocks(self.learned, x, None, work)
         sums = p.sum(-1, keepdims=True)
         np.divide(p, sums, out=p, where=np.abs(sums - 1) < 1e-4)  # undo float32's rounding
         p, r = (
@@ -221,7 +223,7 @@ class Policy(Displayed):
         allow_pickle: accept an oracle that cannot be stored as data only; `load` will need this option too.
         """
         self._shortfalls()
-        storage.write(path, self, allow_rows=allow_rows, allow_pickle=allow_pickle)
+        archive.write(path, self, allow_rows=allow_rows, allow_pickle=allow_pickle)
 
     def situations(self, cases: Cases, state: Any, step: Any) -> Situations:
         """Check that each case has a decision to make, and put its state and step into positions."""
@@ -246,7 +248,7 @@ class Policy(Displayed):
         return at
 
     def _best_actions(self, at: Situations, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
-        parts = deciding.over_workers(partial(deciding.best_actions, self.learned), at, n_jobs)
+        parts = blocks.over_workers(partial(blocks.best_actions, self.learned), at, n_jobs)
         actions, cut = map(np.concatenate, zip(*parts, strict=True))
         return actions, cut
 

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tailorplan import __version__, progress
+from tailorplan import __version__
+from tailorplan._runtime import progress
 from tailorplan.cli.budget import budget
 from tailorplan.cli.decide import decide
 from tailorplan.cli.demo import demo

@@ -81,11 +81,11 @@ def decide(
 
     Example: tailorplan decide policy.tplan cases.csv -o decisions.csv
     """
-    from tailorplan.columns.files import Dialect
+    from tailorplan._runtime.workers import checked_jobs, on_cluster
     from tailorplan.loading import load
-    from tailorplan.tables.decisions import Decider, best_actions, decide_file, explaining, exploring
-    from tailorplan.tables.folders import decide_folder
-    from tailorplan.workers import checked_jobs, on_cluster
+    from tailorplan.serving.batch import Decider, best_actions, decide_file, explaining, exploring
+    from tailorplan.serving.folders import decide_folder
+    from tailorplan.tables.files import Dialect
 
     refuse_overwriting(output, policy, None if overwrite else cases)
     if cap is not None and not explore:

@@ -51,7 +51,7 @@ def evaluate(
     Example: tailorplan evaluate log.csv --context 'x_*' --report report.html
     """
     import tailorplan as tp
-    from tailorplan.workers import on_cluster
+    from tailorplan._runtime.workers import on_cluster
 
     if policy is not None and regime is not None:
         raise InputError("Found both --policy and --regime. Give one of them, and run again for the other.")

@@ -78,8 +78,8 @@ def learn(
     Example: tailorplan learn FrozenLake-v1 --episodes 500 --horizon 20 -o lake.tplan
     """
     import tailorplan as tp
+    from tailorplan._runtime.workers import on_cluster
     from tailorplan.environments.opening import as_environment
-    from tailorplan.workers import on_cluster
 
     _check_outputs(output, log, resume, dynamics)
     if ":" in env:

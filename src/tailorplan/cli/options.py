@@ -14,7 +14,7 @@ from typer import Option
 from tailorplan.errors import InputError
 
 if TYPE_CHECKING:
-    from tailorplan.log import Log
+    from tailorplan.tables.log import Log
 
 Seed = Annotated[int, Option(min=0, help="The same seed and input give the same result.")]
 Jobs = Annotated[int | None, Option(metavar="N", help="Worker processes; -1 is one for every core.")]
@@ -201,8 +201,8 @@ def _cuts(text: str) -> int | list[float]:
 
 def _declared(text: str) -> dict[str, Any]:
     """The keywords of `read_log` that --space sets."""
+    from tailorplan.data.space import Space
     from tailorplan.loading import load
-    from tailorplan.space import Space
 
     inline = text.lstrip().startswith("{")
     if not inline and not text.lower().endswith(".json"):

@@ -54,7 +54,7 @@ def start(
 
 def _labels(text: str) -> list[str] | list[int]:
     """As in a log, plain integers are numbers and anything else is text."""
-    from tailorplan.labels import meaning
+    from tailorplan.data.labels import meaning
 
     meant = [meaning(label) for label in items(text)]
     return meant if all(type(label) is int for label in meant) else items(text)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.space import Space
 from tailorplan.environments.protocol import Environment, Outcome, Start
 from tailorplan.errors import InputError
-from tailorplan.space import Space
 
 
 def checked_start(env: Environment, n: int, rng: np.random.Generator) -> Start:

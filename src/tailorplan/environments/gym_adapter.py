@@ -11,10 +11,10 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from tailorplan.data.space import Space
 from tailorplan.environments.copying import Trial, copies_of
 from tailorplan.environments.protocol import Outcome, Start
 from tailorplan.errors import InputError
-from tailorplan.space import Space
 
 _SEEDS = 2**31 - 1
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.space import Space
 from tailorplan.environments.protocol import Outcome, Start, sample
 from tailorplan.environments.rollout import Choose, rollout
 from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError, whole_number
-from tailorplan.log import Log
 from tailorplan.planning.induction import Solution, occupancy, plan
 from tailorplan.planning.mdps import MDPs, Steps, Support
-from tailorplan.space import Space
+from tailorplan.tables.log import Log
 
 Law = Callable[[np.ndarray, int, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """`law(contexts (n, d), step, states (n,), actions (n,))` gives each next state's probability (n, S),

@@ -6,14 +6,14 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from tailorplan.data.labels import listed
+from tailorplan.data.space import Space
 from tailorplan.environments.gym_adapter import Pool, Vector
 from tailorplan.environments.known import Problem
 from tailorplan.environments.problems import PROBLEMS, problem
 from tailorplan.environments.protocol import Environment
 from tailorplan.environments.simulator import LARGEST_BLOCK, Simulator
 from tailorplan.errors import InputError, whole_number
-from tailorplan.labels import listed
-from tailorplan.space import Space
 
 _KINDS = f"a built-in problem ({listed(PROBLEMS)}), a Gymnasium id, or module:factory"
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit, softmax
 
+from tailorplan.data.labels import listed
+from tailorplan.data.space import Space
 from tailorplan.environments.known import Problem
 from tailorplan.errors import InputError, whole_number
-from tailorplan.labels import listed
-from tailorplan.space import Space
 
 Pair = tuple[np.ndarray, np.ndarray]
 

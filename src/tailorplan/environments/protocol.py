@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from tailorplan.space import Space
+from tailorplan.data.space import Space
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
+from tailorplan._runtime.workers import in_workers, worker_count
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.space import Space
 from tailorplan.environments.checking import checked_outcome, checked_start
 from tailorplan.environments.protocol import Environment, Outcome, Start, sample
 from tailorplan.environments.simulator import Batch, Simulator
-from tailorplan.episodes import Episodes
 from tailorplan.errors import InputError
-from tailorplan.space import Space
-from tailorplan.workers import in_workers, worker_count
 
 Choose = Callable[[int, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """`choose(step, states (k,), cases (k,), mask (k, A))` gives the running cases' probabilities (k, A).

@@ -9,11 +9,11 @@ from math import isqrt
 
 import numpy as np
 
+from tailorplan.data.episodes import ENDED, Episodes, join
+from tailorplan.data.schema import Schema
 from tailorplan.environments.protocol import Environment
-from tailorplan.episodes import ENDED, Episodes, join
 from tailorplan.errors import InputError
-from tailorplan.log import Log, check_log
-from tailorplan.schema import Schema
+from tailorplan.tables.log import Log, check_log
 
 LARGEST_BLOCK = 2048
 _CHANCE = 0.01

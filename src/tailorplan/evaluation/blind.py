@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tailorplan.episodes import Episodes
-from tailorplan.model import Model
+from tailorplan.data.episodes import Episodes
 from tailorplan.planning.induction import backups, occupancy, plan
 from tailorplan.planning.mdps import MDPs
+from tailorplan.values.tabular.model import Model
 
 _IMPROVEMENTS = 6
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan import progress
-from tailorplan.deciding import cautious_plan, over_blocks
-from tailorplan.episodes import ENDED, Episodes
+from tailorplan._runtime import progress
+from tailorplan._runtime.simd import padded
+from tailorplan._runtime.workers import in_workers
+from tailorplan.data.episodes import ENDED, Episodes
 from tailorplan.evaluation.blind import best_blind, first_open
 from tailorplan.evaluation.chances import Logit
 from tailorplan.evaluation.practice import Practice, habit_table
-from tailorplan.lanes import padded
-from tailorplan.model import Model
 from tailorplan.planning.induction import occupancy, plan
 from tailorplan.planning.mdps import MDPs
-from tailorplan.workers import in_workers
+from tailorplan.values.tabular.blocks import cautious_plan, over_blocks
+from tailorplan.values.tabular.model import Model
 
 Fit = Callable[[Episodes], Model]
 Target = Model | np.ndarray | None

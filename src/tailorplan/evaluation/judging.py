@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.episodes import Episodes
+from tailorplan._runtime.workers import checked_jobs
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.schema import Schema
 from tailorplan.errors import InputError, whole_number
 from tailorplan.evaluation.calibration import calibration
 from tailorplan.evaluation.crossfit import Readings, Target, cross_fit, deal
@@ -19,12 +21,10 @@ from tailorplan.evaluation.practice import Practice, least_chance, study
 from tailorplan.evaluation.results import Estimate
 from tailorplan.evaluation.scoring import Scorer, Scores
 from tailorplan.learning.from_log import fit
-from tailorplan.log import Log, check_log
-from tailorplan.model import Model
-from tailorplan.oracles.fitting import fit_model
 from tailorplan.policy import Policy
-from tailorplan.schema import Schema
-from tailorplan.workers import checked_jobs
+from tailorplan.tables.log import Log, check_log
+from tailorplan.values.tabular.fitting import fit_model
+from tailorplan.values.tabular.model import Model
 
 _SMALL_LOG = 1_000
 

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from tailorplan.episodes import Episodes
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.schema import Schema
 from tailorplan.evaluation.chances import Choices, Logit, fit_logit, out_of_fold, standardised
-from tailorplan.schema import Schema
 
 _IMPOSSIBLE_Z = 6.0
 

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-from tailorplan.display import Displayed, Sheet
+from tailorplan._runtime.display import Displayed, Sheet
+from tailorplan.data.labels import Label
 from tailorplan.evaluation import wording
 from tailorplan.evaluation.diagnostics import Diagnostics
 from tailorplan.evaluation.intervals import Interval
-from tailorplan.labels import Label
-from tailorplan.log import Log
 from tailorplan.policy import Policy
+from tailorplan.tables.log import Log
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,11 +3,11 @@
 import math
 from typing import TYPE_CHECKING
 
-from tailorplan.display import Sheet, Table, number
+from tailorplan._runtime.display import Sheet, Table, number
+from tailorplan.data.labels import listed
 from tailorplan.evaluation.diagnostics import Diagnostics
 from tailorplan.evaluation.intervals import Interval
 from tailorplan.evaluation.overlap import LEAST_EFFECTIVE, MOST_UNCOVERED
-from tailorplan.labels import listed
 
 if TYPE_CHECKING:
     from tailorplan.evaluation.results import Estimate

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailorplan import deciding
-from tailorplan.deciding import Situations
-from tailorplan.display import Displayed, Sheet, Table, number
-from tailorplan.model import Model
+from tailorplan._runtime.display import Displayed, Sheet, Table, number
+from tailorplan.data.schema import Schema
+from tailorplan.data.training import Training
 from tailorplan.planning.mdps import MDPs
-from tailorplan.schema import Schema
-from tailorplan.training import Training
+from tailorplan.values.tabular import blocks
+from tailorplan.values.tabular.blocks import Situations
+from tailorplan.values.tabular.model import Model
 
 _DRAWS = 16
 _DRIVERS = 3
@@ -124,8 +124,8 @@ def explain(
 
     novel: (n,) or (1,) whether a case has a category that the log never showed.
     """
-    cases, chosen = np.arange(len(at)), deciding.best_actions(model, at)[0]
-    values, now = deciding.action_values(model, at), _immediate(model, at)
+    cases, chosen = np.arange(len(at)), blocks.best_actions(model, at)[0]
+    values, now = blocks.action_values(model, at), _immediate(model, at)
     others = values.copy()
     others[cases, chosen] = -np.inf
     second, contested = others.argmax(1), np.isfinite(others).any(1)
@@ -136,7 +136,7 @@ def explain(
         )
 
     draws = model.draws(_DRAWS, 0)
-    spread = np.std([margin(deciding.action_values(draw, at)) for draw in draws], axis=0, ddof=1)
+    spread = np.std([margin(blocks.action_values(draw, at)) for draw in draws], axis=0, ddof=1)
     effects = np.zeros((len(at), len(schema.encoder.columns)))
     outside = np.zeros(effects.shape, bool)
     if training is not None:
@@ -147,7 +147,7 @@ def explain(
             unnamed = novel & (name in categories) & (at.contexts[:, own] != 1).all(1)
             outside[:, column] = beyond[:, own].any(1) | unnamed
             average = replace(at, contexts=np.where(own, training.mean, at.contexts))
-            effects[:, column] = margin(values) - margin(deciding.action_values(model, average))
+            effects[:, column] = margin(values) - margin(blocks.action_values(model, average))
         rounding = 1e-5 * np.abs(values[cases, chosen, None])  # of single precision
         effects[np.abs(effects) < rounding] = 0
     now = np.where(np.isfinite(values), now, np.nan)
@@ -179,5 +179,5 @@ def _immediate(model: Model, at: Situations) -> np.ndarray:
         pairs = at.state[block, None] * n_actions + np.arange(n_actions)
         now[block] = mdps.rewards.tables[phase[:, None], pairs, np.arange(len(phase))[:, None]]
 
-    deciding.over_blocks(model, at.contexts, at.eligible, work)
+    blocks.over_blocks(model, at.contexts, at.eligible, work)
     return now

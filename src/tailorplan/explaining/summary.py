@@ -1,8 +1,8 @@
 """A policy at a glance."""
 
-from tailorplan.display import Displayed, Sheet, Table
-from tailorplan.labels import listed
-from tailorplan.schema import Schema
+from tailorplan._runtime.display import Displayed, Sheet, Table
+from tailorplan.data.labels import listed
+from tailorplan.data.schema import Schema
 
 
 def policy_sheet(schema: Schema, report: Displayed | None) -> Sheet:

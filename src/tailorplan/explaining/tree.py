@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.deciding import Situations, cautious_plan, over_blocks
-from tailorplan.display import Displayed, Sheet, Table, number
-from tailorplan.episodes import Episodes
+from tailorplan._runtime.display import Displayed, Sheet, Table, number
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.labels import listed
+from tailorplan.data.schema import Schema
 from tailorplan.errors import InputError, whole_number
-from tailorplan.labels import listed
-from tailorplan.model import Model
 from tailorplan.planning.induction import occupancy, plan
 from tailorplan.planning.mdps import MDPs
-from tailorplan.schema import Schema
+from tailorplan.values.tabular.blocks import Situations, cautious_plan, over_blocks
+from tailorplan.values.tabular.model import Model
 
 _MOST_CASES = 4_000
 _DECISIONS_PER_CASE = 10

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan import progress
-from tailorplan.display import Displayed, Sheet, number
+from tailorplan._runtime import progress
+from tailorplan._runtime.display import Displayed, Sheet, number
+from tailorplan.data.tags import saveable
 from tailorplan.environments.rollout import Behave, rollout, uniform
 from tailorplan.environments.simulator import Simulator
-from tailorplan.exploration.bound import shortfalls
-from tailorplan.exploration.simulated import Explorer
-from tailorplan.model import Model
-from tailorplan.oracles.fitting import FitReport, check_choices, fit_model
+from tailorplan.learning.explorer import Explorer
 from tailorplan.policy import Policy
-from tailorplan.storage import saveable
+from tailorplan.values.tabular.bound import shortfalls
+from tailorplan.values.tabular.fitting import FitReport, check_choices, fit_model
+from tailorplan.values.tabular.model import Model
 
 _FIRST_BATCH = 16
 _FEWEST_TO_STOP = 100

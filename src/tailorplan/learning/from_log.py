@@ -4,10 +4,10 @@ import warnings
 from typing import Any
 
 from tailorplan.errors import whole_number
-from tailorplan.log import Log, check_log
-from tailorplan.oracles.fitting import fit_model
-from tailorplan.oracles.known import contradiction
 from tailorplan.policy import Policy
+from tailorplan.tables.log import Log, check_log
+from tailorplan.values.tabular.fitting import fit_model
+from tailorplan.values.tabular.known import contradiction
 
 
 def fit(log: Log, oracle: Any = None, seed: int = 0, *, dynamics: Any = None) -> Policy:

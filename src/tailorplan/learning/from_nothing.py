@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tailorplan.encoding import Encoder
-from tailorplan.episodes import Episodes
+from tailorplan.data.encoding import Encoder
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.schema import ColumnNames, Schema
+from tailorplan.data.space import Space
 from tailorplan.errors import InputError
-from tailorplan.oracles.fitting import fit_model
 from tailorplan.policy import Policy
-from tailorplan.schema import ColumnNames, Schema
-from tailorplan.space import Space
+from tailorplan.values.tabular.fitting import fit_model
 
 
 def start(

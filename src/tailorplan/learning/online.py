@@ -3,15 +3,15 @@
 import warnings
 from typing import Any
 
+from tailorplan._runtime.workers import checked_jobs
 from tailorplan.environments.opening import as_environment
 from tailorplan.errors import InputError, number_between, one_of, whole_number
 from tailorplan.learning.adaptive import learn_adaptively
 from tailorplan.learning.paper import schedule
 from tailorplan.learning.paper.learner import learn_as_paper
-from tailorplan.log import Log
-from tailorplan.oracles.known import contradiction
 from tailorplan.policy import Policy
-from tailorplan.workers import checked_jobs
+from tailorplan.tables.log import Log
+from tailorplan.values.tabular.known import contradiction
 
 METHODS = ("adaptive", *schedule.METHODS)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.compiling import in_threads, threads
+from tailorplan._runtime.compiling import in_threads, threads
 from tailorplan.errors import InputError, whole_number
 from tailorplan.planning.kernels import TOLERANCE, solve_dense
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailorplan.lanes import WIDTH, padded
+from tailorplan._runtime.simd import WIDTH, padded
 from tailorplan.planning import kernels
 from tailorplan.planning.mdps import MDPs, Steps, Support
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray
 
-from tailorplan.compiling import kernel
-from tailorplan.lanes import copy_transposed, load, magnitude, spread, store, total, where_above
+from tailorplan._runtime.compiling import kernel
+from tailorplan._runtime.simd import copy_transposed, load, magnitude, spread, store, total, where_above
 
 TOLERANCE = 1e-6
 """How far from 1 a row of probabilities may sum."""

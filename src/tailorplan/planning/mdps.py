@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tailorplan.storage import saveable
+from tailorplan.data.tags import saveable
 
 
 @saveable("support")

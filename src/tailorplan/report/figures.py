@@ -13,14 +13,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tailorplan.display import number, printable
+from tailorplan._runtime.display import number, printable
 from tailorplan.evaluation.diagnostics import Diagnostics
 from tailorplan.evaluation.overlap import LEAST_EFFECTIVE
 from tailorplan.evaluation.practice import commonest
 from tailorplan.evaluation.results import Estimate
 from tailorplan.evaluation.wording import outcome
 from tailorplan.explaining.tree import Visits
-from tailorplan.log import Log
+from tailorplan.tables.log import Log
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tailorplan import storage
+from tailorplan._runtime.atomic import replacing
 from tailorplan.errors import InputError
 from tailorplan.evaluation import wording
 from tailorplan.evaluation.results import Estimate
@@ -45,7 +45,7 @@ def write_report(estimate: Estimate, path: str | os.PathLike[str]) -> None:
             calibration_figure=figures.calibration(facts, cost),
             **_choices(estimate),
         )
-    with storage.replacing(path) as scratch:
+    with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailorplan.columns.column import Column
-from tailorplan.episodes import ENDED, UNKNOWN
+from tailorplan.data.column import Column
+from tailorplan.data.episodes import ENDED, UNKNOWN
 
 _FEWEST_ARRIVALS = 3
 _CHANCE = 0.01

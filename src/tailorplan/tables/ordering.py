@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tailorplan.columns.column import Column
-from tailorplan.space import MAX_HORIZON
+from tailorplan.data.column import Column
+from tailorplan.data.space import MAX_HORIZON
 
 _LARGEST_STEP = 1e15
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.columns.column import Column
-from tailorplan.columns.table import MappingTable, Table, named_table
-from tailorplan.encoding import Encoder
-from tailorplan.episodes import Episodes
+from tailorplan.data.column import Column
+from tailorplan.data.encoding import Encoder
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.schema import ColumnNames, Schema
+from tailorplan.data.space import Space
+from tailorplan.data.table import MappingTable, Table, named_table
 from tailorplan.errors import InputError
-from tailorplan.log import Log
-from tailorplan.schema import ColumnNames, Schema
-from tailorplan.space import Space
+from tailorplan.tables.log import Log
 from tailorplan.tables.ordering import Order, in_order
 from tailorplan.tables.roles import Roles, assign, names_in
 from tailorplan.tables.states import read_states
@@ -154,7 +154,7 @@ def read_log(
 @contextmanager
 def _opened(source: Any, expected: list[str], **dialect: Any) -> Iterator[Table]:
     if isinstance(source, str | os.PathLike):
-        from tailorplan.columns.files import Dialect, open_file
+        from tailorplan.tables.files import Dialect, open_file
 
         with open_file(source, Dialect(**dialect), expected) as file:
             yield file

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tailorplan.columns.table import Table, folded
+from tailorplan.data.labels import sort_key
+from tailorplan.data.table import Table, folded
 from tailorplan.errors import InputError
-from tailorplan.labels import sort_key
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.columns.column import GAP_WORDS, Column
-from tailorplan.columns.table import Table
-from tailorplan.episodes import ENDED, UNKNOWN
+from tailorplan.data.column import GAP_WORDS, Column
+from tailorplan.data.episodes import ENDED, UNKNOWN
+from tailorplan.data.labels import Finder, Label, listed, meaning, sort_key
+from tailorplan.data.space import MAX_STATES, Space
+from tailorplan.data.state_rule import CUT_IT, StateRule, edges_of
+from tailorplan.data.table import Table
 from tailorplan.errors import InputError
-from tailorplan.labels import Finder, Label, listed, meaning, sort_key
-from tailorplan.space import MAX_STATES, Space
-from tailorplan.state_rule import CUT_IT, StateRule, edges_of
 from tailorplan.tables.ordering import Order
 
 END_MARKER = -1

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailorplan.columns.column import Column
-from tailorplan.columns.table import Table
+from tailorplan.data.column import Column
+from tailorplan.data.labels import Label
+from tailorplan.data.space import MAX_ACTIONS, Space
+from tailorplan.data.table import Table
 from tailorplan.errors import InputError
-from tailorplan.labels import Label
-from tailorplan.space import MAX_ACTIONS, Space
 from tailorplan.tables.endings import Stops, settle, terminal_states
 from tailorplan.tables.ordering import Order
 from tailorplan.tables.roles import Roles

@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
+from tailorplan.data.tags import saveable
 from tailorplan.learning.paper.erm import Fit
-from tailorplan.model import Model
 from tailorplan.planning.induction import reach
 from tailorplan.planning.mdps import MDPs, Steps, Support
-from tailorplan.storage import saveable
+from tailorplan.values.tabular.model import Model
 
 
 @dataclass(frozen=True, eq=False)

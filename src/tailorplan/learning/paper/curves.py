@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.storage import saveable
+from tailorplan.data.tags import saveable
 
 _MAX_WEIGHTS = 400
 _ITERATIONS = {"squared": 20, "absolute": 60}

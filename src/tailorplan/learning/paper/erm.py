@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.episodes import Episodes
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.tags import saveable
 from tailorplan.learning.paper.curves import Curve, constant_curve, doubt_curve, fit_curve
-from tailorplan.oracles.estimator import FittedEstimator, is_classifier
-from tailorplan.storage import saveable
+from tailorplan.regression.estimator import FittedEstimator, is_classifier
 
 _MAX_COLUMNS = 1_000
 _MAX_NUMBERS = 50_000_000

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan import progress
+from tailorplan._runtime import progress
 from tailorplan.environments.rollout import draw_cases
 from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError
@@ -12,12 +12,12 @@ from tailorplan.learning.paper.context_dependent import explore_kcdd, explore_uc
 from tailorplan.learning.paper.context_free import explore_kcfd, explore_ucfd
 from tailorplan.learning.paper.report import report_on
 from tailorplan.learning.paper.run import Run, Settings
-from tailorplan.model import Part
-from tailorplan.oracles.estimator import check_estimator, check_regressor, name_of
-from tailorplan.oracles.fitting import split_oracle
-from tailorplan.oracles.known import contradiction, known_dynamics
 from tailorplan.planning.mdps import Support
 from tailorplan.policy import Policy
+from tailorplan.regression.estimator import check_estimator, check_regressor, name_of
+from tailorplan.values.tabular.fitting import split_oracle
+from tailorplan.values.tabular.known import contradiction, known_dynamics
+from tailorplan.values.tabular.model import Part
 
 _EXPLORERS = {"kcfd": explore_kcfd, "ucfd": explore_ucfd, "kcdd": explore_kcdd, "ucdd": explore_ucdd}
 _TRIAL_CONTEXTS = 64

@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from tailorplan.display import Displayed, Sheet, Table
-from tailorplan.labels import Label, listed
+from tailorplan._runtime.display import Displayed, Sheet, Table
+from tailorplan.data.labels import Label, listed
+from tailorplan.data.tags import saveable
 from tailorplan.learning.paper.run import Run
 from tailorplan.learning.paper.schedule import rounded
-from tailorplan.storage import saveable
 
 
 @saveable("paper-report")

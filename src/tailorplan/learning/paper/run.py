@@ -13,8 +13,8 @@ from tailorplan.learning.paper.approximation import Approximation, Rewards, Tran
 from tailorplan.learning.paper.erm import ERM, Sample, looks_noisy
 from tailorplan.learning.paper.sampling import Aim, Routes
 from tailorplan.learning.paper.schedule import Schedule
-from tailorplan.model import Model, Part
 from tailorplan.planning.mdps import Support
+from tailorplan.values.tabular.model import Model, Part
 
 REFERENCE_EPSILON = 0.1
 """The accuracy whose schedule gives the proportions, where the user names none."""

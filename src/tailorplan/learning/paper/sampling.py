@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailorplan.deciding import over_blocks
 from tailorplan.environments.protocol import Start
 from tailorplan.environments.rollout import Choose
-from tailorplan.model import Model
 from tailorplan.planning.induction import reach
 from tailorplan.planning.mdps import MDPs
+from tailorplan.values.tabular.blocks import over_blocks
+from tailorplan.values.tabular.model import Model
 
 
 @dataclass(frozen=True, eq=False)

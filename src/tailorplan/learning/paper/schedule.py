@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.space import MAX_ACTIONS, MAX_HORIZON, MAX_STATES
 from tailorplan.errors import InputError, number_between, one_of, whole_number
-from tailorplan.space import MAX_ACTIONS, MAX_HORIZON, MAX_STATES
 
 METHODS = ("kcfd", "ucfd", "kcdd", "ucdd")
 LOSSES = ("squared", "absolute")

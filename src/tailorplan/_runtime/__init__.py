@@ -1,0 +1,1 @@
+"""Compiling, workers, progress, display and safe writing: what knows nothing of policies."""

@@ -1,1 +1,0 @@
-"""Users' tables, from memory or from files, as columns that can name the place of a bad value."""

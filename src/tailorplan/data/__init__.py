@@ -1,0 +1,1 @@
+"""Labels, columns, episodes and features: the vocabulary of every layer above."""

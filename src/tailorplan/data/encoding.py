@@ -1,0 +1,170 @@
+"""Users' context columns as numbers: the one path for fitting, evaluating and deciding."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.column import LARGEST, Column
+from tailorplan.data.labels import Finder, Label
+from tailorplan.data.table import Table, as_table
+from tailorplan.data.tags import saveable
+
+MAX_LEVELS = 200
+
+
+@saveable("feature")
+@dataclass(frozen=True, eq=False)
+class Feature:
+    """One context column: a number, or a category with one indicator for each of its `levels`."""
+
+    name: str
+    levels: tuple[Label, ...] | None = None
+    typical: tuple[float, ...] | None = None  # stands in for an unknown value: the median, or levels' shares
+    has_gaps: bool = False  # the log had missing values, so one more feature marks them
+    binary: bool = False  # the log had only 0 and 1, so true and false may stand for them
+
+    @classmethod
+    def learn(cls, name: str, column: Column) -> "Feature":
+        """From a column that `Column.typed` gave, with one row for each case."""
+        gaps = column.gaps()
+        known = column.take(np.flatnonzero(~gaps))
+        if not len(known):
+            return cls(name, None, (0.0,), has_gaps=True, binary=True)
+        if not column.categorical:
+            numbers = known.numbers()
+            binary = bool(np.isin(numbers, (0, 1)).all())
+            return cls(name, None, (float(np.median(numbers)),), bool(gaps.any()), binary)
+        advice = "Group the rare ones, or leave an identifier or free text out of `context`."
+        levels, codes = known.labels("categories", MAX_LEVELS, advice)
+        return cls(name, levels, tuple((np.bincount(codes) / len(codes)).tolist()), bool(gaps.any()))
+
+    @property
+    def width(self) -> int:
+        return 1 if self.levels is None else len(self.levels)
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.levels or ())
+
+    def write(self, column: Column, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fill `out` (n, width). Return (n,) flags for missing values, and for categories never seen."""
+        if self.levels is None:
+            out[:, 0] = column.numbers(truths=self.binary)
+            unknown = gaps = np.isnan(out[:, 0])
+        else:
+            found, codes = column.distinct()
+            level = np.append(self._finder(found), -1)[codes]
+            out[:] = level[:, None] == np.arange(self.width)
+            unknown, gaps = level < 0, column.gaps()
+        if self.typical is None:
+            column.require(~gaps, "a number", "This policy knows no typical value to put in its place.")
+        else:
+            out[unknown] = self.typical
+        return gaps, unknown & ~gaps
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    features: np.ndarray  # (n, d) finite
+    novel: np.ndarray  # (n,) bool: has a category that the log never showed
+    filled: np.ndarray  # (n,) bool: has a gap in a column where the log had none
+
+
+@saveable("encoder")
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Numbers pass through unscaled, so a function of the raw context sees what it expects.
+
+    The encoded features are those of `features` in turn, and then the marks of missing values.
+    """
+
+    columns: tuple[str, ...]  # in the order that an array of contexts has them
+    features: tuple[Feature, ...]  # in an order that does not depend on the table's
+
+    @classmethod
+    def numeric(cls, width: int, seen: np.ndarray | None = None) -> "Encoder":
+        """For a simulator's contexts, named x0, x1, ... The medians of those `seen` will fill gaps."""
+        columns = tuple(f"x{j}" for j in range(width))
+        if seen is None or not len(seen):
+            return cls(columns, tuple(map(Feature, columns)))
+        medians = zip(columns, np.median(seen, axis=0).tolist(), strict=True)
+        return cls(columns, tuple(Feature(name, typical=(median,)) for name, median in medians))
+
+    @classmethod
+    def learn(cls, columns: Mapping[str, Column], order: Sequence[str]) -> "Encoder":
+        """From the log's context columns, with one row for each case."""
+        return cls(tuple(columns), tuple(Feature.learn(name, columns[name]) for name in order))
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """(d,) the position in `columns` that each encoded feature comes from."""
+        position = {name: j for j, name in enumerate(self.columns)}
+        values = [position[feature.name] for feature in self.features for _ in range(feature.width)]
+        return np.array(values + [position[f.name] for f in self.features if f.has_gaps], np.int64)
+
+    @property
+    def meanings(self) -> list[tuple[str, str | None]]:
+        """For each encoded feature, its column, and what a 1 means unless it is a plain number."""
+        meanings: list[tuple[str, str | None]] = []
+        for feature in self.features:
+            if feature.levels is None:
+                meanings.append((feature.name, "1" if feature.binary else None))
+            else:
+                meanings += [(feature.name, repr(level)) for level in feature.levels]
+        return meanings + [(feature.name, "missing") for feature in self.features if feature.has_gaps]
+
+    @property
+    def in_column_order(self) -> np.ndarray:
+        """The encoded features' positions, sorted as `columns` are, without the marks of missing values."""
+        return self.sources[: sum(feature.width for feature in self.features)].argsort(kind="stable")
+
+    @cached_property
+    def _layout(self) -> list[tuple[Feature, slice, int | None]]:
+        """Each feature, its place in the encoding, and the place of its mark for missing values."""
+        layout: list[tuple[Feature, slice, int | None]] = []
+        start, mark = 0, sum(feature.width for feature in self.features)
+        for feature in self.features:
+            layout.append((feature, slice(start, start + feature.width), mark if feature.has_gaps else None))
+            start, mark = start + feature.width, mark + feature.has_gaps
+        return layout
+
+    @cached_property
+    def _passes_through(self) -> bool:
+        numeric = all(feature.levels is None for feature in self.features)
+        return numeric and self.sources.tolist() == list(range(len(self.columns)))
+
+    def encode(self, contexts: Any) -> Encoded:
+        """Read a frame or a mapping (by name), or an array of one case or many."""
+        table = as_table(contexts, self.columns)
+        novel, filled = np.zeros((2, len(table)), bool)
+        x = table.matrix(self.columns) if self._passes_through else None
+        if x is not None and x.min(initial=0) >= -LARGEST and x.max(initial=0) <= LARGEST:
+            return Encoded(x, novel, filled)
+        x = np.empty((len(table), len(self.sources)))
+        for feature, place, mark in self._layout:
+            gaps, unseen = feature.write(_context_column(table, feature), x[:, place])
+            novel |= unseen
+            if mark is None:
+                filled |= gaps
+            else:
+                x[:, mark] = gaps
+        return Encoded(x, novel, filled)
+
+    def decode(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        """The context columns that gave the features (n, d), with NaN or None for missing values."""
+        columns = {}
+        for feature, place, mark in self._layout:
+            gaps = np.zeros(len(x), bool) if mark is None else x[:, mark] == 1
+            if feature.levels is None:
+                columns[feature.name] = np.where(gaps, np.nan, x[:, place.start])
+            else:
+                level = np.where(gaps, -1, x[:, place].argmax(1))
+                columns[feature.name] = np.array([*feature.levels, None], object)[level]
+        return {name: columns[name] for name in self.columns}
+
+
+def _context_column(table: Table, feature: Feature) -> Column:
+    return table.column(feature.name, "It is part of the policy's context.", numeric=feature.levels is None)

@@ -1,0 +1,144 @@
+"""The user's labels for states, actions and steps, and their positions in our arrays."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.column import as_column
+from tailorplan.data.labels import Finder, Label, listed
+from tailorplan.data.tags import saveable
+from tailorplan.errors import InputError, whole_number
+
+MAX_STATES = 2_000
+MAX_ACTIONS = 200
+MAX_HORIZON = 1_000
+
+
+@saveable("space")
+@dataclass(frozen=True, init=False)
+class Space:
+    """The states, actions and steps of a problem.
+
+    `states` and `actions` are labels, or a count that stands for 0, 1, 2, ...
+    `terminal` lists the states that end an episode, and `reward_range` bounds one step's reward.
+    `start` is where a case begins, if all begin in one state. `first_step` numbers the first step.
+    `ordered=True` declares that the states, and the actions, are listed along a scale;
+    otherwise an order is learned.
+    """
+
+    states: tuple[Label, ...]
+    actions: tuple[Label, ...]
+    horizon: int
+    terminal: tuple[Label, ...]
+    reward_range: tuple[float, float] | None
+    start: Label | None
+    first_step: int
+    ordered: bool
+
+    def __init__(
+        self,
+        states: int | Iterable[Any],
+        actions: int | Iterable[Any],
+        horizon: int,
+        terminal: Iterable[Any] = (),
+        reward_range: tuple[float, float] | None = None,
+        start: Label | None = None,
+        first_step: int = 0,
+        ordered: bool = False,
+    ) -> None:
+        if whole_number(horizon, "horizon", 1) > MAX_HORIZON:
+            raise InputError(
+                f"The horizon is {horizon:,} steps; the limit is {MAX_HORIZON:,}. Use longer steps."
+            )
+        if reward_range is not None:
+            if np.shape(reward_range) != (2,) or not -np.inf < reward_range[0] <= reward_range[1] < np.inf:
+                raise InputError(
+                    f"`reward_range` must be a finite (lowest, highest), found {reward_range!r}."
+                )
+            reward_range = (float(reward_range[0]), float(reward_range[1]))
+        vars(self).update(
+            states=_labels(states, "states", MAX_STATES),
+            actions=_labels(actions, "actions", MAX_ACTIONS),
+            horizon=int(horizon),
+            reward_range=reward_range,
+            first_step=int(first_step),
+            ordered=bool(ordered),
+        )
+        ends = [terminal] if isinstance(terminal, Label) else list(() if terminal is None else terminal)
+        vars(self).update(
+            terminal=tuple(self.states[i] for i in np.unique(self.state_index(ends, "`terminal`"))),
+            start=None if start is None else self.states[self.state_index(start, "`start`")[0]],
+        )
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(H, S, A)."""
+        return self.horizon, len(self.states), len(self.actions)
+
+    @cached_property
+    def is_terminal(self) -> np.ndarray:
+        """(S,) booleans."""
+        return np.isin(np.arange(len(self.states)), self.state_index(list(self.terminal)))
+
+    @cached_property
+    def action_labels(self) -> np.ndarray:
+        """The actions as an array, to be indexed by position."""
+        plain = len({type(label) for label in self.actions}) == 1 and not isinstance(self.actions[0], str)
+        return np.array(self.actions, dtype=None if plain else object)
+
+    @cached_property
+    def state_finder(self) -> Finder:
+        return Finder(self.states)
+
+    @cached_property
+    def action_finder(self) -> Finder:
+        return Finder(self.actions)
+
+    def state_index(self, labels: Any, where: str = "`state`") -> np.ndarray:
+        """Positions (n,) of one state label or many."""
+        return _positions(labels, self.state_finder, "state", where)
+
+    def action_index(self, labels: Any, where: str = "`action`") -> np.ndarray:
+        """Positions (n,) of one action label or many."""
+        return _positions(labels, self.action_finder, "action", where)
+
+    def step_index(self, steps: Any, where: str = "`step`") -> np.ndarray:
+        """Positions (n,), from 0, of one step number or many."""
+        first, last = self.first_step, self.first_step + self.horizon - 1
+        if isinstance(steps, int) and first <= steps <= last:
+            return np.array([steps - first])
+        column = as_column(steps, where)
+        expected = f"a step, a whole number from {first} to {last}"
+        numbers = column.numbers(truths=False, advice=f"Give {expected}.")
+        column.require((first <= numbers) & (numbers <= last) & (numbers == numbers.round()), expected)
+        return numbers.astype(np.int64) - first
+
+
+def _labels(given: int | Iterable[Any], what: str, limit: int) -> tuple[Label, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        given = range(min(whole_number(given, what, 1), 1000 * limit))
+    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in given)
+    if not 0 < len(labels) <= limit:
+        raise InputError(
+            f"Found {len(labels):,} {what}; there must be from 1 to {limit:,}. "
+            "Group similar ones, or cut a measurement into bins."
+        )
+    for label, count in Counter(label if isinstance(label, Label) else None for label in labels).items():
+        if label is None or label != label:
+            raise InputError(
+                f"Each of the {what} must be text, a number or a boolean, found {listed(labels)}."
+            )
+        if count > 1:
+            raise InputError(f"The {what} list {label!r} {count} times. List each once.")
+    return labels
+
+
+def _positions(given: Any, finder: Finder, what: str, where: str) -> np.ndarray:
+    """Match by value, then by spelling, so that the text '3' from a file finds the label 3."""
+    if isinstance(given, Label) and (found := finder([given]))[0] >= 0:
+        return found
+    return as_column(given, where).positions(finder, what)

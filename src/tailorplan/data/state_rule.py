@@ -1,0 +1,92 @@
+"""A state made from several columns, or from measurements cut into bins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.column import Column
+from tailorplan.data.labels import meaning
+from tailorplan.data.space import MAX_STATES
+from tailorplan.data.table import Table
+from tailorplan.data.tags import saveable
+from tailorplan.errors import InputError
+
+MAX_QUANTILES = 50
+CUT_IT = "If it is a measurement, cut it with `bins` (--bins); otherwise group similar values."
+
+
+@saveable("state-rule")
+@dataclass(frozen=True)
+class StateRule:
+    """Names a state for each row, such as '120<=bp<140 & smoker=yes'. A bin holds its lower edge."""
+
+    columns: tuple[str, ...]
+    edges: tuple[tuple[float, ...] | None, ...]  # None where a column's values are used as they are
+
+    def read(self, table: Table, names: Sequence[str] | None = None) -> list[Column]:
+        """The rule's columns in a table, or others that stand for them."""
+        return [
+            table.column(name, "The state is made from it.", numeric=edges is not None)
+            for name, edges in zip(names or self.columns, self.edges, strict=True)
+        ]
+
+    def apply(self, measured: Sequence[Column]) -> Column:
+        """Each row's state. The column's distinct values are in the order of the bins."""
+        names, codes = [""], np.zeros(len(measured[0]), np.int64)
+        for name, edges, column in zip(self.columns, self.edges, measured, strict=True):
+            parts, part = _as_written(name, column) if edges is None else _binned(name, column, edges)
+            parts, part = [*parts, f"{name} missing"], np.where(column.gaps(), len(parts), part)
+            used, codes = np.unique(codes * len(parts) + part, return_inverse=True)
+            if len(used) > MAX_STATES:
+                column.fail(
+                    -1,
+                    f"with this column there are {len(used):,} states; the limit is {MAX_STATES:,}. "
+                    "Use fewer columns or fewer `bins`.",
+                )
+            names = [f"{names[i // len(parts)]} & {parts[i % len(parts)]}" for i in used.tolist()]
+        return Column(
+            np.array([name.removeprefix(" & ") for name in names], object), codes, measured[0].place
+        )
+
+
+def edges_of(name: str, column: Column, cuts: Any) -> tuple[float, ...]:
+    """The user's edges, or those that cut a column into `cuts` bins of about equal size."""
+    if isinstance(cuts, Integral):
+        if not 2 <= int(cuts) <= MAX_QUANTILES:
+            raise InputError(
+                f"`bins` for {name!r}: the number of bins must be from 2 to {MAX_QUANTILES}, found {cuts}. "
+                f"For one edge, give [{cuts}] (--bins {name}={cuts}.0)."
+            )
+        values = np.sort(column.numbers()[~column.gaps()])
+        if not len(above := values[values > values[:1].max(initial=-np.inf)]):
+            return ()
+        # A value shared by many rows may be the lowest; an edge there would leave the first bin empty.
+        quantiles = np.maximum(values[np.arange(1, int(cuts)) * len(values) // int(cuts)], above[0])
+        return tuple(np.unique(quantiles).tolist())
+    try:
+        edges = np.array(cuts, float, ndmin=1)
+        valid = edges.ndim == 1 and bool((np.diff(edges) > 0).all()) and not np.isnan(edges).any()
+    except (TypeError, ValueError):
+        valid = False
+    if not valid:
+        raise InputError(f"`bins` for {name!r} must be a number of bins or rising edges, found {cuts!r}.")
+    return tuple(edges[np.isfinite(edges)].tolist())
+
+
+def _as_written(name: str, column: Column) -> tuple[list[str], np.ndarray]:
+    labels, codes = column.labels("values", MAX_STATES, CUT_IT)
+    meant = (int(v) if isinstance(v, float) and v.is_integer() else v for v in map(meaning, labels))
+    parts: dict[str, int] = {}
+    merged = [parts.setdefault(f"{name}={value}", len(parts)) for value in meant]
+    return list(parts), np.array([*merged, -1])[codes]
+
+
+def _binned(name: str, column: Column, edges: tuple[float, ...]) -> tuple[list[str], np.ndarray]:
+    shown = [repr(edge).removesuffix(".0") for edge in edges]
+    between = [f"{low}<={name}<{high}" for low, high in pairwise(shown)]
+    parts = [f"{name}<{shown[0]}", *between, f"{name}>={shown[-1]}"] if edges else [f"any {name}"]
+    return parts, np.searchsorted(edges, column.numbers(), side="right")

@@ -1,0 +1,1 @@
+"""From action values: choose, flag, explore and share out capacity."""

@@ -1,1 +1,0 @@
-"""From a model to what is worth trying."""

@@ -1,1 +1,0 @@
-"""Oracles fit the parts of a model from rows."""

@@ -1,0 +1,1 @@
+"""Supervised learning: our regressor, the scikit-learn adapter, and folds."""

@@ -1,0 +1,1 @@
+"""Put a policy to work on files, folders and requests."""

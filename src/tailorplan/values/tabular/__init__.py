@@ -1,0 +1,1 @@
+"""Fit transitions and rewards from the context, and plan exactly for each case."""

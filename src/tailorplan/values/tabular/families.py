@@ -1,0 +1,28 @@
+"""A fit's families as tables."""
+
+from collections.abc import Sequence
+
+from tailorplan._runtime.display import Sheet, Table, number
+from tailorplan.values.tabular.oracle import Validation
+
+
+def families_sheet(episodes: int, transitions: Sequence[Validation], rewards: Sequence[Validation]) -> Sheet:
+    """Which families were chosen, and their held-out fit beside the context-blind one, which comes first."""
+    parts: list[str | Table] = []
+    for part, loss, families in [
+        ("Transitions", "Log loss", transitions),
+        ("Rewards", "Squared error", rewards),
+    ]:
+        if families:
+            blind = families[0].loss
+            rows = [
+                (
+                    each.family,
+                    number(each.loss, 4),
+                    f"{each.loss / blind - 1:+z.1%}" if blind > 0 else "-",
+                    f"{each.weight:.0%}",
+                )
+                for each in families
+            ]
+            parts.append(Table((part, f"{loss}, held out", "Against blind", "Weight"), rows))
+    return Sheet(f"Fitted to {episodes:,} episodes.", parts)

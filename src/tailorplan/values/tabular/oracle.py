@@ -1,0 +1,62 @@
+"""What an oracle is given, and what it returns."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tailorplan.data.tags import saveable
+from tailorplan.planning.mdps import Support
+from tailorplan.values.tabular.model import Part
+
+FOLDS = 5
+BLIND = "context-blind"
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """m observed moves of n episodes, on a support that holds them all."""
+
+    support: Support
+    horizon: int
+    prior: np.ndarray  # (E,) log-probability that an edge is possible at all; 0 for one that was seen
+    rank: np.ndarray  # (S,) each state's place in the declared or learned order
+    action_rank: np.ndarray  # (A,) likewise
+    contexts: np.ndarray  # (n, d) unscaled
+    fold: np.ndarray  # (n,) from 0 to FOLDS - 1; an episode's cluster shares a fold
+    case: np.ndarray  # (m,)
+    step: np.ndarray  # (m,)
+    pair: np.ndarray  # (m,) state * A + action
+    edge: np.ndarray  # (m,) the edge taken; -1 where the next state is unknown (rewards only)
+    reward: np.ndarray  # (m,)
+    weight: np.ndarray  # (m,) with mean 1
+    continues: np.ndarray  # (E,) bool: the edge leads to a state that is not terminal
+
+
+@saveable("validation")
+@dataclass(frozen=True)
+class Validation:
+    """One family's loss on held-out episodes: log loss for transitions, squared error for rewards."""
+
+    family: str
+    loss: float
+    weight: float  # its share of the blend
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    part: Part
+    validation: tuple[Validation, ...]  # the context-blind family comes first
+
+
+class Oracle(Protocol):
+    """`warm` is this oracle's earlier part for the same problem, perhaps on a smaller support."""
+
+    def fit_transitions(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted: ...
+
+    def fit_rewards(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted:
+        """The reward on each edge.
+
+        A row with no edge says what its pair pays on average: over all edges at the last step,
+        and over those that `continue` before it, since a censored episode had not ended.
+        """

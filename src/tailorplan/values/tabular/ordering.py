@@ -1,0 +1,114 @@
+"""Orders for the states and the actions, so that neighbours can share what is learned about them."""
+
+import numpy as np
+
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.labels import Label
+from tailorplan.data.space import Space
+
+_MOST_TO_SEARCH = 24
+_MOST_TO_ORDER = 300
+_MOST_ROWS = 20_000
+_DISTANCE_COST = 0.2
+_CLEARLY_BETTER = 0.9
+
+
+def state_ranks(space: Space, episodes: Episodes) -> np.ndarray:
+    """(S,) each state's place: as declared, or in the order that makes the observed moves most alike.
+
+    Numbers keep their own order unless another is clearly better.
+    """
+    _, n_states, n_actions = space.shape
+    known = episodes.following >= 0
+    if space.ordered or not 2 < n_states <= _MOST_TO_ORDER or not known.any():
+        return np.arange(n_states)
+    shape = (n_states, n_actions, n_states)
+    moves = np.ravel_multi_index(
+        [a[known] for a in (episodes.state, episodes.action, episodes.following)], shape
+    )
+    moves, counts = np.unique(moves, return_counts=True)
+    state, action, following = np.unravel_index(moves, shape)
+    share = np.sqrt(counts) / np.sqrt(counts).sum()  # the root gives rarely visited states a say
+
+    def cost(ranks: np.ndarray) -> np.ndarray:
+        """For orders (k, S): the entropy of the move given the action, and a little for its length."""
+        move, kinds = ranks[:, following] - ranks[:, state], 2 * n_states * n_actions
+        kind = (move + n_states) * n_actions + action + kinds * np.arange(len(ranks))[:, None]
+        mass = np.bincount(kind.ravel(), np.tile(share, len(ranks)), kinds * len(ranks))
+        given_action = mass[kind] / np.bincount(action, share)[action]
+        return (_DISTANCE_COST * np.log1p(np.abs(move)) - np.log(given_action)) @ share
+
+    flows = np.zeros((n_states, n_states))
+    np.add.at(flows, (state, following), share)
+    orders = [_ranked(_fiedler(flows)), _ranked(_fiedler(flows * ~space.is_terminal))]
+    if n_states <= _MOST_TO_SEARCH:
+        for i, ranks in enumerate(orders):
+            while (costs := cost(near := _neighbours(ranks))).min() < cost(ranks[None])[0] - 1e-9:
+                orders[i] = ranks = near[costs.argmin()]
+    costs = cost(np.array(orders))
+    if not _named(space.states):
+        natural = _ranked(np.array(space.states))
+        if costs.min() >= _CLEARLY_BETTER * cost(natural[None])[0]:
+            return natural
+    return orders[costs.argmin()]
+
+
+def action_ranks(space: Space, episodes: Episodes, state_rank: np.ndarray) -> np.ndarray:
+    """(A,) each action's place: as listed, unless they have names and the log shows another scale.
+
+    Along a scale, such as a dose, the way that outcomes depend on the case changes steadily. So each
+    action is described by how its moves and rewards vary with each feature, and the actions are ordered
+    along the direction in which those descriptions differ most.
+    """
+    n_actions, rows = len(space.actions), slice(_MOST_ROWS)
+    listed, action = np.arange(n_actions), episodes.action[rows]
+    counts = np.bincount(action, minlength=n_actions)
+    if space.ordered or not _named(space.actions) or n_actions < 3 or counts.min() < 2:
+        return listed
+    state, following = episodes.state[rows], episodes.following[rows]
+    move = np.where(following >= 0, state_rank[following.clip(0)] - state_rank[state], 0)
+    contexts = episodes.contexts[: episodes.case[rows][-1] + 1]
+    features = _centred(np.column_stack([contexts[episodes.case[rows]], state_rank[state]]), action)
+    outcomes = _centred(np.column_stack([move, episodes.reward[rows]]), action)
+    sums = np.array([(features[action == a].T @ outcomes[action == a]).ravel() for a in listed])
+    profile = (sums - np.outer(counts / counts.sum(), sums.sum(0))) / np.sqrt(counts)[:, None]  # z-scores
+    axes, strengths, _ = np.linalg.svd(profile, full_matrices=False)
+    learned = _ranked(axes[:, 0] / np.sqrt(counts))
+
+    def captured(ranks: np.ndarray) -> float:
+        trend = (ranks - np.average(ranks, weights=counts)) * np.sqrt(counts)
+        return ((trend @ profile) ** 2).sum() / (trend @ trend)
+
+    beyond_noise = strengths[0] > np.sqrt(profile.shape[1]) + np.sqrt(n_actions)
+    return learned if beyond_noise and captured(listed) < _CLEARLY_BETTER * captured(learned) else listed
+
+
+def _centred(columns: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Less each group's mean, with unit variance and no wild values."""
+    columns = columns / np.abs(columns).max(0).clip(1e-300)
+    means = np.array([np.bincount(group, column) for column in columns.T]) / np.bincount(group)
+    columns = columns - means.T[group]
+    return (columns / columns.std(0).clip(1e-12)).clip(-4, 4)
+
+
+def _named(labels: tuple[Label, ...]) -> bool:
+    return any(isinstance(label, str) for label in labels)
+
+
+def _ranked(scores: np.ndarray) -> np.ndarray:
+    return scores.argsort(kind="stable").argsort()
+
+
+def _fiedler(flows: np.ndarray) -> np.ndarray:
+    """Scores that put states near those that they exchange cases with."""
+    links = flows + flows.T + 1e-4 * flows.mean() + 1e-12
+    scale = links.sum(1) ** -0.5
+    return np.linalg.eigh(links * scale * scale[:, None])[1][:, -2] * scale
+
+
+def _neighbours(ranks: np.ndarray) -> np.ndarray:
+    """Every order that moves one state elsewhere, or reverses one stretch."""
+    n = len(ranks)
+    i, j = (index.reshape(-1, 1) for index in np.indices((n, n)))
+    moved = np.where(ranks == i, j + np.sign(j - i) / 2, ranks)
+    return _ranked(np.vstack([moved, np.where((i <= ranks) & (ranks <= j), i + j - ranks, ranks)]))
