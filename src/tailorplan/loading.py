@@ -20,7 +20,7 @@ def load(path: str | os.PathLike[str], *, dynamics: Any = None, allow_pickle: bo
     allow_pickle: accept an oracle that was saved as a pickle. Only for a file that you trust.
     """
     policy: Policy = archive.read(path, _check, dynamics=dynamics, allow_pickle=allow_pickle)
-    if dynamics is not None and not isinstance(policy.learned.transitions, KnownFunction):
+    if dynamics is not None and not isinstance(policy.tabular.transitions, KnownFunction):
         raise InputError(f"{path} holds its own transitions, so `dynamics` would go unused. Leave it out.")
     return policy
 
@@ -28,4 +28,4 @@ def load(path: str | os.PathLike[str], *, dynamics: Any = None, allow_pickle: bo
 def _check(root: Any) -> None:
     if not isinstance(root, Policy):
         raise ValueError(f"it holds a {type(root).__name__}")
-    check_model(root.learned, root.schema)
+    check_model(root.tabular, root.schema)

@@ -1,26 +1,26 @@
 """A model and the planner, in the user's labels."""
 
 import os
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.labels import Label
-from tailorplan.data.schema import Cases, Schema
+from tailorplan.data.schema import Schema
 from tailorplan.data.tags import UNSAVED, saveable
 from tailorplan.data.training import Training
-from tailorplan.deciding import exploring
+from tailorplan.deciding import choosing, exploring
 from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, summary, tree
 from tailorplan.persistence import archive
 from tailorplan.planning.mdps import MDPs
+from tailorplan.tables.cases import Asked, read_cases
 from tailorplan.tables.log import Log
-from tailorplan.values.tabular import blocks, bound
-from tailorplan.values.tabular.blocks import Situations
-from tailorplan.values.tabular.model import Model
+from tailorplan.values.protocol import ActionValues
+from tailorplan.values.tabular import bound
+from tailorplan.values.tabular.model import Model, action_table, over_blocks
 
 _MAX_DENSE_NUMBERS = 500_000_000
 
@@ -66,7 +66,7 @@ class Policy(Displayed):
     """
 
     schema: Schema
-    learned: Model
+    learned: ActionValues
     report: Any = None  # how it was learned: each way of learning has its own saveable record
     log: Log | None = field(default=None, metadata=UNSAVED)
     training: Training | None = None  # what is saved in place of the log
@@ -92,22 +92,18 @@ class Policy(Displayed):
         self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
     ) -> np.ndarray:
         """The action label (n,) for each case."""
-        at = self.situations(self.schema.cases(contexts), state, step)
-        return self.schema.space.action_labels[self._best_actions(at, n_jobs)[0]]
+        at = self.ask(contexts, state, step).at
+        return self.schema.space.action_labels[choosing.best_actions(self.learned, at, n_jobs)]
 
     def decide(
         self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
     ) -> Decisions:
         """The actions of `act`, with a flag on each one that the data does not fully support."""
-        cases = self.schema.cases(contexts)
-        at = self.situations(cases, state, step)
-        actions, cut = self._best_actions(at, n_jobs)
-        flags = _reading_flags(cases, len(at))
-        flags[~self.learned.tried[at.state, actions]] = "untried action"
-        for reason, doubted in self.learned.flags(at.contexts, at.step, at.state).items():
-            flags[doubted] = reason
-        flags[cut] = "state left out"
-        return Decisions(self.schema.space.action_labels[actions], flags)
+        asked = self.ask(contexts, state, step)
+        actions, flags = choosing.flagged_actions(self.learned, asked.at, n_jobs)
+        return Decisions(
+            self.schema.space.action_labels[actions], np.where(flags == "", asked.flags(), flags)
+        )
 
     def action_values(
         self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
@@ -117,8 +113,8 @@ class Policy(Displayed):
         These carry no penalty for uncertainty, so in a close call `act` may prefer a better-known action.
         An action that is not permitted, or was never tried in the state, gets -inf (inf for costs).
         """
-        at = self.situations(self.schema.cases(contexts), state, step)
-        parts = blocks.over_workers(partial(blocks.action_values, self.learned), at, n_jobs)
+        at = self.ask(contexts, state, step).at
+        parts = choosing.over_workers(self.learned.values, at, n_jobs)
         return self.schema.sign * np.concatenate(parts)
 
     def explore(
@@ -136,11 +132,12 @@ class Policy(Displayed):
         episode: each case's id, unless the cases have that column. One seed, id and step always roll alike.
         cap: the highest probability, for any case, of departing from the action of `act`.
         """
-        cases = self.schema.cases(contexts)
-        at = self.situations(cases, state, step)
-        actions, chances = exploring.explore(self.learned, at, self.schema.ids_of(cases, episode), seed, cap)
+        asked = self.ask(contexts, state, step)
+        actions, chances = exploring.explore(
+            self.learned, asked.at, self.schema.ids_of(asked.cases, episode), seed, cap
+        )
         labels, taken = self.schema.space.action_labels[actions], chances[np.arange(len(actions)), actions]
-        return Exploration(labels, taken, chances, _reading_flags(cases, len(actions)))
+        return Exploration(labels, taken, chances, np.resize(asked.flags(), len(actions)))
 
     def regret_bound(self, delta: float = 0.05) -> float:
         """An estimated upper bound, with confidence 1 - delta, on the mean loss against the best policy.
@@ -153,15 +150,14 @@ class Policy(Displayed):
 
     def _shortfalls(self) -> bound.Shortfalls:
         if self.shortfalls is None and self.log is not None and len(self.log):
-            draws = self.learned.draws(bound.DRAWS, 0)
-            vars(self)["shortfalls"] = bound.shortfalls(self.learned, self.log.episodes, draws)
+            draws = self.tabular.draws(bound.DRAWS, 0)
+            vars(self)["shortfalls"] = bound.shortfalls(self.tabular, self.log.episodes, draws)
         return self.shortfalls or bound.NO_EVIDENCE
 
     def explain(self, contexts: Any, state: Any = None, step: Any = None) -> decisions.Explanation:
         """The actions of `act`, each with the values, margin, data and features behind it."""
-        cases = self.schema.cases(contexts)
-        at = self.situations(cases, state, step)
-        return decisions.explain(self.schema, self.learned, self.training, at, cases.novel)
+        asked = self.ask(contexts, state, step)
+        return decisions.explain(self.schema, self.learned, self.training, asked.at, asked.cases.novel)
 
     def approximate(self, cases: Any = None, state: Any = None, leaves: int = 8) -> tree.Tree:
         """A small decision tree that acts much like the policy, with how often it agrees and what it loses.
@@ -171,10 +167,10 @@ class Policy(Displayed):
         if cases is None and (cases := self.log) is None:
             raise InputError("This policy has no log. Give `approximate` a log or some cases' contexts.")
         if isinstance(cases, Log):
-            starts = tree.starts_of(cases.episodes_in(self.schema))
+            starts = tree.starts_of(self.schema, cases.episodes_in(self.schema))
         else:
-            starts = self.situations(self.schema.cases(cases), state, self.schema.space.first_step)
-        return tree.approximate(self.schema, self.learned, starts, leaves)
+            starts = self.ask(cases, state, self.schema.space.first_step).at
+        return tree.approximate(self.schema, self.tabular, starts, leaves)
 
     def sheet(self) -> Sheet:
         return summary.policy_sheet(self.schema, self.report)
@@ -182,11 +178,11 @@ class Policy(Displayed):
     def action_table(self, contexts: Any) -> np.ndarray:
         """(n, H, S) each case's action at every step and state, as a position in `actions`; -1 for none."""
         cases = self.schema.cases(contexts)
-        return blocks.action_table(self.learned, cases.contexts, cases.eligible)
+        return action_table(self.tabular, cases.contexts, cases.eligible)
 
     def model(self, contexts: Any) -> DenseModel:
         """The learned transitions and rewards of each case, as dense arrays."""
-        x, support = self.schema.cases(contexts).contexts, self.learned.support
+        x, support = self.schema.cases(contexts).contexts, self.tabular.support
         horizon, n_states, n_actions = self.schema.space.shape
         if (size := len(x) * horizon * n_states**2 * n_actions) > _MAX_DENSE_NUMBERS:
             raise InputError(
@@ -203,14 +199,14 @@ class Policy(Displayed):
                 p[block, h, support.pair[named], support.following[named]] = mdps.chances[h][named, :n].T
                 r[block, h] = mdps.rewards[h][:, :n].T
 
-        blocks.over_blocks(self.learned, x, None, work)
+        over_blocks(self.tabular, x, None, work)
         sums = p.sum(-1, keepdims=True)
         np.divide(p, sums, out=p, where=np.abs(sums - 1) < 1e-4)  # undo float32's rounding
         p, r = (
             p.reshape(-1, horizon, n_states, n_actions, n_states),
             r.reshape(-1, horizon, n_states, n_actions),
         )
-        ends = self.learned.terminal
+        ends = self.tabular.terminal
         p[:, :, ends], r[:, :, ends] = np.eye(n_states)[ends, None], 0
         return DenseModel(p, self.schema.sign * r)
 
@@ -225,36 +221,17 @@ class Policy(Displayed):
         self._shortfalls()
         archive.write(path, self, allow_rows=allow_rows, allow_pickle=allow_pickle)
 
-    def situations(self, cases: Cases, state: Any, step: Any) -> Situations:
-        """Check that each case has a decision to make, and put its state and step into positions."""
-        space = self.schema.space
-        states, steps = self.schema.states_of(cases, state), self.schema.steps_of(cases, step)
-        try:
-            case, states, steps = np.broadcast_arrays(np.arange(len(cases)), states, steps)
-        except ValueError:
+    def ask(self, rows: Any, state: Any = None, step: Any = None) -> Asked:
+        """Read the rows to decide, with the history that this policy uses."""
+        asked = read_cases(self.schema, rows, state, step, self.learned.uses_history)
+        return replace(asked, at=self.learned.situate(asked.at, asked.past))
+
+    @property
+    def tabular(self) -> Model:
+        """The model of transitions and rewards by state, for what only such a model can answer."""
+        if not isinstance(self.learned, Model):
             raise InputError(
-                f"Found {len(cases)} cases, {len(states)} states and {len(steps)} steps. "
-                "Give one state and step for all cases, or one for each."
-            ) from None
-        rows = slice(None) if len(case) == len(cases) else case
-        at = Situations(cases.contexts[rows], cases.eligible[rows], states, steps)
-        if len(over := np.flatnonzero(space.is_terminal[states])):
-            raise InputError(
-                f"{cases.place(over[0])}: the state {space.states[states[over[0]]]!r} is terminal, so "
-                "there is nothing to decide. Leave out the cases that have ended."
+                "This policy reads measurements or history, so it has no table of states. Use `act` or "
+                "`action_values` on the cases' rows so far."
             )
-        if len(stuck := np.flatnonzero(~(self.learned.allowed[states] & at.eligible).any(1))):
-            raise InputError(f"{cases.place(stuck[0])}: {self.schema.no_action(states[stuck[0]])}")
-        return at
-
-    def _best_actions(self, at: Situations, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
-        parts = blocks.over_workers(partial(blocks.best_actions, self.learned), at, n_jobs)
-        actions, cut = map(np.concatenate, zip(*parts, strict=True))
-        return actions, cut
-
-
-def _reading_flags(cases: Cases, n: int) -> np.ndarray:
-    flags = np.full(n, "", object)
-    flags[np.broadcast_to(cases.filled, n)] = "missing value"
-    flags[np.broadcast_to(cases.novel, n)] = "unseen category"
-    return flags
+        return self.learned

@@ -13,7 +13,7 @@ from saved_policies import FOLDER, LADDER, answers
 
 import tailorplan as tp
 from tailorplan import loading  # noqa: F401  `loading` registers every saved type
-from tailorplan.data.tags import CLASSES
+from tailorplan.data.tags import CLASSES, UNSAVED
 from tailorplan.persistence import archive
 
 FILES = sorted(FOLDER.glob("*/*.tplan"))

@@ -8,7 +8,9 @@ import numpy as np
 
 from tailorplan.data.column import Column, as_column
 from tailorplan.data.encoding import Encoder
+from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import Label
+from tailorplan.data.situations import Past, Situations
 from tailorplan.data.space import Space
 from tailorplan.data.state_rule import StateRule
 from tailorplan.data.table import ArrayTable, Table, as_table, named_table
@@ -133,6 +135,16 @@ class Schema:
             column.require(~column.gaps(), "true or false", "Say whether the case is eligible.")
             eligible[:, action] &= column.truths() == 1
         return Cases(encoded.features, eligible, encoded.novel, encoded.filled, table)
+
+    def situations(self, episodes: Episodes) -> tuple[Situations, Past]:
+        """A log's rows as they stood when each action was chosen."""
+        eligible, previous = episodes.eligible[episodes.case], np.arange(len(episodes.step)) - 1
+        previous[episodes.first] = -1
+        permitted, measured = eligible & self.allowed[episodes.state], np.empty((len(eligible), 0))
+        at = Situations(
+            episodes.contexts[episodes.case], eligible, episodes.state, episodes.step, permitted, measured
+        )
+        return at, Past(previous, episodes.action, episodes.reward)
 
     def column_in(self, table: Table, role: str) -> Column | None:
         """The cases' 'episode', 'step' or 'state' column, under the log's name for it or the usual one."""

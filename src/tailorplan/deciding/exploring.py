@@ -2,15 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from numbers import Real
 
 import numpy as np
 
+from tailorplan.data.situations import Situations
 from tailorplan.environments.protocol import pick
 from tailorplan.errors import InputError, whole_number
-from tailorplan.values.tabular import blocks
-from tailorplan.values.tabular.blocks import Situations
-from tailorplan.values.tabular.model import Model
+from tailorplan.values.protocol import ActionValues
 
 _DRAWS = 16
 _RULED_OUT = 6.0  # standard deviations behind the leader
@@ -18,7 +18,7 @@ _CASES_AT_ONCE = 20_000
 
 
 def explore(
-    model: Model, at: Situations, names: list[str], seed: int, cap: float
+    model: ActionValues, at: Situations, names: list[str], seed: int, cap: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Randomise each case by its own die, which depends only on the seed, its name and the step.
 
@@ -33,23 +33,25 @@ def explore(
         raise InputError(f"Found {len(at):,} cases and {len(names):,} in `episode`. Give each case's own id.")
     dice = _dice(seed, names, at.step)
     _check_distinct(at, dice, names)
-    chances, draws = np.empty(at.eligible.shape), model.draws(_DRAWS, 0) if model.tried.any() else []
+    chances, draws = np.empty(at.eligible.shape), model.draws(_DRAWS, 0) if model.counts(at)[0].any() else []
     for first in range(0, len(at), _CASES_AT_ONCE):
         block = slice(first, first + _CASES_AT_ONCE)
         chances[block] = _probabilities(model, draws, at.take(block), cap)
     return pick(chances, dice), chances
 
 
-def _probabilities(model: Model, draws: list[Model], at: Situations, cap: float) -> np.ndarray:
+def _probabilities(
+    model: ActionValues, draws: Sequence[ActionValues], at: Situations, cap: float
+) -> np.ndarray:
     """(n, A) in proportion to 1 / (1 + z²), for an action z standard deviations behind the leader.
 
     The best guess and actions never tried in the state count as leaders. The heavy tail keeps inverse
     probabilities small, and lets later data overturn a model that is too sure. At most `cap` of each
     case's probability departs from the best guess.
     """
-    case, guess = np.arange(len(at)), blocks.best_actions(model, at)[0]
-    permitted = model.allowed[at.state] & at.eligible
-    behind = _behind(draws, at, permitted, model.tried[at.state])
+    case, guess = np.arange(len(at)), model.choose(at).actions
+    permitted = at.permitted
+    behind = _behind(draws, at, permitted, model.counts(at)[0] > 0)
     behind[case, guess] = 0
     weights = (permitted & (behind < _RULED_OUT)) / (1 + behind**2)
     chances = weights / weights.sum(1, keepdims=True)
@@ -60,14 +62,16 @@ def _probabilities(model: Model, draws: list[Model], at: Situations, cap: float)
     return chances
 
 
-def _behind(draws: list[Model], at: Situations, permitted: np.ndarray, tried: np.ndarray) -> np.ndarray:
+def _behind(
+    draws: Sequence[ActionValues], at: Situations, permitted: np.ndarray, tried: np.ndarray
+) -> np.ndarray:
     """(n, A) each action's mean shortfall from the leader over the draws, in its standard deviations.
 
     It is 0 for an action that was never `tried` in the case's state.
     """
     if not draws:
         return np.zeros(permitted.shape)
-    values = np.stack([np.where(permitted, blocks.action_values(d, at, untried=True), 0) for d in draws])
+    values = np.stack([np.where(permitted, d.values(at, untried=True), 0) for d in draws])
     # An untried action's value is a guess, which must not push a known action aside.
     leader = np.where(permitted & tried, values.mean(0), -np.inf).argmax(1)
     shortfall = values[:, np.arange(len(at)), leader, None] - values

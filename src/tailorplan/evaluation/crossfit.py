@@ -16,8 +16,7 @@ from tailorplan.evaluation.chances import Logit
 from tailorplan.evaluation.practice import Practice, habit_table
 from tailorplan.planning.induction import occupancy, plan
 from tailorplan.planning.mdps import MDPs
-from tailorplan.values.tabular.blocks import cautious_plan, over_blocks
-from tailorplan.values.tabular.model import Model
+from tailorplan.values.tabular.model import Model, cautious_plan, over_blocks
 
 Fit = Callable[[Episodes], Model]
 Target = Model | np.ndarray | None

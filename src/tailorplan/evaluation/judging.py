@@ -59,7 +59,7 @@ def evaluate(
             "(on the command line, leave out --policy)."
         )
     fitter = replace(fitter, schema=policy.schema)
-    return replace(_judge(log, policy.learned, fitter, folds, repeats, n_jobs), source=policy)
+    return replace(_judge(log, policy.tabular, fitter, folds, repeats, n_jobs), source=policy)
 
 
 def cross_validate(

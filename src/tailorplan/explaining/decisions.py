@@ -6,11 +6,9 @@ import numpy as np
 
 from tailorplan._runtime.display import Displayed, Sheet, Table, number
 from tailorplan.data.schema import Schema
+from tailorplan.data.situations import Situations
 from tailorplan.data.training import Training
-from tailorplan.planning.mdps import MDPs
-from tailorplan.values.tabular import blocks
-from tailorplan.values.tabular.blocks import Situations
-from tailorplan.values.tabular.model import Model
+from tailorplan.values.protocol import ActionValues
 
 _DRAWS = 16
 _DRIVERS = 3
@@ -118,14 +116,14 @@ class Explanation(Displayed):
 
 
 def explain(
-    schema: Schema, model: Model, training: Training | None, at: Situations, novel: np.ndarray
+    schema: Schema, model: ActionValues, training: Training | None, at: Situations, novel: np.ndarray
 ) -> Explanation:
     """Plan once as `act` does, once for each of a few draws of the model, and once for each feature.
 
     novel: (n,) or (1,) whether a case has a category that the log never showed.
     """
-    cases, chosen = np.arange(len(at)), blocks.best_actions(model, at)[0]
-    values, now = blocks.action_values(model, at), _immediate(model, at)
+    cases, chosen = np.arange(len(at)), model.choose(at).actions
+    values, now = model.values(at), model.immediate(at)
     others = values.copy()
     others[cases, chosen] = -np.inf
     second, contested = others.argmax(1), np.isfinite(others).any(1)
@@ -136,7 +134,7 @@ def explain(
         )
 
     draws = model.draws(_DRAWS, 0)
-    spread = np.std([margin(blocks.action_values(draw, at)) for draw in draws], axis=0, ddof=1)
+    spread = np.std([margin(draw.values(at)) for draw in draws], axis=0, ddof=1)
     effects = np.zeros((len(at), len(schema.encoder.columns)))
     outside = np.zeros(effects.shape, bool)
     if training is not None:
@@ -147,11 +145,11 @@ def explain(
             unnamed = novel & (name in categories) & (at.contexts[:, own] != 1).all(1)
             outside[:, column] = beyond[:, own].any(1) | unnamed
             average = replace(at, contexts=np.where(own, training.mean, at.contexts))
-            effects[:, column] = margin(values) - margin(blocks.action_values(model, average))
+            effects[:, column] = margin(values) - margin(model.values(average))
         rounding = 1e-5 * np.abs(values[cases, chosen, None])  # of single precision
         effects[np.abs(effects) < rounding] = 0
     now = np.where(np.isfinite(values), now, np.nan)
-    labels = schema.space.action_labels
+    labels, (rows, rows_at_step) = schema.space.action_labels, model.counts(at)
     return Explanation(
         schema=schema,
         states=np.array(schema.space.states, object)[at.state],
@@ -163,21 +161,8 @@ def explain(
         later=schema.sign * (values - now),
         margin=margin(values),
         margin_sd=spread,
-        rows=model.visits.sum(0)[at.state],
-        rows_at_step=model.visits[at.step, at.state],
+        rows=rows,
+        rows_at_step=rows_at_step,
         outside=outside,
         effects=effects,
     )
-
-
-def _immediate(model: Model, at: Situations) -> np.ndarray:
-    """(n, A) each action's expected reward at this step."""
-    now, n_actions = np.empty(at.eligible.shape), at.eligible.shape[1]
-
-    def work(mdps: MDPs, block: slice) -> None:
-        phase = mdps.rewards.phases[at.step[block]]
-        pairs = at.state[block, None] * n_actions + np.arange(n_actions)
-        now[block] = mdps.rewards.tables[phase[:, None], pairs, np.arange(len(phase))[:, None]]
-
-    blocks.over_blocks(model, at.contexts, at.eligible, work)
-    return now

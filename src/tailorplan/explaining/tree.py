@@ -10,11 +10,11 @@ from tailorplan._runtime.display import Displayed, Sheet, Table, number
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import listed
 from tailorplan.data.schema import Schema
+from tailorplan.data.situations import Situations
 from tailorplan.errors import InputError, whole_number
 from tailorplan.planning.induction import occupancy, plan
 from tailorplan.planning.mdps import MDPs
-from tailorplan.values.tabular.blocks import Situations, cautious_plan, over_blocks
-from tailorplan.values.tabular.model import Model
+from tailorplan.values.tabular.model import Model, cautious_plan, over_blocks
 
 _MOST_CASES = 4_000
 _DECISIONS_PER_CASE = 10
@@ -76,10 +76,9 @@ class Visits:
     action: np.ndarray
 
 
-def starts_of(episodes: Episodes) -> Situations:
+def starts_of(schema: Schema, episodes: Episodes) -> Situations:
     """Each episode's first decision."""
-    first = episodes.first
-    return Situations(episodes.contexts, episodes.eligible, episodes.state[first], episodes.step[first])
+    return schema.situations(episodes)[0].take(episodes.first)
 
 
 def visits(model: Model, starts: Situations) -> Visits:

@@ -7,8 +7,7 @@ import numpy as np
 from tailorplan.environments.rollout import Choose
 from tailorplan.planning.induction import plan, unpaid
 from tailorplan.planning.mdps import MDPs
-from tailorplan.values.tabular.blocks import over_blocks
-from tailorplan.values.tabular.model import Model
+from tailorplan.values.tabular.model import Model, over_blocks
 
 _DETOURS = (0.3, 1.0)  # random actions an episode, for the strategies that seek value
 _SLIPS = 0.03  # the chance of one at each step, for those that seek reach

@@ -96,7 +96,7 @@ def learn(
             simulator.resume(resume)
         policy = learn_adaptively(simulator, **shared)
         if dynamics is not None and (
-            move := contradiction(policy.learned, policy.schema, simulator.log.episodes)
+            move := contradiction(policy.tabular, policy.schema, simulator.log.episodes)
         ):
             warnings.warn(move, stacklevel=2)
     elif resume is not None:

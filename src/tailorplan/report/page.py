@@ -55,5 +55,5 @@ def _choices(estimate: Estimate) -> dict[str, Any]:
     if policy is None:
         actions = log.schema.space.action_index(list(estimate.regime or ()))
         return {"tree": None, **figures.regime_choices(log, actions)}
-    sample = visits(policy.learned, starts_of(log.episodes))
+    sample = visits(policy.tabular, starts_of(policy.schema, log.episodes))
     return {"tree": policy.approximate(log), **figures.policy_choices(log, sample)}

@@ -8,8 +8,7 @@ from tailorplan.environments.protocol import Start
 from tailorplan.environments.rollout import Choose
 from tailorplan.planning.induction import reach
 from tailorplan.planning.mdps import MDPs
-from tailorplan.values.tabular.blocks import over_blocks
-from tailorplan.values.tabular.model import Model
+from tailorplan.values.tabular.model import Model, over_blocks
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,7 @@ from tailorplan.data.episodes import Episodes
 from tailorplan.data.tags import saveable
 from tailorplan.planning.induction import plan
 from tailorplan.planning.mdps import MDPs, Steps
-from tailorplan.values.tabular.blocks import cautious_plan
-from tailorplan.values.tabular.model import Model
+from tailorplan.values.tabular.model import Model, cautious_plan
 
 DRAWS = 24
 _CASES = 192

@@ -1,17 +1,21 @@
 """A model turns contexts into small MDPs. It has two parts: transitions and rewards."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from tailorplan._runtime.simd import WIDTH
+from tailorplan._runtime.compiling import in_threads
+from tailorplan._runtime.simd import WIDTH, padded
+from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
-from tailorplan.planning.induction import mean_rewards
+from tailorplan.planning.induction import Solution, mean_rewards, plan
 from tailorplan.planning.mdps import MDPs, Steps, Support
+from tailorplan.values.protocol import ActionValues, Choice, masked
 
+R = TypeVar("R")
 _BLOCK_NUMBERS = 2_000_000
 _BLOCK_CASES = 63 * WIDTH
 
@@ -28,7 +32,7 @@ class Part(Protocol):
 
 @saveable("model")
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(ActionValues):
     """Every pair of a non-terminal state has at least one edge, if only to the end of the episode."""
 
     support: Support
@@ -90,3 +94,92 @@ class Model:
         # An odd number of lanes keeps a table's rows from competing for the same cache sets.
         size = min((_BLOCK_NUMBERS // numbers // WIDTH | 1) * WIDTH, _BLOCK_CASES)
         return (slice(first, min(first + size, n)) for first in range(0, n, size))
+
+    def values(self, at: Situations, untried: bool = False) -> np.ndarray:
+        return self._backed_up(at, untried, None)
+
+    def merits(self, at: Situations) -> np.ndarray:
+        return self._backed_up(at, False, None if self.penalty is None else -self.penalty)
+
+    def choose(self, at: Situations) -> Choice:
+        actions, cut = np.empty(len(at), np.int64), np.zeros(len(at), bool)
+        active = self._remaining(at)
+
+        def work(mdps: MDPs, block: slice) -> None:
+            here = at.step[block], at.state[block], np.arange(block.stop - block.start)
+            actions[block] = cautious_plan(self, mdps, active).choices[here]
+            if mdps.cut is not None:
+                cut[block] = mdps.cut[here]
+
+        over_blocks(self, at.contexts, at.eligible, work)
+        if (closed := ~at.permitted[np.arange(len(at)), actions]).any():  # by a rule that the plan cannot see
+            actions[closed] = self.merits(at.take(closed)).argmax(1)
+        return Choice(actions, self.flags(at.contexts, at.step, at.state) | {"state left out": cut})
+
+    def immediate(self, at: Situations) -> np.ndarray:
+        now, n_actions = np.empty(at.eligible.shape), at.eligible.shape[1]
+
+        def work(mdps: MDPs, block: slice) -> None:
+            phase = mdps.rewards.phases[at.step[block]]
+            pairs = at.state[block, None] * n_actions + np.arange(n_actions)
+            now[block] = mdps.rewards.tables[phase[:, None], pairs, np.arange(len(phase))[:, None]]
+
+        over_blocks(self, at.contexts, at.eligible, work)
+        return now
+
+    def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
+        return self.visits.sum(0)[at.state], self.visits[at.step, at.state]
+
+    def _backed_up(self, at: Situations, untried: bool, bonus: np.ndarray | None) -> np.ndarray:
+        values, active = np.empty(at.eligible.shape), self._remaining(at)
+
+        def work(mdps: MDPs, block: slice) -> None:
+            q = plan(mdps, bonus=bonus, active=active, keep_q=True).q
+            values[block] = q[at.step[block], at.state[block], :, np.arange(block.stop - block.start)]
+
+        over_blocks(self, at.contexts, at.eligible, work, untried)
+        return masked(values, at.permitted, untried | self.tried[at.state])
+
+    def _remaining(self, at: Situations) -> np.ndarray:
+        """(H, S) the cells that a plan for these rows needs."""
+        active = np.zeros(self.visits.shape[:2], bool)
+        active[at.step.min(initial=len(active)) + 1 :] = True
+        active[at.step, at.state] = True
+        return active
+
+
+def over_blocks(
+    model: Model,
+    contexts: np.ndarray,
+    eligible: np.ndarray | None,
+    work: Callable[[MDPs, slice], R],
+    untried: bool = False,
+) -> list[R]:
+    """Call `work(mdps, block)` on each block of cases, in threads.
+
+    The MDPs are padded to whole lanes with copies of the block's last case.
+    """
+
+    def run(block: slice) -> R:
+        cases = padded(np.arange(block.start, block.stop))
+        return work(
+            model.mdps(contexts[cases], None if eligible is None else eligible[cases], untried), block
+        )
+
+    return in_threads(run, model.blocks(len(contexts)))
+
+
+def cautious_plan(model: Model, mdps: MDPs, active: np.ndarray | None = None) -> Solution:
+    """The plan that decisions follow: the best one after the penalty for uncertainty."""
+    return plan(mdps, bonus=None if model.penalty is None else -model.penalty, active=active)
+
+
+def action_table(model: Model, contexts: np.ndarray, eligible: np.ndarray | None = None) -> np.ndarray:
+    """(n, H, S) each case's action at every step and state; -1 where there is none."""
+    table = np.empty((len(contexts), *model.visits.shape[:2]), np.int16)
+
+    def work(mdps: MDPs, block: slice) -> None:
+        table[block] = np.moveaxis(cautious_plan(model, mdps).choices, -1, 0)[: block.stop - block.start]
+
+    over_blocks(model, contexts, eligible, work)
+    return table

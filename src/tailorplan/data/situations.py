@@ -1,0 +1,34 @@
+"""Rows at which an action is chosen: what was known then, and nothing later."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Situations:
+    """m rows, in any order. Each stands alone, so they can be cut into blocks anywhere."""
+
+    contexts: np.ndarray  # (m, d)
+    eligible: np.ndarray  # (m, A) bool: the actions that the case may get at some step
+    state: np.ndarray  # (m,)
+    step: np.ndarray  # (m,) from 0
+    permitted: np.ndarray  # (m, A) bool: the actions open at this row, under every rule
+    measurements: np.ndarray  # (m, k) encoded and unscaled; NaN for a gap
+    history: np.ndarray | None = None  # (m, f) features of the case's rows so far, where they are needed
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+    def take(self, rows: slice | np.ndarray) -> "Situations":
+        arrays: dict = {name: None if a is None else a[rows] for name, a in vars(self).items()}
+        return Situations(**arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    """How m rows follow each other, and what came of each. A row's own action and reward are its future."""
+
+    previous: np.ndarray  # (m,) the position of the case's row one step earlier; -1 if that is not given
+    action: np.ndarray  # (m,) -1 where it is not known
+    reward: np.ndarray  # (m,) higher is better; NaN where it is not known
