@@ -114,7 +114,8 @@ class Model(ActionValues):
         over_blocks(self, at.contexts, at.eligible, work)
         if (closed := ~at.permitted[np.arange(len(at)), actions]).any():  # by a rule that the plan cannot see
             actions[closed] = self.merits(at.take(closed)).argmax(1)
-        return Choice(actions, self.flags(at.contexts, at.step, at.state) | {"state left out": cut})
+        doubts = self.flags(at.contexts, at.step, at.state)
+        return Choice(actions, doubts | {"state left out": cut | doubts.pop("state left out", False)})
 
     def immediate(self, at: Situations) -> np.ndarray:
         now, n_actions = np.empty(at.eligible.shape), at.eligible.shape[1]
