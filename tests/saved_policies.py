@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import tailorplan as tp
-from tailorplan.persistence.archive import FORMAT
+from tailorplan.persistence.formats import NEWEST
 
 FOLDER = Path(__file__).parent / "policies"
 HORIZON = 3
@@ -95,7 +95,7 @@ def answers(policy, cases):
 
 
 if __name__ == "__main__":
-    folder = FOLDER / f"format-{FORMAT}"
+    folder = FOLDER / f"format-{NEWEST}"
     folder.mkdir(parents=True, exist_ok=True)
     for name, policy, cases in policies():
         policy.save(folder / f"{name}.tplan")

@@ -1,15 +1,17 @@
-"""Open a saved policy. Every module with a saveable class is imported here, to register it."""
+"""Open a saved policy."""
 
+import importlib
 import os
+import pkgutil
 from typing import Any
 
+from tailorplan import explaining, learning, regression, values
+from tailorplan.data.tags import CLASSES
 from tailorplan.errors import InputError
-from tailorplan.learning import adaptive  # noqa: F401
-from tailorplan.learning.paper import report  # noqa: F401
 from tailorplan.persistence import archive
 from tailorplan.policy import Policy
-from tailorplan.values.tabular import fitting  # noqa: F401
 from tailorplan.values.tabular.known import KnownFunction
+from tailorplan.values.tabular.model import Model
 from tailorplan.values.tabular.soundness import check_model
 
 
@@ -19,13 +21,29 @@ def load(path: str | os.PathLike[str], *, dynamics: Any = None, allow_pickle: bo
     dynamics: the function that the policy was learned with, if it was; a file cannot hold it.
     allow_pickle: accept an oracle that was saved as a pickle. Only for a file that you trust.
     """
-    policy: Policy = archive.read(path, _check, dynamics=dynamics, allow_pickle=allow_pickle)
-    if dynamics is not None and not isinstance(policy.tabular.transitions, KnownFunction):
-        raise InputError(f"{path} holds its own transitions, so `dynamics` would go unused. Leave it out.")
+
+    def check(root: Any, records: list[Any]) -> None:
+        if not hasattr(root, "act"):
+            raise ValueError(f"it holds a {type(root).__name__}")
+        for record in records:
+            if isinstance(record, Model):
+                check_model(record, root.schema)
+            if hasattr(record, "check_saved"):
+                record.check_saved(root.schema)
+        if dynamics is not None and not any(isinstance(record, KnownFunction) for record in records):
+            raise InputError(
+                f"{path} holds its own transitions, so `dynamics` would go unused. Leave it out."
+            )
+
+    policy: Policy = archive.read(path, _class_of, check, dynamics=dynamics, allow_pickle=allow_pickle)
     return policy
 
 
-def _check(root: Any) -> None:
-    if not isinstance(root, Policy):
-        raise ValueError(f"it holds a {type(root).__name__}")
-    check_model(root.tabular, root.schema)
+def _class_of(tag: str) -> type:
+    """A class registers its tag when its module is imported, so import our modules until this one has."""
+    for package in (values, regression, explaining, learning):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if tag in CLASSES:
+                return CLASSES[tag]
+            importlib.import_module(module.name)
+    return CLASSES[tag]

@@ -26,7 +26,7 @@ from sklearn.tree import DecisionTreeRegressor
 from small_logs import switch_log
 
 import tailorplan as tp
-from tailorplan.persistence import archive
+from tailorplan.persistence import archive, formats
 from tailorplan.regression.estimator import FittedEstimator
 
 CASES = np.random.default_rng(1).uniform(-1, 1, (40, 2))
@@ -110,7 +110,7 @@ def test_a_flipped_byte_gives_the_same_policy_or_a_refusal(path):
 
 def test_a_newer_format_asks_for_an_upgrade(path):
     with zipfile.ZipFile(path, "w") as file:
-        file.writestr("policy.json", json.dumps({"tailorplan": archive.FORMAT + 1}))
+        file.writestr("policy.json", json.dumps({"tailorplan": formats.NEWEST + 1}))
     with pytest.raises(tp.InputError, match="Upgrade tailorplan"):
         tp.load(path)
 
@@ -119,8 +119,8 @@ def test_other_files_are_refused(path):
     with pytest.raises(tp.InputError, match="Cannot read"):
         tp.load(path)
     for write in (
-        lambda: path.write_text("episode,step\n1,2\n"),
         lambda: archive.write(path, tp.Space(2, 2, 2)),
+        lambda: path.write_text("episode,step\n1,2\n"),
     ):
         write()
         with pytest.raises(tp.InputError, match="not a tailorplan policy"):
@@ -187,10 +187,11 @@ def test_an_estimator_that_keeps_rows_needs_consent(template):
 
 def test_code_needs_consent_to_be_saved_and_again_to_be_loaded(path):
     policy = tp.fit(switch_log(30), OwnMean())
-    path.write_text("earlier")
+    tp.start(tp.Space(2, 2, 2)).save(path)
+    earlier = path.read_bytes()
     with pytest.raises(tp.InputError, match=r"policy.save\(path, allow_pickle=True\)"):
         policy.save(path)
-    assert path.read_text() == "earlier"
+    assert path.read_bytes() == earlier
     policy.save(path, allow_pickle=True)
     with pytest.raises(tp.InputError, match=r"load\(path, allow_pickle=True\)"):
         tp.load(path)

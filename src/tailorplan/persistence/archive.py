@@ -11,51 +11,40 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan._runtime.atomic import replacing
-from tailorplan.data.tags import CLASSES, TAGS
+from tailorplan._runtime.atomic import check_writable, replacing
+from tailorplan.data.tags import SAVED_NAMES, TAGS
 from tailorplan.errors import InputError
+from tailorplan.persistence.formats import NEWEST, first_fields, lowest_format
 
-FORMAT = 1
 _INDEX = "policy.json"
 
 
 def write(path: str | os.PathLike[str], root: object, **options: Any) -> None:
-    """Save `root` atomically. The same arrays and fields always give the same bytes."""
-    arrays: list[np.ndarray] = []
-
-    def encode(value: Any) -> Any:
-        if isinstance(value, np.generic):
-            value = value.item()
-        if isinstance(value, float) and not np.isfinite(value):
-            return {"float": str(value)}
-        if value is None or isinstance(value, bool | int | float | str):
-            return value
-        if isinstance(value, np.ndarray):
-            arrays.append(value)
-            return {"array": f"{len(arrays) - 1}.npy"}
-        if isinstance(value, tuple | list):
-            return [encode(item) for item in value]
-        if isinstance(value, dict):
-            return {"pairs": [encode(pair) for pair in value.items()]}
-        if hasattr(value, "to_saved"):
-            fields = value.to_saved(**options)
-        else:
-            saved = (field.name for field in dataclasses.fields(value) if field.metadata.get("saved", True))
-            fields = {name: getattr(value, name) for name in saved}
-        return {"type": TAGS[type(value)], "fields": {name: encode(item) for name, item in fields.items()}}
-
-    index = json.dumps({"tailorplan": FORMAT, "root": encode(root)})
+    """Save `root` atomically, in the lowest format that holds it. Equal contents give equal bytes."""
+    check_target(path)
+    encoder = _Encoder(options)
+    encoded = encoder.encode(root)
+    index = json.dumps({"tailorplan": encoder.format, "root": encoded})
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_INDEX), index, zipfile.ZIP_DEFLATED)
-        for number, array in enumerate(arrays):
+        for number, array in enumerate(encoder.arrays):
             entry = zipfile.ZipInfo(f"{number}.npy")
             entry.compress_type = zipfile.ZIP_DEFLATED
             with archive.open(entry, "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read(path: str | os.PathLike[str], check: Callable[[Any], None], **options: Any) -> Any:
-    """Rebuild what `write` saved, from registered classes only. `check` raises if the result is unsound."""
+def read(
+    path: str | os.PathLike[str],
+    class_of: Callable[[str], Any],
+    check: Callable[[Any, list[Any]], None],
+    **options: Any,
+) -> Any:
+    """Rebuild what `write` saved, from the classes that `class_of` gives for the tags.
+
+    `check` gets the root and every record in it, parts before wholes, and raises if they are unsound.
+    """
+    records = []
 
     def decode(value: Any, archive: zipfile.ZipFile) -> Any:
         match value:
@@ -69,8 +58,14 @@ def read(path: str | os.PathLike[str], check: Callable[[Any], None], **options: 
             case {"pairs": pairs}:
                 return dict(decode(pairs, archive))
             case {"type": tag, "fields": saved}:
-                cls, fields = CLASSES[tag], {name: decode(item, archive) for name, item in saved.items()}
-                return cls.from_saved(fields, **options) if hasattr(cls, "from_saved") else cls(**fields)
+                cls = class_of(tag)
+                names = {SAVED_NAMES[cls].get(name, name): name for name in cls.__dataclass_fields__}
+                known = {name: item for name, item in value.get("optional", {}).items() if name in names}
+                fields = {names.get(key, key): decode(item, archive) for key, item in (saved | known).items()}
+                records.append(
+                    cls.from_saved(fields, **options) if hasattr(cls, "from_saved") else cls(**fields)
+                )
+                return records[-1]
         return value
 
     try:
@@ -80,13 +75,13 @@ def read(path: str | os.PathLike[str], check: Callable[[Any], None], **options: 
     try:
         with file, zipfile.ZipFile(file) as archive:
             index = json.loads(archive.read(_INDEX))
-            if index["tailorplan"] > FORMAT:
+            if index["tailorplan"] > NEWEST:
                 raise InputError(
-                    f"{path} has policy format {index['tailorplan']}, and this version reads up to {FORMAT}. "
-                    "Upgrade tailorplan."
+                    f"{path} has the newer policy format {index['tailorplan']}, and this version reads up "
+                    f"to {NEWEST}. Upgrade tailorplan."
                 )
             root = decode(index["root"], archive)
-        check(root)
+        check(root, records)
         return root
     except InputError:
         raise
@@ -95,3 +90,83 @@ def read(path: str | os.PathLike[str], check: Callable[[Any], None], **options: 
             f"{path} is cut short, damaged or not a tailorplan policy ({error}). "
             "Give a file written by `tailorplan fit`, `tailorplan learn` or `Policy.save`."
         ) from error
+
+
+def check_target(path: str | os.PathLike[str]) -> None:
+    """Refuse a path that cannot be written, or where a policy would replace something else.
+
+    A command calls this before it spends any work. An empty file holds nothing to lose.
+    """
+    check_writable(path)
+    try:
+        with Path(path).open("rb") as file:
+            start = file.read(64)
+    except FileNotFoundError:
+        return
+    except OSError:
+        start = b"unreadable"
+    # A zip file names its first member from byte 30 on, so this knows a policy that was cut short too.
+    if start and not start[30:].startswith(_INDEX.encode()):
+        raise InputError(
+            f"{path} exists and is no tailorplan policy, so it was not replaced. Choose another name, "
+            "or remove that file first."
+        )
+
+
+@dataclasses.dataclass
+class _Encoder:
+    """Turns values into JSON, and collects their arrays and the format that they need."""
+
+    options: dict[str, Any]
+    arrays: list[np.ndarray] = dataclasses.field(default_factory=list)
+    format: int = 1
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not np.isfinite(value):
+            return {"float": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, np.ndarray):
+            self.arrays.append(value)
+            return {"array": f"{len(self.arrays) - 1}.npy"}
+        if isinstance(value, tuple | list):
+            return [self.encode(item) for item in value]
+        if isinstance(value, dict):
+            return {"pairs": [self.encode(pair) for pair in value.items()]}
+        return self._record(value)
+
+    def _record(self, value: Any) -> dict[str, Any]:
+        tag, declared = TAGS[type(value)], value.__dataclass_fields__
+        record: dict[str, Any] = {"type": tag, "fields": {}}
+        held = value.to_saved(**self.options) if hasattr(value, "to_saved") else _saved_fields(value)
+        for name, item in held.items():
+            key, field = SAVED_NAMES[type(value)].get(name, name), declared.get(name)
+            if key not in first_fields(tag) and field and _equal(item, _default(field)):
+                continue
+            if field and field.metadata.get("optional"):  # what a reader may skip does not raise the format
+                record.setdefault("optional", {})[key] = dataclasses.replace(self).encode(item)
+            else:
+                record["fields"][key] = self.encode(item)
+        self.format = max(self.format, lowest_format(tag, record["fields"]))
+        return record
+
+
+def _saved_fields(value: Any) -> dict[str, Any]:
+    fields = dataclasses.fields(value)
+    return {field.name: getattr(value, field.name) for field in fields if field.metadata.get("saved", True)}
+
+
+def _default(field: dataclasses.Field[Any]) -> Any:
+    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return type(a) is type(b) and np.array_equal(a, b)
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list):
+        return len(a) == len(b) and all(map(_equal, a, b))
+    if type(a) in TAGS:
+        return type(a) is type(b) and _equal([*_saved_fields(a).values()], [*_saved_fields(b).values()])
+    return bool(a == b)
