@@ -1,7 +1,7 @@
 """Trajectories as arrays: positions in place of labels, and rewards in place of costs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 import numpy as np
@@ -28,11 +28,24 @@ class Episodes:
     reward: np.ndarray  # (m,) float64, higher is better
     following: np.ndarray  # (m,) the next state, ENDED or UNKNOWN
     propensity: np.ndarray  # (m,) the logged action's probability; NaN where it is not known
+    # (m, k) float64 as `Schema.measured` encodes them, taken before the row's action; NaN for a gap
+    measurements: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    # (n, k) the measurements after the last row, where a closing row gives them; else NaN
+    final: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    weight: np.ndarray | None = None  # (n,) positive sampling weights, read with mean 1
+    when: np.ndarray | None = None  # (m,) the user's times (dates in days), where steps only order the rows
+
+    def __post_init__(self) -> None:
+        width = self.measurements.shape[1]
+        for name, rows in (("measurements", len(self.step)), ("final", len(self))):
+            if not getattr(self, name).size:
+                vars(self)[name] = np.full((rows, width), np.nan)
 
     @classmethod
-    def empty(cls, width: int, n_actions: int) -> "Episodes":
+    def empty(cls, width: int, n_actions: int, measured: int = 0) -> "Episodes":
         whole, real = np.empty(0, np.int64), np.empty(0)
-        by_row = dict.fromkeys(_BY_ROW, whole) | {"reward": real, "propensity": real}
+        by_row: dict = dict.fromkeys(("step", "state", "action", "following"), whole)
+        by_row |= {"reward": real, "propensity": real, "measurements": np.empty((0, measured))}
         eligible = np.empty((0, n_actions), bool)
         return cls(np.empty((0, width)), eligible, whole, np.empty(0, bool), whole, None, **by_row)
 
@@ -53,6 +66,17 @@ class Episodes:
     def returns(self) -> np.ndarray:
         """(n,) the sum of each episode's observed rewards."""
         return np.bincount(self.case, self.reward, len(self))
+
+    def discounted(self, discount: float) -> np.ndarray:
+        """(n,) the sum of each episode's observed rewards, discounted to its first row."""
+        return np.bincount(self.case, self.reward * discount**self.step, len(self))
+
+    @property
+    def time(self) -> np.ndarray:
+        """(n,) the position of each episode's first row among all the rows' distinct times."""
+        if self.when is None:
+            return np.zeros(len(self), np.int64)
+        return np.unique(self.when, return_inverse=True)[1][self.first]
 
     @property
     def last(self) -> np.ndarray:
@@ -85,7 +109,7 @@ class Episodes:
     def take(self, chosen: np.ndarray) -> "Episodes":
         """The episodes picked by a mask or by positions, which may repeat."""
         rows = self.rows(chosen)
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {f.name: getattr(self, f.name) for f in fields(self)}
         taken: dict = {
             name: a if a is None else a[rows if name in _BY_ROW else chosen] for name, a in arrays.items()
         }
@@ -97,12 +121,12 @@ class Episodes:
         return np.bincount(cells, minlength=int(np.prod(shape))).reshape(shape)
 
 
-_BY_ROW = {"step", "state", "action", "reward", "following", "propensity"}
+_BY_ROW = {"step", "state", "action", "reward", "following", "propensity", "measurements", "when"}
 
 
 def join(batches: Sequence[Episodes]) -> Episodes:
-    """One batch after another. Clusters are kept only if every batch has them."""
-    arrays = {field.name: [getattr(batch, field.name) for batch in batches] for field in fields(Episodes)}
+    """One batch after another. Clusters, weights and times are kept only if every batch has them."""
+    arrays = {f.name: [getattr(batch, f.name) for batch in batches] for f in fields(Episodes)}
     joined: dict = {
         name: None if any(part is None for part in parts) else np.concatenate(parts)
         for name, parts in arrays.items()

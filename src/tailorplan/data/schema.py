@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data import rules
 from tailorplan.data.column import Column, as_column
 from tailorplan.data.encoding import Encoder
 from tailorplan.data.episodes import Episodes
-from tailorplan.data.labels import Label
+from tailorplan.data.measurements import Measured
 from tailorplan.data.situations import Past, Situations
 from tailorplan.data.space import Space
 from tailorplan.data.state_rule import StateRule
@@ -64,6 +65,11 @@ class Schema:
     eligibility: tuple[tuple[int, str], ...] = ()  # an action, and the column that says who may get it
     state_rule: StateRule | None = None
     names: ColumnNames = ColumnNames()
+    measured: Measured = Measured()  # noqa: RUF009 (it is frozen)
+    row_eligibility: tuple[tuple[int, int], ...] = ()  # an action, and the measurement that opens it
+    past_rules: tuple[rules.PastRule, ...] = ()
+    discount: float = 1.0
+    ongoing: bool = False  # no horizon: a step is a case's age in rows, and may lie past `space.horizon`
 
     @classmethod
     def numeric(cls, space: Space, width: int, seen: np.ndarray | None = None) -> "Schema":
@@ -80,24 +86,10 @@ class Schema:
         **fields: Any,
     ) -> "Schema":
         """With the user's rules: `allowed` as {state: [actions]}, and `eligible` as {action: column}."""
-        mask = np.ones(space.shape[1:], bool)
-        for state, actions in _mapping(allowed, "`allowed` must be {state: [actions]}").items():
-            row = space.state_index(state, "`allowed`")
-            listed = [actions] if isinstance(actions, Label | np.generic) else list(actions or ())
-            if not listed and not space.is_terminal[row].all():
-                raise InputError(f"`allowed` permits no action in state {state!r}. List at least one.")
-            mask[row] = np.isin(
-                np.arange(mask.shape[1]), space.action_index(listed, f"`allowed` for {state!r}")
-            )
-        columns = _mapping(eligible, "`eligible` must be {action: column}")
-        actions = space.action_index(list(columns), "`eligible`").tolist()
-        return cls(
-            space,
-            encoder,
-            mask,
-            eligibility=tuple(zip(actions, map(str, columns.values()), strict=True)),
-            **fields,
+        eligibility = tuple(
+            (a, str(name)) for a, name in rules.by_action(space, eligible, "eligible", "column")
         )
+        return cls(space, encoder, rules.allowed_mask(space, allowed), eligibility=eligibility, **fields)
 
     @property
     def sign(self) -> int:
@@ -140,11 +132,44 @@ class Schema:
         """A log's rows as they stood when each action was chosen."""
         eligible, previous = episodes.eligible[episodes.case], np.arange(len(episodes.step)) - 1
         previous[episodes.first] = -1
-        permitted, measured = eligible & self.allowed[episodes.state], np.empty((len(eligible), 0))
-        at = Situations(
-            episodes.contexts[episodes.case], eligible, episodes.state, episodes.step, permitted, measured
+        past, state, measured = (
+            Past(previous, episodes.action, episodes.reward),
+            episodes.state,
+            episodes.measurements,
         )
-        return at, Past(previous, episodes.action, episodes.reward)
+        permitted = self.permitted(eligible, state, measured, past)
+        contexts = episodes.contexts[episodes.case]
+        return Situations(contexts, eligible, state, episodes.step, permitted, measured), past
+
+    def permitted(
+        self, eligible: np.ndarray, state: np.ndarray, measurements: np.ndarray, past: Past | None = None
+    ) -> np.ndarray:
+        """(m, A) the actions open at each row. Without `past`, the rules on the past are left out."""
+        permitted = eligible & self.allowed[state]
+        for action, position in self.row_eligibility:
+            permitted[:, action] &= measurements[:, position] >= 0.5
+        if self.past_rules and past is not None:
+            permitted &= self.open_after(*rules.actions_so_far(past, len(self.space.actions)))
+        return permitted
+
+    def open_after(self, counts: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """(m, A) the actions that the rules on the past leave open.
+
+        counts (m, A): how often each case has had each action. last (m,): its last action, or -1.
+        """
+        open_ = np.ones(counts.shape, bool)
+        for rule in self.past_rules:
+            open_[:, rule.action] &= ~rule.closes(counts, last)
+        return open_
+
+    def columns_of(self, at: Situations) -> dict[str, np.ndarray]:
+        """Rows as {the user's column: values (m,)}: step, state, context, eligibility and measurements."""
+        space = self.space
+        columns = {self.names.step: space.step_labels(at.step)}
+        if len(space.states) > 1:
+            columns[self.names.state] = space.state_labels[at.state]
+        columns |= {name: at.eligible[:, action] for action, name in self.eligibility}
+        return columns | self.encoder.decode(at.contexts) | self.measured.decode(at.measurements)
 
     def column_in(self, table: Table, role: str) -> Column | None:
         """The cases' 'episode', 'step' or 'state' column, under the log's name for it or the usual one."""
@@ -202,9 +227,3 @@ class Schema:
             f"no action is permitted in state {self.space.states[state]!r}. The case is eligible for none of "
             "the actions allowed there; check `allowed` and `eligible`."
         )
-
-
-def _mapping(given: Any, rule: str) -> Mapping:
-    if given is not None and not isinstance(given, Mapping):
-        raise InputError(f"{rule}, found {given!r}.")
-    return given or {}

@@ -87,8 +87,16 @@ class Space:
     @cached_property
     def action_labels(self) -> np.ndarray:
         """The actions as an array, to be indexed by position."""
-        plain = len({type(label) for label in self.actions}) == 1 and not isinstance(self.actions[0], str)
-        return np.array(self.actions, dtype=None if plain else object)
+        return _array(self.actions)
+
+    @cached_property
+    def state_labels(self) -> np.ndarray:
+        """The states as an array, to be indexed by position."""
+        return _array(self.states)
+
+    def step_labels(self, steps: np.ndarray) -> np.ndarray:
+        """What the user calls the steps at these positions."""
+        return steps + self.first_step
 
     @cached_property
     def state_finder(self) -> Finder:
@@ -116,6 +124,11 @@ class Space:
         numbers = column.numbers(truths=False, advice=f"Give {expected}.")
         column.require((first <= numbers) & (numbers <= last) & (numbers == numbers.round()), expected)
         return numbers.astype(np.int64) - first
+
+
+def _array(labels: tuple[Label, ...]) -> np.ndarray:
+    plain = len({type(label) for label in labels}) == 1 and not isinstance(labels[0], str)
+    return np.array(labels, dtype=None if plain else object)
 
 
 def _labels(given: int | Iterable[Any], what: str, limit: int) -> tuple[Label, ...]:

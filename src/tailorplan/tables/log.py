@@ -23,6 +23,9 @@ class Log:
     episodes: Episodes
     # The columns of a state rule, each (m, 2): at a row, and on its arrival. Other bins can cut them anew.
     measured: dict[str, np.ndarray] = field(default_factory=dict)
+    outcomes: dict[str, np.ndarray] = field(
+        default_factory=dict
+    )  # other outcomes, each (m,) as the user had it
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -47,7 +50,12 @@ class Log:
     def take(self, chosen: np.ndarray) -> "Log":
         """The episodes picked by a mask or by positions."""
         measured = {name: cells[self.episodes.rows(chosen)] for name, cells in self.measured.items()}
-        return Log(self.schema, self.episodes.take(chosen), measured)
+        outcomes = {name: cells[self.episodes.rows(chosen)] for name, cells in self.outcomes.items()}
+        return Log(self.schema, self.episodes.take(chosen), measured, outcomes)
+
+    def in_schema(self, schema: Schema) -> "Log":
+        """The log with the episodes of `episodes_in`, and its other outcomes."""
+        return Log(schema, self.episodes_in(schema), outcomes=self.outcomes)
 
     def columns(self) -> dict[str, np.ndarray]:
         """The log as a table with the usual column names: `pandas.DataFrame(log.columns())`, say."""
