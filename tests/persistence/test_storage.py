@@ -22,7 +22,6 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, SplineTransformer, StandardScaler
 from sklearn.svm import SVR
-from sklearn.tree import DecisionTreeRegressor
 from small_logs import switch_log
 
 import tailorplan as tp
@@ -151,14 +150,13 @@ def test_arrays_that_do_not_fit_together_are_refused(policy, path, spoil):
     "template",
     [
         make_pipeline(StandardScaler(), SplineTransformer(), Ridge()),
-        DecisionTreeRegressor(),
-        ExtraTreesRegressor(2),
-        GradientBoostingRegressor(n_estimators=2),
-        HistGradientBoostingRegressor(max_iter=2, min_samples_leaf=5),
+        make_pipeline(SplineTransformer(), ExtraTreesRegressor(2)),
+        make_pipeline(SplineTransformer(), GradientBoostingRegressor(n_estimators=2)),
+        make_pipeline(SplineTransformer(), HistGradientBoostingRegressor(max_iter=2, min_samples_leaf=5)),
     ],
     ids=lambda template: type(template).__name__,
 )
-def test_ordinary_estimators_are_saved_as_data(template):
+def test_estimators_with_no_plain_form_are_saved_as_data(template):
     before = fitted(template)
     after = FittedEstimator.from_saved(before.to_saved())
     np.testing.assert_array_equal(after.predict(CASES), before.predict(CASES))
@@ -211,11 +209,11 @@ def test_a_tree_that_points_outside_itself_is_not_loaded(fault, boosted):
     import skops.io
 
     if boosted:
-        estimator = fitted(HistGradientBoostingRegressor(max_iter=2, min_samples_leaf=5)).estimator
+        estimator = HistGradientBoostingRegressor(max_iter=2, min_samples_leaf=5).fit(CASES, CASES[:, 0])
         nodes = estimator._predictors[0][0].nodes
         children, features = nodes["left"], nodes["feature_idx"]
     else:
-        estimator = fitted(RandomForestRegressor(2)).estimator
+        estimator = RandomForestRegressor(2).fit(CASES, CASES[:, 0])
         children, features = estimator[1].tree_.children_left, estimator[1].tree_.feature
     array, value = {"child": (children, 10_000), "loop": (children, 0), "feature": (features, 2)}[fault]
     array[0] = value

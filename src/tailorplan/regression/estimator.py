@@ -1,24 +1,32 @@
 """One fitted scikit-learn estimator: cloned, seeded, weighted, and with its faults put plainly."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from tailorplan.data.tags import saveable
+from tailorplan.data.tags import OPTIONAL, saveable
 from tailorplan.errors import InputError
-from tailorplan.regression.saving import from_bytes, to_bytes
+from tailorplan.regression.converting import as_chain
+from tailorplan.regression.plain import Chain
+from tailorplan.regression.saving import check_consent, from_bytes, needing_its_release, to_bytes
+
+_CHECKED_ROWS = 64
 
 
 @saveable("estimator")
 @dataclass(frozen=True, eq=False)
 class FittedEstimator:
-    """A user's regressor or classifier, after `fit`."""
+    """A user's regressor or classifier, after `fit`. The common kinds are kept as a `Chain` of arrays."""
 
     estimator: Any
     n_rows: int
+    classes: np.ndarray | None = None  # the classes that a classifier saw, unless they are 0, 1, 2, ...
+    # What an estimator that is no chain answered for `_probe`, to see whether another release agrees.
+    answers: np.ndarray | None = field(default=None, metadata=OPTIONAL)
+    width: int = field(default=0, metadata=OPTIONAL)
 
     @classmethod
     def fit(
@@ -31,12 +39,10 @@ class FittedEstimator:
         """
         from sklearn import clone, config_context
 
-        rng = np.random.default_rng(seed)
+        rng, classes = np.random.default_rng(seed), None
         with _blamed(template, f"could not be fitted to {len(x):,} rows of {x.shape[1]} features"):
             estimator = clone(template)
-            for name, value in estimator.get_params().items():
-                if name.rpartition("__")[2] == "random_state" and value is None:
-                    estimator.set_params(**{name: int(rng.integers(2**31))})
+            _seed(estimator, rng)
             options = {}
             if weights is not None and (weights != 1).any():
                 if keyword := _weight_keyword(estimator):
@@ -46,44 +52,110 @@ class FittedEstimator:
                     marks = (np.arange(len(x)) + rng.random()) * weights.mean()
                     kept = np.searchsorted(np.cumsum(weights)[:-1], marks, side="right")
                     x, y = x[kept], y[kept]
+            if is_classifier(estimator):  # XGBoost takes only classes numbered from 0 with no gap
+                seen, y = np.unique(y, return_inverse=True)
+                classes = None if seen[-1] == len(seen) - 1 else seen.astype(np.int64)
             with config_context(enable_metadata_routing=False):
                 estimator.fit(x, y, **options)
-        return cls(estimator, len(x))
+            chain = _verified_chain(estimator, x[:: len(x) // _CHECKED_ROWS + 1])
+        return cls(chain or estimator, len(x), classes, width=0 if chain else x.shape[1])
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        """Finite predictions: (m,), or (m, k) after a fit to k targets."""
-        return self._answer("predict", x)
+        """A regressor's finite predictions: (m,), or (m, k) after a fit to k targets."""
+        answer = self._answer(x)
+        return answer[:, 0] if answer.shape[1] == 1 else answer
 
     def probabilities(self, x: np.ndarray, n_classes: int) -> np.ndarray:
         """(m, n_classes) from a classifier of 0, 1, 2, ...; a class that it never saw gets 0."""
-        if not hasattr(self.estimator, "predict_proba"):
-            return np.eye(n_classes)[self.predict(x).astype(np.int64)]
-        chances = np.zeros((len(x), n_classes))
-        chances[:, self.estimator.classes_] = self._answer("predict_proba", x)
-        return chances
+        answer, probabilities = self._answer(x), np.zeros((len(x), n_classes))
+        probabilities[:, slice(answer.shape[1]) if self.classes is None else self.classes] = answer
+        return probabilities
 
     def to_saved(
         self, allow_rows: bool = False, allow_pickle: bool = False, **options: Any
     ) -> dict[str, Any]:
-        data, pickled = to_bytes(
-            self.estimator, name_of(self.estimator), self.n_rows, allow_rows, allow_pickle
-        )
-        return {"data": np.frombuffer(data, np.uint8), "pickled": pickled, "n_rows": self.n_rows}
+        fields = {"n_rows": self.n_rows, "classes": self.classes}
+        if isinstance(self.estimator, Chain):
+            return fields | {"chain": self.estimator}
+        name = name_of(self.estimator)
+        data, pickled = to_bytes(self.estimator, name, self.n_rows, allow_rows, allow_pickle)
+        with suppress(InputError):  # made-up rows may lie outside its domain
+            fields |= {"answers": self._answer(_probe(self.width)), "width": self.width} if self.width else {}
+        return fields | {"data": np.frombuffer(data, np.uint8), "pickled": pickled}
 
     @classmethod
     def from_saved(
         cls, fields: dict[str, Any], allow_pickle: bool = False, **options: Any
     ) -> "FittedEstimator":
-        return cls(from_bytes(fields["data"].tobytes(), fields["pickled"], allow_pickle), fields["n_rows"])
+        if "chain" in fields:
+            return cls(fields.pop("chain"), **fields)
+        data, pickled = fields.pop("data").tobytes(), fields.pop("pickled")
+        check_consent(pickled, allow_pickle)
+        with needing_its_release(data, pickled) as same_release:
+            estimator = from_bytes(data, pickled)
+            if "classes" not in fields and is_classifier(estimator):
+                fields["classes"] = estimator.classes_  # earlier releases left gaps in them
+            if same_release:
+                return cls(estimator, **fields)
+            if "answers" not in fields and (chain := as_chain(estimator)):
+                return cls(chain, **fields)
+            fitted = cls(estimator, **fields)
+            found = fitted._answer(_probe(fitted.width or estimator.n_features_in_))
+            if fitted.answers is not None and not _agree(found, fitted.answers):
+                raise ValueError("its predictions have changed")
+            return fitted
 
-    def _answer(self, method: str, x: np.ndarray) -> np.ndarray:
+    def _answer(self, x: np.ndarray) -> np.ndarray:
         with _blamed(self.estimator, "could not predict"):
-            answer = np.asarray(getattr(self.estimator, method)(x), np.float64)
-            if answer.shape[:1] != (len(x),):
-                raise ValueError(f"{len(x):,} rows gave an answer of shape {answer.shape}")
+            answer = _outputs(self.estimator, x)
             if not np.isfinite(answer).all():
                 raise ValueError(f"it answered {answer[~np.isfinite(answer)][0]}, which is no finite number")
-        return answer[:, 0] if answer.shape[1:] == (1,) and method == "predict" else answer
+        return answer
+
+
+def _outputs(estimator: Any, x: np.ndarray) -> np.ndarray:
+    """(m, k) a regressor's predictions or a classifier's probabilities."""
+    if isinstance(estimator, Chain):
+        return estimator(x)
+    soft = is_classifier(estimator) and hasattr(estimator, "predict_proba")
+    answer = np.asarray(estimator.predict_proba(x) if soft else estimator.predict(x), np.float64)
+    if answer.shape[:1] != (len(x),):
+        raise ValueError(f"{len(x):,} rows gave an answer of shape {answer.shape}")
+    answer = answer[:, None] if answer.ndim == 1 else answer
+    return (answer == estimator.classes_) * 1.0 if is_classifier(estimator) and not soft else answer
+
+
+def _verified_chain(estimator: Any, x: np.ndarray) -> Chain | None:
+    """The estimator as plain arrays, if they answer as it does."""
+    with suppress(ValueError, IndexError):  # settings that the conversion does not know can misshape it
+        if (chain := as_chain(estimator)) and _agree(chain(x), _outputs(estimator, x)):
+            return chain
+    return None
+
+
+def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    """To about single precision, in which scikit-learn works when it is given that."""
+    return found.shape == expected.shape and np.allclose(found, expected, 0, 1e-4 * np.abs(expected).max())
+
+
+def _probe(width: int) -> np.ndarray:
+    """Made-up rows of standardised features, the same under every release of NumPy."""
+    return 2 * np.sin(np.arange(16.0 * width) ** 2).reshape(16, width)
+
+
+def _seed(estimator: Any, rng: np.random.Generator) -> None:
+    """Set each unset `random_state`: the estimator's own, its parts', and those of splitters and grids."""
+    for name, value in estimator.get_params().items():
+        if name.rpartition("__")[2] == "random_state" and value is None:
+            estimator.set_params(**{name: int(rng.integers(2**31))})
+    held = list(estimator.get_params().values())
+    for value in held:
+        if isinstance(value, dict | list | tuple):
+            held += value.values() if isinstance(value, dict) else value
+        elif hasattr(value, "get_params") and not isinstance(value, type):
+            _seed(value, rng)
+        elif getattr(value, "random_state", 0) is None and getattr(value, "shuffle", True):
+            value.random_state = int(rng.integers(2**31))
 
 
 def check_estimator(given: Any) -> None:
@@ -140,6 +212,6 @@ def _blamed(estimator: Any, what: str) -> Iterator[None]:
         yield
     except Exception as error:  # a user's estimator may raise anything
         raise InputError(
-            f"The oracle {name_of(estimator)} {what} ({type(error).__name__}: {error}). "
+            f"The oracle {name_of(estimator) or 'that you gave'} {what} ({type(error).__name__}: {error}). "
             "Check its settings, or leave `oracle` out to use the default."
         ) from error

@@ -1,8 +1,12 @@
-"""A fitted estimator as bytes: skops' data-only format, or a pickle where the user allows one."""
+"""An estimator with no plain form, as bytes: in skops' data-only format, or a pickle if that is allowed."""
 
 import io
 import pickle
-from collections.abc import Callable
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +14,8 @@ import numpy as np
 from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
 
+# scikit-learn puts its release into every estimator's state.
+_RELEASE = re.compile(rb"_sklearn_version.*?(\d+\.\d+(?:\.\d+)?(?:\.?(?:dev|rc|post)\d+)?)", re.S)
 _TREE = "sklearn.tree._tree.Tree"
 _BOOSTED_TREE = "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
 # What skops does not trust by itself, and we do: trees, which `_check_trees` vets, plain records
@@ -80,23 +86,48 @@ def to_bytes(
     return (pickle.dumps(estimator), True) if obstacle else (data, False)
 
 
-def from_bytes(data: bytes, pickled: bool, allow_pickle: bool) -> Any:
+def check_consent(pickled: bool, allow_pickle: bool) -> None:
+    if pickled and not allow_pickle:
+        raise InputError(
+            "This policy's oracle is stored as a pickle, and loading a pickle can run any code. If you trust "
+            "the file, open it in Python with `tailorplan.load(path, allow_pickle=True)`."
+        )
+
+
+def from_bytes(data: bytes, pickled: bool) -> Any:
     if not pickled:
         import skops.io
 
         estimator = skops.io.loads(data, trusted=_TRUSTED)
         _check_trees(estimator)
         return estimator
-    if not allow_pickle:
-        raise InputError(
-            "This policy's oracle is stored as a pickle, and loading a pickle can run any code. If you trust "
-            "the file, open it in Python with `tailorplan.load(path, allow_pickle=True)`."
-        )
     try:
         return pickle.loads(data)
     except (ImportError, AttributeError) as error:
         raise InputError(
             f"This policy's oracle needs code that is not here ({error}). Install or define it first."
+        ) from error
+
+
+@contextmanager
+def needing_its_release(data: bytes, pickled: bool) -> Iterator[bool]:
+    """Yield whether this scikit-learn release saved the estimator. If not, a failure names which did."""
+    import sklearn
+    from sklearn.exceptions import InconsistentVersionWarning
+
+    text = data if pickled else zipfile.ZipFile(io.BytesIO(data)).read("schema.json")
+    found = _RELEASE.search(text)
+    if not found or (release := found[1].decode()) == sklearn.__version__:
+        yield True
+        return
+    try:
+        with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+            yield False
+    except Exception as error:  # another release's attributes can fail anywhere
+        raise InputError(
+            f"This policy's oracle was saved with scikit-learn {release}, and does not work with the "
+            f"{sklearn.__version__} that is here ({error.__cause__ or error}). Install that release (pip "
+            f"install scikit-learn=={release}), or fit the policy again."
         ) from error
 
 
