@@ -11,9 +11,10 @@ from tailorplan._runtime import progress
 from tailorplan._runtime.simd import padded
 from tailorplan._runtime.workers import in_workers
 from tailorplan.data.episodes import ENDED, Episodes
-from tailorplan.evaluation.blind import best_blind, first_open
+from tailorplan.evaluation.blind import best_blind
 from tailorplan.evaluation.chances import Logit
 from tailorplan.evaluation.practice import Practice, habit_table
+from tailorplan.planning.context_free import first_open
 from tailorplan.planning.induction import occupancy, plan
 from tailorplan.planning.mdps import MDPs
 from tailorplan.values.tabular.model import Model, cautious_plan, over_blocks
