@@ -1,28 +1,31 @@
 """One column of a user's table, read as numbers, truths, labels or times."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
-from decimal import Decimal
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tailorplan.data.labels import Finder, Label, listed, sort_key
+from tailorplan.data.cells import (
+    DATE,
+    DRESSED_NUMBER,
+    EXACT,
+    GAP_WORDS,
+    ROUNDED_ID,
+    TRUTHS,
+    gap_words_among,
+    number,
+    plain,
+    quantities,
+    seconds,
+)
+from tailorplan.data.labels import Finder, Label, listed, may_differ, respellings, sort_key, usual_spellings
 from tailorplan.errors import InputError
 
 LARGEST = 1e30
 """The limit on a number's size, which keeps sums of squares finite."""
-
-GAP_WORDS = frozenset({"NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", "."})
-"""Besides an empty cell, these are missing values. As a state or an action they are ordinary labels."""
-
-_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
-_DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s?[%$€£¥)]?")
-_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([T ].*)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,8 @@ class Column:
     place: Callable[[int], str]  # names the table, the column and a row, for a message
     decimal: str = "."
     categorical: bool = False  # declared or found to hold categories
+    gap_words: frozenset[str] = GAP_WORDS
+    coded: Mapping[Any, float] = field(default_factory=dict)  # the numbers behind a file's value labels
 
     @classmethod
     def of(cls, cells: np.ndarray, place: Callable[[int], str]) -> "Column":
@@ -50,13 +55,13 @@ class Column:
             codes = np.fromiter(map(seen.__getitem__, cells), np.int32)
         except TypeError as error:
             raise InputError(f"{place(-1)}: expected one number or label in each cell ({error}).") from None
-        return cls(np.fromiter(map(_plain, seen), object), codes, place)
+        return cls(np.fromiter(map(plain, seen), object), codes, place)
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
 
     def __getitem__(self, row: int) -> Any:
-        return _plain(self.values[row if self.codes is None else self.codes[row]])
+        return plain(self.values[row if self.codes is None else self.codes[row]])
 
     def take(self, rows: np.ndarray) -> "Column":
         """The cells at these positions. Messages still name the rows of the user's table."""
@@ -89,14 +94,14 @@ class Column:
         """(n,) the missing values."""
         if self.codes is None:
             return self.values != self.values
-        return np.array([value is None or value in GAP_WORDS for value in self.values], bool)[self.codes]
+        return np.array([value is None or value in self.gap_words for value in self.values], bool)[self.codes]
 
     def numbers(self, truths: bool = True, advice: str = "") -> np.ndarray:
         """(n,) finite floats, and NaN for gaps. With `truths`, a column of true and false gives 1 and 0."""
         numbers, words = self._parse(truths)
         if words.any():
             text = str(self[int(words.argmax())])
-            if _DRESSED_NUMBER.fullmatch(text):
+            if DRESSED_NUMBER.fullmatch(text):
                 advice = (
                     "If the comma is a decimal comma, pass decimal=',' (--decimal ,). Otherwise write"
                     if "," in text and self.decimal == "."
@@ -117,33 +122,50 @@ class Column:
         self.require(valid, "true or false", "Write 1 or 0, true or false, or yes or no.")
         return numbers
 
-    def typed(self) -> "Column":
-        """A context column as numbers, or marked as categories. Numbers with a stray word are refused."""
-        if self.categorical:
-            return self
-        if self.codes is not None and self._parse(False)[1].any():
-            texts = ["" if value is None or value in GAP_WORDS else str(value) for value in self.values]
-            if {text.lower() for text in texts} <= {"", "true", "false"}:
-                return Column(self.numbers(), None, self.place)
-            dated = np.array([bool(_DATE.fullmatch(text)) for text in texts])
-            advice = "Turn dates into numbers, such as an age, or list the column in `categorical`."
-            self.require(~dated[self.codes], "a number or a category", advice)
-            numeric = np.array([bool(_DRESSED_NUMBER.fullmatch(text)) for text in texts])
-            wordy = np.array([bool(text) for text in texts]) & ~numeric
-            if numeric.sum() <= wordy.sum() and numeric[self.codes].sum() < wordy[self.codes].sum():
-                return replace(self, categorical=True)
+    def typed(self, categorical: bool = False) -> "Column":
+        """A context column or a measurement, as numbers or marked as categories.
+
+        Unless it is declared `categorical`, it is refused if it holds dates, or numbers with units or words.
+        """
+        declared = categorical or self.categorical
+        if declared or self._holds_categories():
+            words = GAP_WORDS if self.codes is None else gap_words_among(self.values)
+            way_out = None if declared else "list the column in `categorical` (--categorical)"
+            return replace(self, categorical=True, gap_words=words).unified(way_out)
         advice = (
-            "Correct it, or leave the cell empty if it is unknown. If the column holds categories, "
-            "list it in `categorical` (--categorical)."
+            "A column of numbers holds no unit and no text: correct it, or leave the cell empty if it is "
+            "unknown. If the column holds categories, list it in `categorical` (--categorical)."
         )
         return Column(self.numbers(advice=advice), None, self.place)
 
+    def _holds_categories(self) -> bool:
+        numbers, words = self._parse(False)
+        if np.nanmax(np.abs(numbers), initial=0) >= EXACT and not words.any():
+            # Long whole numbers that floats cannot tell apart are codes.
+            known = self.take(np.flatnonzero(~np.isnan(numbers)))
+            return len(known.unified(None).distinct()[0]) > len(np.unique(known._parse(False)[0]))
+        if self.codes is None or not (words.any() or self.coded):
+            return False
+        texts = ["" if value is None or value in GAP_WORDS else str(value) for value in self.values]
+        if {text.lower() for text in texts} <= {"", "true", "false", "0", "1"}:
+            return False
+        if not words.any():  # value labels name the categories, or a few points of a scale
+            return 2 * sum(text in self.coded for text in texts) > sum(map(bool, texts))
+        dated = np.array([bool(DATE.fullmatch(text)) for text in texts])
+        advice = (
+            "Turn dates into numbers, such as an age, or list the column in `categorical` (--categorical)."
+        )
+        self.require(~dated[self.codes], "a number or a category", advice)
+        numeric = quantities(texts)
+        wordy = np.array([bool(text) for text in texts]) & ~numeric
+        return numeric.sum() <= wordy.sum() and numeric[self.codes].sum() < wordy[self.codes].sum()
+
     def distinct(self) -> tuple[list[Label], np.ndarray]:
-        """The labels in no fixed order, and (n,) each row's position among them; -1 for an empty cell."""
+        """The labels as written, unsorted, and (n,) each row's position among them; -1 for an empty cell."""
         values, codes = self._coded()
         cells = values.tolist()
         if all(
-            cell.is_integer() and abs(cell) < 2**53
+            cell.is_integer() and abs(cell) < EXACT
             for cell in cells
             if isinstance(cell, float) and cell == cell
         ):
@@ -152,9 +174,37 @@ class Column:
         merged = np.array([-1 if cell is None or cell != cell else seen[cell] for cell in cells], np.int64)
         return list(seen), merged[codes]
 
-    def labels(self, what: str, limit: int, advice: str) -> tuple[tuple[Label, ...], np.ndarray]:
-        """As `distinct`, but sorted, and refused past `limit`."""
+    def unified(self, way_out: str | None = "declare them in `space` (--space)") -> "Column":
+        """The column with one spelling for each label.
+
+        Spellings that may be different labels are refused with `way_out`, or without one stay apart.
+        """
+        if self.codes is None:
+            return self
         found, codes = self.distinct()
+        gaps = self.gap_words if self.categorical else ()
+        groups = []
+        for group in respellings([self._pointed(label) for label in found]):
+            group = [i for i in group if found[i] not in gaps]
+            spellings = sorted((found[i] for i in group), key=sort_key)
+            if not may_differ(spellings, found):
+                groups.append(group)
+            elif way_out:
+                self.fail(
+                    int(np.isin(codes, group).argmax()),
+                    f"{listed(spellings)} could be one label in several spellings. If they are, write it in "
+                    f"one way. If they are different, {way_out}.",
+                )
+        if not (groups := [group for group in groups if len(group) > 1]):
+            return self
+        usual = usual_spellings(found, groups, np.bincount(codes[codes >= 0], minlength=len(found)))
+        return replace(self, values=np.array([*usual, None], object), codes=codes % (len(found) + 1))
+
+    def labels(
+        self, what: str, limit: int, advice: str, as_written: bool = False
+    ) -> tuple[tuple[Label, ...], np.ndarray]:
+        """As `distinct`, but each in one spelling, sorted, and refused past `limit`."""
+        found, codes = (self if as_written else self.unified()).distinct()
         if len(found) > limit:
             self.fail(
                 -1,
@@ -163,24 +213,51 @@ class Column:
         ordered, codes = _sorted(found, codes, sort_key)
         return tuple(ordered), codes
 
-    def identities(self, what: str) -> tuple[np.ndarray, np.ndarray]:
-        """As `labels`, for any number of them and with no cell empty."""
+    def identities(self, what: str, within: "Column | None" = None) -> tuple[np.ndarray, np.ndarray]:
+        """As `labels`, for any number of them and with no cell empty.
+
+        within: a column, such as the step, in which no identity has a value twice.
+        """
         if self.codes is None and self.values.dtype.kind == "i":
             return np.unique(self.values.astype(np.int64), return_inverse=True)
         found, codes = self.distinct()
         self.require(codes >= 0, what, "Fill it in, or remove the row.")
+        self._require_digits(found, codes, what)
+        groups = [] if self.codes is None else respellings([self._pointed(label) for label in found])
+        if groups and not _spelling_tells_apart(found, codes, groups, within):
+            usual = usual_spellings(found, groups, np.bincount(codes))
+            found, codes = Column(np.array(usual, object), codes, self.place).distinct()
         ordered, codes = _sorted(
             found, codes, str if any(isinstance(label, str) for label in found) else None
         )
         return np.array(ordered, object), codes
 
-    def positions(self, finder: Finder, what: str) -> np.ndarray:
-        """(n,) each row's position among known labels. Any other cell is refused."""
+    def _require_digits(self, found: list[Label], codes: np.ndarray, what: str) -> None:
+        """Refuse long ids that have been through a float, since different ones may have become the same."""
+        exact = 2**24 if self.values.dtype == np.float32 else EXACT
+        lost = [
+            bool(ROUNDED_ID.fullmatch(label))
+            if isinstance(label, str)
+            else (self.values.dtype.kind == "f" or isinstance(label, float)) and abs(label) > exact
+            for label in found
+        ]
+        advice = "It is too long for a floating-point number, and has lost digits. Keep such ids as text."
+        self.require(~np.array(lost, bool)[codes], what, advice)
+
+    def find(self, finder: Finder) -> np.ndarray:
+        """(n,) each row's position among known labels, or -1. A value label also goes by its code."""
         found, codes = self.distinct()
-        self.require(codes >= 0, f"a known {what}", f"Known {what}s: {listed(finder.known)}.")
-        positions = finder(found)[codes]
-        if (positions < 0).any():
-            self.fail(row := int((positions < 0).argmax()), finder.unknown(self[row], what))
+        positions = finder(found)
+        for i in np.flatnonzero(positions < 0) if self.coded or self.decimal == "," else ():
+            positions[i] = finder([self.coded.get(found[i], self._pointed(found[i]))])[0]
+        return np.append(positions, -1)[codes]
+
+    def positions(self, finder: Finder, what: str) -> np.ndarray:
+        """As `find`, but any other cell is refused."""
+        if ((positions := self.find(finder)) < 0).any():
+            if self[row := int(positions.argmin())] is None:
+                self.require(positions >= 0, f"a known {what}", f"Known {what}s: {listed(finder.known)}.")
+            self.fail(row, finder.unknown(self[row], what))
         return positions
 
     def is_numeric(self) -> bool:
@@ -190,16 +267,19 @@ class Column:
     def times(self, date_format: str | None) -> np.ndarray:
         """(n,) seconds, for dates written year first or in `date_format`."""
         values, codes = self._coded()
-        seconds = np.array([_seconds(str(_plain(value)), date_format) for value in values])[codes]
+        times = np.array([seconds(str(plain(value)), date_format) for value in values])[codes]
         self.require(
-            ~np.isnan(seconds),
+            ~np.isnan(times),
             f"a date in the form {date_format!r}"
             if date_format
             else "a step number or a date like 2024-01-31",
             "For other dates, give their form in `date_format` (--date-format), such as '%d/%m/%Y'. "
             "If these are names of steps, put the rows in order and pass step=None (--step '').",
         )
-        return seconds
+        return times
+
+    def _pointed(self, label: Label) -> Label:
+        return label.replace(",", ".") if self.decimal == "," and isinstance(label, str) else label
 
     def _coded(self) -> tuple[np.ndarray, np.ndarray]:
         return (
@@ -210,13 +290,15 @@ class Column:
         """(n,) floats, and (n,) flags for the words among them."""
         if self.codes is None:
             return self.values.astype(float), np.zeros(len(self), bool)
-        parsed = [_number(value, self.decimal) for value in self.values]
-        if truths and all(number in (None, 0, 1) or number != number for number in parsed):
+        parsed = [number(value, self.decimal) for value in self.values]
+        if truths and all(n in (None, 0, 1) or n != n for n in parsed):
             meant = [
-                _TRUTHS.get(str(v).lower()) if n is None else n
+                TRUTHS.get(str(v).lower()) if n is None else n
                 for v, n in zip(self.values, parsed, strict=True)
             ]
             parsed = parsed if None in meant else meant
+        if self.coded and None in parsed:
+            parsed = [self.coded.get(v, n) for v, n in zip(self.values, parsed, strict=True)]
         return np.array(parsed, float)[self.codes], np.array([n is None for n in parsed], bool)[self.codes]
 
 
@@ -230,45 +312,20 @@ def as_column(given: Any, where: str) -> Column:
     return Column.of(cells, lambda row: where if row < 0 or len(cells) == 1 else f"{where}, row {row + 1}")
 
 
-def _plain(cell: Any) -> Label | None:
-    """A cell as text, a number, a boolean or None."""
-    if isinstance(cell, np.generic) and not isinstance(cell, np.datetime64):
-        cell = cell.item()
-    if isinstance(cell, str):
-        return cell.strip() or None
-    if isinstance(cell, float | Decimal):
-        return float(cell) if cell == cell else None
-    if cell is None or isinstance(cell, int):
-        return cell
-    text = cell.isoformat() if isinstance(cell, date) else str(cell)
-    return None if text in ("NaT", "<NA>") else text
-
-
-def _number(cell: Label | None, decimal: str) -> float | None:
-    """NaN for a gap, and None for a word."""
-    if cell is None or cell in GAP_WORDS:
-        return np.nan
-    if isinstance(cell, str) and decimal == ",":
-        if "." in cell:
-            return None
-        cell = cell.replace(",", ".")
-    try:
-        if isinstance(cell, str):
-            return None if "_" in cell else float(cell.replace("\N{MINUS SIGN}", "-"))
-        return float(cell)
-    except (ValueError, OverflowError):
-        return None
-
-
-def _seconds(text: str, date_format: str | None) -> float:
-    try:
-        if date_format:
-            moment = datetime.strptime(text, date_format)
-        else:
-            moment = datetime.fromisoformat(text.replace("/", "-"))
-    except (ValueError, re.error):
-        return np.nan
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+def _spelling_tells_apart(
+    found: list[Label], codes: np.ndarray, groups: list[list[int]], within: Column | None
+) -> bool:
+    """Whether ids that differ only in spelling are different ones, as keys in mixed letter case are."""
+    if any(may_differ([found[i] for i in group], (), odd=1) for group in groups):
+        return True
+    if within is None:
+        return len(found) == len(codes)
+    merged = np.arange(len(found))
+    for group in groups:
+        merged[group] = group[0]
+    step = within.distinct()[1] + 1
+    apart, together = (len(np.unique(ids * (step.max() + 1) + step)) for ids in (codes, merged[codes]))
+    return together < apart
 
 
 def _sorted(labels: list, codes: np.ndarray, key: Callable | None) -> tuple[list, np.ndarray]:

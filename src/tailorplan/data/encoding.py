@@ -1,12 +1,13 @@
 """Users' context columns as numbers: the one path for fitting, evaluating and deciding."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tailorplan.data.cells import GAP_WORDS
 from tailorplan.data.column import LARGEST, Column
 from tailorplan.data.labels import Finder, Label
 from tailorplan.data.table import Table, as_table
@@ -14,11 +15,17 @@ from tailorplan.data.tags import saveable
 
 MAX_LEVELS = 200
 
+FEWEST_CASES = 5
+"""A value that fewer cases share could be traced to one of them, so no policy holds it."""
+
+WITHHELD = ""
+"""The level that no cell has. It keeps the place of a category that a policy does not know."""
+
 
 @saveable("feature")
 @dataclass(frozen=True, eq=False)
 class Feature:
-    """One context column: a number, or a category with one indicator for each of its `levels`."""
+    """One column: a number, or a category with one indicator for each of its `levels`."""
 
     name: str
     levels: tuple[Label, ...] | None = None
@@ -28,17 +35,19 @@ class Feature:
 
     @classmethod
     def learn(cls, name: str, column: Column) -> "Feature":
-        """From a column that `Column.typed` gave, with one row for each case."""
+        """From a column that `Column.typed` gave."""
         gaps = column.gaps()
         known = column.take(np.flatnonzero(~gaps))
         if not len(known):
-            return cls(name, None, (0.0,), has_gaps=True, binary=True)
+            return cls(name, (WITHHELD,), (0.0,))
         if not column.categorical:
             numbers = known.numbers()
             binary = bool(np.isin(numbers, (0, 1)).all())
-            return cls(name, None, (float(np.median(numbers)),), bool(gaps.any()), binary)
-        advice = "Group the rare ones, or leave an identifier or free text out of `context`."
-        levels, codes = known.labels("categories", MAX_LEVELS, advice)
+            return cls(name, None, (_middle(numbers),), bool(gaps.any()), binary)
+        advice = (
+            "Group the rare ones, or leave an identifier or free text out of `context` and `measurements`."
+        )
+        levels, codes = known.labels("categories", MAX_LEVELS, advice, as_written=True)
         return cls(name, levels, tuple((np.bincount(codes) / len(codes)).tolist()), bool(gaps.any()))
 
     @property
@@ -54,16 +63,25 @@ class Feature:
         if self.levels is None:
             out[:, 0] = column.numbers(truths=self.binary)
             unknown = gaps = np.isnan(out[:, 0])
+        elif set(self.levels) == {WITHHELD}:  # nothing was learned from the column, so nothing is amiss
+            out[:] = 0
+            return np.zeros(len(out), bool), np.zeros(len(out), bool)
         else:
-            found, codes = column.distinct()
-            level = np.append(self._finder(found), -1)[codes]
+            gaps = replace(column, gap_words=GAP_WORDS.difference(self.levels)).gaps()
+            level = np.where(gaps, -1, column.find(self._finder))
             out[:] = level[:, None] == np.arange(self.width)
-            unknown, gaps = level < 0, column.gaps()
+            unknown = level < 0
         if self.typical is None:
             column.require(~gaps, "a number", "This policy knows no typical value to put in its place.")
         else:
             out[unknown] = self.typical
         return gaps, unknown & ~gaps
+
+    def read(self, x: np.ndarray) -> np.ndarray:
+        """(n,) the cells that `write` made `x` (n, width) from, with NaN or None for what was not known."""
+        if self.levels is None:
+            return x[:, 0]
+        return np.array([*self.levels, None], object)[np.where((x == 1).any(1), x.argmax(1), -1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +140,7 @@ class Encoder:
         return self.sources[: sum(feature.width for feature in self.features)].argsort(kind="stable")
 
     @cached_property
-    def _layout(self) -> list[tuple[Feature, slice, int | None]]:
+    def layout(self) -> list[tuple[Feature, slice, int | None]]:
         """Each feature, its place in the encoding, and the place of its mark for missing values."""
         layout: list[tuple[Feature, slice, int | None]] = []
         start, mark = 0, sum(feature.width for feature in self.features)
@@ -144,7 +162,7 @@ class Encoder:
         if x is not None and x.min(initial=0) >= -LARGEST and x.max(initial=0) <= LARGEST:
             return Encoded(x, novel, filled)
         x = np.empty((len(table), len(self.sources)))
-        for feature, place, mark in self._layout:
+        for feature, place, mark in self.layout:
             gaps, unseen = feature.write(_context_column(table, feature), x[:, place])
             novel |= unseen
             if mark is None:
@@ -156,14 +174,20 @@ class Encoder:
     def decode(self, x: np.ndarray) -> dict[str, np.ndarray]:
         """The context columns that gave the features (n, d), with NaN or None for missing values."""
         columns = {}
-        for feature, place, mark in self._layout:
-            gaps = np.zeros(len(x), bool) if mark is None else x[:, mark] == 1
-            if feature.levels is None:
-                columns[feature.name] = np.where(gaps, np.nan, x[:, place.start])
-            else:
-                level = np.where(gaps, -1, x[:, place].argmax(1))
-                columns[feature.name] = np.array([*feature.levels, None], object)[level]
+        for feature, place, mark in self.layout:
+            gaps = False if mark is None else x[:, [mark]] == 1
+            columns[feature.name] = feature.read(np.where(gaps, np.nan, x[:, place]))
         return {name: columns[name] for name in self.columns}
+
+
+def _middle(numbers: np.ndarray) -> float:
+    """The median if enough cases share it, and otherwise a number near it that is no case's own."""
+    ordered, median = np.sort(numbers), float(np.median(numbers))
+    if (ordered == median).sum() >= FEWEST_CASES:
+        return median
+    if len(ordered) < 2 * FEWEST_CASES:
+        return float(f"{median:.1g}")
+    return float(ordered[len(ordered) // 2 - FEWEST_CASES :][: 2 * FEWEST_CASES].mean())
 
 
 def _context_column(table: Table, feature: Feature) -> Column:

@@ -2,16 +2,26 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 Label = bool | int | float | str
 
+FORMULA = r"'*\s*[-=+@]"
+"""How text starts that a spreadsheet would run. We write it after an apostrophe, and read it back without."""
+
+_GUARDED = re.compile("'" + FORMULA)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
+_ANY_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,99})(\.[0-9]*(e[-+]?[0-9]{1,2})?)?|\.[0-9]+)")
 _TRUTHS = {"true": True, "false": False}
+_TYPESET = str.maketrans("\u2018\u2019\u2010\u2013\u2014\u2212", "''----", "\ufeff\u200b\u200e\u200f\xad")
+_LETTER_CODE = re.compile(r"[^\W\d]|(([^\W\d])\2)+")  # as grades, alleles and genotypes are
 
 
 def meaning(label: Any) -> Any:
@@ -23,6 +33,68 @@ def meaning(label: Any) -> Any:
     return _TRUTHS.get(label.lower(), unicodedata.normalize("NFC", label))
 
 
+def unguarded(text: str) -> str:
+    """Text without the apostrophe that kept a spreadsheet from running it."""
+    return text[1:] if _GUARDED.match(text) else text
+
+
+def canonical(label: Any) -> Any:
+    """What a label's spellings share, whatever their letter case, spacing, Unicode form or guard."""
+    if not isinstance(label, str):
+        return label
+    if not label.isascii():
+        label = unicodedata.normalize("NFKC", label.translate(_TYPESET))
+    text = " ".join(label.casefold().split())
+    if text[:1].isalpha():
+        return _TRUTHS.get(text, text)
+    if _GUARDED.match(text):
+        text = text.lstrip("' ")
+    if not _ANY_NUMBER.fullmatch(text):
+        return text
+    number = Decimal(text)
+    return int(number) if number == int(number) else float(number)
+
+
+def respellings(labels: Sequence[Label]) -> list[list[int]]:
+    """The positions of the labels that are written in several ways: a list for each."""
+    keys = list(map(canonical, labels))
+    if len(set(keys)) == len(keys):
+        return []
+    groups = defaultdict(list)
+    for i, key in enumerate(keys):
+        groups[key].append(i)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def usual_spellings(labels: Sequence[Label], groups: list[list[int]], counts: np.ndarray) -> list[Label]:
+    """The labels, with each group of respellings in its commonest one, or as a number in its shortest."""
+    usual = list(labels)
+    for group in groups:
+        worded = isinstance(canonical(labels[group[0]]), str | bool)
+        best = min(group, key=lambda i: (-counts[i] if worded else 0, len(str(labels[i])), repr(labels[i])))
+        for i in group:
+            usual[i] = unguarded(label) if isinstance(label := labels[best], str) else label
+    # Had they been written alike, plain integers would have been read as such.
+    meant = list(map(meaning, usual))
+    return meant if all(type(label) is int for label in meant) else usual
+
+
+def may_differ(spellings: Sequence[Label], among: Sequence[Label], odd: int = 2) -> bool:
+    """Whether spellings could be different labels: 'Aa' and 'AA', 'xK3' and 'xk3', or 3.1 and 3.10 after 3.9.
+
+    odd: how many of them it takes to be in neither lower, upper nor title case.
+    """
+    texts = {unicodedata.normalize("NFKC", str(label)) for label in spellings}
+    if any(text.endswith(".10") and text[:-2] + "9" in among for text in texts):
+        return True
+    if len(texts) > 1 and _LETTER_CODE.fullmatch(min(texts).lower()):
+        return True
+    return (
+        sum(text not in (text.lower(), text.upper(), text.title(), text.capitalize()) for text in texts)
+        >= odd
+    )
+
+
 def sort_key(label: Label) -> tuple:
     """Numbers by size, then text with its digits by size: 2, 10, 's2', 's10'."""
     if not isinstance(value := meaning(label), str):
@@ -32,7 +104,7 @@ def sort_key(label: Label) -> tuple:
 
 
 class Finder:
-    """Finds the positions of labels: as written if it can, and otherwise by their meaning."""
+    """Finds the positions of labels: as written if it can, then by their meaning, then in any spelling."""
 
     def __init__(self, known: Iterable[Label]) -> None:
         self.known = tuple(known)
@@ -47,8 +119,17 @@ class Finder:
     def _position(self, label: Any) -> int:
         if not isinstance(label, Label | np.generic):
             return -1
-        found = self._exact.get(label)
-        return self._exact.get(str(label), self._meant.get(meaning(label), -1)) if found is None else found
+        if (found := self._exact.get(label)) is None:
+            found = self._exact.get(str(label), self._meant.get(meaning(label)))
+        return self._alike.get(canonical(label), -1) if found is None else found
+
+    @cached_property
+    def _alike(self) -> dict[Any, int]:
+        """A spelling that fits several known labels finds none."""
+        alike: dict[Any, int] = {}
+        for i, key in enumerate(map(canonical, self.known)):
+            alike[key] = -1 if key in alike else i
+        return alike
 
     def unknown(self, label: Any, what: str) -> str:
         """The message for a label that is not known."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.cells import EXACT
 from tailorplan.data.column import Column
 from tailorplan.data.labels import listed, suggestion
 from tailorplan.errors import InputError
@@ -56,9 +57,9 @@ class Table(ABC):
 
     def find(self, name: str) -> str | None:
         """The column of this name, or else the one that differs from it only in letter case or spaces."""
-        if name in self.names:
-            return name
         found = self._by_folded_name.get(folded(name), [None])
+        if name in found:
+            return name
         if len(found) > 1:
             raise InputError(
                 f"{self.title}: the column {name!r} is repeated, as {listed(found)}. Remove one."
@@ -95,6 +96,10 @@ class Table(ABC):
         return f"row {row + 1}"
 
     @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: j for j, name in enumerate(self.names)}
+
+    @cached_property
     def _by_folded_name(self) -> dict[str, list]:
         names: dict[str, list] = {}
         for name in self.names:
@@ -110,7 +115,7 @@ class ArrayTable(Table):
         self._cells = cells
 
     def _column(self, name: str, numeric: bool) -> Column:
-        return Column.of(self._cells[:, self.names.index(name)], partial(self.place, name))
+        return Column.of(self._cells[:, self.positions[name]], partial(self.place, name))
 
     def matrix(self, names: tuple[str, ...]) -> np.ndarray | None:
         plain = self._cells.dtype.kind in "biuf" and names == self.names
@@ -132,7 +137,9 @@ class MappingTable(Table):
         if isinstance(cells, Column):
             return cells
         if hasattr(cells, "dtype") and np.ndim(cells) == 1:
-            return Column.of(np.asanyarray(cells), place)
+            array = np.asanyarray(cells)
+            rounded = array.dtype.kind == "f" and "int" in str(cells.dtype).lower()  # to make room for gaps
+            return Column.of_objects(cells, place) if rounded else Column.of(array, place)
         return Column.of_objects(cells if _is_many(cells) else [cells] * self.rows, place)
 
     def matrix(self, names: tuple[str, ...]) -> np.ndarray | None:
@@ -164,6 +171,8 @@ class FrameTable(Table):
         series, place = self._frame.get_column(self._keys[name]), partial(self.place, name)
         if series.dtype in (nw.Categorical, nw.Enum):
             return replace(Column.of_objects(series.to_list(), place), categorical=True)
+        if series.dtype == nw.Decimal or (series.dtype.is_integer() and series.null_count()):
+            return Column.of_objects(series.to_list(), place)  # as floats, long ones would lose digits
         cells = series.to_numpy()
         return Column.of(cells, place) if cells.ndim == 1 else Column.of_objects(series.to_list(), place)
 
@@ -171,7 +180,7 @@ class FrameTable(Table):
         # pandas is slow to hand over columns one by one. polars is not, and would make numbers of dates.
         if not (names and self._frame.implementation.is_pandas() and self._keys.keys() >= set(names)):
             return None
-        frame = self._frame if names == self.names else self._frame[:, [self.names.index(n) for n in names]]
+        frame = self._frame if names == self.names else self._frame[:, [self.positions[n] for n in names]]
         cells = frame.to_native().to_numpy()
         return np.ascontiguousarray(cells, float) if cells.dtype.kind in "biuf" else None
 
@@ -205,7 +214,10 @@ def as_table(source: Any, names: tuple[str, ...]) -> Table:
         cells = np.asarray(() if source is None else source)
     except ValueError:
         raise InputError("The contexts' rows differ in length. Give each case the same columns.") from None
-    if cells.dtype.kind == "U":  # NumPy has made text of any numbers and gaps
+    # NumPy has made text of any numbers and gaps, or has rounded long codes.
+    if cells.dtype.kind == "U" or (
+        cells is not source and cells.dtype.kind == "f" and (abs(cells) >= EXACT).any()
+    ):
         cells = np.asarray(source, object)
     shape = cells.shape
     if cells.ndim < 2 and source is not None:

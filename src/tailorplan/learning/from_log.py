@@ -1,8 +1,10 @@
 """Learn a policy from a log."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
+from tailorplan.data.privacy import without_rare_categories
 from tailorplan.errors import whole_number
 from tailorplan.policy import Policy
 from tailorplan.tables.log import Log, check_log
@@ -17,6 +19,8 @@ def fit(log: Log, oracle: Any = None, seed: int = 0, *, dynamics: Any = None) ->
     dynamics: the transitions, if they are known.
     """
     check_log(log, "fit")
+    schema, episodes = without_rare_categories(log.schema, log.episodes)
+    log = log if schema is log.schema else replace(log, schema=schema, episodes=episodes)
     model, report = fit_model(log.schema, log.episodes, oracle, whole_number(seed, "seed"), dynamics=dynamics)
     if dynamics is not None and (move := contradiction(model, log.schema, log.episodes)):
         warnings.warn(move, stacklevel=2)

@@ -1,0 +1,69 @@
+"""Keep the categories that belong to a few cases, such as names and addresses, out of a policy."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tailorplan.data.encoding import FEWEST_CASES, WITHHELD, Feature
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.schema import Schema
+
+
+def without_rare_categories(schema: Schema, episodes: Episodes) -> tuple[Schema, Episodes]:
+    """The schema without the categories that too few episodes have, and the episodes as it encodes them.
+
+    Such a category becomes one that was never seen. Its indicator stays, always 0, so that the user's own
+    oracle finds each column where it was. If there is none, the same two objects come back.
+    """
+    changed = {
+        feature.name: withheld
+        for feature, place, mark in schema.encoder.layout
+        if feature.levels and (withheld := _withheld(feature, _cases(episodes.contexts, place, mark)))
+    }
+    if changed:
+        encoder = replace(
+            schema.encoder, features=tuple(changed.get(f.name, f) for f in schema.encoder.features)
+        )
+        contexts = encoder.encode(schema.encoder.decode(episodes.contexts)).features
+        schema, episodes = replace(schema, encoder=encoder), replace(episodes, contexts=contexts)
+
+    for j, (feature, place) in enumerate(
+        zip(schema.measured.features, schema.measured.places.values(), strict=True)
+    ):
+        if not feature.levels:
+            continue
+        cases = np.logical_or.reduceat(episodes.measurements[:, place] == 1, episodes.first).sum(0)
+        if withheld := _withheld(feature, cases):
+            features = schema.measured.features
+            schema = replace(
+                schema,
+                measured=replace(schema.measured, features=(*features[:j], withheld, *features[j + 1 :])),
+            )
+            measurements, final = (
+                _blanked(x, place, cases < FEWEST_CASES) for x in (episodes.measurements, episodes.final)
+            )
+            episodes = replace(episodes, measurements=measurements, final=final)
+    return schema, episodes
+
+
+def _cases(contexts: np.ndarray, place: slice, mark: int | None) -> np.ndarray:
+    """(levels,) how many cases are in each."""
+    return (contexts[slice(None) if mark is None else contexts[:, mark] == 0, place] == 1).sum(0)
+
+
+def _withheld(feature: Feature, cases: np.ndarray) -> Feature | None:
+    """The feature without its rare levels, if it has any."""
+    common = np.where(cases >= FEWEST_CASES, cases, 0)
+    levels = tuple(level if n else WITHHELD for level, n in zip(feature.levels or (), common, strict=True))
+    shares = tuple((common / max(common.sum(), 1)).tolist())
+    return None if levels == feature.levels else replace(feature, levels=levels, typical=shares)
+
+
+def _blanked(x: np.ndarray, place: slice, rare: np.ndarray) -> np.ndarray:
+    """Measurements (m, k) as `Measured.encode` gives them once the `rare` levels of a column are unknown."""
+    x = x.copy()
+    if rare.all():
+        x[:, place] = 0
+    else:
+        x[(x[:, place][:, rare] == 1).any(1), place] = np.nan
+    return x
