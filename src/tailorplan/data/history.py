@@ -1,0 +1,241 @@
+"""A case's rows so far as features: the one path for fitting, simulating, deciding and evaluating.
+
+A row's features follow from those of the row before, that row's action and reward, and its own measurements.
+So nothing later can reach them, and a simulation can carry them forward one step at a time.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tailorplan._runtime.compiling import kernel
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.scaling import Scaling
+from tailorplan.data.schema import Schema
+from tailorplan.data.situations import Past, Situations
+from tailorplan.data.tags import saveable
+
+NOW, LAG, CHANGE, RECENT, MEAN, FIRST, WAIT, SEEN = range(8)
+"""What is kept of a series: its latest value, the one before, their difference, an average that halves each
+step back, the mean, the first value, the steps since it was last seen, and how often it was."""
+LAST, LATELY, COUNT, SINCE = range(4)
+"""What is kept of each action: whether it was the last, a fading count, the count, and the steps since."""
+MOST_NAMED_STATES = 32
+
+_SERIES_RELEVANCE = np.array([3, 0.5, 0.3, 1.2, 0.6, 0.4, 0.5, 0.05])
+_ACTION_RELEVANCE = np.array([1.2, 1.0, 0.5, 0.2])
+_FADING = 0.6
+_LONGEST_WAIT = 12
+
+
+@saveable("history")
+@dataclass(frozen=True, eq=False)
+class History:
+    """Features are, in turn: what is fixed, the step, whether it is the last, the series, and the actions.
+
+    The series are the scaled measurements, the state's indicators and place, and last the previous reward.
+    """
+
+    contexts: Scaling
+    bent: np.ndarray  # the context features that have a long tail, and so enter a second time,
+    straightened: Scaling  # like this
+    eligibility: np.ndarray  # the actions that some cases may never get
+    measurements: Scaling
+    rewards: Scaling
+    kept: np.ndarray  # (series, 8) bool: which summaries each series has
+    n_states: int
+    n_actions: int
+    horizon: int
+    ongoing: bool
+
+    @classmethod
+    def learn(cls, schema: Schema, episodes: Episodes) -> "History":
+        """Scales from the log's rows."""
+        horizon, n_states, n_actions = schema.space.shape
+        bent = np.flatnonzero(Scaling.learn(episodes.contexts).knee)
+        named = _state_series(np.zeros(0, np.int64), n_states).shape[1]
+        numbers = np.r_[schema.measured.kinds != "category", np.arange(named) == named - 1, True]
+        gappy = np.r_[np.isnan(episodes.measurements).any(0), np.zeros(named + 1, bool)]
+        kept = np.isin(np.arange(8), (NOW, LAG, MEAN)) | numbers[:, None]
+        kept[:, [WAIT, SEEN]] = gappy[:, None]
+        kept[-1, [LAG, CHANGE]] = False
+        kept[:, 1:] &= horizon > 1
+        return cls(
+            Scaling.learn(episodes.contexts, bend=False),
+            bent,
+            Scaling.learn(episodes.contexts[:, bent]),
+            np.flatnonzero(~episodes.eligible.all(0)),
+            Scaling.learn(episodes.measurements),
+            Scaling.learn(episodes.reward[:, None], bend=False),
+            kept,
+            n_states,
+            n_actions,
+            horizon,
+            schema.ongoing,
+        )
+
+    @property
+    def fixed(self) -> int:
+        """How many features are fixed in a case. The step comes next."""
+        return len(self.contexts.knee) + len(self.bent) + len(self.eligibility)
+
+    @cached_property
+    def series(self) -> np.ndarray:
+        """(series, 8) the position of each summary among the features; -1 for one that is not kept."""
+        return np.where(self.kept, self.fixed + 1 + np.cumsum(self.kept).reshape(self.kept.shape), -1)
+
+    @cached_property
+    def actions(self) -> np.ndarray:
+        """(A, 4) likewise."""
+        return self.series.max() + 1 + np.arange(4 * self.n_actions).reshape(-1, 4)
+
+    @property
+    def width(self) -> int:
+        return int(self.actions[-1, -1]) + 1
+
+    @cached_property
+    def relevance(self) -> np.ndarray:
+        """(f,) how likely each feature is to matter, before any data is seen."""
+        relevance = np.full(self.width, 2.0)
+        relevance[self.series[self.kept]] = np.broadcast_to(_SERIES_RELEVANCE, self.kept.shape)[self.kept]
+        relevance[self.series[-1, self.kept[-1]]] /= 4
+        relevance[self.actions] = _ACTION_RELEVANCE * min(1, 2 / self.n_actions)
+        return relevance
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        """(f,) bool: the features that a row has without its past."""
+        return np.isin(np.arange(self.width), np.r_[: self.fixed + 2, self.series[:-1, NOW]])
+
+    def features(self, at: Situations, past: Past) -> np.ndarray:
+        """(m, f) finite float32, of order 1. A row whose past is not given is taken to have none."""
+        out = np.empty((len(at), self.width), np.float32)
+        fixed = [self.contexts(at.contexts), self.straightened(at.contexts[:, self.bent])]
+        out[:, : self.fixed] = np.hstack([*fixed, at.eligible[:, self.eligibility]])
+        action, reward = (
+            np.append(past.action, -1)[past.previous],
+            np.append(past.reward, np.nan)[past.previous],
+        )
+        values = self._values(self.measurements(at.measurements), at.state, self.rewards(reward[:, None]))
+        ordered = (past.previous < np.arange(len(at))).all()
+        order = np.arange(len(at)) if ordered else np.argsort(at.step, kind="stable")
+        return self._extended(out, past.previous, order, at.step, action, values, out)
+
+    def following(
+        self,
+        before: np.ndarray,
+        previous: np.ndarray,
+        step: np.ndarray,
+        action: np.ndarray,
+        state: np.ndarray,
+        scaled: np.ndarray,
+    ) -> np.ndarray:
+        """(m, f) the features of rows at `step` that follow `before[previous]` after `action`.
+
+        scaled (m, k + 1): their measurements, and the reward just paid, on our scales.
+        """
+        out, values = (
+            np.empty((len(step), self.width), np.float32),
+            self._values(scaled[:, :-1], state, scaled[:, -1:]),
+        )
+        return self._extended(before, previous, np.arange(len(step)), step, action, values, out)
+
+    def counts(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(m, A) how often each row's case has had each action, and (m,) its last one, or -1."""
+        last = features[:, self.actions[:, LAST]]
+        counts = np.round(features[:, self.actions[:, COUNT]] * np.sqrt(self.horizon))
+        return counts, np.where(last.any(1), last.argmax(1), -1)
+
+    def check_saved(self, schema: Schema) -> None:
+        series = schema.measured.width + _state_series(np.zeros(0, np.int64), self.n_states).shape[1] + 1
+        if self.kept.shape != (series, 8) or self.kept.dtype != bool or not self.kept[:, NOW].all():
+            raise ValueError("its history does not match its measurements")
+
+    def _values(self, measured: np.ndarray, state: np.ndarray, reward: np.ndarray) -> np.ndarray:
+        return np.hstack([measured, _state_series(state, self.n_states), reward], dtype=np.float32)
+
+    def _extended(
+        self,
+        before: np.ndarray,
+        previous: np.ndarray,
+        order: np.ndarray,
+        step: np.ndarray,
+        action: np.ndarray,
+        values: np.ndarray,
+        out: np.ndarray,
+    ) -> np.ndarray:
+        step = np.minimum(step, self.horizon - 1)
+        _extend(
+            before,
+            previous,
+            order,
+            step,
+            action,
+            values,
+            self.series,
+            self.actions,
+            self.fixed,
+            self.horizon**-0.5,
+            out,
+        )
+        out[:, self.fixed] = 3 * (step + 0.5) / self.horizon - 1.5
+        out[:, self.fixed + 1] = (step == self.horizon - 1) & (not self.ongoing)
+        return out
+
+
+def _state_series(state: np.ndarray, n_states: int) -> np.ndarray:
+    """(m, any) an indicator for each state, unless there are many, and then its place in their order."""
+    if n_states <= 2:
+        return state[:, None][:, : n_states - 1]
+    named = state[:, None] == np.arange(n_states if n_states <= MOST_NAMED_STATES else 0)
+    return np.column_stack([named, 4 * state / (n_states - 1) - 2])
+
+
+@kernel
+def _extend(
+    before: np.ndarray,
+    previous: np.ndarray,
+    order: np.ndarray,
+    step: np.ndarray,
+    action: np.ndarray,
+    values: np.ndarray,
+    series: np.ndarray,
+    actions: np.ndarray,
+    fixed: int,
+    unit: float,
+    out: np.ndarray,
+) -> None:
+    kept = np.zeros(8, np.float32)
+    for row in order:
+        source, steps = previous[row], step[row]
+        for j in range(fixed * (source >= 0)):
+            out[row, j] = before[source, j]
+        for c in range(len(series)):
+            value = values[row, c]
+            earlier = steps - (c == len(series) - 1)  # the rows that could have had a value
+            for k in range(8):
+                kept[k] = before[source, series[c, k]] if source >= 0 and series[c, k] >= 0 else 0
+            seen = 0.0 if source < 0 else earlier * (kept[SEEN] if series[c, SEEN] >= 0 else 1.0)
+            kept[LAG] = kept[NOW]
+            if np.isnan(value):
+                kept[WAIT] = min(kept[WAIT] + 1, _LONGEST_WAIT)
+            elif seen < 0.5:
+                kept[NOW] = kept[LAG] = kept[RECENT] = kept[MEAN] = kept[FIRST] = value
+                kept[WAIT], seen = 0, (1 if source >= 0 else earlier + 1)
+            else:
+                kept[NOW], kept[WAIT], seen = value, 0, seen + 1
+                kept[RECENT] += (value - kept[RECENT]) / 2
+                kept[MEAN] += (value - kept[MEAN]) / seen
+            kept[CHANGE], kept[SEEN] = kept[NOW] - kept[LAG], seen / max(earlier + 1, 1)
+            for k in range(8):
+                if series[c, k] >= 0:
+                    out[row, series[c, k]] = kept[k]
+        for a in range(len(actions)):
+            taken, j = np.float32(action[row] == a), actions[a, 0]
+            for k in range(4):
+                kept[k] = before[source, j + k] if source >= 0 else np.float32(k == SINCE)
+            out[row, j + LAST] = taken
+            out[row, j + LATELY] = _FADING * kept[LATELY] + taken
+            out[row, j + COUNT] = kept[COUNT] + taken * unit
+            out[row, j + SINCE] = (1 - taken) * min(kept[SINCE] + 1 / _LONGEST_WAIT, 1)

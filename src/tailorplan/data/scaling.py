@@ -1,0 +1,62 @@
+"""Columns on a common scale, whatever their units and skew."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailorplan.data.tags import saveable
+
+_SKEWED = 1.0
+_MOST_ROWS = 20_000
+_FAR = 8.0  # standard deviations
+
+
+@saveable("scaling")
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Standardises each column but those of 0 and 1, after an inverse hyperbolic sine if it is skewed."""
+
+    origin: np.ndarray  # (k,)
+    knee: np.ndarray  # (k,) where the sine turns from a line to a logarithm; 0 for a column that is not bent
+    centre: np.ndarray  # (k,)
+    spread: np.ndarray  # (k,)
+
+    @classmethod
+    def learn(cls, x: np.ndarray, bend: bool = True) -> "Scaling":
+        """From rows (m, k) with NaN for gaps."""
+        columns = x[:: len(x) // _MOST_ROWS + 1].T
+        return cls(
+            *np.array([_learn(column[~np.isnan(column)], bend) for column in columns]).reshape(-1, 4).T
+        )
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """(m, k) float32; gaps stay NaN."""
+        z, bent = x - self.origin, self.knee > 0
+        if bent.any():
+            z[:, bent] = np.arcsinh(z[:, bent] / self.knee[bent])
+        z -= self.centre
+        z /= self.spread
+        return z.clip(-_FAR, _FAR, out=z).astype(np.float32)
+
+
+def _learn(values: np.ndarray, bend: bool) -> tuple[float, float, float, float]:
+    if np.isin(values, (0, 1)).all():
+        return 0, 0, 0, 1
+    low, quartile, middle, upper, high = np.quantile(
+        values, (0.001, 0.25, 0.5, 0.75, 0.999), method="nearest"
+    )
+    width = 2.0 ** np.round(np.log2(upper - quartile or high - low or abs(middle) or 1))
+    # Rounded, so that a saved policy holds no case's own value.
+    origin = 0.0 if 0 <= low < 20 * width else float(np.round(middle / width) * width)
+    shifted, knee = values.clip(low - 3 * width, high + 3 * width) - origin, 0.0
+    if bend and abs(_skew(shifted)) > _SKEWED and len(np.unique(shifted[:500])) > 2:
+        knee = min(
+            width * 4.0 ** np.arange(1, -4, -1), key=lambda k: max(abs(_skew(np.arcsinh(shifted / k))), 0.1)
+        )
+        shifted = np.arcsinh(shifted / knee)
+    return origin, knee, shifted.mean(), shifted.std() or width
+
+
+def _skew(values: np.ndarray) -> float:
+    centred = values - values.mean()
+    return float(np.mean(centred * centred * centred) / (centred.std() ** 3 or 1))
