@@ -213,8 +213,11 @@ class _Search:
         np.subtract(design, centre[:, None], out=scaled[:-1])
         scaled[-1] = (target - level) / self.spread
         scaled *= np.sqrt(weight / self.repeats).astype(np.float32)
-        gram = (scaled @ scaled.T).astype(float)
-        gram[np.diag_indices(len(gram))] *= 1 + np.append(np.full(len(design), 3e-6), _NOISE_FLOOR)
+        gram = np.zeros((len(scaled), len(scaled)))
+        for first in range(0, len(target), 2048):  # single precision would leave it indefinite
+            block = scaled[:, first : first + 2048].astype(float)
+            gram += block @ block.T
+        gram[np.diag_indices(len(gram))] *= 1 + np.append(np.full(len(design), 1e-7), _NOISE_FLOOR)
         gram[-1] *= self.spread
         gram[:, -1] *= self.spread
         return gram, centre.astype(float), float(level)
@@ -238,7 +241,7 @@ class _Search:
         others = (by_input[source] - np.reshape(own, (-1, 1)) * times.sum(2)).clip(0)
         chance = (_CONCENTRATION * self.relevance[source] + others) / (_CONCENTRATION + total)
         chance = np.where(terms > 0, chance * self.ramps.share[terms], 1).prod(1)
-        expected = _EXPECTED[order] + (by_order[order] - own).clip(0)
+        expected = _EXPECTED[order] + (by_order[order] - own).clip(0) / 2
         return np.log(chance * expected * _ARRANGEMENTS[order - self.gated])
 
     def _screened(self, weight: np.ndarray, residual: np.ndarray) -> np.ndarray:
