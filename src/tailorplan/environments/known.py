@@ -12,7 +12,8 @@ from tailorplan.environments.protocol import Outcome, Start, sample
 from tailorplan.environments.rollout import Choose, rollout
 from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError, whole_number
-from tailorplan.planning.induction import Solution, occupancy, plan
+from tailorplan.planning.context_free import best_context_free
+from tailorplan.planning.induction import Solution, plan
 from tailorplan.planning.mdps import MDPs, Steps, Support
 from tailorplan.tables.log import Log
 
@@ -105,14 +106,8 @@ class Problem:
     @cached_property
     def blind_actions(self) -> np.ndarray:
         """(H, S) a policy that ignores the context, improved one step at a time to a local optimum."""
-        actions = plan(self._mdps, keep_q=True).q.mean(-1).argmax(-1)[..., None]
-        for _ in range(_SWEEPS):
-            # The small floor gives a sensible action to states that the policy never reaches.
-            weights = occupancy(self._mdps, actions, np.full(_TEST_CASES, self.start)) + 1e-9
-            for step in reversed(range(self.space.horizon)):
-                q = plan(self._mdps, follow=actions, keep_q=True).q[step]
-                actions[step, :, 0] = (weights[step, :, None] * q).sum(-1).argmax(-1)
-        return actions[..., 0]
+        guess, start = plan(self._mdps, keep_q=True).q.mean(-1), np.full(_TEST_CASES, self.start)
+        return best_context_free(self._mdps, start, guess=guess, sweeps=_SWEEPS).argmax(-1)
 
     @cached_property
     def optimal_value(self) -> float:
