@@ -136,7 +136,7 @@ def _solve(gains: np.ndarray, limits: list[Limit]) -> tuple[np.ndarray, list[np.
 
 
 class _Programme:
-    """How many cases of each bucket get each action, given their mean `gains` (B, K) and a `member` of each."""
+    """How many of each bucket get each action, from their mean `gains` (B, K) and a `member` of each."""
 
     def __init__(self, gains: np.ndarray, sizes: np.ndarray, limits: list[Limit], member: np.ndarray) -> None:
         from scipy import sparse

@@ -9,10 +9,12 @@ import numpy as np
 
 from tailorplan.data.column import Column
 from tailorplan.data.labels import Finder, Label, listed
+from tailorplan.data.situations import Situations
 from tailorplan.data.space import Space
 from tailorplan.data.tags import saveable
 from tailorplan.deciding.allocation import Limit, crossed
 from tailorplan.errors import InputError
+from tailorplan.values.protocol import ActionValues
 
 Amount = float | Mapping[Any, float]
 
@@ -93,6 +95,11 @@ def limits(
             most = np.floor(most + 1e-9) if np.isin(resource.use, (0, 1)).all() else most
         found.append(Limit(resource.use, most, cell, resource.name))
     return found
+
+
+def bids(learned: ActionValues, limited: Sequence[Resource], at: Situations) -> np.ndarray:
+    """(m, A) the merits that limits are shared out by. A limit takes the place of today's fitted price."""
+    return learned.merits(at) + learned.price(at) * (sum(each.use for each in limited) > 0)
 
 
 def _resources(capacity: Capacity, space: Space, per_case: bool) -> Iterator[Resource]:

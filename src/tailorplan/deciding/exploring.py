@@ -2,17 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 
 import numpy as np
 
 from tailorplan.data.situations import Situations
+from tailorplan.deciding.allocation import Limit, assign
+from tailorplan.deciding.rationing import ration
 from tailorplan.environments.protocol import pick
 from tailorplan.errors import InputError, whole_number
 from tailorplan.values.protocol import ActionValues
 
-_DRAWS = 16
 _RULED_OUT = 6.0  # standard deviations behind the leader
 _CASES_AT_ONCE = 20_000
 
@@ -24,66 +25,92 @@ def explore(
 
     Returns actions (n,) and all probabilities (n, A), which depend on neither the seed nor the other cases.
     """
-    if isinstance(cap, bool) or not isinstance(cap, Real) or not 0 <= cap <= 1:
-        raise InputError(f"`cap` must be a share from 0 to 1, found {cap!r}. For 20%, give 0.2.")
-    seed = whole_number(seed, "seed")
+    check_cap(cap)
     if len(at) == 1:
         at = at.take(np.zeros(len(names), np.int64))
+    rolled = dice(at, names, seed)
+    probabilities = _by_block(lambda block: _probabilities(model, block, cap), at)
+    return pick(probabilities, rolled), probabilities
+
+
+def explore_within(
+    merits: np.ndarray, deviations: np.ndarray, limits: Sequence[Limit], rolled: np.ndarray, cap: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `explore`, but the actions (m,) keep to `limits`, so the rows are randomised together.
+
+    An action is as far behind as its merit is, at the prices that clear the limits. `merits` (m, A) are
+    those of `capacity.bids`; `deviations` (m, A) and `rolled` (m,) come from the functions below.
+    """
+    check_cap(cap)
+    best, charges = assign(merits, limits)
+    row, net = np.arange(len(best)), np.where(np.isfinite(merits), merits - charges, 0)
+    behind = (net[row, best, None] - net).clip(0) / np.hypot(deviations, deviations[row, best, None])
+    return ration(_weights(behind, best, ~np.isnan(deviations)), best, limits, rolled, cap)
+
+
+def deviations(model: ActionValues, at: Situations) -> np.ndarray:
+    """(m, A) the uncertainty of each action's regret: inf if it is untried, and NaN if it is not offered."""
+    return _by_block(lambda block: _regrets(model, block)[1], at)
+
+
+def dice(at: Situations, names: list[str], seed: int) -> np.ndarray:
+    """(m,) uniform on [0, 1), independent between seeds, names and steps, and the same on every machine."""
+    seed = whole_number(seed, "seed")
     if len(names) != len(at):
         raise InputError(f"Found {len(at):,} cases and {len(names):,} in `episode`. Give each case's own id.")
-    dice = _dice(seed, names, at.step)
-    _check_distinct(at, dice, names)
-    chances, draws = np.empty(at.eligible.shape), model.draws(_DRAWS, 0) if model.counts(at)[0].any() else []
+    keys = (json.dumps([seed, *key]).encode() for key in zip(names, at.step.tolist(), strict=True))
+    digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for key in keys)
+    rolled = (np.frombuffer(digests, "<u8") >> 11) / 2.0**53
+    _check_distinct(at, rolled, names)
+    return rolled
+
+
+def check_cap(cap: float) -> None:
+    if isinstance(cap, bool) or not isinstance(cap, Real) or not 0 <= cap <= 1:
+        raise InputError(f"`cap` must be a share from 0 to 1, found {cap!r}. For 20%, give 0.2.")
+
+
+def _by_block(work: Callable[[Situations], np.ndarray], at: Situations) -> np.ndarray:
+    found = np.empty(at.permitted.shape)
     for first in range(0, len(at), _CASES_AT_ONCE):
         block = slice(first, first + _CASES_AT_ONCE)
-        chances[block] = _probabilities(model, draws, at.take(block), cap)
-    return pick(chances, dice), chances
+        found[block] = work(at.take(block))
+    return found
 
 
-def _probabilities(
-    model: ActionValues, draws: Sequence[ActionValues], at: Situations, cap: float
-) -> np.ndarray:
-    """(n, A) in proportion to 1 / (1 + z²), for an action z standard deviations behind the leader.
-
-    The best guess and actions never tried in the state count as leaders. The heavy tail keeps inverse
-    probabilities small, and lets later data overturn a model that is too sure. At most `cap` of each
-    case's probability departs from the best guess.
-    """
+def _probabilities(model: ActionValues, at: Situations, cap: float) -> np.ndarray:
+    """(n, A), of which at most `cap` departs from the best guess."""
     case, guess = np.arange(len(at)), model.choose(at).actions
-    permitted = at.permitted
-    behind = _behind(draws, at, permitted, model.counts(at)[0] > 0)
-    behind[case, guess] = 0
-    weights = (permitted & (behind < _RULED_OUT)) / (1 + behind**2)
-    chances = weights / weights.sum(1, keepdims=True)
-    departing = 1 - chances[case, guess]
+    regret, deviation = _regrets(model, at)
+    weights = _weights(regret.clip(0) / deviation, guess, ~np.isnan(deviation))
+    probabilities = weights / weights.sum(1, keepdims=True)
+    departing = 1 - probabilities[case, guess]
     over = np.flatnonzero(departing > cap)
-    chances[over] *= cap / departing[over, None]
-    chances[over, guess[over]] = 1 - cap
-    return chances
+    probabilities[over] *= cap / departing[over, None]
+    probabilities[over, guess[over]] = 1 - cap
+    return probabilities
 
 
-def _behind(
-    draws: Sequence[ActionValues], at: Situations, permitted: np.ndarray, tried: np.ndarray
-) -> np.ndarray:
-    """(n, A) each action's mean shortfall from the leader over the draws, in its standard deviations.
+def _weights(behind: np.ndarray, guess: np.ndarray, offered: np.ndarray) -> np.ndarray:
+    """(n, A) 1 / (1 + z²), for an action z standard deviations `behind`; the best guess counts as leading.
 
-    It is 0 for an action that was never `tried` in the case's state.
+    The heavy tail keeps inverse probabilities small, and lets later data overturn a model that is too sure.
     """
-    if not draws:
-        return np.zeros(permitted.shape)
-    values = np.stack([np.where(permitted, d.values(at, untried=True), 0) for d in draws])
+    weights = np.where(offered & (behind < _RULED_OUT), 1 / (1 + behind.clip(max=_RULED_OUT) ** 2), 0)
+    weights[np.arange(len(guess)), guess] = 1
+    return weights
+
+
+def _regrets(model: ActionValues, at: Situations) -> tuple[np.ndarray, np.ndarray]:
+    """(n, A) each action's posterior regret against the leader: its mean, and its `deviations`."""
+    offered, tried = model.offered(at), model.counts(at)[0] > 0
+    merits = np.where(offered, model.drawn_merits(at), 0) if tried.any() else np.zeros((2, *tried.shape))
     # An untried action's value is a guess, which must not push a known action aside.
-    leader = np.where(permitted & tried, values.mean(0), -np.inf).argmax(1)
-    shortfall = values[:, np.arange(len(at)), leader, None] - values
-    rounding = 1e-6 * np.abs(values).max((0, 2))[:, None] + 1e-100
-    return tried * np.clip(shortfall.mean(0) / (shortfall.std(0, ddof=1) + rounding), 0, _RULED_OUT)
-
-
-def _dice(seed: int, names: list[str], steps: np.ndarray) -> np.ndarray:
-    """(n,) uniform on [0, 1), independent between keys and the same on every machine."""
-    keys = (json.dumps([seed, name, step]).encode() for name, step in zip(names, steps.tolist(), strict=True))
-    digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for key in keys)
-    return (np.frombuffer(digests, "<u8") >> 11) / 2.0**53
+    leader = np.where(offered & tried, merits.mean(0), -np.inf).argmax(1)
+    regrets = merits[:, np.arange(len(at)), leader, None] - merits
+    rounding = 1e-6 * np.abs(merits).max((0, 2))[:, None] + 1e-100
+    deviation = np.where(tried, regrets.std(0, ddof=1) + rounding, np.inf)
+    return regrets.mean(0), np.where(offered, deviation, np.nan)
 
 
 def _check_distinct(at: Situations, dice: np.ndarray, names: list[str]) -> None:

@@ -1,12 +1,15 @@
 """The seam: what deciding, exploring, explaining, evaluating and serving know of a learned model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from tailorplan.data.situations import Past, Situations
+
+_DRAWS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,9 @@ class ActionValues(ABC):
 
     `values` and `draws` are all that a new way to get action values must have.
     """
+
+    prices: np.ndarray | None = None
+    """(T, A) what deciding charges for limited actions at each step; the last holds from then on."""
 
     @abstractmethod
     def values(self, at: Situations, untried: bool = False) -> np.ndarray:
@@ -45,8 +51,8 @@ class ActionValues(ABC):
         return at
 
     def merits(self, at: Situations) -> np.ndarray:
-        """(m, A) the values less a penalty for uncertainty. Decisions go by these."""
-        return self.values(at)
+        """(m, A) the values less a penalty for uncertainty, and less `price`. Decisions go by these."""
+        return self.values(at) - self.price(at)
 
     def choose(self, at: Situations) -> Choice:
         """The action of highest merit."""
@@ -59,6 +65,42 @@ class ActionValues(ABC):
     def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
         """(m, A) twice: the training rows with this row's state and each action, at any step and at this."""
         return (np.ones(at.permitted.shape, np.int64),) * 2
+
+    def offered(self, at: Situations) -> np.ndarray:
+        """(m, A) the permitted actions, less those that the data shows to belong to other steps."""
+        return at.permitted
+
+    def drawn_merits(self, at: Situations) -> np.ndarray:
+        """(draws, m, A) the values less `price` in each of a fixed set of draws, also of untried actions."""
+        return np.stack([draw.values(at, untried=True) for draw in self.fixed_draws]) - self.price(at)
+
+    @cached_property
+    def fixed_draws(self) -> Sequence["ActionValues"]:
+        return self.draws(_DRAWS, 0)
+
+    def price(self, at: Situations) -> np.ndarray:
+        """(m, A) what `merits` charges for each action at the row's own step."""
+        if self.prices is None:
+            return np.broadcast_to(0.0, at.permitted.shape)
+        return self.prices.take(at.step, 0, mode="clip")
+
+    def priced(self, prices: np.ndarray) -> "ActionValues":
+        """The same with these `prices`. One that plans should also expect to pay them at later steps."""
+        return replace(self, prices=prices)  # type: ignore[type-var]  # a dataclass with that field
+
+    def demand(self, at: Situations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
+        """A quick function from prices (steps, A) to the share of each step's cases that get each action.
+
+        at: a sample of a log's rows. By default they stand for the rows that the policy will meet.
+        """
+        merits, step = self.merits(at) + self.price(at), at.step.clip(max=steps - 1)
+
+        def shares(prices: np.ndarray) -> np.ndarray:
+            counts = np.zeros(prices.shape)
+            np.add.at(counts, (step, (merits - prices[step]).argmax(1)), 1)
+            return counts / counts.sum(1, keepdims=True).clip(1)
+
+        return shares
 
 
 def masked(values: np.ndarray, permitted: np.ndarray, tried: np.ndarray) -> np.ndarray:
