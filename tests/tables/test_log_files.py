@@ -9,7 +9,6 @@ import pytest
 from clinic import assert_same_log, clinic, refusal
 
 import tailorplan as tp
-from tailorplan.tables.files import move_rows, workspace
 
 FRAME = clinic(12).replace("north", "nörd")
 TEXT = FRAME.to_csv(index=False)
@@ -27,6 +26,9 @@ WRITTEN = {
     "title": "Trial, by episode\n\n" + TEXT,
     "title from a spreadsheet": "Trial,,,,,,,,\n,,,,,,,,\n" + TEXT,
     "header retyped": HEADER.upper().replace("NEXT_", "Next ") + "\n" + BODY,
+    "old mac": TEXT.replace("\n", "\r"),
+    "header as a comment": "# " + TEXT,
+    "comment about the header": f"# {HEADER}\n" + TEXT,
     "padded": TEXT.replace(",", ", "),
     "quoted": FRAME.to_csv(index=False, quoting=1),
     "with an index": FRAME.to_csv(),
@@ -49,15 +51,6 @@ def test_other_containers_read_like_the_clean_frame(tmp_path):
     sources = [polars, polars.lazy(), FRAME.convert_dtypes(), categories, FRAME.to_dict("list")]
     for source in [*sources, tmp_path / "log.parquet", tmp_path / "log.csv.gz"]:
         assert_same_log(tp.read_log(source, "x_*"), CLEAN)
-
-
-def test_a_statement_gets_the_memory_that_it_turns_out_to_need():
-    with workspace() as (database, _):
-        database.execute("set memory_limit = '2MB'")
-        move_rows(
-            database, "create table cells as select string_agg(md5(i::varchar), '') from range(200000) t(i)"
-        )
-        assert database.sql("select strlen(#1) from cells").fetchall() == [(32 * 200_000,)]
 
 
 def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path):

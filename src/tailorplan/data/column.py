@@ -1,7 +1,7 @@
 """One column of a user's table, read as numbers, truths, labels or times."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, NoReturn
@@ -56,6 +56,30 @@ class Column:
         except TypeError as error:
             raise InputError(f"{place(-1)}: expected one number or label in each cell ({error}).") from None
         return cls(np.fromiter(map(plain, seen), object), codes, place)
+
+    @classmethod
+    def stacked(cls, columns: Sequence["Column | None"], rows: int, place: Callable[[int], str]) -> "Column":
+        """Columns of `rows` cells each, one below another. None stands for one that is empty."""
+        given = [column for column in columns if column is not None]
+        if all(column.codes is None and column.values.dtype == float for column in given):
+            blank = np.full(rows, np.nan)
+            return cls(np.concatenate([blank if c is None else c.values for c in columns]), None, place)
+        values: list[Any] = [None]
+        codes = np.zeros((len(columns), rows), np.int64)
+        for own, column in zip(codes, columns, strict=True):
+            if column is not None:
+                distinct, at = column._coded()
+                own[:] = at + len(values)
+                values += distinct.tolist()
+        merged = cls.of_objects(map(plain, values), place)
+        stack = replace(
+            given[0],
+            values=merged.values,
+            codes=merged._coded()[1][codes.ravel()],
+            categorical=all(column.categorical for column in given),
+            coded={label: code for column in given for label, code in column.coded.items()},
+        )
+        return replace(stack.take(np.arange(codes.size)), place=place)
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)

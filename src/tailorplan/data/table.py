@@ -1,5 +1,6 @@
 """Tables whose columns are found by name, and those of them that are already in memory."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence, Sized
@@ -18,7 +19,7 @@ from tailorplan.errors import InputError
 
 def folded(name: str) -> str:
     """A column's name as people retype it: 'Next State ' is 'next_state'."""
-    return name.strip().casefold().replace(" ", "_")
+    return "_".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def matches(name: str, pattern: str) -> bool:

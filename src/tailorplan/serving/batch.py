@@ -85,10 +85,12 @@ def decide_file(
     schema, names = policy.schema, {"action": column, "flag": f"{column}_flag"}
     actions: Counter = Counter()
     flagged: Counter = Counter()
-    with open_file(source, dialect, _columns_read(schema), optional=schema.encoder.columns) as table:
+    with (
+        open_file(source, dialect, _columns_read(schema), optional=schema.encoder.columns) as table,
+        Writer(table) as writer,
+    ):
         if not len(table):
             raise NoCases(f"{table.title} is empty: it has column names but no cases.")
-        writer = Writer(table.database, table)
         width = len(schema.encoder.sources) + len(policy.actions)
         with progress.task("Deciding", len(table)) as advance:
             for block in table.blocks(min(_BLOCK_NUMBERS // width + 1, _BLOCK_CASES)):
@@ -103,7 +105,7 @@ def decide_file(
                 advance(len(block))
         if flags is None:
             flags = bool(flagged) or table.find(names["flag"]) is not None
-        writer.write(output, leave_out=None if flags else names["flag"])
+        writer.write(output, leave_out=() if flags else [names["flag"]])
         return Summary(actions, flagged, _assumed(schema, next(table.blocks(1))))
 
 

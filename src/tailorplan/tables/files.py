@@ -1,271 +1,216 @@
-"""CSV, TSV and Parquet files as tables. DuckDB holds the rows, and spills to disk what memory cannot."""
+"""Files of any format as tables."""
 
 import copy
 import csv
-import errno
-import glob
-import gzip
 import os
 import re
+import zlib
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import accumulate
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from tailorplan._runtime.compiling import threads
+from tailorplan.data.cells import EXACT, GAP_WORDS, NO_ANSWER, plain
 from tailorplan.data.column import Column
-from tailorplan.data.table import Table, folded, matches
-from tailorplan.errors import InputError, whole_number
+from tailorplan.data.labels import unguarded
+from tailorplan.data.table import Table
+from tailorplan.errors import InputError
+from tailorplan.tables import arrays
+from tailorplan.tables.formats import BY_SUFFIX, read_parquet, reader_of
+from tailorplan.tables.formats.source import Dialect, Request, Source
+from tailorplan.tables.spool import Stored, needing_room, spool
 
-FORMULA = r"'*\s*[-=+@]"
-"""How text starts that a spreadsheet would run. We write it after an apostrophe, and read it back without."""
+FilePath = str | os.PathLike[str]
 
-_GUARDED = re.compile("'" + FORMULA)
-_DELIMITERS = ",;\t|"
-_DOUBLINGS = 7
-_HEAD_LINES = 50
-_TEXT_ROWS = 500_000  # fetched at a time
-_NUMERIC_TYPES = re.compile(r"BOOLEAN|U?(TINYINT|SMALLINT|INTEGER|BIGINT)|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """How a text file is written. The delimiter and the lines above the header are found if not given."""
-
-    delimiter: str | None = None
-    decimal: str = "."
-    encoding: str = "utf-8"
-    skip: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.delimiter in ("tab", r"\t"):
-            vars(self)["delimiter"] = "\t"
-        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
-            raise InputError(f"`delimiter` must be one character or 'tab', found {self.delimiter!r}.")
-        if self.decimal not in (".", ","):
-            raise InputError(f"`decimal` must be '.' or ',', found {self.decimal!r}.")
-        if self.skip is not None:
-            whole_number(self.skip, "skip")
+_GAP = f"^({'|'.join(map(re.escape, sorted(GAP_WORDS)))})?$"
+_SAVETXT = r"^-?\d\.\d{18}e[-+]\d+$"  # how NumPy writes any number
 
 
-def is_parquet(path: str | os.PathLike[str]) -> bool:
-    return Path(path).suffix.lower() in (".parquet", ".pq", ".parq")
-
-
-def literal(text: object) -> str:
-    """Text as an SQL constant."""
-    return "'" + str(text).replace("'", "''").replace("\0", "") + "'"
-
-
-@contextmanager
-def workspace() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
-    """A database that fetches no extensions, and a private folder for its overflow."""
-    with TemporaryDirectory(prefix="tailorplan-") as folder:
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": folder,
-            "threads": min(threads(), 4),
-        }
-        with duckdb.connect(config=config) as database:
-            database.execute("set enable_progress_bar = false")
-            yield database, Path(folder)
-
-
-def move_rows(database: duckdb.DuckDBPyConnection, statement: str) -> None:
-    """Run a statement that moves a whole table, with more memory if long cells turn out to need it."""
-    for _ in range(_DOUBLINGS):
-        try:
-            database.execute(statement)
-            return
-        except duckdb.OutOfMemoryException:
-            amount, unit = database.sql("select current_setting('memory_limit')").fetchall()[0][0].split()
-            database.execute(f"set memory_limit = '{2 * float(amount)} {unit}'")
-    raise InputError("The table's rows are too large to hold. Leave out its longest text columns.")
+def is_parquet(path: FilePath) -> bool:
+    return BY_SUFFIX.get(Path(path).suffix.lower()) is read_parquet
 
 
 class FileTable(Table):
-    """Rows of a file, held in the database's table `cells` as columns c0, c1, ..."""
+    """The rows of a file, or some of them. A column is in memory only while it is being read."""
 
-    def __init__(
-        self, title: str, names: Sequence[str], database: duckdb.DuckDBPyConnection, text: "_Text | None"
-    ) -> None:
-        super().__init__(title, names, database.sql("select count(*) from cells").fetchall()[0][0])
-        self.database, self._text, self._first = database, text, 0
-        self.dialect = None if text is None else text.dialect  # None for Parquet
-        self.decimal = "." if text is None else text.dialect.decimal
-        self.types = [str(kind) for kind in database.table("cells").types]
-        self._positions = {name: j for j, name in enumerate(self.names)}
+    def __init__(self, title: str, source: Source, stored: list[Stored], dialect: Dialect) -> None:
+        super().__init__(title, source.names or source.schema.names, len(stored[0]) if stored else 0)
+        self.source, self.decimal = source, dialect.decimal or "."
+        self.sizes, self._titles = [self.rows], [title]  # of each file, where the table joins several
+        self._stored, self._first = stored, 0
+        self._order: np.ndarray | None = None
+        self._reordered: dict[int, Stored] = {}
+
+    def between(self, first: int, stop: int) -> "FileTable":
+        """The rows from `first` up to `stop`. Messages still name the rows of the file."""
+        block = copy.copy(self)
+        block._first, block.rows = self._first + first, min(stop, len(self)) - first
+        return block
 
     def blocks(self, rows: int) -> Iterator["FileTable"]:
-        """The table in pieces, whose messages name the rows of the whole."""
-        for first in range(0, len(self), rows):
-            block = copy.copy(self)
-            block._first, block.rows = self._first + first, min(rows, len(self) - first)
-            yield block
+        """The table in pieces of so many rows."""
+        return (self.between(first, first + rows) for first in range(0, len(self), rows))
 
-    def _fetch(self, expressions: str) -> list[np.ndarray]:
-        rows = f"rowid >= {self._first} and rowid < {self._first + len(self)}"
-        return list(
-            self.database.execute(f"select {expressions} from cells where {rows}").fetchnumpy().values()
+    def reordered(self, order: np.ndarray) -> "FileTable":
+        """The table whose row i is row `order[i]` of the file."""
+        table = copy.copy(self)
+        table._first, table.rows, table._order, table._reordered = 0, len(order), order, {}
+        return table
+
+    def cells(self, j: int) -> pa.Array:
+        """Column j as the file has it, but with value labels in place of their codes."""
+        stored = self._stored[j]
+        if self._order is not None:
+            if j not in self._reordered:
+                self._reordered[j] = Stored(stored.file, stored.type)
+                self._reordered[j].append(stored.read(0, len(stored)).take(arrays.from_numpy(self._order)))
+            stored = self._reordered[j]
+        cells, labels = (
+            stored.read(self._first, self._first + len(self)),
+            self.source.labels.get(self.names[j]),
         )
+        return arrays.replaced(cells, labels) if labels else cells
+
+    def place(self, name: str | None, row: int) -> str:
+        if row < 0:
+            return super().place(name, row)
+        row = self._first + row if self._order is None else int(self._order[self._first + row])
+        starts = [0, *accumulate(self.sizes)]
+        file = min(bisect_right(starts, row), len(self.sizes)) - 1
+        place = super().place(name, row - starts[file]) + self.source.locate(row)
+        return self._titles[file] + place.removeprefix(self.title)
 
     def _column(self, name: str, numeric: bool) -> Column:
-        j, place = self._positions[name], partial(self.place, name)
-        if _NUMERIC_TYPES.fullmatch(self.types[j]):
-            cells = self._fetch(f"c{j}::double" if numeric else f"c{j}")[0]
-            return Column.of(np.ma.filled(cells, np.nan) if numeric else cells, place)
-        if self.dialect is None:
-            return Column.of_objects(self._texts(j), place)
-        # The database converts a column of plain numbers; any other comes over as text.
-        if not numeric:
-            value, plain = f"try_cast(c{j} as bigint)", f"v::varchar = trim(c{j})"
-        elif self.decimal == ".":
-            value, plain = f"try_cast(c{j} as double)", f"not contains(c{j}, '_')"
-        else:
-            value, plain = f"try_cast(replace(c{j}, ',', '.') as double)", f"not regexp_matches(c{j}, '[_.]')"
-        cells, converted = self._fetch(f"{value} as v, c{j} is null or (v is not null and {plain})")
-        if converted.all():
-            return Column.of(np.ma.filled(cells, np.nan) if numeric else cells, place)
-        column = Column.of_objects(self._texts(j), place)
-        values = np.fromiter((text and _unguarded(text) for text in column.values), object)
-        return replace(column, values=values)
-
-    def _texts(self, j: int) -> Iterator[str | None]:
-        return chain.from_iterable(
-            block._fetch(f"c{j}::varchar")[0].tolist() for block in self.blocks(_TEXT_ROWS)
-        )
-
-    def _row(self, row: int) -> str:
-        row += self._first
-        return f"row {row + 1}" + ("" if self._text is None else self._text.line(row))
+        j, place = self.positions[name], partial(self.place, name)
+        cells = arrays.simplified(self.cells(j))
+        if labels := self.source.labels.get(name):
+            numbered = ((label, code) for code, label in labels.items() if not isinstance(code, str))
+            coded = {label: np.nan if NO_ANSWER.search(label) else code for label, code in numbered}
+            return Column(*_coded(cells), place, coded=coded)
+        if arrays.is_number(cells.type):
+            return Column.of(_filled(arrays.to_numpy(cells)) if numeric else arrays.to_numpy(cells), place)
+        decimals = pa.types.is_decimal(self._stored[j].type)
+        cells = arrays.as_text(cells)
+        if numeric and (row := self.source.doubt(cells)) is not None:
+            raise InputError(
+                f"{place(row)}: the point in {cells[row]} could group thousands or mark decimals. Pass "
+                "decimal=',' (--decimal ,) if it groups thousands, or decimal='.' (--decimal .) if not."
+            )
+        # Arrow converts a column of plain numbers; any other comes over as text.
+        with suppress(pa.ArrowInvalid):
+            if numeric:
+                return Column(_floats(cells, "." if decimals else self.decimal), None, place)
+            if self.source.untyped:
+                return Column.of(arrays.to_numpy(_plain_numbers(cells)), place)
+        values, codes = _coded(self.cells(j) if decimals else cells)
+        if self.source.untyped:
+            values = np.fromiter((value and unguarded(value) for value in values), object, len(values))
+        return Column(values, codes, place)
 
 
 @contextmanager
 def open_file(
-    path: str | os.PathLike[str], dialect: Dialect, expected: Sequence[str], optional: Sequence[str] = ()
+    path: FilePath | Sequence[FilePath],
+    dialect: Dialect,
+    expected: Sequence[str],
+    optional: Sequence[str] = (),
 ) -> Iterator[FileTable]:
-    """Read a file. Its header is the line that holds most of the names or globs `expected`.
+    """Read a file, or several as one table. The header is the row with most of the names or globs `expected`.
 
     A row of empty cells is left out, unless every column is one of the `optional` ones.
     """
-    with workspace() as (database, folder):
-        text = None
-        try:
-            if is_parquet(path):
-                Path(path).open("rb").close()
-                rows = f"read_parquet({_exactly(Path(path))}, hive_partitioning = false)"
-                names = database.sql(f"from {rows}").columns
-            else:
-                text = _Text(Path(path), dialect, expected, optional, folder / "rows.csv")
-                rows, names = text.query(), text.names
-            # The database needs a few blocks of memory for each column, and spills the rest.
-            database.execute(f"set memory_limit = '{160 + 3 * len(names)}MB'")
-            columns = ", ".join(f"c{j}" for j in range(len(names)))
-            move_rows(database, f"create table cells as from {rows} as given({columns})")
-        except UnicodeError as error:
-            raise InputError(
-                f"{path} is not {dialect.encoding} text ({error}). Save it as UTF-8 CSV or as Parquet, "
-                "or name its `encoding` (--encoding), such as cp1252 or utf-16."
-            ) from None
-        except (OSError, EOFError, LookupError, csv.Error) as error:
-            cause = getattr(error, "strerror", None) or error
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                cause = f"no room for its working copy in {folder.parent} ({cause}). Free some, or set TMPDIR"
-            raise InputError(f"Cannot read {path}: {cause}.") from None
-        except duckdb.Error as error:
-            raise InputError(
-                f"Cannot read {path}: {(text and text.fault()) or str(error).splitlines()[0]}"
-            ) from None
-        yield FileTable(str(path), names, database, text)
+    request = Request(dialect, expected, optional)
+    with spool() as file, ExitStack() as sources:
+        tables = []
+        for each in [path] if isinstance(path, str | os.PathLike) else path:
+            with _reading(each, dialect), needing_room():
+                source = sources.enter_context(reader_of(Path(each))(Path(each), request))
+                stored = [Stored(file, kind) for kind in source.schema.types]
+                for batch in source.batches:
+                    for column, cells in zip(stored, batch, strict=True):
+                        column.append(cells)
+            tables.append(FileTable(f"{each}{source.part}", replace(source, batches=()), stored, dialect))
+            if not isinstance(path, str | os.PathLike):
+                sources.close()
+        yield tables[0] if len(tables) == 1 else _joined(tables, dialect)
 
 
-class _Text:
-    """A text file's header, and a copy of its rows in UTF-8 with one kind of line end."""
-
-    def __init__(
-        self, path: Path, dialect: Dialect, expected: Sequence[str], optional: Sequence[str], body: Path
-    ) -> None:
-        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-        with opener(path, "rt", encoding=dialect.encoding) as file, body.open("w", encoding="utf-8") as out:
-            head = [line.removeprefix("\ufeff") for line in islice(file, (dialect.skip or 0) + _HEAD_LINES)]
-            skip, delimiter = _header(path, head, dialect, expected)
-            lines = chain(head[skip:], file)
-            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-            self.names = [_unguarded(name.strip()) for name in next(reader)]
-            out.writelines(line if line.strip(" \n") else "\n" for line in lines)
-        self.dialect = replace(dialect, delimiter=delimiter, skip=skip)
-        self._body, self._above, self._delimiter = body, skip + reader.line_num, delimiter
-        self._keep_empty = set(map(folded, self.names)) <= set(map(folded, optional))
-
-    def query(self) -> str:
-        columns = [f"c{j}" for j in range(len(self.names))]
-        types = ", ".join(f"{column}: 'varchar'" for column in columns)
-        kept = "true" if self._keep_empty else f"coalesce({', '.join(columns)}) is not null"
-        return (
-            f"(from read_csv({_exactly(self._body)}, auto_detect = false, header = false, "
-            f"delim = {literal(self._delimiter)}, quote = '\"', escape = '\"', hive_partitioning = false, "
-            f"buffer_size = 8000000, columns = {{{types}}}) where {kept})"
-        )
-
-    def line(self, row: int) -> str:
-        """The line of the file that a row is on, for a message."""
-        lone = len(self.names) == 1
-        kept = (
-            line for line, cells in self._records() if any(cells) or (self._keep_empty and (cells or lone))
-        )
-        return "".join(f" (line {line})" for line in islice(kept, row, row + 1))
-
-    def fault(self) -> str | None:
-        """The first line whose fields do not match the header."""
-        for line, cells in self._records():
-            if cells and len(cells) != len(self.names):
-                return (
-                    f"line {line} has {len(cells)} fields, but the header on line {self._above} has "
-                    f"{len(self.names)}. Check its quotes, and put a value that holds {self._delimiter!r} in "
-                    "double quotes. If the header is misjudged, give --delimiter or --skip."
-                )
-        return None
-
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        with self._body.open(encoding="utf-8") as file, suppress(csv.Error):
-            reader, above = csv.reader(file, delimiter=self._delimiter), 0
-            for cells in reader:
-                yield self._above + above + 1, cells
-                above = reader.line_num
+@contextmanager
+def _reading(path: FilePath, dialect: Dialect) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {dialect.encoding} text ({error}). Save it as UTF-8 CSV or as Parquet, "
+            "or name its `encoding` (--encoding), such as cp1252 or utf-16."
+        ) from None
+    except (OSError, EOFError, LookupError, zlib.error, csv.Error, pa.ArrowException, duckdb.Error) as error:
+        cause = getattr(error, "strerror", None) or str(error).splitlines()[0].rstrip(".")
+        raise InputError(f"Cannot read {path}: {cause}.") from None
 
 
-def _header(path: Path, head: list[str], dialect: Dialect, expected: Sequence[str]) -> tuple[int, str]:
-    """The number of lines above the header, and the delimiter."""
-    names = set(map(folded, expected))
-    globs = [pattern for pattern in expected if set(pattern) & set("*?[")]
-
-    def merit(choice: tuple[int, str]) -> tuple[int, int, int]:
-        cells = next(csv.reader([head[choice[0]]], delimiter=choice[1], skipinitialspace=True))
-        found = len(names & set(map(folded, cells)))
-        found += sum(len(cells) > 1 and any(matches(cell, pattern) for cell in cells) for pattern in globs)
-        return found, -choice[0], len(cells)
-
-    filled = [
-        i for i, line in enumerate(head) if i >= (dialect.skip or 0) and line.strip(_DELIMITERS + " \n")
-    ]
-    if not filled:
-        raise InputError(f"{path} is empty. It needs a header of column names, and then the rows.")
-    lines = filled if dialect.skip is None else filled[:1]
-    return max(((i, delimiter) for i in lines for delimiter in dialect.delimiter or _DELIMITERS), key=merit)
+def _joined(tables: list[FileTable], dialect: Dialect) -> FileTable:
+    """One table after another. A column that a table lacks is empty there."""
+    try:
+        schema = pa.unify_schemas([table.source.schema for table in tables], promote_options="permissive")
+        stored = [Stored(tables[0]._stored[0].file, kind) for kind in schema.types]
+        for table in tables:
+            for column, name in zip(stored, schema.names, strict=True):
+                j = table.positions.get(name)
+                column.append((pa.nulls(len(table)) if j is None else table.cells(j)).cast(column.type))
+    except pa.ArrowException as error:
+        raise InputError(
+            f"The files' columns do not fit together: {error}. Give each column one type."
+        ) from None
+    joined = FileTable(f"{tables[0].title} and the files with it", Source(schema, ()), stored, dialect)
+    joined.sizes, joined._titles = [len(table) for table in tables], [table.title for table in tables]
+    return joined
 
 
-def _exactly(path: Path) -> str:
-    """A local file's name in SQL, where it would otherwise be taken for a glob or a URL."""
-    return literal(glob.escape(str(path.resolve())))
+def _coded(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Distinct values, and each row's position among them."""
+    coded = cells.dictionary_encode(null_encoding="encode")
+    return np.fromiter(map(plain, coded.dictionary.to_pylist()), object), arrays.to_numpy(coded.indices).data
 
 
-def _unguarded(text: str) -> str:
-    return text[1:] if _GUARDED.match(text) else text
+def _filled(numbers: np.ma.MaskedArray) -> np.ndarray:
+    """As floats with NaN for gaps, unless that would lose digits."""
+    floats = np.ma.filled(numbers.astype(float), np.nan)
+    return numbers if numbers.dtype.kind in "iu" and (np.abs(floats) >= EXACT).any() else floats
+
+
+def _floats(cells: pa.Array, decimal: str) -> np.ndarray:
+    """Raises ArrowInvalid unless all the cells are gaps or plain numbers that floats hold."""
+
+    def parsed(cells: pa.Array) -> pa.Array:
+        cells = pc.utf8_trim_whitespace(cells)
+        if decimal == ",":
+            cells = arrays.with_decimal_points(arrays.without(cells, _GAP))
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.float64())
+        return arrays.without(cells, _GAP).cast(pa.float64())
+
+    parsed(cells[:100])  # Arrow is slow to fail on a long column of words
+    floats = _filled(arrays.to_numpy(parsed(cells)))
+    if (np.abs(floats) >= EXACT).any():
+        raise pa.ArrowInvalid
+    return floats
+
+
+def _plain_numbers(cells: pa.Array) -> pa.Array:
+    """Raises ArrowInvalid unless spelling tells nothing, as it would in '007'."""
+    cells = pc.utf8_trim_whitespace(cells)
+    if all(pc.all(pc.match_substring_regex(part, _SAVETXT)).as_py() for part in (cells[:100], cells)):
+        return cells.cast(pa.float64())
+    cells[:100].cast(pa.int64())
+    if not (whole := cells.cast(pa.int64())).cast(cells.type).equals(cells):
+        raise pa.ArrowInvalid
+    return whole
