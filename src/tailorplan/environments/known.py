@@ -1,7 +1,7 @@
 """A problem whose true model is known, so that any policy's value and regret are exact."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,11 +18,9 @@ from tailorplan.planning.mdps import MDPs, Steps, Support
 from tailorplan.tables.log import Log
 
 Law = Callable[[np.ndarray, int, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""`law(contexts (n, d), step, states (n,), actions (n,))` gives each next state's probability (n, S),
-and the mean reward paid on arriving there, in any shape that broadcasts to (n, S)."""
 
 _TEST_CASES = 1000
-_TEST_SEED = 20_220_302
+TEST_SEED = 20_220_302
 _SWEEPS = 4
 
 
@@ -30,8 +28,26 @@ _SWEEPS = 4
 class Problem:
     """A contextual MDP to try methods on. Values are exact means over `test_contexts`.
 
-    `population(n, rng)` draws contexts (n, d), whose columns `features` names. A log calls them x0, x1, ...
-    `noise` is the reward's standard deviation: one number, or one for each step.
+    Attributes:
+        name: What to call it.
+        space: The states, actions and horizon, with a `start` state.
+        features: The names of the context's columns. A log calls them x0, x1, ...
+        population: `population(n, rng)` draws contexts (n, d).
+        law: `law(contexts (n, d), step, states (n,), actions (n,))` gives each next state's probability
+            (n, S), and the mean reward on arriving there, in any shape that broadcasts to (n, S).
+        noise: The reward's standard deviation: one number, or one for each step.
+
+    Examples:
+        One step, in which the action that matches the context's sign pays 1:
+
+        >>> import numpy as np
+        >>> import tailorplan as tp
+        >>> def law(contexts, step, states, actions):
+        ...     return np.ones((len(states), 1)), (actions == (contexts[:, 0] > 0))[:, None]
+        >>> population = lambda n, rng: np.resize([-1.0, 1, 1, 1], (n, 1))
+        >>> signs = tp.Problem("signs", tp.Space(1, 2, 1, start=0), ("sign",), population, law)
+        >>> signs.optimal_value, signs.blind_value, signs.random_value
+        (1.0, 0.75, 0.5)
     """
 
     name: str
@@ -52,16 +68,31 @@ class Problem:
         return SingleCase(self.batched())
 
     def log(self, episodes: int, seed: int = 0) -> Log:
-        """Past practice: each decision is the context-blind policy's or, half of the time, a uniform one."""
+        """Past practice: each decision is the context-free policy's or, half of the time, a uniform one."""
         n_actions = len(self.space.actions)
-        chances = 0.5 * np.eye(n_actions)[self.blind_actions] + 0.5 / n_actions
+        probabilities = 0.5 * np.eye(n_actions)[self.blind_actions] + 0.5 / n_actions
 
         def behave(contexts: np.ndarray, ids: np.ndarray) -> Choose:
-            return lambda step, states, cases, mask: chances[step, states]
+            return lambda step, states, cases, mask: probabilities[step, states]
 
         simulator = Simulator(self.batched())
         rollout(simulator, whole_number(episodes, "episodes", 1), behave, whole_number(seed, "seed"))
         return simulator.log
+
+    def move(
+        self,
+        contexts: np.ndarray,
+        step: int,
+        states: np.ndarray,
+        actions: np.ndarray,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw the next states (n,) and rewards (n,) of n cases. States and actions are positions."""
+        probabilities, payments = self.law(contexts, step, states, actions)
+        arrivals = sample(probabilities, rng)
+        rewards = np.broadcast_to(payments, probabilities.shape)[np.arange(len(states)), arrivals]
+        noise = np.broadcast_to(self.noise, self.space.horizon)[step]
+        return arrivals, rewards + noise * rng.standard_normal(len(states))
 
     def dynamics(self, contexts: Any) -> np.ndarray:
         """The true transitions (n, H, S, A, S). Pass this method as `dynamics` to `learn` or `fit`."""
@@ -80,9 +111,9 @@ class Problem:
         case, live, action = np.indices(shape).reshape(3, -1)
         rows, state = x[case], np.flatnonzero(~ends)[live]
         for step in range(horizon):
-            chances, payments = self.law(rows, step, state, action)
-            p[:, step][:, ~ends] = chances.reshape(*shape, n_states)
-            r[:, step][:, ~ends] = (chances * payments).sum(1).reshape(shape)
+            probabilities, payments = self.law(rows, step, state, action)
+            p[:, step][:, ~ends] = probabilities.reshape(*shape, n_states)
+            r[:, step][:, ~ends] = (probabilities * payments).sum(1).reshape(shape)
         return p, r
 
     def value(self, policy: Any) -> float:
@@ -96,7 +127,8 @@ class Problem:
 
     @cached_property
     def test_contexts(self) -> np.ndarray:
-        return self.population(_TEST_CASES, np.random.default_rng(_TEST_SEED))
+        """(1000, d) the fixed cases over which values are means."""
+        return self.population(_TEST_CASES, np.random.default_rng(TEST_SEED))
 
     @cached_property
     def optimal_actions(self) -> np.ndarray:
@@ -111,14 +143,17 @@ class Problem:
 
     @cached_property
     def optimal_value(self) -> float:
+        """The value of the best policy."""
         return self.value(self.optimal_actions)
 
     @cached_property
     def blind_value(self) -> float:
+        """The value of `blind_actions`."""
         return self.value(self.blind_actions[None])
 
     @cached_property
     def random_value(self) -> float:
+        """The value of uniform random actions."""
         uniform = np.full((*self.space.shape, 1), 1 / len(self.space.actions))
         return self._mean(plan(self._mdps, follow=uniform))
 
@@ -131,8 +166,8 @@ class Problem:
     def _mdps(self) -> MDPs:
         (p, r), (horizon, n_states, n_actions) = self.model(self.test_contexts), self.space.shape
         support = Support.where(p.max((0, 1)) > 0)
-        chances = p.reshape(_TEST_CASES, horizon, -1, n_states)[:, :, support.pair, support.following]
-        tables = (np.moveaxis(a, 0, -1).copy() for a in (chances, r.reshape(_TEST_CASES, horizon, -1)))
+        probabilities = p.reshape(_TEST_CASES, horizon, -1, n_states)[:, :, support.pair, support.following]
+        tables = (np.moveaxis(a, 0, -1).copy() for a in (probabilities, r.reshape(_TEST_CASES, horizon, -1)))
         p_steps, r_steps = (Steps.of(table, horizon) for table in tables)
         return MDPs(
             support, p_steps, r_steps, self.space.is_terminal, np.ones((n_states, n_actions, 1), bool)
@@ -158,19 +193,17 @@ class _Cases:
     """The cases of a problem that are now running."""
 
     def __init__(self, problem: Problem) -> None:
-        # The problem itself stays behind, so that its test MDPs are not sent to workers.
-        self.space, self.width, self._start = problem.space, len(problem.features), problem.start
-        self._population, self._law = problem.population, problem.law
-        self._noise = np.broadcast_to(problem.noise, problem.space.horizon)
+        self._problem = replace(problem)  # without its cached test MDPs, which workers do not need
+        self.space, self.width = problem.space, len(problem.features)
 
     def reset(self, n: int, rng: np.random.Generator) -> Start:
-        self._contexts, self._states, self._step = self._population(n, rng), np.full(n, self._start), 0
+        self._contexts, self._step = self._problem.population(n, rng), 0
+        self._states = np.full(n, self._problem.start)
         return Start(self._contexts, self._states.copy())
 
     def step(self, cases: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
-        chances, payments = self._law(self._contexts[cases], self._step, self._states[cases], actions)
-        self._states[cases] = states = sample(chances, rng)
-        rewards = np.broadcast_to(payments, chances.shape)[np.arange(len(cases)), states]
-        rewards = rewards + self._noise[self._step] * rng.standard_normal(len(cases))
-        self._step += 1
+        states, rewards = self._problem.move(
+            self._contexts[cases], self._step, self._states[cases], actions, rng
+        )
+        self._states[cases], self._step = states, self._step + 1
         return Outcome(states, rewards, self.space.is_terminal[states])
