@@ -44,8 +44,8 @@ class History:
     measurements: Scaling
     rewards: Scaling
     kept: np.ndarray  # (series, 8) bool: which summaries each series has
+    shares: np.ndarray  # (A,) how often each action was taken, which stands in for an unknown past
     n_states: int
-    n_actions: int
     horizon: int
     ongoing: bool
 
@@ -69,11 +69,15 @@ class History:
             Scaling.learn(episodes.measurements),
             Scaling.learn(episodes.reward[:, None], bend=False),
             kept,
+            np.bincount(episodes.action, minlength=n_actions) / max(len(episodes.action), 1),
             n_states,
-            n_actions,
             horizon,
             schema.ongoing,
         )
+
+    @property
+    def n_actions(self) -> int:
+        return len(self.shares)
 
     @property
     def fixed(self) -> int:
@@ -109,7 +113,7 @@ class History:
         return np.isin(np.arange(self.width), np.r_[: self.fixed + 2, self.series[:-1, NOW]])
 
     def features(self, at: Situations, past: Past) -> np.ndarray:
-        """(m, f) finite float32, of order 1. A row whose past is not given is taken to have none."""
+        """(m, f) finite float32, of order 1. A row whose past is not given gets a typical one."""
         out = np.empty((len(at), self.width), np.float32)
         fixed = [self.contexts(at.contexts), self.straightened(at.contexts[:, self.bent])]
         out[:, : self.fixed] = np.hstack([*fixed, at.eligible[:, self.eligibility]])
@@ -175,6 +179,7 @@ class History:
             values,
             self.series,
             self.actions,
+            self.shares,
             self.fixed,
             self.horizon**-0.5,
             out,
@@ -202,6 +207,7 @@ def _extend(
     values: np.ndarray,
     series: np.ndarray,
     actions: np.ndarray,
+    shares: np.ndarray,
     fixed: int,
     unit: float,
     out: np.ndarray,
@@ -232,9 +238,16 @@ def _extend(
                 if series[c, k] >= 0:
                     out[row, series[c, k]] = kept[k]
         for a in range(len(actions)):
-            taken, j = np.float32(action[row] == a), actions[a, 0]
-            for k in range(4):
-                kept[k] = before[source, j + k] if source >= 0 else np.float32(k == SINCE)
+            taken, j = (
+                np.float32(shares[a] * (steps > 0) if action[row] < 0 else action[row] == a),
+                actions[a, 0],
+            )
+            if source >= 0:
+                for k in range(4):
+                    kept[k] = before[source, j + k]
+            else:
+                kept[LATELY] = taken * (1 - _FADING ** max(steps - 1, 0)) / (1 - _FADING)
+                kept[COUNT], kept[SINCE] = taken * max(steps - 1, 0) * unit, (1 - taken) ** max(steps - 1, 0)
             out[row, j + LAST] = taken
             out[row, j + LATELY] = _FADING * kept[LATELY] + taken
             out[row, j + COUNT] = kept[COUNT] + taken * unit

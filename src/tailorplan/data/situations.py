@@ -20,6 +20,13 @@ class Situations:
     def __len__(self) -> int:
         return len(self.state)
 
+    @property
+    def features(self) -> np.ndarray:
+        """`history`, for code that cannot do without it."""
+        if self.history is None:
+            raise ValueError("These rows have no history yet: pass them through `situate` first.")
+        return self.history
+
     def take(self, rows: slice | np.ndarray) -> "Situations":
         arrays: dict = {name: None if a is None else a[rows] for name, a in vars(self).items()}
         return Situations(**arrays)

@@ -6,9 +6,9 @@ from typing import Any
 
 from tailorplan.data.privacy import without_rare_categories
 from tailorplan.errors import whole_number
+from tailorplan.learning.choice import fit_values
 from tailorplan.policy import Policy
 from tailorplan.tables.log import Log, check_log
-from tailorplan.values.tabular.fitting import fit_model
 from tailorplan.values.tabular.known import contradiction
 
 
@@ -21,7 +21,10 @@ def fit(log: Log, oracle: Any = None, seed: int = 0, *, dynamics: Any = None) ->
     check_log(log, "fit")
     schema, episodes = without_rare_categories(log.schema, log.episodes)
     log = log if schema is log.schema else replace(log, schema=schema, episodes=episodes)
-    model, report = fit_model(log.schema, log.episodes, oracle, whole_number(seed, "seed"), dynamics=dynamics)
-    if dynamics is not None and (move := contradiction(model, log.schema, log.episodes)):
+    model, report = fit_values(
+        log.schema, log.episodes, oracle, whole_number(seed, "seed"), dynamics=dynamics
+    )
+    policy = Policy(log.schema, model, report, log=log)
+    if dynamics is not None and (move := contradiction(policy.tabular, log.schema, log.episodes)):
         warnings.warn(move, stacklevel=2)
-    return Policy(log.schema, model, report, log=log)
+    return policy

@@ -39,38 +39,22 @@ class Network:
         blocks = [self.hidden(x[i : i + _BLOCK])[:, :-1] @ head for i in range(0, max(len(x), 1), _BLOCK)]
         return np.vstack(blocks) + level
 
-    def fit(
-        self, x: np.ndarray, y: np.ndarray, weight: np.ndarray, steps: int, rng: np.random.Generator
-    ) -> "Network":
-        """Go on from these weights toward y (n, k), weighted (n, k): by Adam, and last by least squares."""
-        centre = (weight * y).sum(0) / weight.sum(0).clip(1e-12)
-        scale = np.sqrt((weight * (y - centre) ** 2).sum() / weight.sum().clip(1e-12)) or 1.0
-        target, weight = (
-            ((y - centre) / scale).astype(np.float32),
-            (weight / weight.mean().clip(1e-12)).astype(np.float32),
-        )
-        head = least_squares(self.hidden(x), target, weight, 0.03) if self.head.any() else self.head
+    def fit(self, x: np.ndarray, y: np.ndarray, steps: int, rng: np.random.Generator) -> "Network":
+        """Go on from these weights toward y (n, k): by Adam, and last by least squares."""
+        centred = y - y.mean(0)
+        target = (centred / (centred.std() or 1)).astype(np.float32)
+        head = projector(self.hidden(x), 0.03) @ target if self.head.any() else self.head
         layers = tuple(layer.astype(np.float32) for layer in (self.first, self.second, head))
-        _train(x, target, weight, *layers, rng.integers(len(x), size=(steps, _BATCH)))
+        _train(x, target, *layers, rng.integers(len(x), size=(steps, _BATCH)))
         trained = Network(*layers)
-        return replace(trained, head=least_squares(trained.hidden(x), y, weight))
+        return replace(trained, head=projector(trained.hidden(x)) @ y)
 
 
-def least_squares(hidden: np.ndarray, y: np.ndarray, weight: np.ndarray, ridge: float = _RIDGE) -> np.ndarray:
-    """(units, k) the head that best gives y (n, k) from `hidden`."""
-    shared = (weight == weight[:, :1]).all()
-    if shared:
-        return projector(hidden, weight[:, 0], ridge) @ y
-    return np.column_stack(
-        [projector(hidden, w, ridge) @ column for column, w in zip(y.T, weight.T, strict=True)]
-    )
-
-
-def projector(hidden: np.ndarray, weight: np.ndarray, ridge: float = _RIDGE) -> np.ndarray:
-    """(units, n) the matrix that takes targets to their ridge regression's coefficients."""
+def projector(hidden: np.ndarray, ridge: float = _RIDGE) -> np.ndarray:
+    """(units, n) the matrix that takes targets to the head of their ridge regression on `hidden`."""
     hidden = hidden.astype(float)
-    weighted = hidden.T * (weight / max(weight.sum(), 1e-12))
-    return np.linalg.inv(weighted @ hidden + np.diag([ridge] * (hidden.shape[1] - 1) + [1e-12])) @ weighted
+    penalty = np.diag([ridge * len(hidden)] * (hidden.shape[1] - 1) + [0.0])
+    return np.linalg.inv(hidden.T @ hidden + penalty) @ hidden.T
 
 
 @kernel
@@ -113,7 +97,6 @@ def _adam(layer: np.ndarray, slope: np.ndarray, moments: np.ndarray, rate: float
 def _train(
     x: np.ndarray,
     y: np.ndarray,
-    weight: np.ndarray,
     first: np.ndarray,
     second: np.ndarray,
     head: np.ndarray,
@@ -133,7 +116,7 @@ def _train(
         error = np.dot(a2, head)
         for i in range(len(rows)):
             for k in range(y.shape[1]):
-                error[i, k] = (error[i, k] - y[rows[i], k]) * weight[rows[i], k]
+                error[i, k] = error[i, k] - y[rows[i], k]
         e2 = _back(z2, np.dot(error, head.T))
         e1 = _back(z1, np.dot(e2, second.T))
         rate = _RATE * min(1.0, (step + 1) / 20) * (1 - step / len(batches))

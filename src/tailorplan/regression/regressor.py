@@ -15,9 +15,10 @@ from tailorplan.regression import averaging
 from tailorplan.regression.basis import ORDER, Ramps, combine
 
 _MOST_ROWS = 60_000
+_SEARCH_ROWS = 6_000  # for the first rounds
 _MOST_NUMBERS = 12_000_000  # in the rows that are used
 _ROUNDS = 10
-_SWEEPS = (10, 60)  # while the pool grows, and at the end
+_BURN_IN, _SWEEPS = 3, 30
 _NEWCOMERS, _SIBLINGS, _PARENTS, _BUSY_INPUTS = 56, 24, 40, 10
 _EXPECTED = np.array([0.0, 4.0, 4.0, 1.0])  # terms of each order, before any is found
 _ARRANGEMENTS = np.array([1, 1, 2, 6])
@@ -48,6 +49,19 @@ class Regression:
     def inputs(self) -> np.ndarray:
         """The inputs that it reads."""
         return np.unique(self.source[self.shape[..., 0] < self.shape[..., 1]])
+
+    def only(self, terms: np.ndarray) -> "Regression":
+        """The sum of the terms picked by a mask."""
+        return Regression(self.source[terms], self.shape[terms], self.coefficients[terms])
+
+    def holding(self, held: int, value: float) -> "Regression":
+        """The same with one input held at a value, so that it is no longer read."""
+        reads = (self.source == held) & (self.shape[..., 0] < self.shape[..., 1])
+        low, high, anchor, scale = np.moveaxis(self.shape, -1, 0)
+        factor = np.where(reads, (np.clip(value, low, high) - anchor) * scale, 1).prod(1)
+        return Regression(
+            self.source * ~reads, np.where(reads[..., None], 0, self.shape), self.coefficients * factor, self.intercept
+        )
 
     @classmethod
     def from_saved(cls, fields: dict[str, Any], **options: Any) -> "Regression":
@@ -99,13 +113,13 @@ def fit_regression(
         )
     columns = np.ascontiguousarray(np.asarray(x, np.float32)[rows].T[inputs])
     gated = np.zeros(len(inputs), bool) if gates is None else gates[inputs]
-    search = _Search(columns, y, weight, logistic, relevance[inputs], gated, repeats, start, rng)
-    idle = 0
-    for _ in range(rounds):
-        idle = 0 if search.improve(_SWEEPS[0]) else idle + 1
-        if idle > (len(search.terms) > 3):
-            break
-    search.improve(_SWEEPS[1])
+    ramps, settings = Ramps.of(columns, gated), (logistic, relevance[inputs], gated, repeats, start, rng)
+    some = rng.permutation(len(y))[:_SEARCH_ROWS] if len(y) > 1.5 * _SEARCH_ROWS else slice(None)
+    search = _Search(ramps, np.ascontiguousarray(columns[:, some]), y[some], weight[some], *settings).run(
+        rounds
+    )
+    if len(search.y) < len(y):
+        search = _Search(ramps, columns, y, weight, *settings).after(search).run(-(-rounds // 4))
     return search.result(inputs)
 
 
@@ -114,6 +128,7 @@ class _Search:
 
     def __init__(
         self,
+        ramps: Ramps,
         columns: np.ndarray,
         y: np.ndarray,
         weight: np.ndarray,
@@ -125,7 +140,7 @@ class _Search:
         rng: np.random.Generator,
     ) -> None:
         self.columns, self.y, self.weight, self.logistic, self.rng = columns, y, weight, logistic, rng
-        self.ramps, self.gated, self.repeats = Ramps.of(columns, gates), bool(gates.any()), repeats
+        self.ramps, self.gated, self.repeats = ramps, bool(gates.any()), repeats
         self.is_gate = gates[self.ramps.source] & (np.arange(len(self.ramps.source)) > 0)
         # Gates compete only with each other, since every term has exactly one.
         self.gates, self.relevance = gates, relevance / np.bincount(gates, relevance)[gates.astype(int)]
@@ -137,7 +152,30 @@ class _Search:
         self.least_curvature = 0.01 * y.var()
         self.spread = float(np.sqrt(weight @ (y - start) ** 2 / len(y)))
 
-    def improve(self, sweeps: int) -> bool:
+    def after(self, earlier: "_Search") -> "_Search":
+        """Start from a search on other rows."""
+        self.terms, self.slab, self.mean, self.included = (
+            earlier.terms,
+            earlier.slab,
+            earlier.mean,
+            earlier.included,
+        )
+        self.intercept = earlier.intercept
+        self.fitted = self.intercept + self.mean.astype(np.float32) @ self.ramps.design(
+            self.columns, self.terms
+        )
+        return self
+
+    def run(self, rounds: int) -> "_Search":
+        """Improve until that no longer pays."""
+        idle = 0
+        for _ in range(rounds + self.logistic):
+            idle = 0 if self._improve() else idle + 1
+            if idle > (len(self.terms) > 3 and len(self.y) < 2 * _SEARCH_ROWS):
+                break
+        return self
+
+    def _improve(self) -> bool:
         """One round. Return whether the fit gained more than chance would give."""
         weight, residual = self._linearised()
         before, fresh = self._loss(self.fitted), self._screened(weight, residual)
@@ -149,14 +187,15 @@ class _Search:
         design, target = self.ramps.design(self.columns, terms), self.fitted + residual
         gram, centre, level = self._gram(design, target, weight)
         size = np.diag(gram)[:-1] + 1e-9 * weight.sum()
-        full = 9 * weight.sum() / self.repeats if self.logistic else gram[-1, -1] / self._noise(residual) / 3
+        noise = 1.0 if self.logistic else self._noise(residual)
+        full = 9 * weight.sum() / self.repeats if self.logistic else gram[-1, -1] / noise / 3
         scales = np.array([0, *_FAINT_SLABS, max(full, 4 * _FAINT_SLABS[-1])])
         # Rows that repeat each other weaken the evidence, as a smaller table with the same Gram matrix would.
         log_odds = self._log_odds(terms, included) - np.log(len(scales) - 1)
         rows = 0.0 if self.logistic else len(target) / self.repeats
-        dice = self.rng.random((sweeps + 2, 2, len(terms)))
+        dice = self.rng.random((_BURN_IN + _SWEEPS, 2, len(terms)))
         variances, means = (
-            a[2:] for a in averaging.sample(gram, scales / size[:, None], log_odds, slab, rows, dice)
+            a[_BURN_IN:] for a in averaging.sample(gram, scales / size[:, None], log_odds, slab, rows, dice)
         )
         mean, included = means.mean(0), (variances > 0).mean(0)
         intercept = level - mean @ centre
@@ -168,7 +207,9 @@ class _Search:
                     (intercept + self.intercept) / 2,
                     (fitted + self.fitted) / 2,
                 )
-        kept = (mean != 0) | (slab > 0)
+        kept = (included > 0.04) | (np.abs(mean) * np.sqrt(size) > 0.3 * np.sqrt(noise))
+        dropped = (mean * ~kept).astype(np.float32)
+        intercept, fitted = intercept + dropped @ centre, fitted - dropped @ design + dropped @ centre
         self.terms, self.slab, self.mean, self.included = terms[kept], slab[kept], mean[kept], included[kept]
         self.intercept, self.fitted, self.centre = intercept, fitted, centre[kept]
         self.gram = gram[:-1, :-1][np.ix_(kept, kept)]

@@ -1,0 +1,135 @@
+"""Action values that read a case's rows so far: a weighted mean of several ways to get them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from tailorplan._runtime.compiling import in_threads
+from tailorplan.data.history import History
+from tailorplan.data.schema import Schema
+from tailorplan.data.situations import Past, Situations
+from tailorplan.data.tags import saveable
+from tailorplan.regression.regressor import Regression
+from tailorplan.values.precedent import Precedent
+from tailorplan.values.protocol import ActionValues, Choice, masked
+from tailorplan.values.rows import action_columns
+
+_BLOCK = 8192
+
+
+class Member(Protocol):
+    """One way's action values, in two parts, since deciding needs only the first."""
+
+    def advantages(self, at: Situations) -> np.ndarray:
+        """(m, A) finite: the values, less any number for each row."""
+
+    def level(self, at: Situations) -> np.ndarray:
+        """(m,) the value of the best action."""
+
+
+@saveable("member")
+@dataclass(frozen=True, eq=False)
+class Wrapped:
+    """Any action values as a member."""
+
+    learned: ActionValues
+
+    def advantages(self, at: Situations) -> np.ndarray:
+        values = self.learned.values(at, untried=True)
+        return np.where(at.permitted, values, self._best(values)[:, None])
+
+    def level(self, at: Situations) -> np.ndarray:
+        return self._best(self.learned.values(at))
+
+    def _best(self, values: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(values.max(1), neginf=0)
+
+
+@saveable("blend")
+@dataclass(frozen=True, eq=False)
+class Blend(ActionValues):
+    history: History
+    precedent: Precedent
+    members: tuple[Member, ...]
+    weights: np.ndarray  # (members,) they sum to 1
+    reward: Regression  # of the history and then `action_columns`
+    errors: np.ndarray  # (A, 1 + present features) the standard errors of a linear fit to each action's value
+    tilt: np.ndarray | None = None  # in a draw, what those errors came to
+
+    @property
+    def uses_history(self) -> bool:
+        return True
+
+    def situate(self, at: Situations, past: Past) -> Situations:
+        return replace(at, history=self.history.features(at, past))
+
+    def values(self, at: Situations, untried: bool = False) -> np.ndarray:
+        def work(part: Situations) -> np.ndarray:
+            advantages = self._advantages(part)
+            known = masked(advantages, part.permitted, self.precedent.shown(part))
+            level = sum(w * member.level(part) for w, member in zip(self.weights, self.members, strict=True))
+            shift = level - np.nan_to_num(known.max(1), neginf=0)
+            return (
+                (np.where(part.permitted, advantages, -np.inf) if untried else known)
+                + shift[:, None]
+                + self._tilted(part)
+            )
+
+        return _in_blocks(work, at)
+
+    def merits(self, at: Situations) -> np.ndarray:
+        return self.values(at) - self.precedent.penalty
+
+    def choose(self, at: Situations) -> Choice:
+        def work(part: Situations) -> np.ndarray:
+            merits, shown = (
+                self._advantages(part) + self._tilted(part) - self.precedent.penalty,
+                self.precedent.shown(part),
+            )
+            action = masked(merits, part.permitted, shown).argmax(1)
+            return np.column_stack([action, shown[np.arange(len(part)), action]])
+
+        actions, shown = _in_blocks(work, at).T
+        return Choice(actions, {"untried action": shown == 0})
+
+    def immediate(self, at: Situations) -> np.ndarray:
+        columns = action_columns(self.history.n_actions)
+        return np.column_stack(
+            [self.reward.predict(np.hstack([at.features, np.tile(c, (len(at), 1))])) for c in columns]
+        )
+
+    def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
+        return self.precedent.counts(at)
+
+    def draws(self, count: int, seed: int) -> list["Blend"]:
+        """Each weighs the members anew, and adds the error that a model-free fit would have."""
+        return [
+            replace(self, weights=rng.dirichlet(2 * self.weights + 1e-3), tilt=rng.normal(0, self.errors))
+            for rng in np.random.default_rng(seed).spawn(count)
+        ]
+
+    def check_saved(self, schema: Schema) -> None:
+        shapes = self.precedent.visits.shape, self.weights.shape, self.errors.shape
+        if shapes != (
+            schema.space.shape,
+            (len(self.members),),
+            (self.history.n_actions, 1 + self.history.present.sum()),
+        ):
+            raise ValueError("its blend does not match its steps, states and actions")
+
+    def _advantages(self, at: Situations) -> np.ndarray:
+        return np.sum(
+            [w * member.advantages(at) for w, member in zip(self.weights, self.members, strict=True)], 0
+        )
+
+    def _tilted(self, at: Situations) -> np.ndarray | float:
+        if self.tilt is None:
+            return 0.0
+        return self.tilt[:, 0] + at.features[:, self.history.present] @ self.tilt[:, 1:].T
+
+
+def _in_blocks(work: Callable[[Situations], np.ndarray], at: Situations) -> np.ndarray:
+    blocks = [slice(first, first + _BLOCK) for first in range(0, max(len(at), 1), _BLOCK)]
+    return np.concatenate(in_threads(lambda block: work(at.take(block)), blocks))

@@ -1,0 +1,60 @@
+"""What the log shows of each action: the behaviour policy, and where an action was never tried."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailorplan.data.situations import Situations
+from tailorplan.data.tags import saveable
+from tailorplan.regression.classifier import Classifier, fit_classifier
+from tailorplan.values.rows import LoggedRows
+
+_DUE = 8  # rows that a step should have had of an action, before its absence is no accident
+_RARE = 0.004  # a behaviour probability below which a case is not shown to get an action,
+_RARE_SHARE = 0.03  # if it is also below this share of the action's overall rate
+_LUCKY_ROWS = 6.0
+_MOST_ROWS = 20_000
+
+
+@saveable("precedent")
+@dataclass(frozen=True, eq=False)
+class Precedent:
+    visits: np.ndarray  # (H, S, A) training rows
+    behaviour: Classifier  # the logged actions' probabilities, from the history
+    spread: float  # of the rewards
+
+    @classmethod
+    def fit(cls, rows: LoggedRows, seed: int) -> "Precedent":
+        episodes, shape = rows.episodes, rows.schema.space.shape
+        weight = rows.weight * (np.random.default_rng(seed).random(len(rows.x)) * len(rows.x) < _MOST_ROWS)
+        options = {"relevance": rows.history.relevance, "rounds": 6, "seed": seed}
+        behaviour = fit_classifier(rows.x, episodes.action, shape[2], weight, **options)
+        return cls(episodes.visits(shape), behaviour, float(episodes.reward.std()))
+
+    @property
+    def totals(self) -> np.ndarray:
+        """(A,) training rows."""
+        return self.visits.sum((0, 1))
+
+    @property
+    def penalty(self) -> np.ndarray:
+        """(A,) what deciding subtracts, so that a few lucky rows do not decide."""
+        return self.spread * _LUCKY_ROWS / (self.totals + 1)
+
+    def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
+        return self.visits.sum(0)[at.state], self.visits[np.minimum(at.step, len(self.visits) - 1), at.state]
+
+    def probabilities(self, at: Situations) -> np.ndarray:
+        """(m, A) under the behaviour policy."""
+        return self.behaviour.probabilities(at.features)[:, : self.visits.shape[2]]
+
+    def shown(self, at: Situations) -> np.ndarray:
+        """(m, A) whether the log shows each action for such a row."""
+        overall = self.totals / self.totals.sum()
+
+        def lacking(counts: np.ndarray) -> np.ndarray:
+            return (counts == 0) & (counts.sum(1, keepdims=True) * overall > _DUE)
+
+        by_step, by_state = lacking(self.visits.sum(1)), lacking(self.visits.sum(0))
+        absent = by_step[np.minimum(at.step, len(by_step) - 1)] | by_state[at.state] | (overall == 0)
+        return ~absent & (self.probabilities(at) >= np.minimum(_RARE, _RARE_SHARE * overall))

@@ -1,0 +1,1 @@
+"""Fit one step from the history, and plan by simulation."""
