@@ -1,4 +1,4 @@
-"""Fit each way to get action values that suits the log, and weigh them by what happened to held-out episodes."""
+"""Fit each way to get action values that suits the log, and weigh them on held-out episodes."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -52,7 +52,7 @@ class BlendReport(Displayed):
     def sheet(self) -> Sheet:
         rows = [(way, _MEANINGS[way], f"{weight:.0%}") for way, weight in self.weights.items()]
         basis = "their fit to held-out episodes" if self.held_out else "default, since the log is short"
-        said = f"The policy reads each case's rows so far, because {self.reason}. The ways are weighed by {basis}."
+        said = f"It reads each case's rows so far, because {self.reason}. The ways are weighed by {basis}."
         parts: list[str | Table] = [said, Table(("Way", "What it does", "Weight"), rows)]
         return Sheet(
             f"Fitted to {self.episodes:,} episodes.",
@@ -72,7 +72,9 @@ def fit_blend(
     rng, oracles, total = np.random.default_rng(seed), Oracles.of(oracle), len(episodes)
     episodes = episodes.take(_sample(episodes, np.arange(total), _MOST_ROWS, rng))
     rows = LoggedRows.of(schema, episodes, History.learn(schema, episodes))
-    side_by_side = in_threads if oracle is None else map  # a user's estimator need not be safe in threads
+    side_by_side: Any = (
+        in_threads if oracle is None else map
+    )  # a user's estimator need not be safe in threads
     with progress.task("Fitting", 3) as advance:
         precedent, step = side_by_side(
             call, [partial(Precedent.fit, rows, seed), partial(fit_dynamics, rows, oracles, seed)]

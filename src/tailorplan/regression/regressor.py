@@ -60,7 +60,10 @@ class Regression:
         low, high, anchor, scale = np.moveaxis(self.shape, -1, 0)
         factor = np.where(reads, (np.clip(value, low, high) - anchor) * scale, 1).prod(1)
         return Regression(
-            self.source * ~reads, np.where(reads[..., None], 0, self.shape), self.coefficients * factor, self.intercept
+            self.source * ~reads,
+            np.where(reads[..., None], 0, self.shape),
+            self.coefficients * factor,
+            self.intercept,
         )
 
     @classmethod

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -57,6 +58,7 @@ class Blend(ActionValues):
     reward: Regression  # of the history and then `action_columns`
     errors: np.ndarray  # (A, 1 + present features) the standard errors of a linear fit to each action's value
     tilt: np.ndarray | None = None  # in a draw, what those errors came to
+    prices: np.ndarray | None = None
 
     @property
     def uses_history(self) -> bool:
@@ -80,12 +82,12 @@ class Blend(ActionValues):
         return _in_blocks(work, at)
 
     def merits(self, at: Situations) -> np.ndarray:
-        return self.values(at) - self.precedent.penalty
+        return self.values(at) - self.precedent.penalty - self.price(at)
 
     def choose(self, at: Situations) -> Choice:
         def work(part: Situations) -> np.ndarray:
             merits, shown = (
-                self._advantages(part) + self._tilted(part) - self.precedent.penalty,
+                self._advantages(part) + self._tilted(part) - self.precedent.penalty - self.price(part),
                 self.precedent.shown(part),
             )
             action = masked(merits, part.permitted, shown).argmax(1)
@@ -102,6 +104,23 @@ class Blend(ActionValues):
 
     def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
         return self.precedent.counts(at)
+
+    def offered(self, at: Situations) -> np.ndarray:
+        return np.isfinite(masked(np.zeros(at.permitted.shape), at.permitted, self.precedent.offered(at)))
+
+    def drawn_merits(self, at: Situations) -> np.ndarray:
+        """The draws share the members' work, and the level of the mean."""
+        own, values = (
+            np.array([member.advantages(at) for member in self.members]),
+            self.values(at, untried=True),
+        )
+        own -= own.mean(2, keepdims=True)
+        moves = [np.tensordot(draw.weights - self.weights, own, 1) + draw._tilted(at) for draw in self._draws]
+        return values + moves - self.price(at)
+
+    @cached_property
+    def _draws(self) -> list["Blend"]:
+        return self.draws(len(self.fixed_draws), 0)
 
     def draws(self, count: int, seed: int) -> list["Blend"]:
         """Each weighs the members anew, and adds the error that a model-free fit would have."""

@@ -1,12 +1,14 @@
 """What the log shows of each action: the behaviour policy, and where an action was never tried."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
 from tailorplan.regression.classifier import Classifier, fit_classifier
+from tailorplan.values.protocol import masked
 from tailorplan.values.rows import LoggedRows
 
 _DUE = 8  # rows that a step should have had of an action, before its absence is no accident
@@ -27,11 +29,12 @@ class Precedent:
     def fit(cls, rows: LoggedRows, seed: int) -> "Precedent":
         episodes, shape = rows.episodes, rows.schema.space.shape
         weight = rows.weight * (np.random.default_rng(seed).random(len(rows.x)) * len(rows.x) < _MOST_ROWS)
-        options = {"relevance": rows.history.relevance, "rounds": 6, "seed": seed}
-        behaviour = fit_classifier(rows.x, episodes.action, shape[2], weight, **options)
+        behaviour = fit_classifier(
+            rows.x, episodes.action, shape[2], weight, relevance=rows.history.relevance, rounds=6, seed=seed
+        )
         return cls(episodes.visits(shape), behaviour, float(episodes.reward.std()))
 
-    @property
+    @cached_property
     def totals(self) -> np.ndarray:
         """(A,) training rows."""
         return self.visits.sum((0, 1))
@@ -48,13 +51,25 @@ class Precedent:
         """(m, A) under the behaviour policy."""
         return self.behaviour.probabilities(at.features)[:, : self.visits.shape[2]]
 
+    def offered(self, at: Situations) -> np.ndarray:
+        """(m, A) false for an action that the row's step or state lacks beyond chance, as in a staged trial."""
+        by_step, by_state = self._lacking
+        return ~(by_step.take(at.step, 0, mode="clip") | by_state[at.state])
+
     def shown(self, at: Situations) -> np.ndarray:
         """(m, A) whether the log shows each action for such a row."""
-        overall = self.totals / self.totals.sum()
+        least = np.where(self._shares > 0, np.minimum(_RARE, _RARE_SHARE * self._shares), np.inf)
+        return self.offered(at) & (self.probabilities(at) >= least)
 
-        def lacking(counts: np.ndarray) -> np.ndarray:
-            return (counts == 0) & (counts.sum(1, keepdims=True) * overall > _DUE)
+    def open(self, at: Situations) -> np.ndarray:
+        """(m, A) what to add to action values before the best is taken: 0, or -inf."""
+        return masked(np.zeros(at.permitted.shape), at.permitted, self.shown(at))
 
-        by_step, by_state = lacking(self.visits.sum(1)), lacking(self.visits.sum(0))
-        absent = by_step[np.minimum(at.step, len(by_step) - 1)] | by_state[at.state] | (overall == 0)
-        return ~absent & (self.probabilities(at) >= np.minimum(_RARE, _RARE_SHARE * overall))
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        return self.totals / self.totals.sum()
+
+    @cached_property
+    def _lacking(self) -> list[np.ndarray]:
+        tables = self.visits.sum(1), self.visits.sum(0)
+        return [(rows == 0) & (rows.sum(1, keepdims=True) * self._shares > _DUE) for rows in tables]

@@ -15,7 +15,6 @@ from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
 from tailorplan.regression.regressor import Regression, fit_regression
 from tailorplan.values.precedent import Precedent
-from tailorplan.values.protocol import masked
 from tailorplan.values.rows import LoggedRows, action_columns, action_relevance
 
 _ROUNDS = (3, 4, 6)  # of each regression's search, in each pass
@@ -42,7 +41,7 @@ class Returns:
     def __init__(self, rows: LoggedRows, precedent: Precedent, innovations: np.ndarray, seed: int) -> None:
         history, self.rows, self.seed = rows.history, rows, seed
         self.probabilities, actions = precedent.probabilities(rows.at), action_columns(history.n_actions)
-        self.open = masked(np.zeros(self.probabilities.shape), rows.at.permitted, precedent.shown(rows.at))
+        self.open = precedent.open(rows.at)
         self.innovations, self.taken = innovations, (np.arange(len(rows.x)), rows.episodes.action)
         self.gates = (actions[rows.episodes.action] - self.probabilities @ actions).astype(np.float32)
         self.weight = rows.weight * ~rows.lost
@@ -126,7 +125,7 @@ class Returns:
 
 
 def fit_backward(returns: Returns) -> Backward:
-    rows, advantages = returns.rows, np.zeros(returns.probabilities.shape)
+    rows, advantages = returns.rows, np.zeros_like(returns.probabilities)
     for turn, rounds in enumerate(_ROUNDS):
         returns.fit_level(returns.targets(advantages, returns.trace if turn else 1.0), advantages, rounds)
         contrasts = returns.fit_contrasts(rounds)

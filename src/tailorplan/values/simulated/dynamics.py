@@ -1,4 +1,4 @@
-"""One step of the world, from the history and the action: what is measured next, the ending and the reward."""
+"""One step, from the history and the action: what is measured next, the ending and the reward."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -107,7 +107,7 @@ class Dynamics:
     def advance(
         self, at: Situations, rows: np.ndarray, action: np.ndarray, step: Step, luck: np.ndarray
     ) -> Situations:
-        """The next situations of `at[rows]`, given that they go on. The other arguments are for those rows."""
+        """The next situations of `at[rows]`, given that they go on. The other arguments are by row."""
         history, state, now = self.history, at.state[rows], at.step[rows] + 1
         scaled = np.zeros((len(rows), self.schema.measured.width + 1), np.float32)
         *values, paid = (

@@ -60,9 +60,9 @@ class Outcome:
             classes = fit_classifier(x, label.clip(max=count - 1), count, weight, regress=regress, **options)
         if rough is None or not free.any():
             return cls(fixed, classes)
-        y, quick = np.nan_to_num(y), options | {"rounds": 2}
+        y = np.nan_to_num(y)
         noise = np.abs(y - rough)
-        spread = fit_regression(x, noise, free, **quick)
+        spread = fit_regression(x, noise, free, rounds=2, **options)
         least = _LEAST_SPREAD * np.average(noise, weights=free) + 1e-12
         mean = regress(x, y, free * (least / np.maximum(spread.predict(x), least)) ** 2, **options)
         return cls(fixed, classes, mean, spread, (float(y[free > 0].min()), float(y[free > 0].max())), least)

@@ -1,6 +1,6 @@
 """Fitted value iteration inside the one-step model, with each backup distilled into small networks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +10,6 @@ from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
 from tailorplan.regression.network import Network, projector
 from tailorplan.values.precedent import Precedent
-from tailorplan.values.protocol import masked
 from tailorplan.values.rows import LoggedRows
 from tailorplan.values.simulated.dynamics import Dynamics
 
@@ -35,7 +34,7 @@ ROUGH, THOROUGH = Effort(1500, 2, 120), Effort(6000, 4, 400)
 @saveable("simulated")
 @dataclass(frozen=True, eq=False)
 class Simulated:
-    """Steps are cut into phases. Each has a network for the value, and one for each action's gap from the mean."""
+    """Steps are cut into phases. Each has a network for the value, and one for the actions' gaps."""
 
     inputs: np.ndarray  # the features that the networks read
     scaling: np.ndarray  # (4, inputs) their bounds, centres and spreads
@@ -78,60 +77,47 @@ def plan(
     effort: Effort,
     seed: int,
     guide: Simulated | None = None,
-    prices: np.ndarray | float = 0.0,
+    prices: np.ndarray | None = None,
 ) -> Simulated:
-    """guide: an earlier plan, which shows the situations that a good policy gets into."""
+    """guide: an earlier plan, which shows the situations that a good policy gets into.
+    prices (T, A): charged for the actions at each step.
+    """
     schema, history, rng = rows.schema, rows.history, np.random.default_rng(seed)
     n_actions, discount = history.n_actions, schema.discount
     size = int(np.clip(_MOST_PAIRS // n_actions, 300, effort.situations))
     horizon = (
         min(int(np.log(_NEGLIGIBLE) / np.log(discount)) + 1, _LONGEST) if schema.ongoing else history.horizon
     )
-    phases = _phases(horizon)
+    phases, prices = _phases(horizon), np.zeros((1, n_actions)) if prices is None else prices
     visited = _visited(
         dynamics, rows, precedent, guide, size * len(np.unique(phases)) // history.horizon, rng
     )
-    inputs = _inputs(dynamics, precedent)
+    inputs = _inputs(dynamics)
     seen = np.vstack([at.features[:, inputs] for at in visited])
     scaling = np.array([seen.min(0) - 0.5, seen.max(0) + 0.5, seen.mean(0), seen.std(0) + 0.05], np.float32)
     frame = Simulated(inputs, scaling, phases)
     level, gap = (Network.random(len(inputs), outputs, rng) for outputs in (1, n_actions))
-    levels, gaps, heads = [], [], []
+    levels, gaps, heads = [], [], list[np.ndarray]()
     for phase in reversed(range(phases[-1] + 1)):
         steps = np.flatnonzero(phases == phase)
         pool = joined(visited if schema.ongoing else visited[steps[0] : steps[-1] + 1])
         at = pool.take(rng.permutation(max(len(pool), size))[:size] % len(pool))
-        x, open_ = (
-            frame.standardised(at),
-            masked(np.zeros(at.permitted.shape), at.permitted, precedent.shown(at)),
+        backup = _Backup(dynamics, frame, at, precedent, effort.draws * (bool(heads) or len(steps) > 1), rng)
+        reward, training = (
+            backup.reward - prices.take(steps[0], 0, mode="clip"),
+            effort.steps * (1 + (not heads)),
         )
-        case, action = np.divmod(np.arange(size * n_actions), n_actions)
-        step = dynamics.step(at.features[case], action)
-        reward = step.reward.reshape(size, -1) - prices
-        going = discount * (1 - step.ending.reshape(size, -1))
-        arrivals = [
-            frame.standardised(dynamics.advance(at, case, action, step, dynamics.luck(size, rng)[..., case]))
-            for _ in range(effort.draws if heads or len(steps) > 1 else 0)
-        ]
-
-        def best(q: np.ndarray) -> np.ndarray:
-            return np.take_along_axis(q, (q + open_ - precedent.penalty).argmax(1)[:, None], 1)
-
-        q = reward + (
-            going * np.mean([level.predict(a) for a in arrivals], 0).reshape(size, -1) if heads else 0
-        )
-        training = effort.steps * (2 if not heads else 1)
-        level = level.fit(x, best(q), training, rng)
+        q = reward + (backup.ahead(level.predict)[..., 0] * backup.going if heads else 0)
+        level = level.fit(backup.x, backup.best(q)[:, None], training, rng)
         heads.append(level.head[:, 0])
-        if len(steps) > 1:
-            ahead = np.mean([level.hidden(a) for a in arrivals], 0).astype(float)
-            projection = projector(level.hidden(x), 1e-4)
+        if len(steps) > 1:  # the phase's other steps share the hidden layers, so each needs only a head
+            ahead, projection = backup.ahead(level.hidden), projector(level.hidden(backup.x), 1e-4)
             for _ in steps[1:]:
-                known = best(q)
-                q = reward + going * (ahead @ heads[-1]).clip(known.min(), known.max()).reshape(size, -1)
-                heads.append(projection @ best(q)[:, 0])
+                known = backup.best(q)
+                q = reward + backup.going * (ahead @ heads[-1]).clip(known.min(), known.max())
+                heads.append(projection @ backup.best(q))
             level = replace(level, head=heads[-1][:, None])
-        gap = gap.fit(x, q - q.mean(1, keepdims=True), training, rng)
+        gap = gap.fit(backup.x, q - q.mean(1, keepdims=True), training, rng)
         levels.append(level)
         gaps.append(gap)
     kept = slice(1 if schema.ongoing else None)
@@ -142,6 +128,40 @@ def plan(
         heads=np.array(heads[::-1])[kept],
         gaps=tuple(gaps[::-1])[kept],
     )
+
+
+class _Backup:
+    """Every action, tried on n situations with the same luck."""
+
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        frame: Simulated,
+        at: Situations,
+        precedent: Precedent,
+        draws: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.x, self._bias = frame.standardised(at), precedent.open(at) - precedent.penalty
+        case, action = np.indices(at.permitted.shape).reshape(2, -1)
+        step = dynamics.step(at.features[case], action)
+        self.reward = step.reward.reshape(len(at), -1)
+        self.going = dynamics.schema.discount * (1 - step.ending.reshape(len(at), -1))
+        self._arrivals = [
+            frame.standardised(
+                dynamics.advance(at, case, action, step, dynamics.luck(len(at), rng)[..., case])
+            )
+            for _ in range(draws)
+        ]
+
+    def ahead(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """(n, A, any) the mean of a function of the next situation."""
+        total = sum(function(arrival).astype(float) for arrival in self._arrivals)
+        return np.reshape(total, (*self.reward.shape, -1)) / len(self._arrivals)
+
+    def best(self, q: np.ndarray) -> np.ndarray:
+        """(n,) the value of the action that would be chosen."""
+        return q[np.arange(len(q)), (q + self._bias).argmax(1)]
 
 
 def joined(parts: list[Situations]) -> Situations:
@@ -162,7 +182,7 @@ def _phases(horizon: int) -> np.ndarray:
     return _PHASES - 1 - np.searchsorted(edges, left)
 
 
-def _inputs(dynamics: Dynamics, precedent: Precedent) -> np.ndarray:
+def _inputs(dynamics: Dynamics) -> np.ndarray:
     """The features that a step depends on, those that they follow from, and those that the rules read."""
     history, schema = dynamics.history, dynamics.schema
     used = np.isin(np.arange(history.width), dynamics.features)
@@ -201,7 +221,7 @@ def _visited(
     for step in range(_WARM_UP if ongoing else rows.history.horizon - 1):
         at = joined([visited[-1], *logged(step, size // 2)])
         at = at.take(rng.permutation(len(at))[:size])
-        open_ = np.isfinite(masked(np.zeros(at.permitted.shape), at.permitted, precedent.shown(at)))
+        open_ = np.isfinite(precedent.open(at))
         liked = (
             np.log(precedent.probabilities(at) + 1e-9) + rng.gumbel(size=open_.shape)
             if guide is None

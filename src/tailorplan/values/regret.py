@@ -1,0 +1,20 @@
+"""The posterior regret of any action values, from their draws alone."""
+
+import numpy as np
+
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.schema import Schema
+from tailorplan.values.protocol import ActionValues
+
+_EPISODES = 200
+
+
+def drawn_regrets(learned: ActionValues, schema: Schema, episodes: Episodes) -> np.ndarray:
+    """(draws,) what the chosen actions lose in each draw, summed over an episode like the logged ones."""
+    episodes = episodes.take(np.random.default_rng(0).permutation(len(episodes))[:_EPISODES])
+    at = learned.situate(*schema.situations(episodes))
+    drawn = np.where(learned.offered(at), learned.drawn_merits(at), -np.inf)
+    lost = drawn.max(2) - drawn[:, np.arange(len(at)), learned.choose(at).actions]
+    if schema.ongoing:
+        return lost.mean(1) / (1 - schema.discount)
+    return lost @ schema.discount**at.step / len(episodes)
