@@ -19,6 +19,7 @@ from tailorplan.planning.mdps import MDPs
 from tailorplan.tables.cases import Asked, read_cases
 from tailorplan.tables.log import Log
 from tailorplan.values.protocol import ActionValues
+from tailorplan.values.regret import drawn_regrets
 from tailorplan.values.tabular import bound
 from tailorplan.values.tabular.model import Model, action_table, over_blocks
 
@@ -150,8 +151,12 @@ class Policy(Displayed):
 
     def _shortfalls(self) -> bound.Shortfalls:
         if self.shortfalls is None and self.log is not None and len(self.log):
-            draws = self.tabular.draws(bound.DRAWS, 0)
-            vars(self)["shortfalls"] = bound.shortfalls(self.tabular, self.log.episodes, draws)
+            learned, episodes = self.learned, self.log.episodes
+            if isinstance(learned, Model):
+                found = bound.shortfalls(learned, episodes, learned.draws(bound.DRAWS, 0))
+            else:
+                found = bound.Shortfalls(*drawn_regrets(learned, self.schema, episodes))
+            vars(self)["shortfalls"] = found
         return self.shortfalls or bound.NO_EVIDENCE
 
     def explain(self, contexts: Any, state: Any = None, step: Any = None) -> decisions.Explanation:
@@ -229,9 +234,11 @@ class Policy(Displayed):
     @property
     def tabular(self) -> Model:
         """The model of transitions and rewards by state, for what only such a model can answer."""
-        if not isinstance(self.learned, Model):
+        members = getattr(self.learned, "members", ())
+        model = getattr(members[-1], "learned", None) if members else self.learned
+        if not isinstance(model, Model):
             raise InputError(
-                "This policy reads measurements or history, so it has no table of states. Use `act` or "
+                "This policy reads measurements and no state, so it has no table. Use `act` or "
                 "`action_values` on the cases' rows so far."
             )
-        return self.learned
+        return model

@@ -74,7 +74,7 @@ def fit_blend(
     rows = LoggedRows.of(schema, episodes, History.learn(schema, episodes))
     side_by_side: Any = (
         in_threads if oracle is None else map
-    )  # a user's estimator need not be safe in threads
+    )  # an estimator need not be safe in threads
     with progress.task("Fitting", 3) as advance:
         precedent, step = side_by_side(
             call, [partial(Precedent.fit, rows, seed), partial(fit_dynamics, rows, oracles, seed)]

@@ -52,7 +52,7 @@ class Precedent:
         return self.behaviour.probabilities(at.features)[:, : self.visits.shape[2]]
 
     def offered(self, at: Situations) -> np.ndarray:
-        """(m, A) false for an action that the row's step or state lacks beyond chance, as in a staged trial."""
+        """(m, A) false for an action that the row's step or state lacks beyond chance, as stages do."""
         by_step, by_state = self._lacking
         return ~(by_step.take(at.step, 0, mode="clip") | by_state[at.state])
 
