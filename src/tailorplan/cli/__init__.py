@@ -18,6 +18,7 @@ from tailorplan.cli.evaluate import evaluate
 from tailorplan.cli.fit import fit
 from tailorplan.cli.learn import learn
 from tailorplan.cli.start import start
+from tailorplan.cli.stopping import stopping_cleanly
 from tailorplan.errors import InputError
 
 # Without markup, brackets in help and in users' text are printed as they are.
@@ -68,4 +69,5 @@ _register(budget)
 
 def main() -> None:
     """The console script."""
-    app(prog_name="tailorplan")
+    with stopping_cleanly():
+        app(prog_name="tailorplan")
