@@ -75,7 +75,7 @@ class Policy(Displayed):
 
     def __post_init__(self) -> None:
         if self.log is not None and len(self.log):
-            vars(self)["training"] = Training.of(self.log.episodes)
+            vars(self)["training"] = Training.of(self.schema, self.log.episodes)
 
     @property
     def states(self) -> list[Label]:
@@ -103,7 +103,7 @@ class Policy(Displayed):
         asked = self.ask(contexts, state, step)
         actions, flags = choosing.flagged_actions(self.learned, asked.at, n_jobs)
         return Decisions(
-            self.schema.space.action_labels[actions], np.where(flags == "", asked.flags(), flags)
+            self.schema.space.action_labels[actions], np.where(flags == "", self.flags_of(asked), flags)
         )
 
     def action_values(
@@ -138,7 +138,7 @@ class Policy(Displayed):
             self.learned, asked.at, self.schema.ids_of(asked.cases, episode), seed, cap
         )
         labels, taken = self.schema.space.action_labels[actions], chances[np.arange(len(actions)), actions]
-        return Exploration(labels, taken, chances, np.resize(asked.flags(), len(actions)))
+        return Exploration(labels, taken, chances, np.resize(self.flags_of(asked), len(actions)))
 
     def regret_bound(self, delta: float = 0.05) -> float:
         """An estimated upper bound, with confidence 1 - delta, on the mean loss against the best policy.
@@ -230,6 +230,12 @@ class Policy(Displayed):
         """Read the rows to decide, with the history that this policy uses."""
         asked = read_cases(self.schema, rows, state, step, self.learned.uses_history)
         return replace(asked, at=self.learned.situate(asked.at, asked.past))
+
+    def flags_of(self, asked: Asked) -> np.ndarray:
+        """(m,) empty text, or what is amiss in each row that was read."""
+        far = self.training.outside(self.schema, asked.at) if self.training else {}
+        doubts = {f"outside the training range: {column}": rows for column, rows in far.items()}
+        return replace(asked, doubts=asked.doubts | doubts).flags()
 
     @property
     def tabular(self) -> Model:

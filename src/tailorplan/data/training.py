@@ -1,95 +1,68 @@
-"""What a policy remembers of its training data: fingerprints and ranges, but no rows."""
+"""What a policy remembers of its training data: hashes, counts and ranges, but no case's values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from tailorplan.data.episodes import Episodes
-from tailorplan.data.tags import saveable
-
-_LEVEL = 1e-3
-_LOOKUPS = 6_000_000
+from tailorplan.data.fingerprints import exact_copies, fingerprints_of
+from tailorplan.data.ranges import Tails
+from tailorplan.data.schema import Schema
+from tailorplan.data.situations import Situations
+from tailorplan.data.sketch import Sketch
+from tailorplan.data.tags import OPTIONAL, saveable
 
 
 @saveable("training")
 @dataclass(frozen=True, eq=False)
 class Training:
     fingerprints: np.ndarray  # (n,) uint32, sorted: a hash of each episode's id and content together
-    low: np.ndarray  # (d,) of each encoded feature
+    low: np.ndarray  # (d,) about the lowest value of each encoded feature
     high: np.ndarray  # (d,)
-    mean: np.ndarray  # (d,)
+    mean: np.ndarray  # (d,) of the values clipped to that range
+    timed: bool = False  # the rows' times are hashed too, so that later rows of the same cases are new
+    # (2, d + k) for the context's features and the measurements: beyond these a value is far outside
+    fences: np.ndarray | None = field(default=None, metadata=OPTIONAL)
+    sketch: Sketch | None = field(default=None, metadata=OPTIONAL)
 
     @classmethod
-    def of(cls, episodes: Episodes) -> "Training":
+    def of(cls, schema: Schema, episodes: Episodes) -> "Training":
         """From at least one episode."""
-        whole = _contents(episodes)[episodes.last]
-        low, high = episodes.contexts.min(0), episodes.contexts.max(0)
-        # An extreme is some case's own value, so the range is rounded outward, by under a hundredth of it.
-        unit = 10.0 ** (np.floor(np.log10(np.where(high > low, high - low, 1))) - 2)
-        low, high = (
-            np.minimum(np.floor(low / unit) * unit, low),
-            np.maximum(np.ceil(high / unit) * unit, high),
+        x, timed = episodes.contexts, schema.ongoing and episodes.when is not None
+        context, measured = Tails.of(x, x), Tails.of_rows(episodes, episodes.measurements)
+        marks = np.array([meaning is not None for _, meaning in schema.encoder.meanings], bool)
+        low, high = np.where(marks, [[0], [1]], context.range())
+        fences = np.hstack([context.fences(), measured.fences()])
+        fences[:, np.r_[marks, schema.measured.kinds != "number"]] = [[-1], [2]]
+        mean = x.clip(low, high).mean(0)
+        return cls(
+            fingerprints_of(episodes, timed), low, high, mean, timed, fences, Sketch.of(episodes, timed)
         )
-        return cls(np.sort(_fingerprint(_names(episodes), whole)), low, high, episodes.contexts.mean(0))
 
     def shared_with(self, episodes: Episodes) -> int:
-        """About how many of these episodes were trained on, whole or as far as they had got; else 0.
+        """About how many of these episodes were trained on; 0 if there is no sign that any was."""
+        exact = exact_copies(self.fingerprints, episodes, self.timed)
+        return exact if self.sketch is None else self.sketch.shared_with(episodes, self.timed, exact)
 
-        Matches count only above the rate of chance, which is what the same contents get under each
-        other's ids: random ones, and their neighbours' in case both logs were numbered in sorted order.
-        """
-        names, contents, n = _names(episodes), _contents(episodes), len(episodes)
+    def outside(self, schema: Schema, at: Situations) -> dict[str, np.ndarray]:
+        """{column: (m,) bool} the rows whose number lies far outside the range, for columns with any."""
+        x = np.hstack([at.contexts, at.measurements]) if at.measurements.size else at.contexts
+        far = (x < self._fences[0]) | (x > self._fences[1])
+        found = np.flatnonzero(far.any(0))
+        names = feature_columns(schema) if len(found) else []
+        return {names[j]: far[:, j] for j in found}
 
-        def matches(shift: int) -> int:
-            prints = _fingerprint(np.roll(names, shift)[episodes.case], contents)
-            found = self.fingerprints.take(np.searchsorted(self.fingerprints, prints), mode="clip") == prints
-            return len(np.unique(episodes.case[found]))
+    def check_saved(self, schema: Schema) -> None:
+        if self._fences.shape != (2, len(schema.encoder.sources) + schema.measured.width):
+            raise ValueError("its ranges do not match its columns")
 
-        if n < 2 or not (found := matches(0)):
-            return 0
-        from scipy.special import bdtrc
-
-        tries = int(np.clip(_LOOKUPS // len(contents), 3, min(max(n - 1, 3), 1000)))
-        shifts = np.random.default_rng(0).integers(1, n, tries)
-        chance = max((sum(map(matches, shifts)) + 0.5) / (tries + 0.5 / n), (matches(1) + matches(-1)) / 2)
-        beyond = bdtrc(found - 1, n, chance / n) < _LEVEL and found > 1.1 * chance
-        return int(np.ceil((found - chance) / (1 - chance / n) - 0.01)) if beyond else 0
-
-
-def _names(episodes: Episodes) -> np.ndarray:
-    """(n,) hashes of the ids as text, since 7 in one file may be read as '7' from another."""
-    text = episodes.ids.astype(str)
-    letters = text.view(np.uint32).reshape(len(text), -1)
-    names = np.zeros(len(text), np.uint64)
-    for column in letters.T[: np.char.str_len(text).max()]:
-        names = np.where(column > 0, _mix(names + column), names)
-    return names
+    @cached_property
+    def _fences(self) -> np.ndarray:
+        spread = self.high - self.low
+        return np.stack([self.low - spread, self.high + spread]) if self.fences is None else self.fences
 
 
-def _contents(episodes: Episodes) -> np.ndarray:
-    """(m,) hashes of each episode up to and including each row."""
-    by_case = np.zeros(len(episodes), np.uint64)
-    for column in episodes.contexts.T:
-        by_case = _mix(by_case + _bits(column))
-    by_row = by_case[episodes.case]
-    for column in (episodes.step, episodes.state, episodes.action, episodes.reward):
-        by_row = _mix(by_row + _bits(column))
-    return episodes.before(by_row) + by_row
-
-
-def _bits(column: np.ndarray) -> np.ndarray:
-    """Single precision, so that a trip through a file changes nothing."""
-    with np.errstate(over="ignore"):
-        return (column.astype(np.float32) + np.float32(0)).view(np.uint32)
-
-
-def _fingerprint(names: np.ndarray, contents: np.ndarray) -> np.ndarray:
-    return _mix(names + contents).astype(np.uint32)
-
-
-def _mix(x: np.ndarray) -> np.ndarray:
-    """One round of SplitMix64. It is part of the file format."""
-    x = x + np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> 27)) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> 31)
+def feature_columns(schema: Schema) -> list[str]:
+    """(d + k,) the user's column behind each feature of the context and of the measurements."""
+    return [part.columns[j] for part in (schema.encoder, schema.measured) for j in part.sources]
