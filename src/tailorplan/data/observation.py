@@ -60,6 +60,18 @@ class Observation:
         """{name: (k,)} for what changes."""
         return _columns(self.changing, observations)
 
+    def is_in(self, state: Any) -> bool:
+        """Whether the argument `state` holds observations, and not states' labels or named columns."""
+        while isinstance(state, list) and state:
+            state = state[0]
+        if isinstance(state, Mapping):
+            return "context" in state or not state.keys() >= set(self.columns)
+        return (
+            not isinstance(state, str | None)
+            and (self.columns != ("state",))
+            and not hasattr(state, "columns")
+        )
+
     def as_rows(self, contexts: Any, given: Any) -> dict[str, Any]:
         """The columns of one observation, a list of them, or a vector environment's batch.
 
