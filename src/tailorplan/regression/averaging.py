@@ -57,10 +57,12 @@ def sample(
     p, moments = len(slab), gram.copy()
     variances, means = np.zeros((len(dice), p)), np.zeros((len(dice), p))
     by_width, by_term = np.zeros(widths.shape[1]), np.zeros(p)
-    for j in range(p):
-        if slab[j]:
-            _widen(moments, j, widths[j, slab[j]])
     for sweep in range(len(dice)):
+        if sweep % 4 == 0:  # before rounding errors build up
+            moments = gram.copy()
+            for j in range(p):
+                if slab[j]:
+                    _widen(moments, j, widths[j, slab[j]])
         for j in range(p):
             held = widths[j, slab[j]]
             lift = 1 / max(1 - held * moments[j, j], 1e-13)

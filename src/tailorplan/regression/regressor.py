@@ -24,6 +24,7 @@ _EXPECTED = np.array([0.0, 4.0, 4.0, 1.0])  # terms of each order, before any is
 _ARRANGEMENTS = np.array([1, 1, 2, 6])
 _CONCENTRATION = 8.0  # terms' worth of belief in the given relevance
 _FAINT_SLABS = (8.0, 150.0)  # a coefficient's prior variance, over its sampling variance
+_WIDE_SLAB = (600.0, 3e5)  # any wider, and taking a term out again would lose too many digits
 _NOISE_FLOOR = 2e-5  # of the outcome's variance
 _SURE = 12.0  # log odds
 
@@ -86,6 +87,7 @@ def fit_regression(
     relevance: np.ndarray | None = None,
     gates: np.ndarray | None = None,
     repeats: float = 1.0,
+    leeway: float = 0.0,
     rounds: int = _ROUNDS,
     seed: int = 0,
 ) -> Regression:
@@ -96,6 +98,7 @@ def fit_regression(
     relevance (f,): how likely each input is to matter, on any scale; 0 leaves one out.
     gates (f,) bool: every term is one of these inputs, as it is, times a function of the others.
     repeats: how many rows are worth one independent one.
+    leeway: noise to allow for beyond what the rows show, as a variance at the mean weight.
     rounds: the most rounds of search; fewer give a quicker and plainer fit.
     """
     rng = np.random.default_rng(seed)
@@ -116,7 +119,7 @@ def fit_regression(
         )
     columns = np.ascontiguousarray(np.asarray(x, np.float32)[rows].T[inputs])
     gated = np.zeros(len(inputs), bool) if gates is None else gates[inputs]
-    ramps, settings = Ramps.of(columns, gated), (logistic, relevance[inputs], gated, repeats, start, rng)
+    ramps, settings = Ramps.of(columns, gated), (logistic, relevance[inputs], gated, repeats, leeway, start, rng)
     some = rng.permutation(len(y))[:_SEARCH_ROWS] if len(y) > 1.5 * _SEARCH_ROWS else slice(None)
     search = _Search(ramps, np.ascontiguousarray(columns[:, some]), y[some], weight[some], *settings).run(
         rounds
@@ -139,6 +142,7 @@ class _Search:
         relevance: np.ndarray,
         gates: np.ndarray,
         repeats: float,
+        leeway: float,
         start: float,
         rng: np.random.Generator,
     ) -> None:
@@ -154,6 +158,7 @@ class _Search:
         self.intercept, self.fitted = start, np.full(len(y), start)
         self.least_curvature = 0.01 * y.var()
         self.spread = float(np.sqrt(weight @ (y - start) ** 2 / len(y)))
+        self.leeway = leeway + _NOISE_FLOOR * self.spread**2
 
     def after(self, earlier: "_Search") -> "_Search":
         """Start from a search on other rows."""
@@ -192,7 +197,7 @@ class _Search:
         size = np.diag(gram)[:-1] + 1e-9 * weight.sum()
         noise = 1.0 if self.logistic else self._noise(residual)
         full = 9 * weight.sum() / self.repeats if self.logistic else gram[-1, -1] / noise / 3
-        scales = np.array([0, *_FAINT_SLABS, max(full, 4 * _FAINT_SLABS[-1])])
+        scales = np.array([0, *_FAINT_SLABS, np.clip(full, *_WIDE_SLAB)])
         # Rows that repeat each other weaken the evidence, as a smaller table with the same Gram matrix would.
         log_odds = self._log_odds(terms, included) - np.log(len(scales) - 1)
         rows = 0.0 if self.logistic else len(target) / self.repeats
@@ -230,7 +235,7 @@ class _Search:
         return Regression(source, shape, mean, intercept)
 
     def _noise(self, residual: np.ndarray) -> float:
-        return float(self.weight @ residual**2 / len(residual) + _NOISE_FLOOR * self.spread**2)
+        return float(self.weight @ residual**2 / len(residual) + self.leeway)
 
     def _loss(self, fitted: np.ndarray) -> float:
         """The negative log-likelihood, less a constant."""
@@ -261,9 +266,10 @@ class _Search:
         for first in range(0, len(target), 2048):  # single precision would leave it indefinite
             block = scaled[:, first : first + 2048].astype(float)
             gram += block @ block.T
-        gram[np.diag_indices(len(gram))] *= 1 + np.append(np.full(len(design), 1e-7), _NOISE_FLOOR)
+        gram[np.diag_indices(len(gram))] *= 1 + 1e-7
         gram[-1] *= self.spread
         gram[:, -1] *= self.spread
+        gram[-1, -1] += self.leeway * weight.sum() / self.repeats
         return gram, centre.astype(float), float(level)
 
     def _usage(self) -> tuple[np.ndarray, np.ndarray]:

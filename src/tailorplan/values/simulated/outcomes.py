@@ -64,7 +64,12 @@ class Outcome:
         noise = np.abs(y - rough)
         spread = fit_regression(x, noise, free, rounds=2, **options)
         least = _LEAST_SPREAD * np.average(noise, weights=free) + 1e-12
-        mean = regress(x, y, free * (least / np.maximum(spread.predict(x), least)) ** 2, **options)
+        scale = np.maximum(spread.predict(x), least)
+        precision, noisy = free * (least / scale) ** 2, free * (scale > least)
+        # Rows that are all but exact must not make the others' noise look smaller than it is.
+        squares = [np.average((noise * least / scale) ** 2, weights=w + 1e-12) for w in (noisy, free)]
+        leeway = max(squares[0] - squares[1], 0) * free.sum() / precision.sum()
+        mean = regress(x, y, precision, leeway=leeway, **options)
         return cls(fixed, classes, mean, spread, (float(y[free > 0].min()), float(y[free > 0].max())), least)
 
     @property
