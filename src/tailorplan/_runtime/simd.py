@@ -2,8 +2,11 @@
 
 Kernels keep cases on an array's last axis and read them with `load(array, (i, j, first_case))`.
 The value supports `+ - * /` and the functions below; scalars are broadcast. LLVM maps it to whatever
-vector registers the processor has, and every lane gets the same arithmetic, so a case's result never
+vector registers the processor has, and every element gets the same arithmetic, so a case's result never
 depends on its neighbours. Nothing checks bounds: the last axis must be contiguous and padded.
+
+Beyond arithmetic, two functions are here for their measured gain in CPU time: `decay` saves a fifth of a
+fit or a decision against LLVM's exp, and `copy_transposed` 10 to 25% of `solve` against a plain loop.
 
 numba's cache does not notice edits to this file. Delete the `__pycache__` folders after one.
 """
@@ -21,7 +24,7 @@ from numba.extending import models, overload, register_model
 intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument
 
 WIDTH = 16
-"""Lanes of float32, and a multiple of the lanes of float64."""
+"""The float32 numbers in a vector, and a multiple of the float64 ones."""
 
 
 def padded(array: np.ndarray, dtype: Any = None) -> np.ndarray:
@@ -32,17 +35,17 @@ def padded(array: np.ndarray, dtype: Any = None) -> np.ndarray:
     return np.ascontiguousarray(array, dtype)
 
 
-class Lanes(types.Type):
+class Vector(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype, self.count = dtype, 512 // dtype.bitwidth
-        super().__init__(f"Lanes({dtype})")
+        super().__init__(f"Vector({dtype})")
 
 
-@register_model(Lanes)
+@register_model(Vector)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
+    def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(
-            manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count)
+            manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.count)
         )
 
 
@@ -58,14 +61,14 @@ def _address(context: Any, builder: Any, kinds: Any, arguments: Any, vector: Any
     )
 
 
-def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
-    if isinstance(kind, Lanes):
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, like: Vector) -> Any:
+    if isinstance(kind, Vector):
         return value
-    vector = context.get_value_type(lanes)
+    vector = context.get_value_type(like)
     one = builder.insert_element(
-        vector(None), context.cast(builder, value, kind, lanes.dtype), ir.IntType(32)(0)
+        vector(None), context.cast(builder, value, kind, like.dtype), ir.IntType(32)(0)
     )
-    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), lanes.count)(None))
+    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), vector.count)(None))
 
 
 def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
@@ -78,38 +81,38 @@ def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The lanes that start at `array[index]`."""
+    """The vector that starts at `array[index]`."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
         return builder.load(_address(context, builder, signature.args, arguments, vector), align=4)
 
-    return Lanes(array.dtype)(array, index), build
+    return Vector(array.dtype)(array, index), build
 
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write lanes from `array[index]` on."""
+    """Write a vector from `array[index]` on."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        lanes = _broadcast(context, builder, arguments[2], value, Lanes(array.dtype))
-        builder.store(lanes, _address(context, builder, signature.args, arguments, lanes.type), align=4)
+        vector = _broadcast(context, builder, arguments[2], value, Vector(array.dtype))
+        builder.store(vector, _address(context, builder, signature.args, arguments, vector.type), align=4)
 
     return types.void(array, index, value), build
 
 
 @intrinsic
 def spread(_: Any, like: Any, value: Any) -> Any:
-    """`value` in every lane, with the precision of the array `like`."""
-    lanes = Lanes(like.dtype)
-    return lanes(like, value), lambda context, builder, _, given: _broadcast(
-        context, builder, given[1], value, lanes
+    """`value` in every element, with the precision of the array `like`."""
+    vector = Vector(like.dtype)
+    return vector(like, value), lambda context, builder, _, given: _broadcast(
+        context, builder, given[1], value, vector
     )
 
 
 @intrinsic
 def total(_: Any, value: Any) -> Any:
-    """The sum across lanes."""
+    """The sum of a vector's elements."""
 
     def build(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         scalar = given[0].type.element
@@ -120,10 +123,10 @@ def total(_: Any, value: Any) -> Any:
 
 @intrinsic
 def copy_transposed(_: Any, source: Any, index: Any, target: Any, place: Any) -> Any:
-    """Copy a square of lanes, so that `source[index]`'s first axis becomes `target[place]`'s last."""
+    """Copy a square of vectors, so that `source[index]`'s first axis becomes `target[place]`'s last."""
 
     def build(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        vector = context.get_value_type(Lanes(source.dtype))
+        vector = context.get_value_type(Vector(source.dtype))
         count, whole = vector.count, ir.VectorType(ir.IntType(32), vector.count)
 
         def address(first: int, axis: int, step: int) -> Any:
@@ -140,38 +143,33 @@ def copy_transposed(_: Any, source: Any, index: Any, target: Any, place: Any) ->
     return types.void(source, index, target, place), build
 
 
-def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
-    lanes = next(kind for kind in kinds if isinstance(kind, Lanes))
+def _elementwise(emit: Callable[..., Any], *kinds: Any) -> Any:
+    vector = next(kind for kind in kinds if isinstance(kind, Vector))
 
     def build(context: Any, builder: Any, _: Any, given: Any) -> Any:
         return emit(
-            builder, *(_broadcast(context, builder, v, k, lanes) for v, k in zip(given, kinds, strict=True))
+            builder, *(_broadcast(context, builder, v, k, vector) for v, k in zip(given, kinds, strict=True))
         )
 
-    return lanes(*kinds), build
+    return vector(*kinds), build
 
 
 @intrinsic
 def where_above(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
-    """`yes if a > b else no`, lane by lane."""
-    return _lanewise(
+    """`yes if a > b else no`, element by element."""
+    return _elementwise(
         lambda builder, a, b, yes, no: builder.select(builder.fcmp_ordered(">", a, b), yes, no), a, b, yes, no
     )
 
 
 @intrinsic
-def magnitude(_: Any, value: Any) -> Any:
-    return _lanewise(lambda builder, v: _call(builder, "fabs", v.type, v), value)
-
-
-@intrinsic
 def root(_: Any, value: Any) -> Any:
-    return _lanewise(lambda builder, v: _call(builder, "sqrt", v.type, v), value)
+    return _elementwise(lambda builder, v: _call(builder, "sqrt", v.type, v), value)
 
 
 @intrinsic
 def decay(_: Any, value: Any) -> Any:
-    """exp(value) for float32 lanes that are at most 0, to a relative 1e-5; never below exp(-40)."""
+    """exp(value) for float32 elements that are at most 0, to a relative 1e-5; never below exp(-40)."""
 
     def emit(builder: Any, v: Any) -> Any:
         def every(number: float, kind: Any = v.type) -> Any:
@@ -187,19 +185,21 @@ def decay(_: Any, value: Any) -> Any:
         exponent = builder.shl(builder.add(power, every(127, whole)), every(23, whole))
         return builder.fmul(series, builder.bitcast(exponent, v.type))
 
-    return _lanewise(emit, value)
+    return _elementwise(emit, value)
 
 
 def _define(instruction: str, *operators: Any) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
-        return _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)), a, b)
+        return _elementwise(
+            lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)), a, b
+        )
 
     for symbol in operators:
 
         @overload(symbol)
         def choose(a, b):  # type: ignore[no-untyped-def]  # numba compares the two signatures
-            if isinstance(a, Lanes) or isinstance(b, Lanes):
+            if isinstance(a, Vector) or isinstance(b, Vector):
                 return lambda a, b: apply(a, b)
 
 

@@ -82,14 +82,11 @@ def assign(merits: np.ndarray, limits: Sequence[Limit]) -> tuple[np.ndarray, np.
     def as_actions(chosen: np.ndarray) -> np.ndarray:
         return np.where(chosen > 0, np.append(0, columns)[chosen], fallback)
 
-    actions, charges = as_actions(gains.argmax(1)), np.zeros(merits.shape)
+    actions = as_actions(gains.argmax(1))
     if all(limit.holds(actions) for limit in limits):
-        return actions, charges
+        return actions, np.zeros(merits.shape)
     chosen, prices = _solve(gains, [replace(each, use=np.append(0, each.use[columns])) for each in limits])
-    for limit, price in zip(limits, prices, strict=True):
-        for action in np.flatnonzero(limit.use):
-            charges[:, action] += (price * limit.use[action])[limit.group]
-    return as_actions(chosen), charges
+    return as_actions(chosen), _charges(limits, prices, slice(None))
 
 
 def is_limited(limits: Sequence[Limit], n_actions: int) -> np.ndarray:
@@ -114,6 +111,12 @@ def _best(merits: np.ndarray) -> np.ndarray:
     return np.where(merits[np.arange(len(best)), best] > -np.inf, best, -1)
 
 
+def _charges(limits: Sequence[Limit], prices: list[np.ndarray], rows: slice | np.ndarray) -> np.ndarray:
+    """(rows, A) what each action costs these rows, at each limit's prices (G,)."""
+    own = np.column_stack([price[limit.group[rows]] for limit, price in zip(limits, prices, strict=True)])
+    return own @ np.array([limit.use for limit in limits])
+
+
 def _solve(gains: np.ndarray, limits: list[Limit]) -> tuple[np.ndarray, list[np.ndarray]]:
     """Each row's column of `gains` (m, K), and each limit's prices (G,)."""
     n_rows, width = gains.shape
@@ -126,10 +129,7 @@ def _solve(gains: np.ndarray, limits: list[Limit]) -> tuple[np.ndarray, list[np.
             break
         programme = _Programme(sums / sizes[:, None], sizes, limits, member)
         counts, prices = programme.relaxed()
-        charges = sum(
-            np.outer(price[limit.group[member]], limit.use)
-            for limit, price in zip(limits, prices, strict=True)
-        )
+        charges = _charges(limits, prices, member)
     if np.abs(counts - counts.round()).max() > 1e-6:
         counts = programme.whole()
     return _hand_out(bucket, counts.round().astype(np.int64)), prices

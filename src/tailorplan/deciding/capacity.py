@@ -63,7 +63,7 @@ class Resource:
 
 def resources(given: Given, space: Space, per_case: bool = False) -> list[Resource]:
     """Check the user's `capacity`. With `per_case`, as in `fit`, counts are shares of the cases."""
-    parts = given if isinstance(given, list | tuple) else [given]
+    parts: Any = given if isinstance(given, list | tuple) else [given]
     return [
         resource
         for part in parts

@@ -1,1 +1,1 @@
-"""Backward induction, reachability and occupancy: arrays in, arrays out."""
+"""Backward induction, policy iteration, reachability and occupancy: arrays in, arrays out."""

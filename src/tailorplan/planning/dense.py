@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from tailorplan._runtime.compiling import in_threads, threads
-from tailorplan.errors import InputError, whole_number
+from tailorplan.errors import InputError, number_between, whole_number
+from tailorplan.planning.induction import plan
 from tailorplan.planning.kernels import TOLERANCE, solve_dense
+from tailorplan.planning.mdps import MDPs, Steps, Support
 
 _WORK_PER_THREAD = 1_000_000
+_MOST_ROUNDING = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,13 +21,34 @@ class Plan:
     values: np.ndarray  # (n, S) the best expected return from each state at step 0
 
 
-def solve(transitions: Any, rewards: Any, horizon: int | None = None, allowed: Any = None) -> Plan:
-    """Solve n finite-horizon MDPs exactly, by backward induction.
+def solve(
+    transitions: Any, rewards: Any, horizon: int | None = None, allowed: Any = None, *, discount: float = 1.0
+) -> Plan:
+    """Solve n MDPs exactly: by backward induction, or with no horizon by policy iteration.
 
-    transitions: (n, S, A, S), or (n, H, S, A, S) to vary by step.
-    rewards: (n, S, A), or (n, H, S, A).
-    horizon: the number of steps; it may be left out where an array has a step axis.
-    allowed: booleans (S, A) or (n, S, A); the rows of other actions need not sum to 1.
+    Args:
+        transitions: (n, S, A, S), or (n, H, S, A, S) to vary by step. A row that misses a sum of 1 only by
+            its rounding, such as three times 0.333, is rescaled.
+        rewards: (n, S, A), or (n, H, S, A).
+        horizon: The number of steps. It may be left out where an array has a step axis. If none has, and
+            `discount` is below 1, leaving it out means that there is no end.
+        allowed: Booleans (S, A) or (n, S, A). The rows of other actions need not sum to 1.
+        discount: What a reward one step later is worth, above 0 and at most 1.
+
+    Returns:
+        `actions` (n, H, S), the best action's position, and `values` (n, S) at the first step. With no
+        end, H is 1: the same actions are best at every step.
+
+    Examples:
+        Staying in state 0 pays 1. Moving on pays nothing, but state 1 then pays 2 at every step.
+
+        >>> import tailorplan as tp
+        >>> transitions = [[[[1, 0], [0, 1]], [[0, 1], [0, 1]]]]
+        >>> rewards = [[[1, 0], [2, 2]]]
+        >>> tp.solve(transitions, rewards, horizon=3).actions[0, :, 0].tolist()
+        [1, 0, 0]
+        >>> tp.solve(transitions, rewards, discount=0.9).values.round(6).tolist()
+        [[18.0, 20.0]]
     """
     p, r = as_numbers(transitions, "transitions"), as_numbers(rewards, "rewards")
     if p.ndim not in (4, 5) or p.shape[-1] != p.shape[-3] or 0 in p.shape[1:]:
@@ -38,26 +62,54 @@ def solve(transitions: Any, rewards: Any, horizon: int | None = None, allowed: A
     stepped = {
         name: a.shape[1] for name, a, rank in (("transitions", p, 5), ("rewards", r, 4)) if a.ndim == rank
     }
+    discount, mask = (
+        number_between(discount, "discount", 0, 1, closed=True),
+        _allowed(allowed, n, n_states, n_actions),
+    )
+    used = mask if p.ndim == 4 else mask[:, None]
+    if horizon is None and not stepped and discount < 1:
+        check_finite(r, "rewards")
+        return _for_ever(distributions(p, "transitions", used), r, mask, discount)
     horizon = whole_number(next(iter(stepped.values()), None) if horizon is None else horizon, "horizon", 1)
     for name, steps in stepped.items():
         if steps != horizon:
             raise InputError(f"`{name}` has {steps} steps, but the horizon is {horizon}. Make them agree.")
-    mask = _allowed(allowed, n, n_states, n_actions)
-    flat_p = p.reshape(n, stepped.get("transitions", 1), n_states * n_actions * n_states)
-    flat_r = r.reshape(n, stepped.get("rewards", 1), n_states * n_actions)
-    flat_mask = mask.reshape(len(mask), n_states * n_actions)
     result = Plan(np.empty((n, horizon, n_states), np.int32), np.empty((n, n_states)))
+    if not _backward(p, r, mask, discount, result):
+        check_finite(r, "rewards")
+        _backward(distributions(p, "transitions", used), r, mask, discount, result)
+    return result
+
+
+def _backward(p: np.ndarray, r: np.ndarray, mask: np.ndarray, discount: float, out: Plan) -> bool:
+    """Fill `out`, unless a number is not valid as it stands."""
+    (n, horizon, n_states), n_pairs = out.actions.shape, mask.shape[1] * mask.shape[2]
+    p = p.reshape(n, horizon if p.ndim == 5 else 1, n_pairs * n_states)
+    r, mask = r.reshape(n, horizon if r.ndim == 4 else 1, n_pairs), mask.reshape(len(mask), n_pairs)
 
     def work(part: slice) -> bool:
-        may = flat_mask[part] if len(mask) > 1 else flat_mask
-        return solve_dense(flat_p[part], flat_r[part], may, result.actions[part], result.values[part])
+        may = mask[part] if len(mask) > 1 else mask
+        return solve_dense(p[part], r[part], may, discount, out.actions[part], out.values[part])
 
-    parts = min(threads(), 1 + n * horizon * flat_p.shape[2] // _WORK_PER_THREAD)
-    size = max(1, -(-n // parts))
-    if not all(in_threads(work, [slice(first, first + size) for first in range(0, n, size)])):
-        check_finite(r, "rewards")
-        check_probabilities(p, "transitions", mask if p.ndim == 4 else mask[:, None])
-    return result
+    size = max(1, -(-n // min(threads(), 1 + n * horizon * p.shape[2] // _WORK_PER_THREAD)))
+    return all(in_threads(work, [slice(first, first + size) for first in range(0, n, size)]))
+
+
+def _for_ever(p: np.ndarray, r: np.ndarray, mask: np.ndarray, discount: float) -> Plan:
+    (n, n_states, n_actions), mask = r.shape, np.broadcast_to(mask, r.shape)
+    support, terminal = Support.where(p.sum(0) > 0), np.zeros(n_states, bool)
+    out = Plan(np.empty((n, 1, n_states), np.int32), np.empty((n, n_states)))
+
+    def work(part: slice) -> None:
+        edges = p[part].reshape(-1, n_states * n_actions, n_states)[:, support.pair, support.following]
+        moves, paid = (Steps.of(table.reshape(len(table), -1).T[None], 1) for table in (edges, r[part]))
+        permitted = np.moveaxis(mask[part], 0, -1)
+        best = plan(MDPs(support, moves, paid, terminal, permitted, discount=discount, ongoing=True))
+        out.actions[part, 0], out.values[part] = best.choices[0].T, best.values[0, :-1].T
+
+    size = max(1, _WORK_PER_THREAD // (n_states**2 * n_actions))
+    in_threads(work, [slice(first, first + size) for first in range(0, n, size)])
+    return out
 
 
 def as_numbers(given: Any, name: str) -> np.ndarray:
@@ -73,12 +125,14 @@ def check_finite(array: np.ndarray, name: str) -> None:
         raise InputError(f"{name}{list(at)} is {array[at]}. Give a finite number.")
 
 
-def check_probabilities(rows: np.ndarray, name: str, used: np.ndarray | bool = True) -> None:
-    """Refuse the first of the `used` rows (on the last axis) that is no probability distribution."""
+def distributions(rows: np.ndarray, name: str, used: np.ndarray | bool = True) -> np.ndarray:
+    """The `used` rows (on the last axis) rescaled to sum to 1, if they miss it only by their rounding."""
     check_finite(rows, name)
     lowest, sums = rows.min(-1), rows.sum(-1)
-    # A hair stricter than the kernel, which adds in another order, so that what it refuses is named here.
-    wrong = ((lowest < 0) | (np.abs(sums - 1) >= TOLERANCE * (1 - 1e-6))) & used
+    # Stricter than the kernel, which adds in another order, so that it accepts whatever comes back.
+    off = (np.abs(sums - 1) > TOLERANCE / 2) & used
+    wrong = (lowest < 0) & used
+    wrong[off] |= np.abs(sums[off] - 1) > _rounding(rows[off])
     if wrong.any():
         at = _first(wrong)
         found = (
@@ -88,6 +142,15 @@ def check_probabilities(rows: np.ndarray, name: str, used: np.ndarray | bool = T
             f"The row {name}{list(at)} {found}. Each row must hold the next states' probabilities: "
             "none negative, and summing to 1."
         )
+    return rows / np.where(off, sums, 1)[..., None] if off.any() else rows
+
+
+def _rounding(rows: np.ndarray) -> np.ndarray:
+    """(k,) how far the sums of rows (k, S) may be off, given the decimals that each was typed with."""
+    unit = np.full(len(rows), 1e-6)
+    for decimals in (5, 4, 3, 2):
+        unit[(np.abs(rows - rows.round(decimals)) < 1e-7).all(1)] = 10.0**-decimals
+    return np.minimum(unit * (np.count_nonzero(rows, 1) / 2 + 0.01), _MOST_ROUNDING) + TOLERANCE
 
 
 def _allowed(allowed: Any, n: int, n_states: int, n_actions: int) -> np.ndarray:

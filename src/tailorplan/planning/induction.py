@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailorplan._runtime.simd import WIDTH, padded
-from tailorplan.planning import kernels
-from tailorplan.planning.mdps import MDPs, Steps, Support
+from tailorplan.planning import chains, kernels
+from tailorplan.planning.mdps import MDPs, Steps, Support, annuity
+
+_LOOKAHEAD = 8  # steps, in each improvement of a policy that goes on for ever
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ def plan(
     active: np.ndarray | None = None,
     keep_q: bool = False,
 ) -> Solution:
-    """Backward induction.
+    """Backward induction. Where the last step repeats for ever, it starts from that step's fixed point.
 
     follow: evaluate this policy instead: actions (H, S, n) or probabilities (H, S, A, n); n may be 1.
     bonus (H, S, A): added to the rewards.  final (S, n): the values after the last step.
@@ -39,6 +41,8 @@ def plan(
     (horizon, n_states, n_actions), n, kind = mdps.shape, len(mdps), mdps.chances.tables.dtype
     width, nothing = n + -n % WIDTH, np.empty((0, 0, 0), kind)
     values = np.zeros((horizon + 1, n_states + 1, width), kind)
+    if mdps.ongoing:
+        final = _policy_iteration(mdps, follow, bonus)
     if final is not None:
         values[horizon, :n_states, :n] = final
     actions = np.full((horizon, n_states, width), -1, kind)
@@ -47,7 +51,7 @@ def plan(
     kernels.backward(
         mdps.support.offsets,
         mdps.support.following,
-        padded(mdps.chances.tables),
+        padded(mdps.chances.tables if mdps.discount == 1 else mdps.chances.tables * mdps.discount, kind),
         mdps.chances.phases,
         padded(mdps.rewards.tables, kind),
         mdps.rewards.phases,
@@ -57,7 +61,7 @@ def plan(
         permitted.astype(kind) if permitted.shape[1] == 1 else padded(permitted, kind),
         (np.ones((horizon, n_states), bool) if active is None else active) & ~mdps.terminal,
         nothing if mdps.cut is None else padded(mdps.cut, kind),
-        float(mdps.sink),
+        mdps.sink * annuity(horizon, mdps.discount, mdps.ongoing),
         nothing if follow is None else _probabilities(mdps, follow),
         values,
         actions,
@@ -66,20 +70,61 @@ def plan(
     return Solution(values[..., :n], actions[..., :n], q.reshape(-1, n_states, n_actions, width)[..., :n])
 
 
+def _policy_iteration(mdps: MDPs, follow: np.ndarray | None, bonus: np.ndarray | None) -> np.ndarray:
+    """(S, n) the values of the last step repeated for ever: the best ones, or those of `follow`.
+
+    Each policy is evaluated exactly, and improved by looking a few steps ahead, which needs fewer rounds
+    than one step does and stops at the same optimum.
+    """
+    n_actions, same = mdps.shape[2], np.zeros(_LOOKAHEAD, np.int64)
+    rewards = mdps.rewards[-1] + (np.zeros(1) if bonus is None else bonus[-1].reshape(-1, 1))
+    idle = ~mdps.terminal[:, None] & ~mdps.permitted.any(1)
+    # A state with no action is paid its whole future at once, by each of its actions, and leads nowhere.
+    rewards = np.where(idle.repeat(n_actions, 0), mdps.sink / (1 - mdps.discount), rewards)
+    going = ~(idle | mdps.terminal[:, None])[mdps.support.pair // n_actions]
+    moves = mdps.chances[-1] * going * np.float64(mdps.discount)
+    rewards[mdps.terminal.repeat(n_actions)] = 0
+    transitions, permitted = Steps(moves[None], same), mdps.permitted | idle[:, None]
+    ahead = MDPs(mdps.support, transitions, Steps(rewards[None], same), mdps.terminal, permitted)
+
+    def evaluate(policy: np.ndarray) -> np.ndarray:
+        paid = (policy * rewards.reshape(policy.shape)).sum(1)
+        return chains.accumulated(mdps.support, moves, policy, paid)
+
+    def taking(actions: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(
+            actions[:, None] == np.arange(n_actions)[:, None], (*mdps.shape[1:], len(mdps))
+        )
+
+    if follow is not None:
+        policy = taking(follow[-1]) if follow.ndim == 3 else follow[-1] * np.ones(len(mdps))
+        return evaluate(np.where(idle[:, None], 1 / n_actions, policy))
+    actions = plan(ahead).choices[0]
+    values = evaluate(taking(actions))
+    while ((better := plan(ahead, final=values).choices[0]) != actions).any():
+        before, actions, values = values, better, evaluate(taking(better))
+        if (values - before <= 1e-11 * np.abs(values).max(0)).all():  # only ties have changed
+            break
+    return values
+
+
 def occupancy(mdps: MDPs, follow: np.ndarray, start: np.ndarray) -> np.ndarray:
     """(H, S, n) the probability of being in each state under the policy `follow` (as in `plan`).
 
+    It is not discounted.
     start: states (n,), or probabilities (S, n) or (S, 1).
     """
     (horizon, n_states, n_actions), n = mdps.shape, len(mdps)
-    chances, policy = padded(mdps.chances.tables), _probabilities(mdps, follow)
+    probabilities, policy = padded(mdps.chances.tables), _probabilities(mdps, follow)
     by_state = policy.reshape(horizon, n_states, n_actions, -1)
     by_state[:, mdps.terminal] = 0
     if mdps.cut is not None:
         by_state *= ~padded(mdps.cut)[:, :, None]
-    mass = np.zeros((horizon + 1, n_states + 1, chances.shape[-1]), chances.dtype)
+    mass = np.zeros((horizon + 1, n_states + 1, probabilities.shape[-1]), probabilities.dtype)
     mass[0, :n_states, :n] = start if start.ndim == 2 else np.arange(n_states)[:, None] == start
-    kernels.forward(mdps.support.offsets, mdps.support.following, chances, mdps.chances.phases, policy, mass)
+    kernels.forward(
+        mdps.support.offsets, mdps.support.following, probabilities, mdps.chances.phases, policy, mass
+    )
     return mass[:horizon, :n_states, :n]
 
 
@@ -92,6 +137,8 @@ def reach(mdps: MDPs, step: int, state: int | np.ndarray) -> Solution:
         mdps,
         chances=Steps(mdps.chances.tables, mdps.chances.phases[:step]),
         cut=None if mdps.cut is None else mdps.cut[:step],
+        discount=1.0,
+        ongoing=False,
     )
     return plan(unpaid(before), final=np.arange(mdps.shape[1])[:, None] == state)
 
@@ -104,19 +151,18 @@ def unpaid(mdps: MDPs) -> MDPs:
 
 
 def backups(mdps: MDPs, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """(steps, S, A, n) r + P V at the given steps, with `values` (H + 1, S + 1, n) from any model."""
+    """(steps, S, A, n) r + discount P V at these steps, with `values` (H + 1, S + 1, n) from any model."""
     support = mdps.support
-    q = [
-        mdps.rewards[h] + support.per_pair(mdps.chances[h] * values[h + 1, support.following]) for h in steps
-    ]
+    ahead = ((h, mdps.discount * values[h + 1, support.following]) for h in steps)
+    q = [mdps.rewards[h] + support.per_pair(mdps.chances[h] * worth) for h, worth in ahead]
     return np.reshape(q, (len(steps), *mdps.shape[1:], len(mdps)))
 
 
-def mean_rewards(support: Support, chances: Steps, payments: Steps) -> Steps:
+def mean_rewards(support: Support, probabilities: Steps, payments: Steps) -> Steps:
     """Each pair's expected reward, from the reward paid on each edge."""
-    count, n = len(payments.tables), chances.tables.shape[-1]
-    keys, phases = np.unique(chances.phases * count + payments.phases, return_inverse=True)
-    p = padded(chances.tables)
+    count, n = len(payments.tables), probabilities.tables.shape[-1]
+    keys, phases = np.unique(probabilities.phases * count + payments.phases, return_inverse=True)
+    p = padded(probabilities.tables)
     rewards = np.empty((len(keys), len(support.offsets) - 1, p.shape[-1]), p.dtype)
     tables = np.column_stack(np.divmod(keys, count))
     kernels.average(support.offsets, p, padded(payments.tables, p.dtype), tables, rewards)

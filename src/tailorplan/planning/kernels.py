@@ -1,28 +1,28 @@
-"""The planner's compiled loops. They trust their input; the last axis holds whole lanes of cases."""
+"""The planner's compiled loops. They trust their input; the last axis holds whole vectors of cases."""
 
 import numpy as np
 from numpy import ndarray
 
 from tailorplan._runtime.compiling import kernel
-from tailorplan._runtime.simd import copy_transposed, load, magnitude, spread, store, total, where_above
+from tailorplan._runtime.simd import copy_transposed, load, spread, store, total, where_above
 
 TOLERANCE = 1e-6
-"""How far from 1 a row of probabilities may sum."""
+"""How far from 1 a row of probabilities may sum before it must be rescaled."""
 
 
 @kernel
 def backward(
     offsets: ndarray,  # (S * A + 1,)
-    following: ndarray,  # (E,)
-    chances: ndarray,  # (T, E, n)
-    chance_phases: ndarray,  # (H,)
+    next_state: ndarray,  # (E,)
+    probabilities: ndarray,  # (T, E, n)
+    transition_phases: ndarray,  # (H,)
     rewards: ndarray,  # (T, S * A, n)
     reward_phases: ndarray,  # (H,)
     bonus: ndarray,  # (H, S * A), or empty
     permitted: ndarray,  # (S * A, n) or (S * A, 1), zeros and ones
     active: ndarray,  # (H, S) bool: the states to back up; the others keep their value
     cut: ndarray,  # (H, S, n) zeros and ones, or empty
-    sink: float,
+    sink: ndarray,  # (H,) the value of a state that is cut, or has no action
     follow: ndarray,  # (H, S * A, n) a policy's probabilities, or empty to take the best action
     values: ndarray,  # (H + 1, S + 1, n) out; the caller sets step H
     actions: ndarray,  # (H, S, n) out; -1 where none is permitted
@@ -38,30 +38,32 @@ def backward(
     shared, zero = permitted.shape[1] == 1, spread(values, 0.0)
     for i in range(0, values.shape[2], 64 // values.itemsize):
         for h in range(horizon - 1, -1, -1):
-            p, r = chance_phases[h], reward_phases[h]
+            p, r = transition_phases[h], reward_phases[h]
             for turn in range(n_states):
                 s = turn if h % 2 else n_states - 1 - turn  # go back the way we came, while it is in cache
                 if not active[h, s]:
                     continue
-                lost = spread(values, sink * (horizon - h))
+                lost = spread(values, sink[h])
                 best, bar, choice = lost, spread(values, -np.inf), spread(values, -1.0)
                 mean = zero
                 for a in range(n_actions):
                     pair = np.uint64(s * n_actions + a)  # unsigned, so that numba adds no wraparound
                     value = load(rewards, (r, pair, i)) + (bonus[h, pair] if len(bonus) else 0.0)
                     e, end = offsets[pair], offsets[pair + np.uint64(1)]
-                    if end - e >= 4 and following[end - 1] - following[e] == end - 1 - e:
+                    if end - e >= 4 and next_state[end - 1] - next_state[e] == end - 1 - e:
                         # Consecutive next states need no look-up, and four sums hide each other's latency.
-                        t, two, three, four = following[e], zero, zero, zero
+                        t, two, three, four = next_state[e], zero, zero, zero
                         while e + 4 <= end:
-                            value += load(chances, (p, e, i)) * load(values, (h + 1, t, i))
-                            two += load(chances, (p, e + 1, i)) * load(values, (h + 1, t + 1, i))
-                            three += load(chances, (p, e + 2, i)) * load(values, (h + 1, t + 2, i))
-                            four += load(chances, (p, e + 3, i)) * load(values, (h + 1, t + 3, i))
+                            value += load(probabilities, (p, e, i)) * load(values, (h + 1, t, i))
+                            two += load(probabilities, (p, e + 1, i)) * load(values, (h + 1, t + 1, i))
+                            three += load(probabilities, (p, e + 2, i)) * load(values, (h + 1, t + 2, i))
+                            four += load(probabilities, (p, e + 3, i)) * load(values, (h + 1, t + 3, i))
                             e, t = e + 4, t + 4
                         value = (value + two) + (three + four)
                     while e < end:
-                        value += load(chances, (p, e, i)) * load(values, (h + 1, following[np.uint64(e)], i))
+                        value += load(probabilities, (p, e, i)) * load(
+                            values, (h + 1, next_state[np.uint64(e)], i)
+                        )
                         e += 1
                     if len(q):
                         store(q, (h, pair, i), value)
@@ -71,7 +73,7 @@ def backward(
                     value = where_above(may, 0.0, value, -np.inf)
                     best = where_above(value, bar, value, best)
                     choice = where_above(value, bar, a, choice)
-                    bar = where_above(value, bar, value + tie * magnitude(value), bar)
+                    bar = where_above(value, bar, value * where_above(value, 0.0, 1 + tie, 1 - tie), bar)
                 if len(follow):
                     best = where_above(choice, -1.0, mean, lost)
                 if len(cut):
@@ -82,7 +84,12 @@ def backward(
 
 @kernel
 def forward(
-    offsets: ndarray, following: ndarray, chances: ndarray, phases: ndarray, follow: ndarray, mass: ndarray
+    offsets: ndarray,
+    next_state: ndarray,
+    probabilities: ndarray,
+    phases: ndarray,
+    follow: ndarray,
+    mass: ndarray,
 ) -> None:
     """Push `mass` (H + 1, S + 1, n) on from step 0, under the probabilities `follow` (H, S * A, n)."""
     n_actions = (len(offsets) - 1) // (mass.shape[1] - 1)
@@ -91,19 +98,21 @@ def forward(
             for pair in range(len(offsets) - 1):
                 flow = load(mass, (h, pair // n_actions, i)) * load(follow, (h, pair, i))
                 for e in range(offsets[pair], offsets[pair + 1]):
-                    at = (h + 1, following[e], i)
-                    store(mass, at, load(mass, at) + flow * load(chances, (phases[h], e, i)))
+                    at = (h + 1, next_state[e], i)
+                    store(mass, at, load(mass, at) + flow * load(probabilities, (phases[h], e, i)))
 
 
 @kernel
-def average(offsets: ndarray, chances: ndarray, payments: ndarray, tables: ndarray, rewards: ndarray) -> None:
+def average(
+    offsets: ndarray, probabilities: ndarray, payments: ndarray, tables: ndarray, rewards: ndarray
+) -> None:
     """Fill `rewards` (T, S * A, n) with each pair's mean payment; `tables` (T, 2) picks the inputs."""
     for t in range(len(tables)):
         for pair in range(len(offsets) - 1):
             for i in range(0, rewards.shape[2], 64 // rewards.itemsize):
                 mean = spread(rewards, 0.0)
                 for e in range(offsets[pair], offsets[pair + 1]):
-                    mean += load(chances, (tables[t, 0], e, i)) * load(payments, (tables[t, 1], e, i))
+                    mean += load(probabilities, (tables[t, 0], e, i)) * load(payments, (tables[t, 1], e, i))
                 store(rewards, (t, pair, i), mean)
 
 
@@ -112,16 +121,17 @@ def solve_dense(
     transitions: ndarray,  # (n, T, S * A * S)
     rewards: ndarray,  # (n, T, S * A)
     allowed: ndarray,  # (n, S * A) or (1, S * A) bool
+    discount: float,
     chosen: ndarray,  # (n, H, S) out
     worth: ndarray,  # (n, S) out
 ) -> bool:
-    """Turn a few cases at a time into lanes, check them and plan while they are in cache.
+    """Turn a few cases at a time into vectors, check them and plan while they are in cache.
 
     Returns whether every number was valid.
     """
     n, horizon, n_states = chosen.shape
     n_pairs, width, kind = rewards.shape[2], 64 // worth.itemsize, worth.dtype
-    offsets, following = np.arange(n_pairs + 1) * n_states, np.arange(n_pairs * n_states) % n_states
+    offsets, next_state = np.arange(n_pairs + 1) * n_states, np.arange(n_pairs * n_states) % n_states
     p, r = (
         _aligned(transitions.shape[1], n_pairs * n_states, worth),
         _aligned(rewards.shape[1], n_pairs, worth),
@@ -129,15 +139,15 @@ def solve_dense(
     p_phases, r_phases = np.arange(horizon) % len(p), np.arange(horizon) % len(r)
     values, actions = _aligned(horizon + 1, n_states + 1, worth), _aligned(horizon, n_states, worth)
     permitted, active = np.ones((n_pairs, width), kind), np.ones((horizon, n_states), np.bool_)
-    no_bonus, nothing = np.empty((0, 0), kind), np.empty((0, 0, 0), kind)
+    no_bonus, nothing, sink = np.empty((0, 0), kind), np.empty((0, 0, 0), kind), np.zeros(horizon)
     chosen_cells, choices = chosen.reshape(n, -1), actions.reshape(-1, width)
     for first in range(0, n, width):
-        _into_lanes(transitions, first, p)
-        _into_lanes(rewards, first, r)
+        _into_vectors(transitions, first, p)
+        _into_vectors(rewards, first, r)
         if first == 0 or len(allowed) > 1:
-            for lane in range(width):
+            for case in range(width):
                 for pair in range(n_pairs):
-                    permitted[pair, lane] = allowed[min(first + lane, len(allowed) - 1), pair]
+                    permitted[pair, case] = allowed[min(first + case, len(allowed) - 1), pair]
         faults = spread(p, 0.0)
         for pair in range(n_pairs):
             for t in range(len(r)):
@@ -145,28 +155,30 @@ def solve_dense(
             for t in range(len(p)):
                 mass, lowest = spread(p, -1.0), spread(p, 0.0)
                 for e in range(offsets[pair], offsets[pair + 1]):
-                    chance = load(p, (t, e, 0))
-                    mass += chance
-                    lowest = where_above(lowest, chance, chance, lowest)
-                wrong = where_above(TOLERANCE, magnitude(mass), magnitude(lowest), 1.0)
+                    probability = load(p, (t, e, 0))
+                    mass += probability
+                    if discount < 1:
+                        store(p, (t, e, 0), probability * discount)
+                    lowest = where_above(lowest, probability, probability, lowest)
+                wrong = where_above(TOLERANCE**2, mass * mass, 0.0 - lowest, 1.0)
                 faults += wrong * load(permitted, (pair, 0)) + mass * 0.0
         if total(faults) != 0.0:
             return False
         backward(
-            offsets, following, p, p_phases, r, r_phases, no_bonus, permitted, active, nothing, 0.0, nothing,
-            values, actions, nothing,
+            offsets, next_state, p, p_phases, r, r_phases, no_bonus, permitted, active, nothing, sink,
+            nothing, values, actions, nothing,
         )  # fmt: skip
-        for lane in range(min(width, n - first)):
+        for case in range(min(width, n - first)):
             for s in range(n_states):
-                worth[first + lane, s] = values[0, s, lane]
+                worth[first + case, s] = values[0, s, case]
             for cell in range(horizon * n_states):
-                chosen_cells[np.uint64(first + lane), cell] = choices[cell, lane]
+                chosen_cells[np.uint64(first + case), cell] = choices[cell, case]
     return True
 
 
 @kernel
 def _aligned(tables: int, rows: int, like: ndarray) -> ndarray:
-    """Zeros (tables, rows, lanes) that start on a cache line."""
+    """Zeros (tables, rows, one vector) that start on a cache line."""
     width = 64 // like.itemsize
     room = np.zeros((tables * rows + 1) * width, like.dtype)
     skip = -np.int64(room.ctypes.data) % 64 // like.itemsize
@@ -174,16 +186,16 @@ def _aligned(tables: int, rows: int, like: ndarray) -> ndarray:
 
 
 @kernel
-def _into_lanes(cases: ndarray, first: int, lanes: ndarray) -> None:
-    """Transpose cases from `first` on into `lanes`, repeating the last case where they run out."""
-    last, (tables, rows, _), width = len(cases) - 1, lanes.shape, 64 // lanes.itemsize
+def _into_vectors(cases: ndarray, first: int, out: ndarray) -> None:
+    """Transpose cases from `first` on into `out`, repeating the last case where they run out."""
+    last, (tables, rows, _), width = len(cases) - 1, out.shape, 64 // out.itemsize
     for t in range(tables):
         if first + width <= len(cases) and rows >= width:
             for row in range(0, rows, width):
                 copy_transposed(
-                    cases, (first, t, min(row, rows - width)), lanes, (t, min(row, rows - width), 0)
+                    cases, (first, t, min(row, rows - width)), out, (t, min(row, rows - width), 0)
                 )
             continue
         for row in range(rows):
-            for lane in range(width):
-                lanes[t, row, lane] = cases[min(first + lane, last), t, row]
+            for case in range(width):
+                out[t, row, case] = cases[min(first + case, last), t, row]

@@ -78,7 +78,8 @@ class MDPs:
     """n MDPs on one support, in float32 or float64.
 
     A terminal state is worth 0. Any other state with no permitted action, and any state that is `cut`
-    for a case, leads to the sink, which pays `sink` at each remaining step.
+    for a case, leads to the sink, which pays `sink` at each remaining step. If `ongoing`, the last step
+    repeats for ever, and the `discount` is below 1.
     """
 
     support: Support
@@ -88,6 +89,8 @@ class MDPs:
     permitted: np.ndarray  # (S, A, n) bool, or (S, A, 1) for all cases
     cut: np.ndarray | None = None  # (H, S, n) bool
     sink: float = 0.0
+    discount: float = 1.0
+    ongoing: bool = False
 
     def __len__(self) -> int:
         return self.chances.tables.shape[-1]
@@ -96,3 +99,10 @@ class MDPs:
     def shape(self) -> tuple[int, int, int]:
         """(H, S, A)."""
         return len(self.chances.phases), self.support.n_states, self.support.n_actions
+
+
+def annuity(horizon: int, discount: float, ongoing: bool) -> np.ndarray:
+    """(H,) the worth, at each step, of being paid 1 then and at every later step."""
+    return (
+        np.full(horizon, 1 / (1 - discount)) if ongoing else np.cumsum(discount ** np.arange(horizon))[::-1]
+    )

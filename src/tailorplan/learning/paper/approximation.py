@@ -39,10 +39,12 @@ class Transitions(_Fits):
     def predict(self, contexts: np.ndarray) -> Steps:
         tables = np.zeros((self.horizon, len(self.support), len(contexts)))
         for fit in self.fits:
-            chances = fit.predict(contexts).clip(0, 1)
+            probabilities = fit.predict(contexts).clip(0, 1)
             _, first, owner = np.unique(fit.pair, return_index=True, return_inverse=True)
-            sums = np.add.reduceat(chances, first)[owner]
-            tables[fit.step, self.support.find(fit.pair, fit.following)] = chances / np.where(sums, sums, 1)
+            sums = np.add.reduceat(probabilities, first)[owner]
+            tables[fit.step, self.support.find(fit.pair, fit.following)] = probabilities / np.where(
+                sums, sums, 1
+            )
         return Steps.of(tables, self.horizon)
 
 
@@ -94,15 +96,15 @@ class Approximation(Model):
 
     def mdps(self, contexts: np.ndarray, eligible: np.ndarray | None = None, untried: bool = False) -> MDPs:
         horizon, n_states, n_actions = self.visits.shape
-        chances, paid = self.transitions.predict(contexts), self.rewards.by_pair(contexts)
-        left_out, sink = self._left_out(chances), min(0.0, self.reward_range[0])
+        probabilities, paid = self.transitions.predict(contexts), self.rewards.by_pair(contexts)
+        left_out, sink = self._left_out(probabilities), min(0.0, self.reward_range[0])
         if not self.sinks:
             np.copyto(paid.reshape(horizon, n_states, n_actions, -1), sink, where=left_out[:, :, None])
         elif sink:
-            lost = self.support.per_pair(chances.tables) == 0
+            lost = self.support.per_pair(probabilities.tables) == 0
             paid += lost * (sink * np.arange(horizon)[::-1, None, None])
         permitted, cut = self.permitted(eligible, untried), left_out if self.sinks else None
-        return MDPs(self.support, chances, Steps.of(paid, horizon), self.terminal, permitted, cut, sink)
+        return MDPs(self.support, probabilities, Steps.of(paid, horizon), self.terminal, permitted, cut, sink)
 
     def flags(self, contexts: np.ndarray, step: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
         left_out = ~self.accepted[step, state]
@@ -116,34 +118,34 @@ class Approximation(Model):
         """A draw has no cuts: they are the paper's caution, and no belief about the world."""
         return Model.draw(replace(self, accepted=np.ones_like(self.accepted), beta=0.0), rng)
 
-    def _left_out(self, chances: Steps) -> np.ndarray:
+    def _left_out(self, probabilities: Steps) -> np.ndarray:
         """(H, S, n). Layers go forward, since reaching one depends on the cuts in those before it."""
-        n = chances.tables.shape[-1]
+        n = probabilities.tables.shape[-1]
         left_out = np.repeat(~self.accepted[..., None], n, -1)
         if not self.beta:
             return left_out
         cut = left_out if self.sinks else None
-        mdps = MDPs(self.support, chances, chances, self.terminal, self.allowed[..., None], cut)
+        mdps = MDPs(self.support, probabilities, probabilities, self.terminal, self.allowed[..., None], cut)
         low = high = np.repeat(1.0 * self.starts[:, None], n, 1)
         for step in range(1, int(np.flatnonzero(self.accepted.any(1)).max(initial=0)) + 1):
             going = ~(self.terminal[:, None] | (left_out[step - 1] & self.sinks))
-            low, high = self._bounds(chances[step - 1], low * going, high * going)
+            low, high = self._bounds(probabilities[step - 1], low * going, high * going)
             unsure = self.accepted[step] & ((low < self.beta) & (high >= self.beta)).any(1)
             for state in np.flatnonzero(unsure).tolist():
                 low[state] = reach(mdps, step, state).values[0, :-1][self.starts].max(0)
             left_out[step] |= low < self.beta
         return left_out
 
-    def _bounds(self, chances: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _bounds(self, probabilities: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
         """Bounds (S, n) on the best reach a step later: by the likeliest edge, and by all edges together.
 
         They settle most states, and so spare a plan for each.
         """
         edges, states, first = self._arrivals
-        origin, chances = self.support.pair[edges] // self.support.n_actions, chances[edges]
+        origin, probabilities = self.support.pair[edges] // self.support.n_actions, probabilities[edges]
         lower, higher = np.zeros((2, *low.shape))
-        lower[states] = np.maximum.reduceat(low[origin] * chances, first)
-        higher[states] = np.add.reduceat(high[origin] * chances, first).clip(max=1)
+        lower[states] = np.maximum.reduceat(low[origin] * probabilities, first)
+        higher[states] = np.add.reduceat(high[origin] * probabilities, first).clip(max=1)
         return lower, higher
 
     @cached_property

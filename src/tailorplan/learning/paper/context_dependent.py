@@ -7,12 +7,12 @@ import numpy as np
 from tailorplan.learning.paper.approximation import Approximation
 from tailorplan.learning.paper.erm import Sample
 from tailorplan.learning.paper.run import Run
-from tailorplan.learning.paper.sampling import chances_by_context
+from tailorplan.learning.paper.sampling import reach_by_context
 
 
-def approximate_good_contexts(chances: np.ndarray, run: Run) -> tuple[np.ndarray, np.ndarray]:
+def approximate_good_contexts(probabilities: np.ndarray, run: Run) -> tuple[np.ndarray, np.ndarray]:
     """AGC (Algorithms 9 and 14), from p(c) (states, n): which states to accept, and their good shares."""
-    rules, share = run.schedule(), (chances >= run.beta).mean(1)
+    rules, share = run.schedule(), (probabilities >= run.beta).mean(1)
     return share >= float(rules.gamma * (1 - rules.slack)), share
 
 
@@ -20,10 +20,10 @@ def approximate_good_states(run: Run, model: Approximation, step: int) -> np.nda
     """AGS (Algorithm 13): accept the layer's states that pass AGC. Returns p(c) (accepted states, n)."""
     states = np.unique(model.support.following if step else run.cases.states)
     states = states[~np.append(model.terminal, True)[states]]
-    chances = chances_by_context(model, run.cases, step, states)
-    good, run.reach[step, states] = approximate_good_contexts(chances, run)
+    probabilities = reach_by_context(model, run.cases, step, states)
+    good, run.reach[step, states] = approximate_good_contexts(probabilities, run)
     run.accepted[step, states] = good
-    return chances[good]
+    return probabilities[good]
 
 
 def explore_kcdd(run: Run) -> Approximation:
@@ -36,10 +36,10 @@ def explore_kcdd(run: Run) -> Approximation:
     known = run.guide()
     lowest, cost = np.ones(run.shape[:2]), np.zeros(run.shape[:2])
     for step in range(run.shape[0]):
-        chances = approximate_good_states(run, known, step)
-        chances[chances < run.beta] = np.inf
-        lowest[step, run.accepted[step]] = chances.min(1)
-        cost[step, run.accepted[step]] = np.mean(run.beta / chances, axis=1)  # in episodes a round
+        probabilities = approximate_good_states(run, known, step)
+        probabilities[probabilities < run.beta] = np.inf
+        lowest[step, run.accepted[step]] = probabilities.min(1)
+        cost[step, run.accepted[step]] = np.mean(run.beta / probabilities, axis=1)  # in episodes a round
     prescribed = run.schedule().demand().episodes
 
     def play(step: int, pairs: np.ndarray, rounds: int) -> Sample:

@@ -13,7 +13,7 @@ from tailorplan.regression.estimator import FittedEstimator, is_classifier
 
 _MAX_COLUMNS = 1_000
 _MAX_NUMBERS = 50_000_000
-_CHANCE_SPREAD = 0.5
+_PROBABILITY_SPREAD = 0.5
 _NOISE_ROWS = 1_000
 
 
@@ -102,7 +102,7 @@ class ERM:
         """
         groups = list(sample.by_pair())
         labels = [group.labels(self.transitions) for group in groups]
-        spread = _CHANCE_SPREAD if self.transitions else spread
+        spread = _PROBABILITY_SPREAD if self.transitions else spread
         one_class = self.transitions and all(y.shape[1] == 1 for y in labels)
         if self.estimator is None or not enough or (one_class and is_classifier(self.estimator)):
             curves = [
@@ -130,7 +130,7 @@ class ERM:
 
     def count(self, step: int, sample: Sample) -> None:
         """UCFD's P(s' | s, a) = n(s' | s, a) / n(s, a), for one pair. This is no oracle call."""
-        curve = constant_curve(sample.contexts, sample.labels(True), "squared", _CHANCE_SPREAD)
+        curve = constant_curve(sample.contexts, sample.labels(True), "squared", _PROBABILITY_SPREAD)
         self.fits.append(self._of(step, [sample], [curve]))
 
     def _of(self, step: int, groups: list[Sample], curves: list[Curve]) -> Fit:

@@ -16,7 +16,7 @@ class Routes:
     """For each of n cases, the policy most likely to reach its target state at one step."""
 
     actions: np.ndarray  # (step, S, n); -1 where there is no choice
-    chances: np.ndarray  # (S, n) of arriving, from each start state
+    probabilities: np.ndarray  # (S, n) of arriving, from each start state
 
 
 def find_fast_policies(model: Model, contexts: np.ndarray, step: int, targets: np.ndarray) -> Routes:
@@ -29,7 +29,10 @@ def find_fast_policies(model: Model, contexts: np.ndarray, step: int, targets: n
     def work(mdps: MDPs, block: slice) -> None:
         n = block.stop - block.start
         best = reach(mdps, step, np.resize(targets[block], len(mdps)))
-        routes.actions[..., block], routes.chances[:, block] = best.choices[..., :n], best.values[0, :-1, :n]
+        routes.actions[..., block], routes.probabilities[:, block] = (
+            best.choices[..., :n],
+            best.values[0, :-1, :n],
+        )
 
     over_blocks(model, contexts, None, work, untried=True)
     return routes
@@ -40,23 +43,23 @@ def policies_and_probabilities(model: Model, cases: Start, step: int) -> tuple[R
     states = np.arange(len(model.terminal))
     routes = find_fast_policies(model, cases.contexts[np.zeros_like(states)], step, states)
     begin = np.bincount(cases.states, minlength=len(states)) / len(cases.states)
-    return routes, np.where(model.terminal, 0, begin @ routes.chances).clip(max=1)
+    return routes, np.where(model.terminal, 0, begin @ routes.probabilities).clip(max=1)
 
 
-def chances_by_context(model: Model, cases: Start, step: int, states: np.ndarray) -> np.ndarray:
+def reach_by_context(model: Model, cases: Start, step: int, states: np.ndarray) -> np.ndarray:
     """(len(states), n) p(c): each case's best chance of being in each of `states` at `step`."""
     if step == 0:
         return 1.0 * (states[:, None] == cases.states)
-    chances = np.zeros((len(states), len(cases.states)))
+    probabilities = np.zeros((len(states), len(cases.states)))
 
     def work(mdps: MDPs, block: slice) -> None:
         here = 0, cases.states[block], np.arange(block.stop - block.start)
         entered = mdps.support.following[mdps.chances[step - 1].any(1)]
         for row in np.flatnonzero(np.isin(states, entered)):
-            chances[row, block] = reach(mdps, step, states[row]).values[here]
+            probabilities[row, block] = reach(mdps, step, states[row]).values[here]
 
     over_blocks(model, cases.contexts, None, work, untried=True)
-    return chances
+    return probabilities
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,10 +91,10 @@ class Aim:
                 wanted = routes.actions[step, states, route[cases]]
             else:
                 wanted = np.where((step == self.step) & (states == state[cases]), action[cases], -1)
-            chances = (wanted[:, None] == np.arange(mask.shape[1])) | (wanted[:, None] < 0)
+            probabilities = (wanted[:, None] == np.arange(mask.shape[1])) | (wanted[:, None] < 0)
             if step == 0:
-                arrives = routes.chances[states, route[cases]]
-                chances &= ((self.least <= arrives) & (arrives <= most[cases]))[:, None]
-            return chances
+                arrives = routes.probabilities[states, route[cases]]
+                probabilities &= ((self.least <= arrives) & (arrives <= most[cases]))[:, None]
+            return probabilities
 
         return choose

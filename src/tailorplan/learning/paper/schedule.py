@@ -90,18 +90,18 @@ class Schedule:
             p, beta, gamma, confidence = _exact(reach), self.beta, self.gamma, -self.delta_1.ln()
             if self.method == "ucdd":
                 n_r, n_p = (self._size(accuracy, self.delta_1 / 2) for accuracy in self._layer_accuracies())
-                needed, chance = 2 * max(n_r, n_p), beta * gamma / (4 * self.states)
+                needed, probability = 2 * max(n_r, n_p), beta * gamma / (4 * self.states)
             elif self.method == "kcdd":
                 n_r, n_p = self._size(self._pair_accuracy(), self.delta_1), 0
-                needed, chance = n_r, beta * gamma
+                needed, probability = n_r, beta * gamma
             elif reach < float(beta):
                 return Demand()
             else:
                 n_r, n_p = self._size(self._state_accuracy(reach), self.delta_1), 0
                 if self.method == "ucfd":
                     n_p = ceil(2 * (confidence + (self.states + 1) * Decimal(2).ln()) / gamma**2)
-                needed, chance = max(n_r, n_p), p - gamma * step
-            return Demand(n_r, n_p, needed, ceil(2 * (confidence + needed) / chance))
+                needed, probability = max(n_r, n_p), p - gamma * step
+            return Demand(n_r, n_p, needed, ceil(2 * (confidence + needed) / probability))
 
     def _size(self, accuracy: Decimal, delta: Decimal) -> int:
         """N(e, delta) = C (d ln(1/e) + ln(1/delta)) / e^2; Theorem 29 squares the first logarithm."""
@@ -213,13 +213,13 @@ def budget(
         number_between(constant, "constant", 0, np.inf),
         bool(fat_shattering),
     )
-    chances, demand = iter(_reaches(reach, schedule.states)), cache(schedule.demand)
+    probabilities, demand = iter(_reaches(reach, schedule.states)), cache(schedule.demand)
     if method == "ucdd":
         return Budget(schedule, tuple(Row(h, None, None, 1, demand()) for h in range(len(widths))))
     rows = (
         Row(h, s, p, schedule.actions, demand(p, h))
         for h, width in enumerate(widths)
-        for s, p in zip(range(width), chances, strict=False)
+        for s, p in zip(range(width), probabilities, strict=False)
     )
     return Budget(schedule, tuple(rows))
 
@@ -243,15 +243,15 @@ def _widths(layers: Any) -> list[int]:
 
 def _reaches(reach: Any, states: int) -> list[float]:
     try:
-        chances = np.hstack(reach if isinstance(reach, list | tuple) else [reach]).astype(float).ravel()
+        probabilities = np.hstack(reach if isinstance(reach, list | tuple) else [reach]).astype(float).ravel()
     except (TypeError, ValueError):
-        chances = np.empty(0)
-    if len(chances) not in (1, states) or not ((chances >= 0) & (chances <= 1)).all():
+        probabilities = np.empty(0)
+    if len(probabilities) not in (1, states) or not ((probabilities >= 0) & (probabilities <= 1)).all():
         raise InputError(
             f"`reach` must be one probability from 0 to 1, or one for each of the {states} states; "
             f"found {reach!r:.80}."
         )
-    return np.broadcast_to(chances, states).tolist()
+    return np.broadcast_to(probabilities, states).tolist()
 
 
 def _exact(number: float) -> Decimal:

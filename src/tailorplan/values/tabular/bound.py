@@ -65,10 +65,10 @@ def shortfalls(model: Model, episodes: Episodes, draws: list[Model]) -> Shortfal
         ours = cautious_plan(model, model.mdps(x, eligible)).actions
         for k, draw in enumerate(draws):
             mdps = _ended(draw.mdps(x, eligible, untried=True), untried)
-            surprise = unseen * (
+            optimism = unseen * (
                 high - mdps.rewards.tables.mean(-1)[mdps.rewards.phases].reshape(unseen.shape)
             ).clip(0)
-            best = plan(mdps, bonus=hope + surprise).values[start]
+            best = plan(mdps, bonus=hope + optimism).values[start]
             drawn[k] += (best - plan(mdps, follow=ours, bonus=fear).values[start]).clip(0).sum(dtype=float)
     ends_early = model.terminal.any() or (model.support.following == model.support.n_states).any()
     most = max(high, high * horizon) - min(low, low * horizon) if ends_early else (high - low) * horizon
@@ -78,5 +78,7 @@ def shortfalls(model: Model, episodes: Episodes, draws: list[Model]) -> Shortfal
 def _ended(mdps: MDPs, pairs: np.ndarray) -> MDPs:
     """The MDPs in which these pairs (S, A) pay nothing and end the episode."""
     kept = ~pairs.reshape(-1, 1)
-    chances = Steps(mdps.chances.tables * kept[mdps.support.pair], mdps.chances.phases)
-    return replace(mdps, chances=chances, rewards=Steps(mdps.rewards.tables * kept, mdps.rewards.phases))
+    probabilities = Steps(mdps.chances.tables * kept[mdps.support.pair], mdps.chances.phases)
+    return replace(
+        mdps, chances=probabilities, rewards=Steps(mdps.rewards.tables * kept, mdps.rewards.phases)
+    )

@@ -14,12 +14,12 @@ def families_sheet(episodes: int, transitions: Sequence[Validation], rewards: Se
         ("Rewards", "Squared error", rewards),
     ]:
         if families:
-            blind = families[0].loss
+            context_free = families[0].loss
             rows = [
                 (
                     each.family,
                     number(each.loss, 4),
-                    f"{each.loss / blind - 1:+z.1%}" if blind > 0 else "-",
+                    f"{each.loss / context_free - 1:+z.1%}" if context_free > 0 else "-",
                     f"{each.weight:.0%}",
                 )
                 for each in families

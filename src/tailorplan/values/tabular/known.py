@@ -10,7 +10,7 @@ from tailorplan.data.episodes import Episodes
 from tailorplan.data.schema import Schema
 from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
-from tailorplan.planning.dense import as_numbers, check_probabilities
+from tailorplan.planning.dense import as_numbers, distributions
 from tailorplan.planning.mdps import Steps, Support
 from tailorplan.values.tabular.model import Model, Part
 
@@ -18,16 +18,16 @@ _CALL_NUMBERS = 4_000_000
 _MAX_NUMBERS_A_CASE = 20_000_000
 
 
-@saveable("known-array")
+@saveable("known-array", probabilities="chances")
 @dataclass(frozen=True, eq=False)
 class KnownArray:
     """The same transitions for every context."""
 
-    chances: np.ndarray  # (1, E) or (H, E)
+    probabilities: np.ndarray  # (1, E) or (H, E)
     horizon: int
 
     def predict(self, contexts: np.ndarray) -> Steps:
-        return Steps.of(np.repeat(self.chances[..., None], len(contexts), -1), self.horizon)
+        return Steps.of(np.repeat(self.probabilities[..., None], len(contexts), -1), self.horizon)
 
     def draw(self, rng: np.random.Generator) -> "KnownArray":
         return self
@@ -56,7 +56,7 @@ class KnownFunction:
                     f"`dynamics(contexts)` must return shape (n, H, S, A, S) = {(len(block), *shape)}, "
                     f"found {answer.shape}. Use numpy.broadcast_to for transitions that all steps share."
                 )
-            check_probabilities(answer, "dynamics(contexts)", self.used)
+            answer = distributions(answer, "dynamics(contexts)", self.used)
             tables[..., first : first + size] = np.moveaxis(_on_edges(answer, self.support), 0, -1)
         return Steps.of(tables, self.horizon)
 
@@ -103,8 +103,7 @@ def known_dynamics(dynamics: Any, schema: Schema) -> tuple[Support, Part]:
             f"`dynamics` must have shape (S, A, S) = {shape} or (H, S, A, S) = {(horizon, *shape)}, or be a "
             f"function of the contexts; found shape {array.shape}. Keep the states' and actions' order."
         )
-    check_probabilities(array, "dynamics", used)
-    array = array.reshape(-1, *shape)
+    array = distributions(array, "dynamics", used).reshape(-1, *shape)
     support = _support(array.sum(0) > 0, used)
     return support, KnownArray(_on_edges(array, support), horizon)
 
@@ -126,11 +125,11 @@ def contradiction(model: Model, schema: Schema, episodes: Episodes) -> str:
     ended = arrival == support.n_states
     possible = np.where(ended, can_end[pair], support.find(pair, arrival) >= 0)
     rows = np.append(rows[~possible[rows]][:1], np.random.default_rng(0).permutation(rows)[:n])
-    chances = model.transitions.predict(episodes.contexts[episodes.case[rows]])
+    probabilities = model.transitions.predict(episodes.contexts[episodes.case[rows]])
     for i, row in enumerate(rows):
         edges = slice(*support.offsets[pair[row] : pair[row] + 2])
         agrees = final[support.following[edges]] if ended[row] else support.following[edges] == arrival[row]
-        if not chances[episodes.step[row]][edges, i][agrees].any():
+        if not probabilities[episodes.step[row]][edges, i][agrees].any():
             to = "the episode's end" if ended[row] else repr(space.states[arrival[row]])
             return (
                 f"The episodes show a move that `dynamics` rules out, so the policy may be wrong: at step "

@@ -64,15 +64,17 @@ class Model(ActionValues):
 
     def mdps(self, contexts: np.ndarray, eligible: np.ndarray | None = None, untried: bool = False) -> MDPs:
         """The MDPs of one block of cases (see `blocks`)."""
-        chances, payments = self.transitions.predict(contexts), self.rewards.predict(contexts)
-        if chances.tables.itemsize < payments.tables.itemsize:  # rounding must not leak a large reward
-            tables = chances.tables.astype(float)
+        probabilities, payments = self.transitions.predict(contexts), self.rewards.predict(contexts)
+        if probabilities.tables.itemsize < payments.tables.itemsize:  # rounding must not leak a large reward
+            tables = probabilities.tables.astype(float)
             sums = self.support.per_pair(tables)[:, self.support.pair]
-            chances = Steps(np.divide(tables, sums, out=tables, where=abs(sums - 1) < 1e-4), chances.phases)
-        rewards = mean_rewards(self.support, chances, payments)
+            probabilities = Steps(
+                np.divide(tables, sums, out=tables, where=abs(sums - 1) < 1e-4), probabilities.phases
+            )
+        rewards = mean_rewards(self.support, probabilities, payments)
         sink = min(0.0, self.reward_range[0])
         return MDPs(
-            self.support, chances, rewards, self.terminal, self.permitted(eligible, untried), sink=sink
+            self.support, probabilities, rewards, self.terminal, self.permitted(eligible, untried), sink=sink
         )
 
     def flags(self, contexts: np.ndarray, step: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from tailorplan.planning.mdps import Support
 from tailorplan.values.tabular.model import Part
 
 FOLDS = 5
-BLIND = "context-blind"
+CONTEXT_FREE = "context-blind"
 
 
 @dataclass(frozen=True, eq=False)

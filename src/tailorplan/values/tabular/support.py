@@ -53,17 +53,17 @@ def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Su
     )
     backing = rates > 1e-6
     rate = (rates * backing).sum(0) / backing.sum(0).clip(1)
-    chance = _plausibility([1, 2, 4] @ backing, visits[edges // width] * rate, own > 0)
+    probability = _plausibility([1, 2, 4] @ backing, visits[edges // width] * rate, own > 0)
 
-    kept = chance >= _LEAST_PLAUSIBLE
+    kept = probability >= _LEAST_PLAUSIBLE
     guessed = np.flatnonzero(kept & (own == 0))
-    kept[guessed[np.argsort(-(chance * rate)[guessed], kind="stable")[_MOST_GUESSED:]]] = False
+    kept[guessed[np.argsort(-(probability * rate)[guessed], kind="stable")[_MOST_GUESSED:]]] = False
     stranded = np.setdiff1d(pairs, edges[kept] // width)
     support = Support.of(
         n_states, n_actions, *np.divmod(np.append(edges[kept], stranded * width + n_states), width)
     )
     prior = np.zeros(len(support))
-    prior[support.find(*np.divmod(edges[kept], width))] = np.log(chance[kept])
+    prior[support.find(*np.divmod(edges[kept], width))] = np.log(probability[kept])
     return support, prior
 
 
@@ -75,6 +75,6 @@ def _plausibility(kind: np.ndarray, due: np.ndarray, seen: np.ndarray) -> np.nda
     missed, possible = (1 + due / 2) ** -2, np.full(8, 0.3)
     for _ in range(30):
         odds = possible[kind] * missed * (kind > 0)
-        chance = np.where(seen, 1, odds / (odds + 1 - possible[kind]))
-        possible = (np.bincount(kind, chance, 8) + 0.3) / (np.bincount(kind, minlength=8) + 1)
-    return chance
+        probability = np.where(seen, 1, odds / (odds + 1 - possible[kind]))
+        possible = (np.bincount(kind, probability, 8) + 0.3) / (np.bincount(kind, minlength=8) + 1)
+    return probability

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tailorplan.regression.estimator import check_estimator, check_regressor, is_classifier, name_of, stages
-from tailorplan.values.tabular.adapter.blind import blind_chances, blind_rewards
+from tailorplan.values.tabular.adapter.context_free import context_free_counts, context_free_rewards
 from tailorplan.values.tabular.adapter.features import MAX_NUMBERS, Features
 from tailorplan.values.tabular.adapter.parts import Correction, Outputs, Rewards, Transitions, corrected
 from tailorplan.values.tabular.model import Part
-from tailorplan.values.tabular.oracle import BLIND, Fitted, Rows, Validation
+from tailorplan.values.tabular.oracle import CONTEXT_FREE, Fitted, Rows, Validation
 
 _MIN_ROWS = 20
 _ENOUGH_HELD_OUT = 5_000
@@ -40,29 +40,33 @@ class EstimatorOracle:
         taken = outcome[rows.edge]
 
         def task(weight: np.ndarray) -> tuple[np.ndarray, Loss]:
-            blind = Transitions(rows.support, blind_chances(rows, weight), outcome)
-            base = blind.blind_outcomes[rows.step, rows.pair]
-            within = blind.blind[rows.step, rows.edge] / base[np.arange(len(base)), taken]
+            context_free = Transitions(rows.support, context_free_counts(rows, weight), outcome)
+            base = context_free.context_free_outcomes[rows.step, rows.pair]
+            within = context_free.context_free[rows.step, rows.edge] / base[np.arange(len(base)), taken]
 
             def loss(held: np.ndarray, outputs: np.ndarray, share: float) -> np.ndarray:
-                chances = corrected(base[held], outputs, share, classifies)
-                return -np.log(within[held] * chances[np.arange(len(chances)), taken[held]] / chances.sum(1))
+                probabilities = corrected(base[held], outputs, share, classifies)
+                return -np.log(
+                    within[held]
+                    * probabilities[np.arange(len(probabilities)), taken[held]]
+                    / probabilities.sum(1)
+                )
 
             return np.eye(base.shape[1])[taken] - (0 if classifies else base), loss
 
-        part = Transitions(rows.support, blind_chances(rows, rows.weight), outcome)
+        part = Transitions(rows.support, context_free_counts(rows, rows.weight), outcome)
         correction, validation = self._correct(rows, seed, task)
         return Fitted(replace(part, correction=correction), validation)
 
     def fit_rewards(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted:
         check_regressor(self.estimator)
-        means, fitted = blind_rewards(rows, rows.weight)
+        means, fitted = context_free_rewards(rows, rows.weight)
         # Targets in units of the noise let one set of an estimator's settings suit any unit of reward.
         noise = float(np.std(rows.reward - fitted)) if len(fitted) else 0.0
         unit = noise or 1.0
 
         def task(weight: np.ndarray) -> tuple[np.ndarray, Loss]:
-            left = rows.reward - blind_rewards(rows, weight)[1]
+            left = rows.reward - context_free_rewards(rows, weight)[1]
 
             def loss(held: np.ndarray, outputs: np.ndarray, share: float) -> np.ndarray:
                 return (left[held] - share * unit * outputs[:, 0]) ** 2
@@ -105,7 +109,7 @@ class EstimatorOracle:
 
         best, at = np.unravel_index(losses.argmin(), losses.shape)
         share, name = float(_SHARES[at]), name_of(self.estimator)
-        validation = [Validation(BLIND, float(losses[0, 0] / total), 1 - share)] + [
+        validation = [Validation(CONTEXT_FREE, float(losses[0, 0] / total), 1 - share)] + [
             Validation(
                 f"{name}, by state" if variant.detailed else name,
                 float(row[-1] / total),

@@ -9,7 +9,7 @@ import numpy as np
 from tailorplan.data.tags import saveable
 from tailorplan.planning.mdps import Steps, Support
 from tailorplan.regression.estimator import FittedEstimator, is_classifier
-from tailorplan.values.tabular.adapter.blind import normalised
+from tailorplan.values.tabular.adapter.context_free import normalised
 from tailorplan.values.tabular.adapter.features import Features
 
 _CHUNK_NUMBERS = 4_000_000
@@ -80,22 +80,24 @@ class Transitions:
     tilt: np.ndarray | None = None  # (H, E) in a draw, what multiplies each probability
 
     @cached_property
-    def blind(self) -> np.ndarray:
+    def context_free(self) -> np.ndarray:
         """(H, E) each edge's context-blind probability."""
         return normalised(self.support, self.counts[..., None])[..., 0]
 
     @cached_property
-    def blind_outcomes(self) -> np.ndarray:
+    def context_free_outcomes(self) -> np.ndarray:
         """(H, S * A, K) each outcome's context-blind probability."""
-        return self.support.per_pair(self.blind[..., None] * np.eye(self.outcome.max() + 1)[self.outcome])
+        return self.support.per_pair(
+            self.context_free[..., None] * np.eye(self.outcome.max() + 1)[self.outcome]
+        )
 
     def predict(self, contexts: np.ndarray) -> Steps:
         pair, fix = self.support.pair, self.correction
-        weights = (self.blind if self.tilt is None else self.blind * self.tilt)[..., None]
+        weights = (self.context_free if self.tilt is None else self.context_free * self.tilt)[..., None]
         if fix is None or fix.share == 0:
             return Steps.of(np.repeat(normalised(self.support, weights), len(contexts), -1), len(weights))
         cell = fix.features.cells[2][:, pair]
-        base = self.blind_outcomes[:, pair, self.outcome, None]
+        base = self.context_free_outcomes[:, pair, self.outcome, None]
         moved = corrected(base, fix.predict(contexts)[cell, self.outcome], fix.share, fix.outputs.classifies)
         return Steps.of(normalised(self.support, weights / base * moved), len(weights))
 

@@ -1,7 +1,7 @@
-"""The pooled model's compiled loops: fitting keeps features in the lanes, and predicting keeps cases.
+"""The pooled model's compiled loops: fitting fills its vectors with features, and predicting with cases.
 
-A score is `weights[slot] . (x, z, u)`. x is the scaled context, z = bend(x) a layer on the context
-alone, and u = bend(x, z, the cell's shift) a layer that also knows the step, state and action.
+A score is `weights[slot] . (x, z, u)`. x is the scaled context, z = activate(x) a layer on the context
+alone, and u = activate(x, z, the cell's shift) a layer that also knows the step, state and action.
 """
 
 from typing import Any
@@ -25,13 +25,13 @@ _LONGEST_MOVE = 0.15
 
 
 @kernel
-def _lanes(live: ndarray) -> list[tuple[int, int]]:
-    """Each live group, with the first feature of each of its live lanes."""
+def _live_vectors(live: ndarray) -> list[tuple[int, int]]:
+    """Each live group, with the first feature of each of its live vectors."""
     return [(g, v * WIDTH) for g in range(len(live)) for v in range(live.shape[1]) if live[g, v]]
 
 
 @kernel
-def bend(value: Any, odd: Any) -> Any:
+def activate(value: Any, odd: Any) -> Any:
     """A soft step where `odd` is positive and a soft absolute value elsewhere, with its slope."""
     length = root(value * value + 1.0)
     inverse = 1.0 / length
@@ -63,7 +63,7 @@ def sweep(
             for j in range(n_inputs):
                 direct += load(weights, (j, v)) * x[case, j]
             if v < u0:
-                unit, slope = bend(direct, load(odd, (v,)))
+                unit, slope = activate(direct, load(odd, (v,)))
                 store(features, (v,), unit)
                 store(tilt, (v,), slope)
             else:
@@ -75,7 +75,7 @@ def sweep(
         for row in range(starts[case], starts[case + 1]):
             slot, count, scale = first_slot[row], n_slots[row], precision[row]
             for v in range(u0, width, WIDTH):
-                unit, slope = bend(load(base, (v,)) + load(weights, (cell[row], v)), load(odd, (v,)))
+                unit, slope = activate(load(base, (v,)) + load(weights, (cell[row], v)), load(odd, (v,)))
                 store(features, (v,), unit)
                 store(tilt, (v,), slope)
             highest = np.float32(-np.inf)
@@ -167,7 +167,7 @@ def expand(
             store(weights, (slot, v), 0.0)
     for slot in range(len(prior)):
         weights[slot, 0] = prior[slot]
-    for group, v in _lanes(live):
+    for group, v in _live_vectors(live):
         for b in range(bounds[group], bounds[group + 1]):
             at = (at + WIDTH) & (len(noise) // 2 - 1)
             effect = load(mean, (b, v)) + load(deviation, (b, v)) * load(noise, (at,)) * scale
@@ -207,7 +207,7 @@ def slopes(
     bounds, live, offsets, slots, values, parent, _ = layout
     sums = np.empty((1, len(weights), weights.shape[1]), np.float32)
     _gather(data, cases, weights, GRADIENT, parent, sums, noise, scores)
-    for group, v in _lanes(live):
+    for group, v in _live_vectors(live):
         for b in range(bounds[group], bounds[group + 1]):
             slope = spread(sums, 0.0)
             for i in range(offsets[b], offsets[b + 1]):
@@ -250,7 +250,7 @@ def curvatures(
             store(sums, (1, first, v), 1.0 / (mass * surer))
             for slot in range(first, end):
                 store(sums, (0, slot, v), load(sums, (0, slot, v)) * surer)
-    for group, v in _lanes(live):
+    for group, v in _live_vectors(live):
         for b in range(bounds[group], bounds[group + 1]):
             curvature = run = spread(sums, 0.0)
             for i in range(offsets[b], offsets[b + 1]):
@@ -292,7 +292,7 @@ def train(
         expand(layout, state[POINT], state[DEVIATIONS], noise, places[step - step % 2], jitter, weights)
         slopes(data, batch, weights, layout, noise, scores, state[SLOPES])
         scale, blend = len(cases) / len(batch), 1 / max(step + 1 - len(places) // 3, 1)
-        for group, v in _lanes(live):
+        for group, v in _live_vectors(live):
             prior = load(variance, (group, v))
             shrink = 1.0 / (prior + 1e-15)
             for b in range(bounds[group], bounds[group + 1]):
@@ -323,7 +323,7 @@ def evidence(bounds: ndarray, live: ndarray, state: ndarray, variance: ndarray) 
     They are of the squared mean, of the share of the effect that the data determines, and of its square.
     """
     sums = np.zeros((3, len(variance), variance.shape[1]), np.float32)
-    for group, v in _lanes(live):
+    for group, v in _live_vectors(live):
         squares = shares = squared_shares = spread(sums, 0.0)
         for b in range(bounds[group], bounds[group + 1]):
             mean, ratio = (
@@ -342,7 +342,7 @@ def evidence(bounds: ndarray, live: ndarray, state: ndarray, variance: ndarray) 
 @kernel
 def set_prior(bounds: ndarray, live: ndarray, state: ndarray, variance: ndarray, wanted: ndarray) -> None:
     """Change the prior variances, and shrink each effect as far as its posterior then would."""
-    for group, v in _lanes(live):
+    for group, v in _live_vectors(live):
         old, new = load(variance, (group, v)), load(wanted, (group, v))
         for b in range(bounds[group], bounds[group + 1]):
             curvature = load(state, (CURVATURES, b, v))
@@ -379,7 +379,7 @@ def predict(
             for j in range(z0 if k < u0 else u0):
                 dot += load(features, (j, 0)) * inner[k - z0, j]
             store(base, (k, 0), dot)
-            store(features, (k, 0), bend(dot, spread(x, odd[k - z0]))[0])
+            store(features, (k, 0), activate(dot, spread(x, odd[k - z0]))[0])
         for t in range(len(weights)):
             for pair in range(len(offsets) - 1):
                 first, end = offsets[pair], offsets[pair + 1]
@@ -389,7 +389,7 @@ def predict(
                     continue
                 for k in range(u0, width):
                     shifted = load(base, (k, 0)) + shifts[t, pair, k - u0]
-                    store(features, (k, 0), bend(shifted, spread(x, odd[k - z0]))[0])
+                    store(features, (k, 0), activate(shifted, spread(x, odd[k - z0]))[0])
                 for e in range(first, end, 3):  # three edges at a time share the loads
                     f, g = min(e + 1, end - 1), min(e + 2, end - 1)
                     one = two = three = spread(x, 0.0)
@@ -407,9 +407,9 @@ def predict(
                         score = load(out, (t, e, i))
                         highest = where_above(score, highest, score, highest)
                     for e in range(first, end):
-                        chance = decay(load(out, (t, e, i)) - highest)
-                        store(out, (t, e, i), chance)
-                        mass += chance
+                        probability = decay(load(out, (t, e, i)) - highest)
+                        store(out, (t, e, i), probability)
+                        mass += probability
                     mass = 1.0 / mass
                     for e in range(first, end):
                         store(out, (t, e, i), load(out, (t, e, i)) * mass)

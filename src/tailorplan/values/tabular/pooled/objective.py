@@ -58,7 +58,7 @@ class Task:
 class Objective:
     """Effects are the rows of one array (effects, features), group after group.
 
-    Features are the constant, the inputs, padding to whole lanes, and then `units` for each layer.
+    Features are the constant, the inputs, padding to whole vectors, and then `units` for each layer.
     Arguments named `live` are (groups, features) booleans: the effects that take part.
     """
 
@@ -113,7 +113,7 @@ class Objective:
         return (
             data,
             weights,
-            (self.bounds, lanes_of(live), self.offsets, self.slots, self.values, parent, prior),
+            (self.bounds, vectors_of(live), self.offsets, self.slots, self.values, parent, prior),
         )
 
     def _at(self, live: np.ndarray, effects: np.ndarray) -> tuple[Any, np.ndarray, Any]:
@@ -140,6 +140,6 @@ class Objective:
         )
 
 
-def lanes_of(live: np.ndarray) -> np.ndarray:
-    """(groups, features / WIDTH) the lanes that hold a live effect."""
+def vectors_of(live: np.ndarray) -> np.ndarray:
+    """(groups, features / WIDTH) the vectors that hold a live effect."""
     return np.asarray(live.reshape(len(live), -1, WIDTH).any(2))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorplan.values.tabular.model import Part
-from tailorplan.values.tabular.oracle import BLIND, Fitted, Rows, Validation
+from tailorplan.values.tabular.oracle import CONTEXT_FREE, Fitted, Rows, Validation
 from tailorplan.values.tabular.pooled import kernels
 from tailorplan.values.tabular.pooled.design import Design
 from tailorplan.values.tabular.pooled.inputs import Inputs
@@ -13,7 +13,7 @@ from tailorplan.values.tabular.pooled.objective import Task
 from tailorplan.values.tabular.pooled.part import PooledPart
 from tailorplan.values.tabular.pooled.posterior import Learned, Posterior
 
-_FAMILIES = (BLIND, "linear", "network")
+_FAMILIES = (CONTEXT_FREE, "linear", "network")
 _ROUNDS = (6, 8, 16)  # for each family
 _CLOSING_ROUNDS = (2, 6)  # on all the episodes: without layers, and with
 _WARM_ROUNDS = (5, 10)

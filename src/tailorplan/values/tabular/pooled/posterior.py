@@ -9,7 +9,7 @@ from tailorplan.values.tabular.pooled import kernels
 from tailorplan.values.tabular.pooled.design import Group
 from tailorplan.values.tabular.pooled.kernels import CURVATURES, MEANS, POINT, SLOPES
 from tailorplan.values.tabular.pooled.noise import reward_precision
-from tailorplan.values.tabular.pooled.objective import NOISE, Objective, Task, lanes_of, noise
+from tailorplan.values.tabular.pooled.objective import NOISE, Objective, Task, noise, vectors_of
 from tailorplan.values.tabular.pooled.part import Member
 from tailorplan.values.tabular.pooled.prior import (
     CONSTANT,
@@ -56,7 +56,7 @@ class Posterior:
         self.task, self.inputs, self.units, self.rng, self.rounds = task, inputs, units, rng, 0
         self._variance = np.zeros(self.prior.live.shape, np.float32)
         self._informed = start is not None
-        self._from_blind = start is not None and len(start.relevance) < inputs
+        self._from_context_free = start is not None and len(start.relevance) < inputs
         if start is not None:
             self._start_from(start)
 
@@ -77,10 +77,10 @@ class Posterior:
             if joining is not None:
                 self._set_scales(joining)
             else:
-                sums = kernels.evidence(self.objective.bounds, lanes_of(live), state, self._variance)
+                sums = kernels.evidence(self.objective.bounds, vectors_of(live), state, self._variance)
                 prior.update(sums, young_layers=self.rounds <= _YOUTH)
             wanted = prior.variance().astype(np.float32)
-            kernels.set_prior(self.objective.bounds, lanes_of(live), state, self._variance, wanted)
+            kernels.set_prior(self.objective.bounds, vectors_of(live), state, self._variance, wanted)
             self.rounds += 1
             if self.layered:
                 self._train(cases, min(1.0, left / 2.5))
@@ -168,7 +168,7 @@ class Posterior:
         if self.units:
             self._add_layers()
         else:
-            joining[:, CONSTANT], joining[:, CONTEXT] = not self._from_blind, self.inputs > 1
+            joining[:, CONSTANT], joining[:, CONTEXT] = not self._from_context_free, self.inputs > 1
             joining &= ~prior.on
         prior.on |= joining
         return joining
@@ -204,10 +204,10 @@ class Posterior:
         """Preconditioned conjugate gradients on all the rows, for a loss that is convex."""
         live, curved = self.prior.live, self.task.link != kernels.IDENTITY
         group = np.repeat(np.arange(len(live)), self.prior.size)
-        effect, lane = np.nonzero(lanes_of(live)[group])
-        at = effect * (live.shape[1] // WIDTH) + lane
+        effect, vector = np.nonzero(vectors_of(live)[group])
+        at = effect * (live.shape[1] // WIDTH) + vector
         state = self.state.reshape(len(self.state), -1, WIDTH)
-        variance = self._variance.reshape(len(live), -1, WIDTH)[group[effect], lane]
+        variance = self._variance.reshape(len(live), -1, WIDTH)[group[effect], vector]
         shrink, width = (
             (variance > 0) / variance.clip(1e-20),
             variance / (1 + variance * state[CURVATURES, at]),

@@ -18,7 +18,7 @@ def normalised(support: Support, by_edge: np.ndarray) -> np.ndarray:
     return by_edge / pair_totals(support, by_edge)
 
 
-def blind_chances(rows: Rows, weight: np.ndarray) -> np.ndarray:
+def context_free_counts(rows: Rows, weight: np.ndarray) -> np.ndarray:
     """(H, E) Dirichlet parameters: a step's counts, plus as much of its pair's as predicts best."""
     support, size = rows.support, len(rows.support)
     counts = np.bincount(rows.step * size + rows.edge, weight, rows.horizon * size)
@@ -37,11 +37,11 @@ def blind_chances(rows: Rows, weight: np.ndarray) -> np.ndarray:
         return (counts * np.log((counts - own + strength * others) / (in_cell - own + strength))).sum()
 
     strength = max(_STEP_STRENGTHS, key=leave_one_out)
-    chances = normalised(support, counts + strength * pooled / in_pair)
-    return (chances * np.minimum(in_cell + strength, in_pair))[..., 0]
+    probabilities = normalised(support, counts + strength * pooled / in_pair)
+    return (probabilities * np.minimum(in_cell + strength, in_pair))[..., 0]
 
 
-def blind_rewards(rows: Rows, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def context_free_rewards(rows: Rows, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Mean rewards (H, E) by edge, and each row's (m,).
 
     Effects are added from coarse to fine. At the last step the reward depends on the next state only if
