@@ -11,6 +11,7 @@ import numpy as np
 
 from tailorplan._runtime.compiling import kernel
 from tailorplan.data.episodes import Episodes
+from tailorplan.data.ranges import Tails
 from tailorplan.data.scaling import Scaling
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Past, Situations
@@ -53,7 +54,8 @@ class History:
     def learn(cls, schema: Schema, episodes: Episodes) -> "History":
         """Scales from the log's rows."""
         horizon, n_states, n_actions = schema.space.shape
-        bent = np.flatnonzero(Scaling.learn(episodes.contexts).knee)
+        contexts, measured, reward = episodes.contexts, episodes.measurements, episodes.reward[:, None]
+        bent = np.flatnonzero(Scaling.learn(contexts, tails := Tails.of(contexts, contexts)).knee)
         named = _state_series(np.zeros(0, np.int64), n_states).shape[1]
         numbers = np.r_[schema.measured.kinds != "category", np.arange(named) == named - 1, True]
         gappy = np.r_[np.isnan(episodes.measurements).any(0), np.zeros(named + 1, bool)]
@@ -62,12 +64,12 @@ class History:
         kept[-1, [LAG, CHANGE]] = False
         kept[:, 1:] &= horizon > 1
         return cls(
-            Scaling.learn(episodes.contexts, bend=False),
+            Scaling.learn(contexts, tails, bend=False),
             bent,
-            Scaling.learn(episodes.contexts[:, bent]),
+            Scaling.learn(contexts[:, bent], Tails.of(contexts[:, bent], contexts[:, bent])),
             np.flatnonzero(~episodes.eligible.all(0)),
-            Scaling.learn(episodes.measurements),
-            Scaling.learn(episodes.reward[:, None], bend=False),
+            Scaling.learn(measured, Tails.of_rows(episodes, measured)),
+            Scaling.learn(reward, Tails.of_rows(episodes, reward), bend=False),
             kept,
             np.bincount(episodes.action, minlength=n_actions) / max(len(episodes.action), 1),
             n_states,

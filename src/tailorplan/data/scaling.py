@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailorplan.data.ranges import Tails
 from tailorplan.data.tags import saveable
 
 _SKEWED = 1.0
@@ -22,12 +23,11 @@ class Scaling:
     spread: np.ndarray  # (k,)
 
     @classmethod
-    def learn(cls, x: np.ndarray, bend: bool = True) -> "Scaling":
-        """From rows (m, k) with NaN for gaps."""
-        columns = x[:: len(x) // _MOST_ROWS + 1].T
-        return cls(
-            *np.array([_learn(column[~np.isnan(column)], bend) for column in columns]).reshape(-1, 4).T
-        )
+    def learn(cls, x: np.ndarray, tails: Tails, bend: bool = True) -> "Scaling":
+        """From rows (m, k) with NaN for gaps. The most extreme cases have no say, and so cannot be read off."""
+        columns = zip(x[:: len(x) // _MOST_ROWS + 1].T, tails.range().T, strict=True)
+        found = [_learn(column[~np.isnan(column)], *bounds, bend) for column, bounds in columns]
+        return cls(*np.array(found, float).reshape(-1, 4).T)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(m, k) float32; gaps stay NaN."""
@@ -39,22 +39,20 @@ class Scaling:
         return z.clip(-_FAR, _FAR, out=z).astype(np.float32)
 
 
-def _learn(values: np.ndarray, bend: bool) -> tuple[float, float, float, float]:
+def _learn(values: np.ndarray, low: float, high: float, bend: bool) -> tuple[float, float, float, float]:
     if np.isin(values, (0, 1)).all():
         return 0, 0, 0, 1
-    low, quartile, middle, upper, high = np.quantile(
-        values, (0.001, 0.25, 0.5, 0.75, 0.999), method="nearest"
-    )
-    width = 2.0 ** np.round(np.log2(upper - quartile or high - low or abs(middle) or 1))
-    # Rounded, so that a saved policy holds no case's own value.
-    origin = 0.0 if 0 <= low < 20 * width else float(np.round(middle / width) * width)
-    shifted, knee = values.clip(low - 3 * width, high + 3 * width) - origin, 0.0
+    values = values.clip(low, high)
+    quartile, middle, upper = np.quantile(values, (0.25, 0.5, 0.75))
+    width = 2.0 ** np.round(np.log2(upper - quartile or high - low))
+    origin = 0.0 if 0 <= values.min() < 20 * width else float(np.round(middle / width) * width)
+    shifted, knee = values - origin, 0.0
     if bend and abs(_skew(shifted)) > _SKEWED and len(np.unique(shifted[:500])) > 2:
-        knee = min(
-            width * 4.0 ** np.arange(1, -4, -1), key=lambda k: max(abs(_skew(np.arcsinh(shifted / k))), 0.1)
-        )
+        knees = width * 4.0 ** np.arange(1, -4, -1)
+        knee = min(knees, key=lambda k: max(abs(_skew(np.arcsinh(shifted / k))), 0.1))
         shifted = np.arcsinh(shifted / knee)
-    return origin, knee, shifted.mean(), shifted.std() or width
+    spread = float(f"{shifted.std() or width:.2g}")
+    return origin, knee, np.round(shifted.mean() / spread, 2) * spread, spread
 
 
 def _skew(values: np.ndarray) -> float:

@@ -32,7 +32,7 @@ class Precedent:
         behaviour = fit_classifier(
             rows.x, episodes.action, shape[2], weight, relevance=rows.history.relevance, rounds=6, seed=seed
         )
-        return cls(episodes.visits(shape), behaviour, float(episodes.reward.std()))
+        return cls(episodes.visits(shape), behaviour, float(rows.history.rewards.spread[0]))
 
     @cached_property
     def totals(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Situations
 from tailorplan.values.rows import LoggedRows, action_columns, action_relevance
 from tailorplan.values.simulated.oracles import Oracles
-from tailorplan.values.simulated.outcomes import Forecast, Outcome
+from tailorplan.values.simulated.outcomes import Forecast, Outcome, free_rows
 
 _ACTION_SHARE = 0.5  # the action's relevance, beside 1 for the whole history
 _FORECAST_RELEVANCE = 0.3  # likewise for all the forecasts
@@ -184,7 +184,7 @@ def fit_dynamics(
         return regress(
             plain,
             np.nan_to_num(y),
-            moving * ~np.isnan(y),
+            moving * ~np.isnan(y) if variable.categorical else free_rows(y, moving),
             relevance=relevance(variable, everything if known is None else known),
             seed=seed,
         )

@@ -107,6 +107,13 @@ class Outcome:
         return np.where(label < len(self.fixed), self.fixed.take(label, mode="clip"), free)
 
 
+def free_rows(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The weights of the rows that are neither gaps nor at a bound; if those are few, of all but the gaps."""
+    known = weight * ~np.isnan(y)
+    free = known * ~np.isin(y, _atoms(y[known > 0]))
+    return free if free.sum() > known.sum() / 3 else known
+
+
 def _atoms(values: np.ndarray) -> np.ndarray:
     """The bounds at which many values pile up."""
     ends = np.unique([values.min(), values.max()]) if len(values) else values
