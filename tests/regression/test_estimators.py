@@ -75,11 +75,12 @@ def test_an_estimator_that_only_memorises_is_mostly_ignored():
     assert report.transitions[0].weight >= 0.85 and report.rewards[0].weight >= 0.85
 
 
-def test_a_table_past_the_memory_limit_is_sampled(monkeypatch):
+def test_a_table_past_the_memory_limit_is_fitted_in_batches_that_hold_every_row(monkeypatch):
     monkeypatch.setattr("tailorplan.values.tabular.adapter.oracle.MAX_NUMBERS", 3000)
-    with pytest.warns(UserWarning, match="a random 250 of"):
-        policy = tp.fit(LOG, ExtraTreesRegressor(8, min_samples_leaf=10))
-    assert policy.learned.transitions.correction.outputs.estimators[0].n_rows == 250
+    policy = tp.fit(LOG, ExtraTreesRegressor(8, min_samples_leaf=10))
+    correction = policy.learned.transitions.correction
+    sizes = [fit.estimators[0].n_rows for fit in (correction.outputs, *correction.others)]
+    assert max(sizes) <= 250 and sum(sizes) == (LOG.episodes.following >= 0).sum()
     assert policy.act(CASES, 0, 0).tolist() == [0, 0, 1, 1]
 
 

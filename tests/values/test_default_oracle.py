@@ -8,6 +8,7 @@ import pytest
 
 import tailorplan as tp
 from benchmarks.problems import PROBLEMS
+from tailorplan.data.ranges import envelope
 from tailorplan.values.tabular import fitting
 from tailorplan.values.tabular.oracle import Fitted
 from tailorplan.values.tabular.ordering import action_ranks, state_ranks
@@ -222,10 +223,10 @@ def test_a_handful_of_exact_rewards_is_believed(repeats, error, payments):
     np.testing.assert_allclose(policy.action_values(None)[0], payments, atol=error)
 
 
-def test_no_predicted_reward_leaves_the_range_that_was_seen():
+def test_no_predicted_reward_leaves_the_rounded_range_that_was_seen():
     log = bandit(300, lambda x, a: 3 * a * x[:, 0])
     rewards = tp.fit(log).model([[100, 0, 0, 0], [-100, 0, 0, 0]]).rewards[:, 0, 0, 1]
-    assert rewards == pytest.approx([log.episodes.reward.max(), log.episodes.reward.min()], rel=1e-4)
+    assert rewards == pytest.approx(envelope(log.episodes.reward, log.episodes.case)[::-1], rel=1e-4)
 
 
 def test_an_action_of_one_stage_is_not_given_at_another():

@@ -5,11 +5,12 @@ import pytest
 from small_logs import chance_of_high, switch_log
 
 import tailorplan as tp
+from tailorplan.values.tabular.known import known_dynamics
 
 LOG = switch_log(100)
 CASES = np.array([[0.8, 0.0], [-0.5, 0.3]])
 CERTAIN = np.tile(np.eye(2), (2, 1, 1))  # action a leads to state a
-pytestmark = pytest.mark.filterwarnings("ignore:.*rules out")  # the log's moves are not certain
+LIKELY = 0.8 * CERTAIN + 0.1
 
 
 def true_dynamics(contexts):
@@ -18,7 +19,7 @@ def true_dynamics(contexts):
 
 
 @pytest.mark.parametrize(
-    "dynamics", [CERTAIN, CERTAIN.tolist(), np.stack([CERTAIN, 1 - CERTAIN, CERTAIN]), true_dynamics]
+    "dynamics", [LIKELY, LIKELY.tolist(), np.stack([LIKELY, 1 - LIKELY, LIKELY]), true_dynamics]
 )
 def test_the_model_has_exactly_the_given_transitions(dynamics, tmp_path):
     expected = dynamics(CASES) if callable(dynamics) else np.broadcast_to(dynamics, (2, 3, 2, 2, 2))
@@ -47,22 +48,26 @@ def test_a_function_sees_the_logs_columns_in_their_own_order(tmp_path):
 
 @pytest.mark.parametrize("dynamics", [CERTAIN, lambda x: np.broadcast_to(CERTAIN, (len(x), 3, 2, 2, 2))])
 def test_a_move_that_they_rule_out_is_named(dynamics):
-    with pytest.warns(UserWarning, match="action (0 led from state . to 1|1 led from state . to 0)"):
+    with pytest.raises(tp.InputError, match=r"action (0 led from state . to 1|1 led from state . to 0)"):
         tp.fit(LOG, dynamics=dynamics)
 
 
-@pytest.mark.filterwarnings("error")
 def test_an_ending_agrees_with_them_only_through_a_terminal_state():
     rows = {"episode": [1, 2], "state": "in", "action": "go", "reward": 1}
     log = tp.read_log(rows, [], space=tp.Space(["in", "out"], ["go"], 2, ["out"]), short_episodes="ended")
     tp.fit(log, dynamics=np.full((2, 1, 2), 0.5))
     tp.fit(LOG, dynamics=true_dynamics)
-    with pytest.warns(UserWarning, match="from state 'in' to the episode's end"):
+    with pytest.raises(tp.InputError, match="from state 'in' to the episode's end"):
         tp.fit(log, dynamics=np.eye(2)[:, None])
 
 
 def test_an_array_keeps_only_its_possible_moves():
-    assert len(tp.fit(LOG, dynamics=CERTAIN).learned.support) == 4
+    assert len(known_dynamics(CERTAIN, LOG.schema)[0]) == 4
+
+
+def test_rows_typed_with_two_decimals_are_rescaled():
+    policy = tp.fit(LOG, dynamics=np.tile([0.33, 0.66], (2, 2, 1)))
+    np.testing.assert_allclose(policy.model(CASES).transitions[..., 0], 1 / 3)
 
 
 @pytest.mark.parametrize("as_function", [False, True])
@@ -80,7 +85,7 @@ def test_a_function_must_be_given_again_and_only_then(tmp_path):
     tp.fit(LOG, dynamics=true_dynamics).save(tmp_path / "function")
     with pytest.raises(tp.InputError, match="dynamics=function"):
         tp.load(tmp_path / "function")
-    tp.fit(LOG, dynamics=CERTAIN).save(tmp_path / "array")
+    tp.fit(LOG, dynamics=LIKELY).save(tmp_path / "array")
     with pytest.raises(tp.InputError, match="unused"):
         tp.load(tmp_path / "array", dynamics=true_dynamics)
 

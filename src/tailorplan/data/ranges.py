@@ -62,6 +62,22 @@ class Tails:
         )
 
 
+def envelope(values: np.ndarray, case: np.ndarray) -> tuple[float, float]:
+    """Bounds on all of `values` (m,), which belong to the cases `case` (m,).
+
+    An extreme that several cases share is exact. Any other is rounded outward, to an eighth or a quarter
+    of the spread.
+    """
+    if not len(values):
+        return 0.0, 0.0
+    unit = 2.0 ** (np.frexp(np.ptp(values) or abs(values[0]))[1] - 3)
+    low, high = (
+        end if len(np.unique(case[values == end])) >= _OUTER else outward(end / unit) * unit
+        for end, outward in ((values.min(), np.floor), (values.max(), np.ceil))
+    )
+    return float(low), float(high)
+
+
 def _ranked(column: np.ndarray) -> np.ndarray:
     """The outer and inner values of the lower tail. Among few cases, both move toward the middle."""
     known = column[~np.isnan(column)]

@@ -1,6 +1,5 @@
 """Learn a policy from a log."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,6 @@ from tailorplan.errors import whole_number
 from tailorplan.learning.choice import fit_values
 from tailorplan.policy import Policy
 from tailorplan.tables.log import Log, check_log
-from tailorplan.values.tabular.known import contradiction
 
 
 def fit(log: Log, oracle: Any = None, seed: int = 0, *, dynamics: Any = None) -> Policy:
@@ -24,7 +22,4 @@ def fit(log: Log, oracle: Any = None, seed: int = 0, *, dynamics: Any = None) ->
     model, report = fit_values(
         log.schema, log.episodes, oracle, whole_number(seed, "seed"), dynamics=dynamics
     )
-    policy = Policy(log.schema, model, report, log=log)
-    if dynamics is not None and (move := contradiction(policy.tabular, log.schema, log.episodes)):
-        warnings.warn(move, stacklevel=2)
-    return policy
+    return Policy(log.schema, model, report, log=log)

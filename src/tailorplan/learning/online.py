@@ -11,7 +11,6 @@ from tailorplan.learning.paper import schedule
 from tailorplan.learning.paper.learner import learn_as_paper
 from tailorplan.policy import Policy
 from tailorplan.tables.log import Log
-from tailorplan.values.tabular.known import contradiction
 
 METHODS = ("adaptive", *schedule.METHODS)
 
@@ -95,10 +94,6 @@ def learn(
         if resume is not None:
             simulator.resume(resume)
         policy = learn_adaptively(simulator, **shared)
-        if dynamics is not None and (
-            move := contradiction(policy.tabular, policy.schema, simulator.log.episodes)
-        ):
-            warnings.warn(move, stacklevel=2)
     elif resume is not None:
         raise InputError(
             f"Method {method!r} cannot `resume`: each of its fits needs episodes that were aimed at its own "

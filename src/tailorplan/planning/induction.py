@@ -128,6 +128,21 @@ def occupancy(mdps: MDPs, follow: np.ndarray, start: np.ndarray) -> np.ndarray:
     return mass[:horizon, :n_states, :n]
 
 
+def action_counts(mdps: MDPs, actions: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """(H, A) how many of the cases, which begin in `start` (n,), are expected to get each action.
+
+    actions: the policy (H, S, n). Where the last step repeats for ever, the one row holds the discounted
+    total of cases that begin at that step.
+    """
+    _, n_states, n_actions = mdps.shape
+    taken = actions[:, :, None] == np.arange(n_actions)[:, None]
+    if not mdps.ongoing:
+        return np.einsum("hsn,hsan->ha", occupancy(mdps, actions, start), taken)
+    moves, begin = mdps.chances[-1] * np.float64(mdps.discount), 1.0 * (np.arange(n_states)[:, None] == start)
+    time = chains.accumulated(mdps.support, moves, taken[-1], begin, forward=True)
+    return np.einsum("sn,san->a", time, taken[-1])[None]
+
+
 def reach(mdps: MDPs, step: int, state: int | np.ndarray) -> Solution:
     """The policy most likely to be in `state` (one, or one for each case) at `step`.
 

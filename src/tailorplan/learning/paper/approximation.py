@@ -102,9 +102,18 @@ class Approximation(Model):
             np.copyto(paid.reshape(horizon, n_states, n_actions, -1), sink, where=left_out[:, :, None])
         elif sink:
             lost = self.support.per_pair(probabilities.tables) == 0
-            paid += lost * (sink * np.arange(horizon)[::-1, None, None])
+            paid += lost * (sink * (self.remaining - 1)[:, None, None])
         permitted, cut = self.permitted(eligible, untried), left_out if self.sinks else None
-        return MDPs(self.support, probabilities, Steps.of(paid, horizon), self.terminal, permitted, cut, sink)
+        return MDPs(
+            self.support,
+            probabilities,
+            Steps.of(paid, horizon),
+            self.terminal,
+            permitted,
+            cut,
+            sink,
+            self.discount,
+        )
 
     def flags(self, contexts: np.ndarray, step: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
         left_out = ~self.accepted[step, state]

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.ranges import Tails
 from tailorplan.data.tags import saveable
 
 _MAX_WEIGHTS = 400
@@ -102,6 +103,7 @@ def _thread_pools() -> Any:
 
 def _linear(constant: Curve, x: np.ndarray, y: np.ndarray) -> Curve:
     """With a term for each standardised feature. Bounds are rounded outwards, so they give no row away."""
+    x = x.clip(*Tails.of(x, x).fences())
     centre, scale = x.mean(0), np.where(np.ptp(x, axis=0) > 0, x.std(0), 1.0)
     bounds = np.stack([np.floor((x.min(0) - centre) / scale) - 1, np.ceil((x.max(0) - centre) / scale) + 1])
     standardised = replace(constant, centre=centre, scale=scale, bounds=bounds)

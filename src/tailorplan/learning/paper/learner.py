@@ -16,7 +16,7 @@ from tailorplan.planning.mdps import Support
 from tailorplan.policy import Policy
 from tailorplan.regression.estimator import check_estimator, check_regressor, name_of
 from tailorplan.values.tabular.fitting import split_oracle
-from tailorplan.values.tabular.known import contradiction, known_dynamics
+from tailorplan.values.tabular.known import check_moves, known_dynamics
 from tailorplan.values.tabular.model import Part
 
 _EXPLORERS = {"kcfd": explore_kcfd, "ucfd": explore_ucfd, "kcdd": explore_kcdd, "ucdd": explore_ucdd}
@@ -36,7 +36,7 @@ def learn_as_paper(env: Simulator, *, oracle: Any, dynamics: Any, **arguments: A
         if settings.loss == "absolute":
             run.note_noise()
         if settings.known:
-            run.impossible = contradiction(model, env.schema, env.log.episodes)
+            check_moves(*settings.known, env.schema, env.log.episodes)
         return Policy(env.schema, model, report_on(run), log=env.log)
 
 

@@ -124,7 +124,7 @@ def _unmet(run: Run, sampled: bool) -> tuple[str, ...]:
         "the start state varies": run.env.schema.space.start is None,
         "some episodes were cut short": episodes.censored.any(),
         "the labels are noisy under absolute loss": run.noisy,
-        "the episodes contradict `dynamics`": run.impossible,
+        "rewards are discounted": run.env.schema.discount < 1,
     }
     return tuple(reason for reason, holds in broken.items() if holds)
 
@@ -142,7 +142,6 @@ def _warnings(run: Run, short: tuple, sampled: bool) -> tuple[str, ...]:
         "Use loss='squared'.": run.noisy,
         f"For {run.empty_rows:,} pairs the oracle gave some contexts no next state at all, so these lead to "
         "the sink.": run.empty_rows,
-        run.impossible: run.impossible,
         f"The budget ran out before the paper's schedule for epsilon {run.settings.epsilon} was complete.": (
             run.settings.epsilon is not None and not sampled
         ),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.ranges import envelope
 from tailorplan.environments.rollout import draw_cases, rollout, uniform
 from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError
@@ -59,7 +60,6 @@ class Run:
         self.short = np.zeros(self.shape, bool)
         self.noisy: set[str] = set()
         self.empty_rows = 0
-        self.impossible = ""  # the warning of a move that the known dynamics rule out
         self.scouts = int(np.clip(settings.episodes // 50, 1, 500))
         advance(len(rollout(env, self.scouts, uniform, settings.seed, n_jobs=settings.n_jobs)))
         self.cases = draw_cases(env, int(np.clip(settings.episodes // 10, 500, 20_000)), settings.seed)
@@ -95,8 +95,8 @@ class Run:
         schema, (horizon, n_states, n_actions) = self.env.schema, self.shape
         learned = Transitions.of(self.shape, self.transitions.fits)
         support, transitions = self.settings.known or (learned.support, learned)
-        seen = self.env.log.episodes.reward
-        bounds = schema.space.reward_range or (float(seen.min()), float(seen.max()))
+        seen = self.env.log.episodes
+        bounds = schema.space.reward_range or envelope(seen.reward, seen.case)
         unfitted = np.full((horizon, n_states * n_actions), min(0.0, bounds[0]))
         return Approximation(
             support,
@@ -106,6 +106,7 @@ class Run:
             schema.allowed,
             self.samples.copy(),
             bounds,
+            discount=schema.discount,
             accepted=self.accepted.copy(),
             starts=np.isin(np.arange(n_states), self.cases.states),
             beta=beta,

@@ -42,12 +42,15 @@ def shortfalls(model: Model, episodes: Episodes, draws: list[Model]) -> Shortfal
     A pair never tried pays the best plan the highest reward for as long as that helps, and our plan the
     lowest. A state never seen at some step may pay the best plan the highest reward at that step.
     """
-    (low, high), horizon = model.reward_range, len(model.visits)
+    (low, high), steps = model.reward_range, float(model.remaining[0])
     if low == high:  # no reward has stood out yet, so nothing limits what is still to be found
         return NO_EVIDENCE
     picked = np.random.default_rng(0).permutation(len(episodes))[:_CASES]
-    left, untried = np.arange(horizon, 0, -1)[:, None, None], ~model.tried
+    weight = np.ones(len(picked)) if episodes.weight is None else episodes.weight[picked]
+    left, untried = model.remaining[:, None, None], ~model.tried
     hope, fear = np.maximum(high, high * left) * untried, np.minimum(low, low * left) * untried
+    if model.prices is not None:  # the best plan, too, must pay for what it uses
+        hope, fear = hope - model.prices[:, None], fear - model.prices[:, None]
     unseen = ~model.visits.any(2, keepdims=True) & model.tried
     drawn = np.zeros(len(draws))
     # Cases that are alike share a plan, which matters where there are many states and few contexts.
@@ -61,7 +64,11 @@ def shortfalls(model: Model, episodes: Episodes, draws: list[Model]) -> Shortfal
             episodes.eligible[cases],
             episodes.first[picked[inside]],
         )
-        start = episodes.step[first], episodes.state[first], alike[inside] - block.start
+        start = (
+            episodes.step[first].clip(max=len(left) - 1),
+            episodes.state[first],
+            alike[inside] - block.start,
+        )
         ours = cautious_plan(model, model.mdps(x, eligible)).actions
         for k, draw in enumerate(draws):
             mdps = _ended(draw.mdps(x, eligible, untried=True), untried)
@@ -69,10 +76,10 @@ def shortfalls(model: Model, episodes: Episodes, draws: list[Model]) -> Shortfal
                 high - mdps.rewards.tables.mean(-1)[mdps.rewards.phases].reshape(unseen.shape)
             ).clip(0)
             best = plan(mdps, bonus=hope + optimism).values[start]
-            drawn[k] += (best - plan(mdps, follow=ours, bonus=fear).values[start]).clip(0).sum(dtype=float)
+            drawn[k] += (best - plan(mdps, follow=ours, bonus=fear).values[start]).clip(0) @ weight[inside]
     ends_early = model.terminal.any() or (model.support.following == model.support.n_states).any()
-    most = max(high, high * horizon) - min(low, low * horizon) if ends_early else (high - low) * horizon
-    return Shortfalls(drawn / len(picked), most)
+    most = max(high, high * steps) - min(low, low * steps) if ends_early else (high - low) * steps
+    return Shortfalls(drawn / weight.sum(), most)
 
 
 def _ended(mdps: MDPs, pairs: np.ndarray) -> MDPs:

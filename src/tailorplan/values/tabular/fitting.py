@@ -11,20 +11,23 @@ from tailorplan._runtime.compiling import in_threads
 from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.episodes import UNKNOWN, Episodes
 from tailorplan.data.labels import listed
+from tailorplan.data.ranges import envelope
 from tailorplan.data.schema import Schema
 from tailorplan.data.space import Space
 from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
-from tailorplan.planning.mdps import Support
 from tailorplan.regression.estimator import is_classifier
+from tailorplan.regression.outliers import tamed
 from tailorplan.values.tabular.adapter.oracle import EstimatorOracle
 from tailorplan.values.tabular.families import families_sheet
-from tailorplan.values.tabular.known import known_dynamics
-from tailorplan.values.tabular.model import Model
-from tailorplan.values.tabular.oracle import FOLDS, Fitted, Oracle, Rows, Validation
-from tailorplan.values.tabular.ordering import action_ranks, state_ranks
+from tailorplan.values.tabular.known import check_moves, known_dynamics
+from tailorplan.values.tabular.model import Model, Part
+from tailorplan.values.tabular.oracle import Fitted, Oracle, Rows, Validation
+from tailorplan.values.tabular.ordering import state_ranks
+from tailorplan.values.tabular.periods import ByPeriod, age_matters, age_periods, export_periods
 from tailorplan.values.tabular.pessimism import penalty
 from tailorplan.values.tabular.pooled.oracle import PooledOracle
+from tailorplan.values.tabular.rows import known_moves, logged_rows, with_survivors
 from tailorplan.values.tabular.support import find_support
 
 
@@ -53,42 +56,76 @@ def fit_model(
 ) -> tuple[Model, FitReport]:
     """Fit rewards and, unless `dynamics` gives them, transitions. See `split_oracle` for `oracle`.
 
-    A model that only guides exploring need not be `cautious`, which spares working out its penalty.
+    A model that only guides exploring need not be `cautious`: it has no penalty, and takes a wild reward at
+    its word. With no horizon, the model is the same at all ages unless held-out cases show otherwise.
     """
-    space = schema.space
-    for_transitions, for_rewards = map(_as_oracle, split_oracle(oracle))
+    space, ongoing = schema.space, schema.ongoing
+    oracles = [_as_oracle(each) for each in split_oracle(oracle)]
+    if cautious:
+        episodes = replace(episodes, reward=_tamed(space, episodes))
     rank = state_ranks(space, episodes)
     if dynamics is None:
+        episodes = with_survivors(space, episodes, ongoing)
         known, (support, prior) = None, find_support(space, episodes, rank)
     else:
         support, known = known_dynamics(dynamics, schema)
+        check_moves(support, known, schema, episodes)
         prior = np.zeros(len(support))
-    rows = _rows(space, episodes, support, prior, rank, seed)
+    rows = logged_rows(space, episodes, support, prior, rank, ongoing, seed)
+    given = space.reward_range and sorted(schema.sign * bound for bound in space.reward_range)
+    reward_range = (given[0], given[1]) if given else envelope(episodes.reward, episodes.case)
+
+    def fit(periods: np.ndarray) -> tuple[Model, FitReport]:
+        if known is not None:  # they have the space's steps
+            periods = periods.take(np.arange(space.horizon), mode="clip")
+        step = episodes.step.clip(max=len(periods) - 1)
+        by_period = replace(rows, horizon=int(periods[-1]) + 1, step=periods[step])
+        transitions, rewards = _fit_parts(by_period, periods, oracles, known, warm, seed)
+        visits = replace(episodes, step=step).visits((len(periods), *space.shape[1:]))
+        model = Model(
+            support, transitions.part, rewards.part, space.is_terminal, schema.allowed, visits, reward_range,
+            discount=schema.discount, ongoing=ongoing,
+        )  # fmt: skip
+        return model, FitReport(len(episodes), transitions.validation, rewards.validation)
+
+    model, report = fit(np.zeros(1, np.int64) if ongoing else export_periods(episodes, space.horizon))
+    if ongoing and len(episodes) and age_matters(model, episodes, seed):
+        model, report = fit(age_periods(episodes))
+    if cautious and len(episodes):
+        model = replace(model, penalty=penalty(model, episodes, seed))
+    return model, report
+
+
+def _fit_parts(
+    rows: Rows, periods: np.ndarray, oracles: list[Oracle], known: Part | None, warm: Model | None, seed: int
+) -> list[Fitted]:
+    """Transitions and rewards for the steps `periods` (H,), from rows whose steps are those periods."""
+    earlier = (
+        [getattr(part, "part", part) for part in (warm.transitions, warm.rewards)] if warm else [None] * 2
+    )
+
+    def by_step(fitted: Fitted) -> Fitted:
+        return (
+            fitted if rows.horizon == len(periods) else replace(fitted, part=ByPeriod(fitted.part, periods))
+        )
 
     def fit_transitions() -> Fitted:
         if known is not None:
             return Fitted(known, ())
-        return for_transitions.fit_transitions(_moves(rows), seed, warm.transitions if warm else None)
+        return by_step(oracles[0].fit_transitions(known_moves(rows, seed), seed, earlier[0]))
 
     def fit_rewards() -> Fitted:
-        return for_rewards.fit_rewards(rows, seed, warm.rewards if warm else None)
+        return by_step(oracles[1].fit_rewards(rows, seed, earlier[1]))
 
     # A user's estimator may use every core itself, and need not be safe in threads.
-    transitions, rewards = (in_threads if oracle is None else map)(call, (fit_transitions, fit_rewards))
-    seen = (float(episodes.reward.min()), float(episodes.reward.max())) if len(episodes) else (0.0, 0.0)
-    given = space.reward_range and sorted(schema.sign * bound for bound in space.reward_range)
-    model = Model(
-        rows.support,
-        transitions.part,
-        rewards.part,
-        space.is_terminal,
-        schema.allowed,
-        episodes.visits(space.shape),
-        (given[0], given[1]) if given else seen,
-    )
-    if cautious and len(episodes):
-        model = replace(model, penalty=penalty(model, episodes, seed))
-    return model, FitReport(len(episodes), transitions.validation, rewards.validation)
+    ours = all(isinstance(oracle, PooledOracle) for oracle in oracles)
+    return list((in_threads if ours else map)(call, (fit_transitions, fit_rewards)))
+
+
+def _tamed(space: Space, episodes: Episodes) -> np.ndarray:
+    n_actions, action, arrival = len(space.actions), episodes.action, episodes.following - UNKNOWN
+    groupings = action, episodes.state * n_actions + action, episodes.step * n_actions + action, arrival
+    return tamed(episodes.reward, groupings, episodes.contexts, episodes.case)
 
 
 def check_choices(schema: Schema, oracle: Any, dynamics: Any) -> None:
@@ -127,46 +164,3 @@ def _as_oracle(given: Any) -> Oracle:
         if hasattr(given, "fit_transitions") or hasattr(given, "fit_rewards")
         else EstimatorOracle(given)
     )
-
-
-def _rows(
-    space: Space, episodes: Episodes, support: Support, prior: np.ndarray, rank: np.ndarray, seed: int
-) -> Rows:
-    horizon, n_states, n_actions = space.shape
-    group = episodes.groups
-    pair = episodes.state * n_actions + episodes.action
-    following = episodes.arrivals(n_states)
-    return Rows(
-        support=support,
-        horizon=horizon,
-        prior=prior,
-        rank=rank,
-        action_rank=action_ranks(space, episodes, rank),
-        contexts=episodes.contexts,
-        fold=np.random.default_rng(seed).permutation(group.max(initial=-1) + 1)[group] % FOLDS,
-        case=episodes.case,
-        step=episodes.step,
-        pair=pair,
-        edge=np.where(episodes.following == UNKNOWN, -1, support.find(pair, following)),
-        reward=episodes.reward,
-        weight=np.ones(len(pair)),
-        continues=~np.append(space.is_terminal, True)[support.following],
-    )
-
-
-def _moves(rows: Rows) -> Rows:
-    """The rows whose next state is known.
-
-    A row censored before the horizon had not ended, so leaving it out would overstate the chance of
-    ending. Its weight passes to the rows of its cell, or else of its pair, that are known to continue.
-    """
-    known = rows.edge >= 0
-    going = np.append(rows.continues, False)[rows.edge]
-    waiting, weight = ~known & (rows.step < rows.horizon - 1), rows.weight.copy()
-    for group in (rows.pair * rows.horizon + rows.step, rows.pair):
-        heirs = np.bincount(group, weight * going)[group]
-        passed = np.bincount(group, weight * waiting)[group]
-        weight[going] *= 1 + passed[going] / heirs[going]
-        waiting &= heirs == 0
-    kept = {name: getattr(rows, name)[known] for name in ("case", "step", "pair", "edge", "reward")}
-    return replace(rows, **kept, weight=weight[known] / (weight[known].mean() if known.any() else 1))

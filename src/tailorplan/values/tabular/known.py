@@ -12,7 +12,7 @@ from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
 from tailorplan.planning.dense import as_numbers, distributions
 from tailorplan.planning.mdps import Steps, Support
-from tailorplan.values.tabular.model import Model, Part
+from tailorplan.values.tabular.model import Part
 
 _CALL_NUMBERS = 4_000_000
 _MAX_NUMBERS_A_CASE = 20_000_000
@@ -108,36 +108,38 @@ def known_dynamics(dynamics: Any, schema: Schema) -> tuple[Support, Part]:
     return support, KnownArray(_on_edges(array, support), horizon)
 
 
-def contradiction(model: Model, schema: Schema, episodes: Episodes) -> str:
-    """A warning that names a move which the model's known dynamics rule out; empty if none is found.
+def check_moves(support: Support, transitions: Part, schema: Schema, episodes: Episodes) -> None:
+    """Refuse episodes with a move that the known dynamics rule out.
 
     Every move is checked against their support, and a sample against their probabilities.
     """
-    support, space, arrival = model.support, schema.space, episodes.arrivals(model.support.n_states)
+    space, arrival = schema.space, episodes.arrivals(support.n_states)
     pair = episodes.state * support.n_actions + episodes.action
-    telling = (arrival >= 0) & (episodes.step < space.horizon - 1) & schema.allowed.ravel()[pair]
+    telling = (
+        (arrival >= 0) & (schema.ongoing | (episodes.step < space.horizon - 1)) & schema.allowed.ravel()[pair]
+    )
     rows, n = np.flatnonzero(telling), np.clip(_CALL_NUMBERS // (space.horizon * len(support)), 4, 500)
     if not len(rows):
-        return ""
+        return
     # An episode that ended in no named state agrees with any edge to a terminal one.
     final = np.append(space.is_terminal, True)
     can_end = np.bincount(support.pair, final[support.following], schema.allowed.size) > 0
     ended = arrival == support.n_states
     possible = np.where(ended, can_end[pair], support.find(pair, arrival) >= 0)
     rows = np.append(rows[~possible[rows]][:1], np.random.default_rng(0).permutation(rows)[:n])
-    probabilities = model.transitions.predict(episodes.contexts[episodes.case[rows]])
+    probabilities = transitions.predict(episodes.contexts[episodes.case[rows]])
     for i, row in enumerate(rows):
         edges = slice(*support.offsets[pair[row] : pair[row] + 2])
         agrees = final[support.following[edges]] if ended[row] else support.following[edges] == arrival[row]
-        if not probabilities[episodes.step[row]][edges, i][agrees].any():
+        if not probabilities[min(episodes.step[row], space.horizon - 1)][edges, i][agrees].any():
             to = "the episode's end" if ended[row] else repr(space.states[arrival[row]])
-            return (
-                f"The episodes show a move that `dynamics` rules out, so the policy may be wrong: at step "
-                f"{episodes.step[row] + space.first_step}, action {space.actions[episodes.action[row]]!r} "
+            step, action = space.step_labels(episodes.step[[row]])[0], space.actions[episodes.action[row]]
+            raise InputError(
+                f"The episodes show a move that `dynamics` rules out: at step {step}, action {action!r} "
                 f"led from state {space.states[episodes.state[row]]!r} to {to}. Its axes must follow "
-                "`policy.states` and `policy.actions`, and an episode can end only in a terminal state."
+                "`policy.states` and `policy.actions`, and an episode can end only in a terminal state. "
+                "If the move can happen, give it a probability, or leave `dynamics` out to have them learned."
             )
-    return ""
 
 
 def _support(possible: np.ndarray, used: np.ndarray) -> Support:

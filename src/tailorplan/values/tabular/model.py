@@ -11,13 +11,18 @@ from tailorplan._runtime.compiling import in_threads
 from tailorplan._runtime.simd import WIDTH, padded
 from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
-from tailorplan.planning.induction import Solution, mean_rewards, plan
-from tailorplan.planning.mdps import MDPs, Steps, Support
+from tailorplan.planning.induction import Solution, action_counts, mean_rewards, plan
+from tailorplan.planning.mdps import MDPs, Steps, Support, annuity
 from tailorplan.values.protocol import ActionValues, Choice, masked
 
 R = TypeVar("R")
 _BLOCK_NUMBERS = 2_000_000
 _BLOCK_CASES = 63 * WIDTH
+_DEMAND_BLOCKS = 4
+_DUE = 8  # rows
+
+Cells = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Rows as their steps, states and cases in a block of MDPs."""
 
 
 class Part(Protocol):
@@ -41,13 +46,44 @@ class Model(ActionValues):
     terminal: np.ndarray  # (S,) bool
     allowed: np.ndarray  # (S, A) bool
     visits: np.ndarray  # (H, S, A) the rows behind each cell
-    reward_range: tuple[float, float]  # of one step, as given or else as seen
+    reward_range: tuple[float, float]  # of one step, as given or else about as seen
     penalty: np.ndarray | None = None  # (H, S, A) what deciding subtracts for the model's uncertainty
+    discount: float = 1.0
+    ongoing: bool = False  # the last step repeats for ever; H is 1 unless a case's age matters
+    prices: np.ndarray | None = None
 
     @cached_property
     def tried(self) -> np.ndarray:
         """(S, A) the pairs seen at some step."""
         return self.visits.sum(0) > 0
+
+    @cached_property
+    def lacking(self) -> np.ndarray:
+        """(H, S, A) the actions that a step lacks far beyond chance, in one state or in all.
+
+        They belong to other steps, as in a trial with stages.
+        """
+
+        def absent(visits: np.ndarray) -> np.ndarray:
+            usual = visits.sum(0) / visits.sum((0, 2), keepdims=True).clip(1)
+            return (visits == 0) & (visits.sum(2, keepdims=True) * usual > _DUE)
+
+        return absent(self.visits) | absent(self.visits.sum(1, keepdims=True))
+
+    @cached_property
+    def remaining(self) -> np.ndarray:
+        """(H,) the discounted number of steps from each step on."""
+        return annuity(len(self.visits), self.discount, self.ongoing)
+
+    @cached_property
+    def bar(self) -> float:
+        """The widest gap between two returns: a charge that no action is worth."""
+        return float(np.ptp([0, *self.reward_range]) * self.remaining[0])
+
+    @cached_property
+    def caution(self) -> np.ndarray | None:
+        """(H, S, A) what deciding adds to the rewards: the penalty and the prices, negated."""
+        return self._bonus(self.penalty)
 
     def permitted(self, eligible: np.ndarray | None = None, untried: bool = False) -> np.ndarray:
         """(S, A, n) the actions open to cases with `eligible` (n, A), or (S, A, 1) where all are alike.
@@ -72,10 +108,9 @@ class Model(ActionValues):
                 np.divide(tables, sums, out=tables, where=abs(sums - 1) < 1e-4), probabilities.phases
             )
         rewards = mean_rewards(self.support, probabilities, payments)
-        sink = min(0.0, self.reward_range[0])
-        return MDPs(
-            self.support, probabilities, rewards, self.terminal, self.permitted(eligible, untried), sink=sink
-        )
+        permitted, sink = self.permitted(eligible, untried), min(0.0, self.reward_range[0])
+        terms = sink, self.discount, self.ongoing
+        return MDPs(self.support, probabilities, rewards, self.terminal, permitted, None, *terms)
 
     def flags(self, contexts: np.ndarray, step: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
         """This model's own reasons to doubt a decision, each with a mask (n,) of the cases."""
@@ -93,61 +128,128 @@ class Model(ActionValues):
     def blocks(self, n: int) -> Iterator[slice]:
         """Cut n cases into blocks whose MDPs take a few megabytes."""
         numbers = len(self.visits) * max(len(self.support), self.allowed.size)
-        # An odd number of lanes keeps a table's rows from competing for the same cache sets.
+        # An odd number of vectors keeps a table's rows from competing for the same cache sets.
         size = min((_BLOCK_NUMBERS // numbers // WIDTH | 1) * WIDTH, _BLOCK_CASES)
         return (slice(first, min(first + size, n)) for first in range(0, n, size))
 
     def values(self, at: Situations, untried: bool = False) -> np.ndarray:
-        return self._backed_up(at, untried, None)
+        """Later actions pay their prices and keep to their steps, but no charge counts in the values."""
+        restraint = self._bonus(self.lacking * self.bar if self.lacking.any() else None)
+
+        def solve(mdps: MDPs, active: np.ndarray) -> Solution:
+            best = plan(mdps, bonus=restraint, active=active, keep_q=restraint is None)
+            return best if restraint is None else plan(mdps, follow=best.actions, active=active, keep_q=True)
+
+        shown = self.tried[at.state] & ~self.lacking[self.step_of(at), at.state]
+        return masked(self._q(at, solve, untried), at.permitted, untried | shown)
 
     def merits(self, at: Situations) -> np.ndarray:
-        return self._backed_up(at, False, None if self.penalty is None else -self.penalty)
+        q = self._q(at, lambda mdps, active: plan(mdps, bonus=self.caution, active=active, keep_q=True))
+        return masked(q, at.permitted, self.tried[at.state])
 
     def choose(self, at: Situations) -> Choice:
         actions, cut = np.empty(len(at), np.int64), np.zeros(len(at), bool)
         active = self._remaining(at)
 
-        def work(mdps: MDPs, block: slice) -> None:
-            here = at.step[block], at.state[block], np.arange(block.stop - block.start)
-            actions[block] = cautious_plan(self, mdps, active).choices[here]
+        def work(mdps: MDPs, rows: slice, here: Cells) -> None:
+            actions[rows] = cautious_plan(self, mdps, active).choices[here]
             if mdps.cut is not None:
-                cut[block] = mdps.cut[here]
+                cut[rows] = mdps.cut[here]
 
-        over_blocks(self, at.contexts, at.eligible, work)
+        self._over_rows(at, work)
         if (closed := ~at.permitted[np.arange(len(at)), actions]).any():  # by a rule that the plan cannot see
             actions[closed] = self.merits(at.take(closed)).argmax(1)
-        doubts = self.flags(at.contexts, at.step, at.state)
-        return Choice(actions, doubts | {"state left out": cut | doubts.pop("state left out", False)})
+        flags = self.flags(at.contexts, self.step_of(at), at.state)
+        return Choice(actions, flags | {"state left out": flags.get("state left out", False) | cut})
 
     def immediate(self, at: Situations) -> np.ndarray:
         now, n_actions = np.empty(at.eligible.shape), at.eligible.shape[1]
 
-        def work(mdps: MDPs, block: slice) -> None:
-            phase = mdps.rewards.phases[at.step[block]]
-            pairs = at.state[block, None] * n_actions + np.arange(n_actions)
-            now[block] = mdps.rewards.tables[phase[:, None], pairs, np.arange(len(phase))[:, None]]
+        def work(mdps: MDPs, rows: slice, here: Cells) -> None:
+            step, state, case = (index[:, None] for index in here)
+            now[rows] = mdps.rewards.tables[
+                mdps.rewards.phases[step], state * n_actions + np.arange(n_actions), case
+            ]
 
-        over_blocks(self, at.contexts, at.eligible, work)
+        self._over_rows(at, work)
         return now
 
     def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
-        return self.visits.sum(0)[at.state], self.visits[at.step, at.state]
+        return self.visits.sum(0)[at.state], self.visits[self.step_of(at), at.state]
 
-    def _backed_up(self, at: Situations, untried: bool, bonus: np.ndarray | None) -> np.ndarray:
-        values, active = np.empty(at.eligible.shape), self._remaining(at)
+    def offered(self, at: Situations) -> np.ndarray:
+        return masked(np.zeros(1), at.permitted, ~self.lacking[self.step_of(at), at.state]) == 0
 
-        def work(mdps: MDPs, block: slice) -> None:
-            q = plan(mdps, bonus=bonus, active=active, keep_q=True).q
-            values[block] = q[at.step[block], at.state[block], :, np.arange(block.stop - block.start)]
+    def drawn_merits(self, at: Situations) -> np.ndarray:
+        charges = self._bonus(self.lacking * self.bar if self.lacking.any() else None)
 
-        over_blocks(self, at.contexts, at.eligible, work, untried)
-        return masked(values, at.permitted, untried | self.tried[at.state])
+        def solve(mdps: MDPs, active: np.ndarray) -> Solution:
+            return plan(mdps, bonus=charges, active=active, keep_q=True)
+
+        return np.stack([draw._q(at, solve, True) for draw in self.fixed_draws if isinstance(draw, Model)])
+
+    def demand(self, at: Situations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
+        """Plan at the prices, and follow the cases from their first rows, or with no end from any."""
+        rows = np.flatnonzero(self.ongoing | (at.step == 0))
+        rows = np.random.default_rng(0).permutation(rows)[
+            : _DEMAND_BLOCKS * next(self.blocks(len(rows))).stop
+        ]
+        x, eligible, start = at.contexts[rows], at.eligible[rows], at.state[rows]
+        blocks = [(self.mdps(x[block], eligible[block]), start[block]) for block in self.blocks(len(rows))]
+
+        def shares(prices: np.ndarray) -> np.ndarray:
+            bonus = replace(self, prices=prices).caution
+            counts = np.sum(
+                [action_counts(mdps, plan(mdps, bonus=bonus).actions, first) for mdps, first in blocks], 0
+            )
+            return counts / counts.sum(1, keepdims=True).clip(1e-9)
+
+        return shares
+
+    def step_of(self, at: Situations) -> np.ndarray:
+        """(m,) each row's step in this model, whose last step stands for all later ones."""
+        return np.minimum(at.step, len(self.visits) - 1)
+
+    def _bonus(self, penalty: np.ndarray | None) -> np.ndarray | None:
+        """(H, S, A) what a plan adds to the rewards, for this `penalty` and the prices."""
+        if self.prices is None:
+            return None if penalty is None else -penalty
+        return np.broadcast_to(-self.prices[:, None] - (0 if penalty is None else penalty), self.visits.shape)
+
+    def _q(
+        self, at: Situations, solve: Callable[[MDPs, np.ndarray], Solution], untried: bool = False
+    ) -> np.ndarray:
+        q, active = np.empty(at.eligible.shape), self._remaining(at)
+
+        def work(mdps: MDPs, rows: slice, here: Cells) -> None:
+            q[rows] = solve(mdps, active).q[here[0], here[1], :, here[2]]
+
+        self._over_rows(at, work, untried)
+        return q
+
+    def _over_rows(
+        self, at: Situations, work: Callable[[MDPs, slice, Cells], None], untried: bool = False
+    ) -> None:
+        """Call `work` on blocks of rows. Neighbouring rows of one case share an MDP."""
+        x, eligible, step = at.contexts, at.eligible, self.step_of(at)
+        new = np.ones(len(at) + 1, bool)
+        new[1:-1] = (x[1:, :1] != x[:-1, :1]).any(1)
+        rows = np.flatnonzero(~new)
+        new[rows] = (x[rows] != x[rows - 1]).any(1) | (eligible[rows] != eligible[rows - 1]).any(1)
+        first, case = np.flatnonzero(new), np.cumsum(new) - 1
+
+        def run(mdps: MDPs, block: slice) -> None:
+            rows = slice(first[block.start], first[block.stop])
+            work(mdps, rows, (step[rows], at.state[rows], case[rows] - block.start))
+
+        cases = first[:-1] if len(rows) else slice(None)
+        over_blocks(self, x[cases], eligible[cases], run, untried)
 
     def _remaining(self, at: Situations) -> np.ndarray:
         """(H, S) the cells that a plan for these rows needs."""
-        active = np.zeros(self.visits.shape[:2], bool)
-        active[at.step.min(initial=len(active)) + 1 :] = True
-        active[at.step, at.state] = True
+        active, step = np.zeros(self.visits.shape[:2], bool), self.step_of(at)
+        active[step.min(initial=len(active)) + 1 :] = True
+        active[step, at.state] = True
         return active
 
 
@@ -160,7 +262,7 @@ def over_blocks(
 ) -> list[R]:
     """Call `work(mdps, block)` on each block of cases, in threads.
 
-    The MDPs are padded to whole lanes with copies of the block's last case.
+    The MDPs are padded to whole vectors with copies of the block's last case.
     """
 
     def run(block: slice) -> R:
@@ -173,8 +275,8 @@ def over_blocks(
 
 
 def cautious_plan(model: Model, mdps: MDPs, active: np.ndarray | None = None) -> Solution:
-    """The plan that decisions follow: the best one after the penalty for uncertainty."""
-    return plan(mdps, bonus=None if model.penalty is None else -model.penalty, active=active)
+    """The plan that decisions follow: the best one after the penalty for uncertainty and the prices."""
+    return plan(mdps, bonus=model.caution, active=active)
 
 
 def action_table(model: Model, contexts: np.ndarray, eligible: np.ndarray | None = None) -> np.ndarray:

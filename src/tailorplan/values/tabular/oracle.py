@@ -18,7 +18,7 @@ class Rows:
     """m observed moves of n episodes, on a support that holds them all."""
 
     support: Support
-    horizon: int
+    horizon: int  # the steps that are told apart
     prior: np.ndarray  # (E,) log-probability that an edge is possible at all; 0 for one that was seen
     rank: np.ndarray  # (S,) each state's place in the declared or learned order
     action_rank: np.ndarray  # (A,) likewise
@@ -29,7 +29,8 @@ class Rows:
     pair: np.ndarray  # (m,) state * A + action
     edge: np.ndarray  # (m,) the edge taken; -1 where the next state is unknown (rewards only)
     reward: np.ndarray  # (m,)
-    weight: np.ndarray  # (m,) with mean 1
+    weight: np.ndarray  # (m,) they sum to the effective number of rows
+    at_horizon: np.ndarray  # (m,) bool: no step follows, so a row with no edge need not have continued
     continues: np.ndarray  # (E,) bool: the edge leads to a state that is not terminal
 
 
@@ -46,7 +47,7 @@ class Validation:
 @dataclass(frozen=True, eq=False)
 class Fitted:
     part: Part
-    validation: tuple[Validation, ...]  # the context-blind family comes first
+    validation: tuple[Validation, ...]  # the context-free family comes first
 
 
 class Oracle(Protocol):
@@ -57,6 +58,6 @@ class Oracle(Protocol):
     def fit_rewards(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted:
         """The reward on each edge.
 
-        A row with no edge says what its pair pays on average: over all edges at the last step,
+        A row with no edge says what its pair pays on average: over all edges `at_horizon`,
         and over those that `continue` before it, since a censored episode had not ended.
         """

@@ -10,7 +10,9 @@ _CASES = 16
 _DRAWS = 8
 _STEPS = 8
 _SHARE = 0.3
-_DUE = 8  # rows
+_FEW = 30  # rows of a pair
+_RARE = 20  # times fewer than its state's commonest action has
+_CONFIDENCE = 0.99
 
 
 def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
@@ -19,6 +21,7 @@ def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
     One term is how far the backup varies between draws of the model, against the state's usual actions.
     The other covers what draws cannot show, since they trust the model's pooling: the standard error
     that the pair's own n rewards would have, and a share of one more visit that ends as badly as any does.
+    On top come the charges for a rare action's luck, and for an action that belongs to other steps.
     """
     rng, support, tries = np.random.default_rng(seed), model.support, model.visits.sum(0)
     cases, horizon = episodes.contexts[rng.permutation(len(episodes))[:_CASES]], len(model.visits)
@@ -34,13 +37,29 @@ def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
     deviation = np.sqrt(((errors - (errors * usual).sum(3, keepdims=True)) ** 2).mean((0, -1)))
 
     payments, seen = model.rewards.predict(cases), model.tried.ravel()[support.pair]
-    worst = np.array([(payments[h] + values[h + 1, support.following]).mean(1)[seen].min() for h in steps])
+    ahead = model.discount * values[1:, support.following[seen]].mean(-1)
+    worst = np.array([(payments[h][seen].mean(1) + ahead[h]).min() for h in steps])
     drop = (expected.mean(-1) - worst[:, None, None]).clip(0)
     error = episodes.reward.std() / np.sqrt(tries + 1)
     charge = _SHARE * (deviation + error + drop / (tries + 1))
-    # An action that a step lacks far beyond chance belongs to other steps, as in a trial with stages.
-    absent = (model.visits == 0) & (model.visits.sum(2, keepdims=True) * usual[..., 0] > _DUE)
     nearest = np.abs(np.arange(horizon)[:, None] - steps).argmin(1)
-    return charge[nearest] + absent * (
-        np.ptp(model.reward_range) + np.ptp(expected, axis=2).max(-1)[nearest, :, None]
-    )
+    return charge[nearest] + _luck(model, episodes, ahead.std(1).max()) + model.lacking * model.bar
+
+
+def _luck(model: Model, episodes: Episodes, spread: float) -> np.ndarray:
+    """(S, A) for a pair that is rare in its state, what Student's bound on its mean adds to the normal one.
+
+    A few rows cannot show their own variance, and one shows nothing. `spread` is that of what follows.
+    """
+    tries, luck = model.visits.sum(0), np.zeros(model.allowed.shape)
+    rare = (tries > 0) & (tries < _FEW) & (tries * _RARE <= tries.max(1, keepdims=True))
+    if rare.any():
+        from scipy.special import ndtri, stdtrit
+
+        pair, n = episodes.state * tries.shape[1] + episodes.action, tries[rare]
+        centred = episodes.reward - episodes.reward.mean()
+        mean, square = (np.bincount(pair, centred**k, tries.size)[rare.ravel()] / n for k in (1, 2))
+        variance = np.maximum(square - mean**2, centred.var()) + spread**2
+        width = stdtrit((n - 1).clip(1), _CONFIDENCE) - ndtri(_CONFIDENCE)
+        luck[rare] = np.where(n > 1, np.minimum(width * np.sqrt(variance / n), model.bar), model.bar)
+    return luck

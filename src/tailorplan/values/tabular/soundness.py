@@ -14,7 +14,7 @@ from tailorplan.values.tabular.model import Model, Part
 
 def check_model(model: Model, schema: Schema) -> None:
     """Raise ValueError unless the model's arrays, and those that its parts predict, fit the schema."""
-    shape = schema.space.shape
+    shape = (len(model.visits) if model.ongoing else schema.space.horizon, *schema.space.shape[1:])
     horizon, n_states, n_actions = shape
     _check_array(schema.allowed, "allowed actions", shape[1:], "b")
     _check_array(model.allowed, "allowed actions", shape[1:], "b")
@@ -22,6 +22,10 @@ def check_model(model: Model, schema: Schema) -> None:
     _check_array(model.visits, "visits", shape, "iuf")
     if model.penalty is not None:
         _check_array(model.penalty, "penalties", shape, "f")
+    if model.prices is not None:
+        _check_array(model.prices, "prices", (1 if model.ongoing else horizon, n_actions), "f")
+    if not (horizon and 0 < model.discount <= 1) or (model.ongoing and model.discount == 1):
+        raise ValueError("its discount is out of range")
     for support in _supports(model):
         _check_array(support.offsets, "edge offsets", (n_states * n_actions + 1,), "i", len(support))
         _check_array(support.following, "next states", (support.offsets[-1],), "i", n_states)

@@ -1,4 +1,4 @@
-"""Context-blind counts and means by step and edge, each shrunk toward coarser ones."""
+"""Context-free counts and means by step and edge, each shrunk toward coarser ones."""
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def context_free_rewards(rows: Rows, weight: np.ndarray) -> tuple[np.ndarray, np
         table, left = table + effect[by_edge], left - effect[by_row]
 
     told = np.bincount(rows.step, np.where(rows.edge >= 0, weight, -weight), rows.horizon) > 0
-    told[:-1] = True
+    told |= (goes_on := np.bincount(rows.step[rows.at_horizon], minlength=rows.horizon) == 0)
     known = (rows.edge >= 0) & told[rows.step]
     step, edge, size = rows.step[known], rows.edge[known], len(support)
     for by_row, by_edge in (
@@ -77,7 +77,7 @@ def context_free_rewards(rows: Rows, weight: np.ndarray) -> tuple[np.ndarray, np
 
     # A row with no edge is paid its pair's mean: before the last step, over the edges that continue.
     shares = (np.bincount(edge, weight[known], size) + 1e-6) * np.maximum(
-        rows.continues | (steps == rows.horizon - 1), 1e-12
+        rows.continues | ~goes_on[:, None], 1e-12
     )
     means = support.per_pair(normalised(support, shares[..., None]) * table[..., None])[..., 0]
     return table, np.where(known, rows.reward - left, means[rows.step, rows.pair])

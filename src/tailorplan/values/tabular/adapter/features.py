@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tailorplan.data.ranges import Tails
 from tailorplan.data.tags import saveable
 from tailorplan.values.tabular.oracle import Rows
 
@@ -44,9 +45,9 @@ class Features:
         seen = np.zeros((periods, n_states), bool)
         seen[of_step[rows.step], rows.pair // n_actions] = True
         distance = np.abs(of_step[:, None] - np.arange(periods))[:, :, None] + periods * ~seen
-        x = rows.contexts
+        x = rows.contexts.clip(*(ends := Tails.of(rows.contexts, rows.contexts).range()))
         centre, scale = x.mean(0), np.where(np.ptp(x, axis=0) > 0, x.std(0), 1.0)
-        bounds = np.round((np.stack([x.min(0), x.max(0)]) - centre) / scale) + _MARGIN
+        bounds = np.round((ends - centre) / scale) + _MARGIN
         level = 2 * rows.rank / max(n_states - 1, 1) - 1
         return cls(centre, scale, bounds, level, np.where(seen.any(0), distance.argmin(1), -1), n_actions)
 

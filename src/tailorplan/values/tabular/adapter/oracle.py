@@ -1,6 +1,5 @@
 """Fit an estimator to all steps, states and actions at once, and keep as much of it as validates."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailorplan.regression.estimator import check_estimator, check_regressor, is_classifier, name_of, stages
+from tailorplan.regression.folds import deal
 from tailorplan.values.tabular.adapter.context_free import context_free_counts, context_free_rewards
 from tailorplan.values.tabular.adapter.features import MAX_NUMBERS, Features
 from tailorplan.values.tabular.adapter.parts import Correction, Outputs, Rewards, Transitions, corrected
@@ -81,15 +81,20 @@ class EstimatorOracle:
         return Fitted(Rewards(rows.support, means, error, correction), validation)
 
     def _correct(self, rows: Rows, seed: int, task: Task) -> tuple[Correction | None, tuple[Validation, ...]]:
-        """Choose the features and the share on held-out folds, then fit to all rows and to resamples."""
+        """Choose the features and the share on held-out folds, then fit to all rows and to resamples.
+
+        Rows too many for memory are fitted in batches, whose fits are averaged. The first batch serves for
+        choosing and for resampling.
+        """
         if len(rows.case) < _MIN_ROWS or np.ptp(rows.fold[rows.case]) == 0:
             return None, ()
         features = Features.of(rows)
         variants = features.variants(len(rows.case)) if _is_linear(self.estimator) else [features]
-        cell, shown = features.cells[2][rows.step, rows.pair], _shown(len(rows.case), features.width, seed)
+        cell, batch = features.cells[2][rows.step, rows.pair], _batches(len(rows.case), features.width, seed)
+        shown = batch == 0
 
-        def fit(variant: Features, targets: np.ndarray, weight: np.ndarray) -> Outputs | None:
-            used = shown & (weight > 0)
+        def fit(variant: Features, targets: np.ndarray, weight: np.ndarray, k: int = 0) -> Outputs | None:
+            used = (batch == k) & (weight > 0)
             classes = np.count_nonzero(targets[used].any(0))
             if not used.any() or (is_classifier(self.estimator) and classes < 2):
                 return None
@@ -121,18 +126,16 @@ class EstimatorOracle:
         if (outputs := fit(variants[best], targets, rows.weight)) is None:
             return None, tuple(validation)
         resampled = [fit(variants[best], targets, weight) for weight in _resamples(rows, seed) if share]
-        return Correction(variants[best], outputs, tuple(filter(None, resampled)), share), tuple(validation)
+        others = [fit(variants[best], targets, rows.weight, k) for k in range(1, batch.max() + 1) if share]
+        draws, averaged = (tuple(filter(None, fits)) for fits in (resampled, others))
+        return Correction(variants[best], outputs, draws, share, averaged), tuple(validation)
 
 
-def _shown(n_rows: int, width: int, seed: int) -> np.ndarray:
-    """(m,) the rows that the estimator sees: all, or a random sample that fits in memory."""
-    if (most := max(MAX_NUMBERS // width, _MIN_ROWS)) < n_rows:
-        warnings.warn(
-            f"To bound memory, the estimator sees a random {most:,} of the {n_rows:,} rows, with {width:,} "
-            "features each. The default oracle uses every row.",
-            stacklevel=1,
-        )
-    return np.random.default_rng(seed).permutation(n_rows) < most
+def _batches(n_rows: int, width: int, seed: int) -> np.ndarray:
+    """(m,) each row's batch, from 0: as few random ones as keep the features of each within memory."""
+    return deal(
+        np.arange(n_rows), -(-n_rows // max(MAX_NUMBERS // width, _MIN_ROWS)), np.random.default_rng(seed)
+    )
 
 
 def _held_out(fold: np.ndarray, shown: np.ndarray) -> Iterator[np.ndarray]:

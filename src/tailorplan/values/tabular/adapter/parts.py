@@ -1,4 +1,4 @@
-"""The parts that an estimator yields: a context-blind table, and a correction for each context."""
+"""The parts that an estimator yields: a context-free table, and a correction for each context."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +13,7 @@ from tailorplan.values.tabular.adapter.context_free import normalised
 from tailorplan.values.tabular.adapter.features import Features
 
 _CHUNK_NUMBERS = 4_000_000
-_FLOOR = 0.02  # a correction leaves an outcome at least this share of its context-blind probability
+_FLOOR = 0.02  # a correction leaves an outcome at least this share of its context-free probability
 
 
 @saveable("estimator-outputs")
@@ -51,6 +51,7 @@ class Correction:
     outputs: Outputs
     resampled: tuple[Outputs, ...]  # fitted to bootstrap samples of the episodes
     share: float  # how much of it held up on held-out episodes; for rewards, times the outputs' unit
+    others: tuple[Outputs, ...] = ()  # fitted to further batches of rows, and averaged with `outputs`
 
     def predict(self, contexts: np.ndarray) -> np.ndarray:
         """(C + 1, K, n) the outputs in each of the features' cells; zeros in the last."""
@@ -59,13 +60,14 @@ class Correction:
         chunk = max(1, _CHUNK_NUMBERS // self.features.width)
         for first in range(0, count * n, chunk):
             wanted = np.arange(first, min(first + chunk, count * n))
-            found[wanted] = self.outputs.predict(self.features.table(contexts[wanted % n], wanted // n))
+            x = self.features.table(contexts[wanted % n], wanted // n)
+            found[wanted] = np.mean([each.predict(x) for each in (self.outputs, *self.others)], 0)
         return found.reshape(count + 1, n, self.outputs.size).transpose(0, 2, 1)
 
     def draw(self, rng: np.random.Generator) -> "Correction":
         if not self.resampled:
             return self
-        return replace(self, outputs=self.resampled[rng.integers(len(self.resampled))])
+        return replace(self, outputs=self.resampled[rng.integers(len(self.resampled))], others=())
 
 
 @saveable("estimator-transitions")
@@ -81,12 +83,12 @@ class Transitions:
 
     @cached_property
     def context_free(self) -> np.ndarray:
-        """(H, E) each edge's context-blind probability."""
+        """(H, E) each edge's context-free probability."""
         return normalised(self.support, self.counts[..., None])[..., 0]
 
     @cached_property
     def context_free_outcomes(self) -> np.ndarray:
-        """(H, S * A, K) each outcome's context-blind probability."""
+        """(H, S * A, K) each outcome's context-free probability."""
         return self.support.per_pair(
             self.context_free[..., None] * np.eye(self.outcome.max() + 1)[self.outcome]
         )

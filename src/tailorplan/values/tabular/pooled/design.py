@@ -65,9 +65,7 @@ class Design:
     def _stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
         """The codes 2 * pair + censored that occur, and each row's outcome."""
         rows, unknown = self.rows, self.rows.edge < 0
-        codes, which = np.unique(
-            (2 * rows.pair + (rows.step < rows.horizon - 1))[unknown], return_inverse=True
-        )
+        codes, which = np.unique((2 * rows.pair + ~rows.at_horizon)[unknown], return_inverse=True)
         outcome = rows.edge.copy()
         outcome[unknown] = len(rows.support) + which
         return codes, outcome
@@ -104,7 +102,7 @@ class Design:
         Both are (2, E): before the last step, and at it.
         """
         rows, (codes, _) = self.rows, self._stand_ins
-        support, last = rows.support, rows.step == rows.horizon - 1
+        support, last = rows.support, rows.at_horizon
         stand_in, share = np.tile(np.arange(len(support)), (2, 1)), np.zeros((2, len(support)), np.float32)
         for at_last, comparable in enumerate((~last & ((rows.edge < 0) | rows.continues[rows.edge]), last)):
             found = np.full(len(support.offsets) - 1, -1)
@@ -115,7 +113,8 @@ class Design:
             edges = np.flatnonzero((found[support.pair] >= 0) & (rows.continues | bool(at_last)))
             stand_in[at_last, edges] = found[support.pair[edges]]
             share[at_last, edges] = (unknown / seen.clip(1))[support.pair[edges]]
-        return stand_in, share
+        same = [0, int(last.any())]  # with no row at the horizon, the last step is like the others
+        return stand_in[same], share[same]
 
     @cached_property
     def scores(self) -> list[Group]:

@@ -6,6 +6,8 @@ from statistics import NormalDist
 import numpy as np
 
 from tailorplan._runtime.compiling import kernel
+from tailorplan.data.encoding import FEWEST_CASES
+from tailorplan.data.ranges import Tails
 from tailorplan.data.tags import saveable
 
 KNOTS = 17
@@ -20,7 +22,7 @@ class Inputs:
     """Each input is a piecewise linear function of one context column, flat beyond the outer knots.
 
     Every column that varies is standardised. A skewed or heavy-tailed one also enters by its normal
-    scores, and the prior on each input's relevance chooses between the two.
+    scores, and the prior on each input's relevance chooses between the two. No knot is one case's value.
     """
 
     column: np.ndarray  # (k,)
@@ -30,21 +32,22 @@ class Inputs:
     @classmethod
     def fit(cls, contexts: np.ndarray) -> "Inputs":
         scores = np.linspace(-2.8, 2.8, KNOTS)
-        shares = [NormalDist().cdf(score) for score in scores]
+        shares = np.array([NormalDist().cdf(score) for score in scores])
         inputs = []
-        for j, values in enumerate(contexts.T):
-            if len(values) == 0 or (low := values.min()) == (high := values.max()):
+        for j, (low, high) in enumerate(Tails.of(contexts, contexts).range().T):
+            values = contexts[:, j].clip(low, high)
+            if len(values) == 0 or (least := values.min()) == (most := values.max()):
                 continue
             unit = (values - low) / (high - low)
             plain = (unit - unit.mean()) / unit.std()
-            distinct, which = np.unique(np.quantile(values[:_MOST_ROWS], shares), return_inverse=True)
+            distinct, which = np.unique(_shared_quantiles(values[:_MOST_ROWS], shares), return_inverse=True)
             # Up to a quarter of the range beyond what was seen, a trend may go on.
             ends = np.array([-0.25, 1.25] if len(distinct) > 2 else [0.0, 1.0])
             # A rare yes or no would otherwise get a far wider prior than a common one.
             spread = unit.std() if len(distinct) > 2 else max(unit.std(), 0.25)
             inputs.append((j, low + ends * (high - low), (ends - unit.mean()) / spread))
             squares = plain * plain
-            varied = len(distinct) > 1 and ((low < values) & (values < high)).any()
+            varied = len(distinct) > 1 and ((least < values) & (values < most)).any()
             if varied and (abs(np.mean(squares * plain)) > _SKEWED or np.mean(squares**2) > _HEAVY):
                 levels = np.bincount(which, scores) / np.bincount(which)
                 normal = np.interp(values, distinct, levels)
@@ -62,6 +65,12 @@ class Inputs:
         return _interpolate(
             np.ascontiguousarray(contexts.T[self.column], np.float64), self.knots, self.levels
         )
+
+
+def _shared_quantiles(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Each is the mean of a few cases' values that are next to each other in order."""
+    runs = np.lib.stride_tricks.sliding_window_view(np.sort(values), min(FEWEST_CASES, len(values)))
+    return runs[(shares * len(runs)).astype(int)].mean(1)
 
 
 @kernel

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailorplan.data.ranges import envelope
 from tailorplan.values.tabular.model import Part
 from tailorplan.values.tabular.oracle import CONTEXT_FREE, Fitted, Rows, Validation
 from tailorplan.values.tabular.pooled import kernels
@@ -53,7 +54,7 @@ class _Blend:
 
 
 class PooledOracle:
-    """The default oracle. A warm start skips the blind fit and the validation, and halves the rest."""
+    """The default oracle. A warm start skips the context-free fit and the validation, and halves the rest."""
 
     def fit_transitions(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted:
         return _fit(Design(rows, rewards=False), kernels.SOFTMAX, 0.0, 1.0, seed, warm)
@@ -62,8 +63,13 @@ class PooledOracle:
         reward, design = rows.reward if len(rows.reward) else np.zeros(1), Design(rows, rewards=True)
         low, high = float(reward.min()), float(reward.max())
         # A censored row's stand-in is mixed with the edges' scores, which is exact only for a linear link.
-        censored = (rows.edge < 0) & (rows.step < rows.horizon - 1)
-        if low < high and np.isin(reward, (low, high)).all() and not censored.any() and _is_random(design):
+        censored = (rows.edge < 0) & ~rows.at_horizon
+        if (
+            low < high
+            and np.isin(reward, envelope(rows.reward, rows.case)).all()
+            and not censored.any()
+            and _is_random(design)
+        ):
             return _fit(design, kernels.LOGISTIC, low, high - low, seed, warm)
         if low == high:
             return _fit(design, kernels.IDENTITY, low, abs(low) or 1.0, seed, warm)
@@ -98,11 +104,11 @@ def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier:
     linear = next(family for family in reversed(blend.families) if not family.units)
     warm = _Warm(linear.learned(), _layout(rows, scaling), link, span) if linear.rounds else None
     varied = link == kernels.IDENTITY and task.target.any()
-    limits = (float(task.target.min()), float(task.target.max())) if varied else (-np.inf, np.inf)
+    lowest, highest = envelope(rows.reward, rows.case) if varied else (-np.inf, np.inf)
     part = PooledPart(
         scaling, members, blend.shares[blend.shares > 0], rows.support.offsets, len(design.owner),
         design.phases, rows.prior * (not design.rewards), *design.substitutes(), link, low, span,
-        limits, warm,
+        ((lowest - low) / span, (highest - low) / span), warm,
     )  # fmt: skip
     return Fitted(part, blend.validation)
 

@@ -71,7 +71,7 @@ class PooledPart:
     link: int
     low: float
     span: float
-    limits: tuple[float, float]  # of the scores under a linear link: those of the rewards that were seen
+    limits: tuple[float, float]  # of the scores under a linear link: about those of the rewards seen
     warm: Any = field(default=None, metadata=UNSAVED)
 
     @classmethod

@@ -45,7 +45,7 @@ class Learned:
 
 
 class Posterior:
-    """With one input the family is blind to context, with more it is linear, and with `units` a network."""
+    """With one input the family is context-free, with more it is linear, and with `units` a network."""
 
     def __init__(
         self, task: Task, inputs: int, units: int, rng: np.random.Generator, start: Learned | None = None

@@ -1,0 +1,63 @@
+"""Prices at which a policy uses no more of each limited action than there is.
+
+This is Whittle's relaxation of a restless bandit: the limit need hold only on average, so each case can be
+planned alone, and is charged for what it uses now and later.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.schema import Schema
+from tailorplan.deciding.capacity import Resource
+from tailorplan.errors import InputError
+from tailorplan.values.protocol import ActionValues
+
+_CASES = 4_000
+_ROUNDS = 30
+
+
+def with_prices(
+    learned: ActionValues, schema: Schema, episodes: Episodes, limited: Sequence[Resource], seed: int
+) -> ActionValues:
+    """`learned`, charged so that cases like these keep to `limited` at each step.
+
+    With no horizon there is one price, which holds the discounted use to the limit.
+    """
+    if not limited:
+        return learned
+    rng = np.random.default_rng(seed)
+    if episodes.weight is None:
+        sample = rng.permutation(len(episodes))[:_CASES]
+    else:
+        sample = rng.choice(len(episodes), _CASES, p=episodes.weight / episodes.weight.sum())
+    at = learned.situate(*schema.situations(episodes.take(sample)))
+    steps = 1 if schema.ongoing else schema.space.horizon
+    demand, use = learned.demand(at, steps), np.array([each.use for each in limited])
+    amounts = np.array([each.amount for each in limited])
+    stride = (episodes.reward.std() or 1.0) / np.where(use.any(1), use.max(1), 1) * np.ones((steps, 1))
+    prices = _clearing(lambda prices: demand(prices @ use) @ use.T > amounts + 1e-6, stride)
+    if prices is None:
+        raise InputError(
+            f"No policy keeps to {' and '.join(each.name for each in limited)}: too many cases may get only "
+            "limited actions. Raise a limit, or leave every case an action with no limit or cost."
+        )
+    return learned.priced(prices @ use)
+
+
+def _clearing(exceeded: Callable[[np.ndarray], np.ndarray], stride: np.ndarray) -> np.ndarray | None:
+    """About the least prices at which no limit is `exceeded`, or None if there are none.
+
+    Each price follows the sign of its excess demand, by a stride that halves at each turn (as in Rprop).
+    """
+    prices, before = np.zeros(stride.shape), np.zeros(stride.shape)
+    for _ in range(_ROUNDS):
+        sign = np.where(exceeded(prices), 1.0, -1.0 * (prices > 0))
+        stride = stride * np.select([sign * before < 0, sign * before > 0], [0.5, 1.2], 1)
+        prices, before = (prices + sign * stride).clip(0), np.where(sign * before < 0, 0, sign)
+    for _ in range(2 * _ROUNDS):
+        if not (over := exceeded(prices)).any():
+            return prices
+        prices, stride = prices + over * stride, stride * (1 + over)
+    return None

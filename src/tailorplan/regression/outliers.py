@@ -1,0 +1,72 @@
+"""Keep a few wild outcomes from deciding a fit, without losing rare events that are real."""
+
+from collections.abc import Sequence
+from math import lgamma
+
+import numpy as np
+
+_MOST_WILD = 0.02  # of the rows
+_FAR = 10.0  # standard deviations of the other rows
+_SHAPE = 0.5  # the prior's count of wild outcomes in a typical group
+_ODDS = 2.0  # three wild outcomes in one of two equal groups reach this, and two do not
+_MOST_FEATURES = 200
+
+
+def tamed(
+    y: np.ndarray, groupings: Sequence[np.ndarray], x: np.ndarray, row: np.ndarray | None = None
+) -> np.ndarray:
+    """Outcomes y (m,), with the wild ones that nothing explains shared evenly among all rows.
+
+    A wild outcome alone outweighs the variance of all ordinary ones. Where wild outcomes keep to some of
+    the groups, or to one side of a feature, they are real and stay. Otherwise they say nothing of which row
+    is better: they are clipped, and their excess counts only in the mean. That of a single one is dropped,
+    since nothing tells it from a slip of the pen.
+
+    Args:
+        y: The outcomes. They come back as they are if none is wild.
+        groupings: Codes (m,) from 0 that may explain wild outcomes. The first is the action.
+        x: Features (n, f) that may, within each action.
+        row: (m,) each outcome's row of `x`, if they differ.
+    """
+    if not (wild := _wild(y)).any():
+        return y
+    kept, ordinary = y.copy(), y[~wild]
+    for side in (wild & (y > ordinary.max()), wild & (y < ordinary.min())):
+        if side.any() and not _explained(side, groupings, x, slice(None) if row is None else row):
+            excess = side * (y - y.clip(ordinary.min(), ordinary.max()))
+            kept += excess.mean() * (side.sum() > 1) - excess
+    return kept
+
+
+def _wild(y: np.ndarray) -> np.ndarray:
+    """(m,) the most outcomes of which each has a larger square than all the rest together."""
+    if len(y) < 3:
+        return np.zeros(len(y), bool)
+    distance = np.abs(y - np.median(y))
+    squares = np.sort(distance / (distance.max() or 1)) ** 2
+    others = np.arange(len(y) - 1 - int(_MOST_WILD * len(y)), len(y))
+    rest = np.cumsum(squares)[others - 1]
+    # Where the rest never vary, as with a rare success, there is nothing else to learn from.
+    gaps = (rest > 0) & (squares[others] > rest * np.maximum(1, _FAR**2 / others))
+    return distance >= np.sort(distance)[others[gaps.argmax()]] if gaps.any() else np.zeros(len(y), bool)
+
+
+def _explained(
+    event: np.ndarray, groupings: Sequence[np.ndarray], x: np.ndarray, row: np.ndarray | slice
+) -> bool:
+    if max(_log_bayes_factor(event, group) for group in groupings) > np.log(_ODDS):
+        return True
+    halves = (2 * groupings[0] + (column > column.mean())[row] for column in x.T[:_MOST_FEATURES])
+    factors = [_log_bayes_factor(event, group) for group in halves]
+    return bool(factors) and np.logaddexp.reduce(factors) > np.log(2 * _ODDS * len(factors))
+
+
+def _log_bayes_factor(event: np.ndarray, group: np.ndarray) -> float:
+    """Of a rate for each group, against one for all, given the number of events. It is 0 for one event."""
+    share = np.bincount(group) / len(group)
+    found = np.bincount(group[event], minlength=len(share))
+    # Each group's share of the events has a Dirichlet prior around its share of the rows.
+    strength = _SHAPE / (share @ share)
+    own = zip(found[found > 0].tolist(), share[found > 0].tolist(), strict=True)
+    gain = sum(lgamma(strength * p + k) - lgamma(strength * p) - k * np.log(p) for k, p in own)
+    return float(gain + lgamma(strength) - lgamma(strength + event.sum()))
