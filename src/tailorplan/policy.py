@@ -93,8 +93,8 @@ class Policy(Displayed):
         self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
     ) -> np.ndarray:
         """The action label (n,) for each case."""
-        at = self.ask(contexts, state, step).at
-        return self.schema.space.action_labels[choosing.best_actions(self.learned, at, n_jobs)]
+        asked = self.ask(contexts, state, step)
+        return asked.labels(choosing.best_actions(self.learned, asked.at, n_jobs))
 
     def decide(
         self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
@@ -102,9 +102,7 @@ class Policy(Displayed):
         """The actions of `act`, with a flag on each one that the data does not fully support."""
         asked = self.ask(contexts, state, step)
         actions, flags = choosing.flagged_actions(self.learned, asked.at, n_jobs)
-        return Decisions(
-            self.schema.space.action_labels[actions], np.where(flags == "", self.flags_of(asked), flags)
-        )
+        return Decisions(asked.labels(actions), np.where(flags == "", self.flags_of(asked), flags))
 
     def action_values(
         self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
@@ -134,11 +132,11 @@ class Policy(Displayed):
         cap: the highest probability, for any case, of departing from the action of `act`.
         """
         asked = self.ask(contexts, state, step)
-        actions, chances = exploring.explore(
-            self.learned, asked.at, self.schema.ids_of(asked.cases, episode), seed, cap
+        actions, chances = exploring.explore(self.learned, asked.at, asked.ids(episode), seed, cap)
+        taken = np.where(asked.idle, np.nan, chances[np.arange(len(actions)), actions])
+        return Exploration(
+            asked.labels(actions), taken, chances, np.resize(self.flags_of(asked), len(actions))
         )
-        labels, taken = self.schema.space.action_labels[actions], chances[np.arange(len(actions)), actions]
-        return Exploration(labels, taken, chances, np.resize(self.flags_of(asked), len(actions)))
 
     def regret_bound(self, delta: float = 0.05) -> float:
         """An estimated upper bound, with confidence 1 - delta, on the mean loss against the best policy.
@@ -174,7 +172,7 @@ class Policy(Displayed):
         if isinstance(cases, Log):
             starts = tree.starts_of(self.schema, cases.episodes_in(self.schema))
         else:
-            starts = self.ask(cases, state, self.schema.space.first_step).at
+            starts = self.ask(cases, state, self.schema.space.step_labels(np.zeros(1, int))).at
         return tree.approximate(self.schema, self.tabular, starts, leaves)
 
     def sheet(self) -> Sheet:
@@ -229,7 +227,7 @@ class Policy(Displayed):
     def ask(self, rows: Any, state: Any = None, step: Any = None) -> Asked:
         """Read the rows to decide, with the history that this policy uses."""
         asked = read_cases(self.schema, rows, state, step, self.learned.uses_history)
-        return replace(asked, at=self.learned.situate(asked.at, asked.past))
+        return asked.situated(self.learned.situate)
 
     def flags_of(self, asked: Asked) -> np.ndarray:
         """(m,) empty text, or what is amiss in each row that was read."""

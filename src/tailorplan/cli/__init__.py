@@ -17,6 +17,7 @@ from tailorplan.cli.demo import demo
 from tailorplan.cli.evaluate import evaluate
 from tailorplan.cli.fit import fit
 from tailorplan.cli.learn import learn
+from tailorplan.cli.options import Command
 from tailorplan.cli.start import start
 from tailorplan.cli.stopping import stopping_cleanly
 from tailorplan.errors import InputError
@@ -55,7 +56,7 @@ def _register(command: Callable[..., None]) -> None:
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(2) from None
 
-    app.command()(run)
+    app.command(cls=Command)(run)
 
 
 _register(demo)

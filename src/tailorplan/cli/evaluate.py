@@ -8,13 +8,12 @@ from typer import Option
 
 from tailorplan.cli.options import (
     Jobs,
-    LogOptions,
     Scheduler,
     Seed,
     items,
     refuse_overwriting,
-    with_log_options,
 )
+from tailorplan.cli.reading import LogOptions, with_log_options
 from tailorplan.errors import InputError
 
 
@@ -61,9 +60,7 @@ def evaluate(
     with on_cluster(scheduler):
         if policy is not None:
             saved = tp.load(policy, allow_pickle=allow_pickle)
-            encoder = saved.schema.encoder
-            categorical = [feature.name for feature in encoder.features if feature.levels]
-            read = reading.read(log, context=encoder.columns, categorical=categorical, **saved.schema.layout)
+            read = reading.read(log, **saved.schema.reading)
             estimate = tp.evaluate(saved, read, **options)
         elif regime is not None:
             estimate = tp.evaluate(items(regime), reading.read(log), **options)

@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
-from tailorplan.cli.options import LogOptions, PolicyOutput, Seed, refuse_overwriting, with_log_options
+from tailorplan.cli.options import PolicyOutput, Seed, refuse_overwriting
+from tailorplan.cli.reading import LogOptions, with_log_options
 
 
 @with_log_options
 def fit(
-    log: Annotated[Path, typer.Argument(metavar="LOG", help="CSV, TSV or Parquet, a row per case and step.")],
+    log: Annotated[
+        Path, typer.Argument(metavar="LOG", help="A table with a row per case and step, or see --wide.")
+    ],
     output: PolicyOutput,
     reading: LogOptions,
     seed: Seed = 0,
@@ -20,8 +23,10 @@ def fit(
     Example: tailorplan fit log.csv --context 'x_*' -o policy.tplan
     """
     import tailorplan as tp
+    from tailorplan.persistence.archive import check_target
 
     refuse_overwriting(output, log)
+    check_target(output)
     episodes = reading.read(log)
     typer.echo(episodes)
     tp.fit(episodes, seed=seed).save(output)

@@ -1,20 +1,14 @@
 """Options that several commands share, and the way their values are written."""
 
 import csv
-import functools
-import inspect
-import json
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
+from typer.core import TyperCommand
 
 from tailorplan.errors import InputError
-
-if TYPE_CHECKING:
-    from tailorplan.tables.log import Log
 
 Seed = Annotated[int, Option(min=0, help="The same seed and input give the same result.")]
 Jobs = Annotated[int | None, Option(metavar="N", help="Worker processes; -1 is one for every core.")]
@@ -37,135 +31,101 @@ Encoding = Annotated[
     str | None, Option(metavar="NAME", help="The text encoding, such as cp1252 or utf-16. By default UTF-8.")
 ]
 Skip = Annotated[int | None, Option(min=0, metavar="LINES", help="Lines above the header, if misjudged.")]
+Sheet = Annotated[
+    str | None, Option(metavar="NAME", help="A workbook's sheet. By default the one that has the columns.")
+]
+AtMost = Annotated[
+    list[str] | None,
+    Option(metavar="ACTION=COUNT", help="The most times that a case may get an action. Repeatable."),
+]
+NoRepeat = Annotated[
+    list[str] | None, Option(metavar="A,B", help="Actions that may not be given twice running.")
+]
+NoRestart = Annotated[
+    list[str] | None, Option(metavar="A,B", help="Actions that may not be taken up again once stopped.")
+]
+NeverAfter = Annotated[
+    list[str] | None,
+    Option(metavar="ACTION=A,B", help="An action that may never be given after any of these. Repeatable."),
+]
+Measurements = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMNS", help="Numbers or categories taken before each row's action: names or globs."),
+]
+Visits = Annotated[
+    str | None, Option(metavar="V,W", help="The steps' names in order, unless they are numbered one by one.")
+]
+Timed = Annotated[
+    bool | None, Option("--timed", help="The steps are only times: each case starts at its own first row.")
+]
+DateFormat = Annotated[
+    str | None, Option(metavar="FORM", help="How the steps' dates are written, such as %d/%m/%Y.")
+]
+Ongoing = Annotated[
+    bool | None, Option("--ongoing", help="There is no horizon: cases join at any time. Needs --discount.")
+]
+Discount = Annotated[
+    float | None, Option(metavar="SHARE", help="What a reward is worth one step earlier, such as 0.95.")
+]
+WideColumns = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=COLUMNS",
+        help="For a table with a row for each case: a name and its column at each step, such as "
+        "action=A1,A2. Write nothing for a step without it: bmi=,bmi4. Repeatable.",
+    ),
+]
 
 
-def _column(meaning: str) -> Any:
-    return Option(metavar="COLUMN", help=meaning)
+class Command(TyperCommand):
+    """Refuses an option that takes one value and is given twice, where the first would be dropped."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = Counter(() if ctx.resilient_parsing else self.make_parser(ctx).parse_args(list(args))[2])
+        for option, times in given.items():
+            if times > 1 and not option.multiple:
+                ctx.fail(
+                    f"{'/'.join(option.opts + option.secondary_opts)} is given {times} times. Give it once."
+                )
+        return super().parse_args(ctx, args)
 
 
-@dataclass(frozen=True)
-class LogOptions:
-    """The keywords of `read_log`, as options. A command gets them through `with_log_options`."""
-
-    context: Annotated[
-        list[str] | None,
-        Option(
-            metavar="COLUMNS",
-            help="Features fixed at an episode's start: names or globs such as 'x_*', repeated or "
-            "separated by commas; '' for none. Needed to read a log.",
-        ),
-    ] = None
-    episode: Annotated[
-        str | None, _column("Which case a row belongs to. By default 'episode'; '' makes each row a case.")
-    ] = None
-    step: Annotated[str | None, _column("Step numbers or dates. By default 'step', else file order.")] = None
-    date_format: Annotated[
-        str | None, Option(metavar="FORM", help="How the steps' dates are written, such as %d/%m/%Y.")
-    ] = None
-    state: Annotated[
-        list[str] | None, _column("The state; repeat it to combine columns. By default 'state', if any.")
-    ] = None
-    bins: Annotated[
-        list[str] | None,
-        Option(
-            metavar="COLUMN=CUTS",
-            help="Cut a numeric state column at edges (bp=120,140; one edge is bp=120.0) or into "
-            "equally filled bins (bp=3). Repeatable.",
-        ),
-    ] = None
-    action: Annotated[str | None, _column("The action taken. By default 'action'.")] = None
-    reward: Annotated[str | None, _column("What to maximise. By default 'reward'.")] = None
-    cost: Annotated[str | None, _column("What to minimise, in place of --reward.")] = None
-    next_state: Annotated[
-        str | None, _column("The state reached. By default 'next_state', if any; '' ignores it.")
-    ] = None
-    propensity: Annotated[
-        str | None, _column("The logged action's probability. By default 'propensity', if any.")
-    ] = None
-    censored: Annotated[
-        str | None, _column("True on the last row before follow-up stopped. By default 'censored', if any.")
-    ] = None
-    cluster: Annotated[str | None, _column("Groups episodes that are not independent (site, school).")] = None
-    categorical: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMNS", help="Context columns that are categories though they hold numbers."),
-    ] = None
-    short_episodes: Annotated[
-        str | None,
-        Option(metavar="ended|censored", help="Why some episodes are short, where the log does not say."),
-    ] = None
-    space: Annotated[
-        str | None,
-        Option(
-            metavar="JSON|FILE",
-            help='Declare the problem: {"states": [...], "actions": [...], "horizon": 4, "terminal": [...]}, '
-            "a .json file of that, or a saved policy, whose rules and column names then hold too.",
-        ),
-    ] = None
-    allowed: Allowed = None
-    eligible: Eligible = None
-    delimiter: Delimiter = None
-    decimal: Decimal = None
-    encoding: Encoding = None
-    skip: Skip = None
-
-    def read(self, path: Path, **defaults: Any) -> "Log":
-        """Read the log at `path`. `defaults` are keywords of `read_log`, for options that were not given."""
-        from tailorplan.tables.reading import read_log
-
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        given |= {name: None for name, value in given.items() if value in ("", [""])}
-        if self.context is not None:
-            given["context"] = [pattern for pattern in self.context if pattern]
-        elif "context" not in defaults:
-            raise InputError(
-                "Name the context columns with --context, such as --context 'x_*', or give --context '' for "
-                "none. They are never guessed, because other columns may hold outcomes."
-            )
-        if self.space:
-            defaults |= _declared(given.pop("space"))
-        if self.reward or self.cost:
-            defaults = {name: value for name, value in defaults.items() if name not in ("reward", "cost")}
-        if self.bins:
-            given["bins"] = {
-                name: _cuts(text) for name, text in _pairs(self.bins, "--bins COLUMN=CUTS").items()
-            }
-        for name, rule in rules(self.allowed, self.eligible).items():
-            given[name] = defaults.get(name, {}) | rule  # one more rule never drops a policy's others
-        return read_log(path, **defaults | given)
+def rules(
+    allowed: list[str] | None = None,
+    eligible: list[str] | None = None,
+    at_most: list[str] | None = None,
+    no_repeat: list[str] | None = None,
+    no_restart: list[str] | None = None,
+    never_after: list[str] | None = None,
+) -> dict[str, Any]:
+    """The keywords of the same names, for those of these options that were given."""
+    keywords = {
+        "allowed": {s: items(text) for s, text in pairs(allowed, "--allowed STATE=ACTION,ACTION").items()},
+        "eligible": pairs(eligible, "--eligible ACTION=COLUMN"),
+        "at_most": {
+            a: int(n) if n.isdecimal() else n for a, n in pairs(at_most, "--at-most ACTION=COUNT").items()
+        },
+        "no_repeat": [action for text in no_repeat or () for action in items(text)],
+        "no_restart": [action for text in no_restart or () for action in items(text)],
+        "never_after": {a: items(text) for a, text in pairs(never_after, "--never-after ACTION=A,B").items()},
+    }
+    return {name: rule for name, rule in keywords.items() if rule}
 
 
-def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's parameter `reading: LogOptions` into one option for each field.
-
-    Where the command has a parameter of a field's name, both get its value.
-    """
-    own = {name: p for name, p in inspect.signature(command).parameters.items() if name != "reading"}
-    parameters = [*own.values()] + [
-        inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=field.type)
-        for field in fields(LogOptions)
-        if field.name not in own
-    ]
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        reading = LogOptions(**{field.name: arguments[field.name] for field in fields(LogOptions)})
-        command(**{name: arguments[name] for name in own}, reading=reading)
-
-    vars(run)["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+def wide_columns(texts: list[str] | None) -> dict[str, list[str | None]]:
+    """The keyword `wide`, from its options."""
+    return {
+        name: [cell.strip() or None for cell in next(csv.reader([text], skipinitialspace=True), [])]
+        for name, text in pairs(texts, "--wide NAME=COLUMN,COLUMN").items()
+    }
 
 
-def rules(allowed: list[str] | None, eligible: list[str] | None) -> dict[str, Any]:
-    """The keywords `allowed` and `eligible`, for those of the two options that were given."""
-    keywords: dict[str, Any] = {}
-    if allowed:
-        listed = _pairs(allowed, "--allowed STATE=ACTION,ACTION")
-        keywords["allowed"] = {state: items(actions) for state, actions in listed.items()}
-    if eligible:
-        keywords["eligible"] = _pairs(eligible, "--eligible ACTION=COLUMN")
-    return keywords
+def labels(text: str) -> list[str] | list[int]:
+    """As in a log, a list of plain integers is numbers, and any other is text."""
+    from tailorplan.data.labels import meaning
+
+    meant = [meaning(label) for label in items(text)]
+    return meant if all(type(label) is int for label in meant) else items(text)
 
 
 def items(text: str) -> list[str]:
@@ -182,35 +142,12 @@ def refuse_overwriting(output: Path, *inputs: Path | None) -> None:
             )
 
 
-def _pairs(texts: list[str], form: str) -> dict[str, str]:
-    pairs = {}
-    for text in texts:
+def pairs(texts: list[str] | None, form: str) -> dict[str, str]:
+    """Options of the `form` NAME=VALUE, as a mapping."""
+    found = {}
+    for text in texts or ():
         key, equals, value = text.rpartition("=")
-        if not equals or key.strip() in pairs:
+        if not equals or key.strip() in found:
             raise InputError(f"Expected {form}, once for each name; found {text!r}.")
-        pairs[key.strip()] = value.strip()
-    return pairs
-
-
-def _cuts(text: str) -> int | list[float]:
-    try:
-        return int(text) if text.isdecimal() else [float(edge) for edge in items(text)]
-    except ValueError:
-        raise InputError(f"--bins takes a count (bp=3) or edges (bp=120,140), found {text!r}.") from None
-
-
-def _declared(text: str) -> dict[str, Any]:
-    """The keywords of `read_log` that --space sets."""
-    from tailorplan.data.space import Space
-    from tailorplan.loading import load
-
-    inline = text.lstrip().startswith("{")
-    if not inline and not text.lower().endswith(".json"):
-        return load(text).schema.declarations
-    try:
-        return {"space": Space(**json.loads(text if inline else Path(text).read_bytes()))}
-    except (OSError, TypeError, ValueError) as error:
-        raise InputError(
-            f"--space {text}: {error}. Expected JSON such as "
-            '{"states": ["low", "high"], "actions": ["wait", "treat"], "horizon": 4}.'
-        ) from None
+        found[key.strip()] = value.strip()
+    return found

@@ -5,13 +5,17 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from tailorplan.cli.options import Allowed, Eligible, PolicyOutput, items, rules
+from tailorplan.cli import options
+from tailorplan.cli.options import items, labels
+from tailorplan.errors import InputError
 
 
 def start(
     actions: Annotated[str, Option(metavar="A,B", help="Every action, separated by commas.")],
-    horizon: Annotated[int, Option(min=1, help="The most steps that a case can take.")],
-    output: PolicyOutput,
+    output: options.PolicyOutput,
+    horizon: Annotated[
+        int | None, Option(min=1, help="The most steps that a case can take. Needed unless --ongoing.")
+    ] = None,
     states: Annotated[
         str, Option(metavar="S,T", help="Every state, terminal ones too. By default there is one.")
     ] = "0",
@@ -21,11 +25,23 @@ def start(
     ] = None,
     first_step: Annotated[int, Option(help="The number of the first step.")] = 0,
     ordered: Annotated[bool, Option("--ordered", help="The states are listed along a scale.")] = False,
-    allowed: Allowed = None,
-    eligible: Eligible = None,
+    visits: options.Visits = None,
+    timed: options.Timed = None,
+    date_format: options.DateFormat = None,
+    ongoing: options.Ongoing = None,
+    discount: options.Discount = None,
+    measurements: options.Measurements = None,
+    wide: options.WideColumns = None,
+    allowed: options.Allowed = None,
+    eligible: options.Eligible = None,
+    at_most: options.AtMost = None,
+    no_repeat: options.NoRepeat = None,
+    no_restart: options.NoRestart = None,
+    never_after: options.NeverAfter = None,
     episode: Annotated[str, Option(metavar="COLUMN", help="The cases' column of ids.")] = "episode",
     step: Annotated[str, Option(metavar="COLUMN", help="The cases' column of steps.")] = "step",
     state: Annotated[str, Option(metavar="COLUMN", help="The cases' column of states.")] = "state",
+    action: Annotated[str, Option(metavar="COLUMN", help="The cases' column of earlier actions.")] = "action",
 ) -> None:
     """Make a policy from no data, for the first live batch.
 
@@ -36,25 +52,34 @@ def start(
     """
     import tailorplan as tp
 
+    if horizon is None and not ongoing:
+        raise InputError("Give the most steps that a case can take with --horizon, or pass --ongoing.")
     space = tp.Space(
-        _labels(states),
-        _labels(actions),
-        horizon,
+        labels(states),
+        labels(actions),
+        horizon or 1,
         items(terminal),
         start=start_state,
         first_step=first_step,
         ordered=ordered,
+        visits=labels(visits or ""),
     )
-    tp.start(space, **rules(allowed, eligible), episode=episode, step=step, state=state).save(output)
+    policy = tp.start(
+        space,
+        **options.rules(allowed, eligible, at_most, no_repeat, no_restart, never_after),
+        measurements=measurements,
+        discount=discount,
+        ongoing=bool(ongoing),
+        timed=bool(timed),
+        date_format=date_format,
+        wide=options.wide_columns(wide),
+        episode=episode,
+        step=step,
+        state=state,
+        action=action,
+    )
+    policy.save(output)
     typer.echo(
         f"Saved a policy with {len(space.states):,} states and {len(space.actions):,} actions to {output}.\n"
         f"Next: tailorplan decide {output} CASES --explore -o OUT"
     )
-
-
-def _labels(text: str) -> list[str] | list[int]:
-    """As in a log, plain integers are numbers and anything else is text."""
-    from tailorplan.data.labels import meaning
-
-    meant = [meaning(label) for label in items(text)]
-    return meant if all(type(label) is int for label in meant) else items(text)

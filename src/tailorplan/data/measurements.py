@@ -20,6 +20,9 @@ class Measured:
     """k encoded features: a number is itself, unscaled, and a category has an indicator for each level."""
 
     features: tuple[Feature, ...] = ()
+    unmeasured: tuple[
+        tuple[str, tuple[int, ...]], ...
+    ] = ()  # a column, and the steps at which no case has it
 
     @classmethod
     def numeric(cls, names: list[str]) -> "Measured":
@@ -60,25 +63,22 @@ class Measured:
         kinds = ["category" if f.levels else "binary" if f.binary else "number" for f in self.features]
         return np.array(kinds, "U8")[self.sources]
 
-    def encode(self, columns: Mapping[str, Column], rows: int) -> Encoded:
-        """A gap, an unseen category and an absent column give NaN. `filled` marks the rows with a gap."""
-        x, (novel, blank) = np.full((rows, self.width), np.nan), np.zeros((2, rows), bool)
+    def encode(self, columns: Mapping[str, Column], step: np.ndarray) -> Encoded:
+        """Rows at these steps (m,). A gap, an unseen category and an absent column give NaN.
+
+        `filled` marks the rows with a gap, unless no case has that measurement at that step.
+        """
+        x, (novel, blank) = np.full((len(step), self.width), np.nan), np.zeros((2, len(step)), bool)
+        unmeasured = dict(self.unmeasured)
         for feature, place in zip(self.features, self.places.values(), strict=True):
             if (column := columns.get(feature.name)) is None:
                 continue
             gaps, unseen = feature.write(column, x[:, place])
             x[gaps | unseen, place] = np.nan
             novel |= unseen
-            blank |= gaps
+            blank |= gaps & ~np.isin(step, unmeasured[feature.name]) if feature.name in unmeasured else gaps
         return Encoded(x, novel, blank)
 
     def decode(self, x: np.ndarray) -> dict[str, np.ndarray]:
         """The columns that gave the features (m, k), with NaN or None for gaps."""
-        columns = {}
-        for feature, place in zip(self.features, self.places.values(), strict=True):
-            cells = x[:, place.start]
-            if feature.levels is not None:
-                level = np.where(np.isnan(cells), -1, x[:, place].argmax(1))
-                cells = np.array([*feature.levels, None], object)[level]
-            columns[feature.name] = cells
-        return columns
+        return {feature.name: feature.read(x[:, self.places[feature.name]]) for feature in self.features}

@@ -10,7 +10,7 @@ from tailorplan.data.labels import Label
 from tailorplan.data.situations import Past
 from tailorplan.data.space import Space
 from tailorplan.data.tags import saveable
-from tailorplan.errors import InputError, whole_number
+from tailorplan.errors import InputError, number_between, whole_number
 
 
 @saveable("past-rule")
@@ -46,6 +46,18 @@ def past_rules(
     return tuple(rules)
 
 
+def discount_of(given: Any, ongoing: bool) -> float:
+    """The keyword `discount`, checked. Without a horizon it must be below 1."""
+    if not ongoing:
+        return 1.0 if given is None else number_between(given, "discount", 0, 1, closed=True)
+    if given is None:
+        raise InputError(
+            "An ongoing programme needs a `discount` (--discount): what a reward is worth one step earlier. "
+            "0.95 looks about 20 steps ahead, and 0.99 about 100."
+        )
+    return number_between(given, "discount", 0, 1)
+
+
 def past_keywords(space: Space, rules: Iterable[PastRule]) -> dict[str, Any]:
     """The inverse of `past_rules`."""
     keywords: dict[str, Any] = {}
@@ -64,11 +76,16 @@ def past_keywords(space: Space, rules: Iterable[PastRule]) -> dict[str, Any]:
 def actions_so_far(past: Past, n_actions: int) -> tuple[np.ndarray, np.ndarray]:
     """(m, A) how often each row's case has had each action before it, and (m,) its last one, or -1."""
     last = np.append(past.action, -1)[past.previous]
-    counts, reach = (last[:, None] == np.arange(n_actions)).astype(np.int32), past.previous.copy()
-    while len(rows := np.flatnonzero(reach >= 0)):  # each pass doubles how far back the counts reach
-        counts[rows] += counts[reach[rows]]
+    return along_past((last[:, None] == np.arange(n_actions)).astype(np.int32), past.previous), last
+
+
+def along_past(values: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """The sum of `values` (m, ...) over each row and its earlier ones. For booleans, whether any is true."""
+    total, reach = values.copy(), previous.copy()
+    while len(rows := np.flatnonzero(reach >= 0)):  # each pass doubles how far back the sums reach
+        total[rows] += total[reach[rows]]
         reach[rows] = reach[reach[rows]]
-    return counts, last
+    return total
 
 
 def allowed_mask(space: Space, allowed: Any) -> np.ndarray:

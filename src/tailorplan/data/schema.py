@@ -1,22 +1,27 @@
 """What a log and the policy learned from it share: labels, context columns and rules."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tailorplan.data import rules
-from tailorplan.data.column import Column, as_column
+from tailorplan.data.clock import Clock
+from tailorplan.data.column import Column
 from tailorplan.data.encoding import Encoder
 from tailorplan.data.episodes import Episodes
-from tailorplan.data.measurements import Measured
+from tailorplan.data.masks import Mask, narrowed, open_to_cases
+from tailorplan.data.measurements import ELAPSED, Measured
+from tailorplan.data.observation import Observation
 from tailorplan.data.situations import Past, Situations
 from tailorplan.data.space import Space
 from tailorplan.data.state_rule import StateRule
-from tailorplan.data.table import ArrayTable, Table, as_table, named_table
-from tailorplan.data.tags import saveable
-from tailorplan.errors import InputError
+from tailorplan.data.table import ArrayTable, Table, as_table
+from tailorplan.data.tags import OPTIONAL, saveable
+
+Wide = tuple[tuple[str, tuple[str | None, ...]], ...]
+"""Each name of a wide table, with its column at each step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +56,13 @@ class ColumnNames:
     propensity: str = "propensity"
     censored: str = "censored"
     cluster: str | None = None
+    measurements: tuple[str, ...] = ()  # those that the user named
+    ignored: tuple[str, ...] = ()  # parts that the log's column of that very name did not play
+    ended: str | None = field(default=None, metadata=OPTIONAL)
+    observed: str | None = field(default=None, metadata=OPTIONAL)
+    event: str | None = field(default=None, metadata=OPTIONAL)
+    weight: str | None = field(default=None, metadata=OPTIONAL)
+    outcomes: tuple[str, ...] = field(default=(), metadata=OPTIONAL)
 
 
 @saveable("schema")
@@ -70,6 +82,12 @@ class Schema:
     past_rules: tuple[rules.PastRule, ...] = ()
     discount: float = 1.0
     ongoing: bool = False  # no horizon: a step is a case's age in rows, and may lie past `space.horizon`
+    clock: Clock | None = None  # where the step column holds times
+    wide: Wide = ()
+    outcome_at_end: bool | None = field(default=None, metadata=OPTIONAL)  # as given to `read_log`, or found
+    follow_up: float | None = field(default=None, metadata=OPTIONAL)
+    observation: Observation | None = field(default=None, metadata=OPTIONAL)  # of a Gymnasium environment
+    masks: tuple[Mask, ...] = ()  # where a simulator opens the actions that it sometimes withholds
 
     @classmethod
     def numeric(cls, space: Space, width: int, seen: np.ndarray | None = None) -> "Schema":
@@ -102,20 +120,59 @@ class Schema:
         labels = self.space.action_labels
         rows = zip(self.space.states, self.allowed, strict=True)
         allowed = {state: labels[row].tolist() for state, row in rows if not row.all()}
-        return {"space": self.space, "allowed": allowed} | self.layout
+        categorical = [
+            f.name for f in self.measured.features if f.levels and f.name in self.names.measurements
+        ]
+        return {"space": self.space, "allowed": allowed, "categorical": categorical} | self.layout
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The keywords that make `read_log` read another log as this schema's was read."""
+        categorical = [feature.name for feature in self.encoder.features if feature.levels]
+        categorical += self.declarations["categorical"]
+        return {"context": self.encoder.columns, "categorical": categorical} | self.layout
 
     @property
     def layout(self) -> dict[str, Any]:
         """The keywords that make `read_log` find the columns that this schema's log had, but its context."""
-        usual = vars(ColumnNames())
+        usual, space = vars(ColumnNames()), self.space
         keywords = {role: name for role, name in vars(self.names).items() if name != usual[role]}
-        keywords["eligible"] = {self.space.actions[action]: name for action, name in self.eligibility}
+        keywords |= dict.fromkeys(keywords.pop("ignored", ()))
+        keywords["eligible"] = {space.actions[action]: name for action, name in self.eligibility_columns}
         if self.cost:
             keywords["cost"] = keywords.pop("reward", "reward")
         if rule := self.state_rule:
             bins = zip(rule.columns, rule.edges, strict=True)
             keywords |= {"state": rule.columns, "bins": {name: e for name, e in bins if e is not None}}
-        return keywords
+        if self.clock:
+            keywords |= {"timed": True, "date_format": self.clock.date_format}
+        if len(space.visits) == space.horizon:
+            keywords["visits"] = space.visits
+        keywords |= {
+            "wide": dict(self.wide),
+            "outcome_at_end": self.outcome_at_end,
+            "follow_up": self.follow_up,
+        }
+        keywords |= {"ongoing": self.ongoing, "discount": self.discount}
+        return keywords | rules.past_keywords(space, self.past_rules)
+
+    @property
+    def eligibility_columns(self) -> list[tuple[int, str]]:
+        """Each action that a column opens, whether for a whole episode or row by row, with that column."""
+        measured = self.measured
+        return [
+            *self.eligibility,
+            *((a, measured.columns[measured.sources[j]]) for a, j in self.row_eligibility),
+        ]
+
+    @property
+    def columns_read(self) -> list[str]:
+        """Every column that deciding may read."""
+        names, roles = self.names, ("episode", "step", "state", "action", "reward")
+        columns = [*self.encoder.columns, *self.measured.columns, *(name for _, name in self.eligibility)]
+        columns += self.state_rule.columns if self.state_rule else ()
+        columns += [*(getattr(names, role) for role in roles), *roles, *filter(None, [names.ended])]
+        return columns + [column for _, listed in self.wide for column in listed if column]
 
     def cases(self, contexts: Any) -> Cases:
         """Read a frame (by name), a mapping, or an array of one case or many."""
@@ -126,20 +183,17 @@ class Schema:
             column = table.column(name, f"It says who is eligible for {self.space.actions[action]!r}.")
             column.require(~column.gaps(), "true or false", "Say whether the case is eligible.")
             eligible[:, action] &= column.truths() == 1
+        eligible = open_to_cases(self.masks, encoded.features, eligible)
         return Cases(encoded.features, eligible, encoded.novel, encoded.filled, table)
 
     def situations(self, episodes: Episodes) -> tuple[Situations, Past]:
         """A log's rows as they stood when each action was chosen."""
         eligible, previous = episodes.eligible[episodes.case], np.arange(len(episodes.step)) - 1
         previous[episodes.first] = -1
-        past, state, measured = (
-            Past(previous, episodes.action, episodes.reward),
-            episodes.state,
-            episodes.measurements,
-        )
-        permitted = self.permitted(eligible, state, measured, past)
-        contexts = episodes.contexts[episodes.case]
-        return Situations(contexts, eligible, state, episodes.step, permitted, measured), past
+        past, contexts = Past(previous, episodes.action, episodes.reward), episodes.contexts[episodes.case]
+        permitted = self.permitted(eligible, episodes.state, episodes.measurements, past)
+        at = Situations(contexts, eligible, episodes.state, episodes.step, permitted, episodes.measurements)
+        return narrowed(self.masks, at), past
 
     def permitted(
         self, eligible: np.ndarray, state: np.ndarray, measurements: np.ndarray, past: Past | None = None
@@ -172,58 +226,32 @@ class Schema:
         return columns | self.encoder.decode(at.contexts) | self.measured.decode(at.measurements)
 
     def column_in(self, table: Table, role: str) -> Column | None:
-        """The cases' 'episode', 'step' or 'state' column, under the log's name for it or the usual one."""
-        if isinstance(table, ArrayTable):
+        """The cases' column for a part such as 'step', under the log's name for it or the usual one."""
+        if isinstance(table, ArrayTable) or role in self.names.ignored or not getattr(self.names, role):
             return None
         name = table.find(getattr(self.names, role))
-        if name is None and role not in self.encoder.columns:
+        if name is None and role not in (*self.encoder.columns, *self.measured.columns):
             name = table.find(role)
-        return None if name is None else table.column(name)
+        return None if name is None else table.column(name, numeric=role == "reward")
 
-    def states_of(self, cases: Cases, state: Any = None) -> np.ndarray:
-        """Positions (n,) or (1,) of `state`: labels, or the state rule's columns, or else the cases' own."""
-        space, rule, table = self.space, self.state_rule, cases.table
-        if rule is not None:
-            if state is None:
-                if any(table.find(name) for name in rule.columns) or self.column_in(table, "state") is None:
-                    state = rule.apply(rule.read(table))
-            elif (measured := named_table(state)) is not None:
-                state = rule.apply(rule.read(measured))
-            elif len(rule.columns) == 1 and (given := as_column(state, "`state`")).is_numeric():
-                state = rule.apply([given])
-        if state is None:
-            state = self.column_in(table, "state")
-        if state is None:
-            state = space.start if len(space.states) > 1 else space.states[0]
-        if state is None:
-            raise InputError(
-                f"{table.title} has no column {self.names.state!r}, and cases do not all start in one state. "
-                "Give each case's `state`."
-            )
-        return space.state_index(state)
-
-    def steps_of(self, cases: Cases, step: Any = None) -> np.ndarray:
-        """Positions (n,) or (1,) of `step`; by default the cases' own, or else the first."""
-        if step is None:
-            step = self.column_in(cases.table, "step")
-        return self.space.step_index(self.space.first_step if step is None else step)
-
-    def ids_of(self, cases: Cases, episode: Any = None) -> list[str]:
-        """The ids in `episode`, or else the cases' own, as text: 7, 7.0 and '7' are one case."""
-        given = self.column_in(cases.table, "episode") if episode is None else as_column(episode, "`episode`")
-        if given is None:
-            raise InputError(
-                f"{cases.table.title} has no column {self.names.episode!r}. Give each case's `episode`: the "
-                "id that it will have in the log."
-            )
-        found, codes = given.distinct()
-        given.require(codes >= 0, "a case's id", "Give each case the id that it will have in the log.")
-        names = [str(int(i) if isinstance(i, float) and i.is_integer() else i) for i in found]
-        return [names[code] for code in codes]
+    def measurements_in(self, table: Table) -> dict[str, Column]:
+        """A table's columns for `measured`. It may lack the derived one, and the state rule's."""
+        optional = {ELAPSED, *(self.state_rule.columns if self.state_rule else ())}
+        optional.difference_update(self.names.measurements)
+        return {
+            f.name: table.column(f.name, "It is one of the policy's measurements.", numeric=f.levels is None)
+            for f in self.measured.features
+            if f.name not in optional or table.find(f.name)
+        }
 
     def no_action(self, state: int) -> str:
         """The message for a case that may get no action."""
+        check = (
+            "`allowed`, `eligible` and the rules on the past"
+            if self.past_rules
+            else "`allowed` and `eligible`"
+        )
         return (
             f"no action is permitted in state {self.space.states[state]!r}. The case is eligible for none of "
-            "the actions allowed there; check `allowed` and `eligible`."
+            f"the actions allowed there; check {check}."
         )

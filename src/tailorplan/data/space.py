@@ -23,11 +23,21 @@ MAX_HORIZON = 1_000
 class Space:
     """The states, actions and steps of a problem.
 
-    `states` and `actions` are labels, or a count that stands for 0, 1, 2, ...
-    `terminal` lists the states that end an episode, and `reward_range` bounds one step's reward.
-    `start` is where a case begins, if all begin in one state. `first_step` numbers the first step.
-    `ordered=True` declares that the states, and the actions, are listed along a scale;
-    otherwise an order is learned.
+    Args:
+        states: The states' labels, or a count that stands for 0, 1, 2, ...
+        actions: The actions' labels, or a count.
+        horizon: The most steps that an episode can have.
+        terminal: The states that end an episode.
+        reward_range: The lowest and the highest reward of one step.
+        start: The state that a case begins in, if all begin in one.
+        first_step: The number of the first step.
+        ordered: Declares that the states, and the actions, are listed along a scale. Otherwise an order
+            is learned.
+        visits: What the steps are called, in order, unless they are numbered one by one.
+
+    Examples:
+        >>> Space(["ill", "well"], ["wait", "treat"], horizon=3, visits=[0, 3, 6]).shape
+        (3, 2, 2)
     """
 
     states: tuple[Label, ...]
@@ -38,6 +48,7 @@ class Space:
     start: Label | None
     first_step: int
     ordered: bool
+    visits: tuple[Label, ...] = ()
 
     def __init__(
         self,
@@ -49,6 +60,7 @@ class Space:
         start: Label | None = None,
         first_step: int = 0,
         ordered: bool = False,
+        visits: Iterable[Any] = (),
     ) -> None:
         if whole_number(horizon, "horizon", 1) > MAX_HORIZON:
             raise InputError(
@@ -67,6 +79,7 @@ class Space:
             reward_range=reward_range,
             first_step=int(first_step),
             ordered=bool(ordered),
+            visits=visit_labels(visits)[:horizon],
         )
         ends = [terminal] if isinstance(terminal, Label) else list(() if terminal is None else terminal)
         vars(self).update(
@@ -96,7 +109,11 @@ class Space:
 
     def step_labels(self, steps: np.ndarray) -> np.ndarray:
         """What the user calls the steps at these positions."""
-        return steps + self.first_step
+        if not self.visits:
+            return steps + self.first_step
+        return _array((*self.visits, *(f"step {k + 1}" for k in range(len(self.visits), self.horizon))))[
+            steps
+        ]
 
     @cached_property
     def state_finder(self) -> Finder:
@@ -114,16 +131,26 @@ class Space:
         """Positions (n,) of one action label or many."""
         return _positions(labels, self.action_finder, "action", where)
 
-    def step_index(self, steps: Any, where: str = "`step`") -> np.ndarray:
-        """Positions (n,), from 0, of one step number or many."""
-        first, last = self.first_step, self.first_step + self.horizon - 1
+    def step_index(self, steps: Any, where: str = "`step`", endless: bool = False) -> np.ndarray:
+        """Positions (n,), from 0, of one step or many. With `endless`, a step may lie past the horizon."""
+        if self.visits:
+            return _positions(steps, Finder(self.visits), "step", where)
+        first, last = self.first_step, self.first_step + (2**31 if endless else self.horizon) - 1
         if isinstance(steps, int) and first <= steps <= last:
             return np.array([steps - first])
         column = as_column(steps, where)
-        expected = f"a step, a whole number from {first} to {last}"
+        expected = f"a step, a whole number from {first} {'on' if endless else f'to {last}'}"
         numbers = column.numbers(truths=False, advice=f"Give {expected}.")
         column.require((first <= numbers) & (numbers <= last) & (numbers == numbers.round()), expected)
         return numbers.astype(np.int64) - first
+
+
+def visit_labels(given: Any) -> tuple[Label, ...]:
+    """The argument `visits`, checked."""
+    if isinstance(given, str) or not isinstance(given, Iterable | None):
+        raise InputError(f"`visits` must list the steps' names in order, found {given!r}.")
+    labels = tuple(() if given is None else given)
+    return labels and _labels(labels, "visits", MAX_HORIZON + 1)
 
 
 def _array(labels: tuple[Label, ...]) -> np.ndarray:

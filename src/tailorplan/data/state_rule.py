@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.column import Column
+from tailorplan.data.encoding import FEWEST_CASES
 from tailorplan.data.labels import meaning
-from tailorplan.data.space import MAX_STATES
+from tailorplan.data.space import MAX_STATES, Space
 from tailorplan.data.table import Table
 from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
@@ -52,6 +53,33 @@ class StateRule:
             np.array([name.removeprefix(" & ") for name in names], object), codes, measured[0].place
         )
 
+    def locate(self, states: Column, space: Space) -> tuple[np.ndarray, np.ndarray]:
+        """(n,) the positions of states that `apply` named, and (n,) flags for those that `space` lacks.
+
+        For these the nearest state stands in: the fewest bins away, among those with the most categories
+        in common.
+        """
+        found, codes = states.distinct()
+        positions, known = space.state_finder(found), np.flatnonzero(~space.is_terminal)
+        unseen = positions < 0
+        if unseen.any():
+            bins, rest = zip(*(self._parts(str(space.states[state])) for state in known), strict=True)
+            for i in np.flatnonzero(unseen):
+                own_bins, own_rest = self._parts(str(found[i]))
+                apart = np.nan_to_num(np.abs(np.array(bins) - own_bins)).sum(1)
+                positions[i] = known[np.lexsort((apart, [len(own_rest ^ other) for other in rest]))[0]]
+        return positions[codes], unseen[codes]
+
+    def _parts(self, state: str) -> tuple[np.ndarray, set[str]]:
+        """A state's bin in each column that is cut (NaN for none), and the other parts of its name."""
+        rest, bins = set(state.split(" & ")), []
+        for name, edges in zip(self.columns, self.edges, strict=True):
+            if edges is not None:
+                names = _bin_names(name, edges)
+                bins.append(next((i for i, part in enumerate(names) if part in rest), np.nan))
+                rest.difference_update(names)
+        return np.array(bins, float), rest
+
 
 def edges_of(name: str, column: Column, cuts: Any) -> tuple[float, ...]:
     """The user's edges, or those that cut a column into `cuts` bins of about equal size."""
@@ -66,7 +94,7 @@ def edges_of(name: str, column: Column, cuts: Any) -> tuple[float, ...]:
             return ()
         # A value shared by many rows may be the lowest; an edge there would leave the first bin empty.
         quantiles = np.maximum(values[np.arange(1, int(cuts)) * len(values) // int(cuts)], above[0])
-        return tuple(np.unique(quantiles).tolist())
+        return tuple(_impersonal(edge, values) for edge in np.unique(quantiles).tolist())
     try:
         edges = np.array(cuts, float, ndmin=1)
         valid = edges.ndim == 1 and bool((np.diff(edges) > 0).all()) and not np.isnan(edges).any()
@@ -77,8 +105,18 @@ def edges_of(name: str, column: Column, cuts: Any) -> tuple[float, ...]:
     return tuple(edges[np.isfinite(edges)].tolist())
 
 
+def _impersonal(edge: float, values: np.ndarray) -> float:
+    """An edge that cuts the sorted `values` alike, and is no case's own value unless many share it."""
+    first, stop = np.searchsorted(values, edge), np.searchsorted(values, edge, side="right")
+    if stop - first >= FEWEST_CASES:
+        return edge
+    below = float(values[first - 1])
+    rounded = (float(f"{(below + edge) / 2:.{digits}g}") for digits in range(1, 18))
+    return next((middle for middle in rounded if below < middle < edge), edge)
+
+
 def _as_written(name: str, column: Column) -> tuple[list[str], np.ndarray]:
-    labels, codes = column.labels("values", MAX_STATES, CUT_IT)
+    labels, codes = column.labels("values", MAX_STATES, CUT_IT, as_written=True)
     meant = (int(v) if isinstance(v, float) and v.is_integer() else v for v in map(meaning, labels))
     parts: dict[str, int] = {}
     merged = [parts.setdefault(f"{name}={value}", len(parts)) for value in meant]
@@ -86,7 +124,10 @@ def _as_written(name: str, column: Column) -> tuple[list[str], np.ndarray]:
 
 
 def _binned(name: str, column: Column, edges: tuple[float, ...]) -> tuple[list[str], np.ndarray]:
+    return _bin_names(name, edges), np.searchsorted(edges, column.numbers(), side="right")
+
+
+def _bin_names(name: str, edges: tuple[float, ...]) -> list[str]:
     shown = [repr(edge).removesuffix(".0") for edge in edges]
     between = [f"{low}<={name}<{high}" for low, high in pairwise(shown)]
-    parts = [f"{name}<{shown[0]}", *between, f"{name}>={shown[-1]}"] if edges else [f"any {name}"]
-    return parts, np.searchsorted(edges, column.numbers(), side="right")
+    return [f"{name}<{shown[0]}", *between, f"{name}>={shown[-1]}"] if edges else [f"any {name}"]

@@ -1,23 +1,56 @@
-"""Users' cases as rows to decide."""
+"""Users' cases as rows to decide: their rows so far, in a log's layout, or one row for each."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tailorplan.data.column import Column, as_column
+from tailorplan.data.masks import narrowed
+from tailorplan.data.measurements import ELAPSED
+from tailorplan.data.rules import along_past
 from tailorplan.data.schema import Cases, Schema
 from tailorplan.data.situations import Past, Situations
+from tailorplan.data.table import ArrayTable, MappingTable, Table, as_table, named_table
 from tailorplan.errors import InputError
+from tailorplan.tables.features import elapsed
+from tailorplan.tables.placing import Links
+from tailorplan.tables.views import Filled, Rows
+from tailorplan.tables.wide import OpenSteps, is_wide, open_steps
+
+NOTHING_TO_DECIDE = "nothing to decide"
 
 
 @dataclass(frozen=True, eq=False)
 class Asked:
-    """m rows to decide, in the user's order."""
+    """m rows to decide, in the user's order. A wide table's are all its steps so far, until `situated`."""
 
     cases: Cases
     at: Situations
     past: Past
     doubts: dict[str, np.ndarray]  # {flag: (m,) or (1,) bool} on what was read; a later one prevails
+    idle: np.ndarray  # (m,) bool: the row follows its case's end, so its answer is a placeholder
+    links: Links
+    wide: OpenSteps | None = None
+
+    def situated(self, situate: Callable[[Situations, Past], Situations]) -> "Asked":
+        """One row for each of the user's, with the history that `situate` adds."""
+        at = situate(self.at, self.past)
+        if self.wide is None:
+            return replace(self, at=at)
+        rows, cases = self.wide.newest, self.cases
+        doubts = {flag: np.broadcast_to(doubted, len(at))[rows] for flag, doubted in self.doubts.items()}
+        past = Past(np.full(len(rows), -1), self.past.action[rows], self.past.reward[rows])
+        cases = Cases(
+            cases.contexts[rows],
+            cases.eligible[rows],
+            cases.novel[rows],
+            cases.filled[rows],
+            Rows(cases.table, rows),
+        )
+        return Asked(cases, at.take(rows), past, doubts, self.idle[rows], self.links, self.wide)
 
     def flags(self) -> np.ndarray:
         """(m,) empty text, or what could not be read in the row."""
@@ -25,6 +58,67 @@ class Asked:
         for reason, doubted in self.doubts.items():
             flags[np.broadcast_to(doubted, len(flags))] = reason
         return flags
+
+    def labels(self, actions: np.ndarray) -> np.ndarray:
+        """(m,) the actions as the user names them, and None where there is nothing to decide."""
+        labels = self.links.schema.space.action_labels[actions]
+        return np.where(self.idle, np.array(None), labels.astype(object)) if self.idle.any() else labels
+
+    def ids(self, episode: Any = None) -> list[str]:
+        """The ids in `episode`, or else the cases' own, as text: 7, 7.0 and '7' are one case.
+
+        Where steps are times, an id has its row's time added, since the step alone may not tell rows apart.
+        """
+        schema, table = self.links.schema, self.cases.table
+        given = schema.column_in(table, "episode") if episode is None else as_column(episode, "`episode`")
+        if given is None:
+            raise InputError(
+                f"{table.title} has no column {schema.names.episode!r}. Give each case's `episode`: the "
+                "id that it will have in the log."
+            )
+        found, codes = given.distinct()
+        given.require(codes >= 0, "a case's id", "Give each case the id that it will have in the log.")
+        texts = [str(int(i) if isinstance(i, float) and i.is_integer() else i) for i in found]
+        names = [texts[code] for code in codes]
+        if self.wide or (when := self.links.when) is None or len(when) not in (1, len(names)):
+            return names
+        return [
+            f"{name} at {time!r}"
+            for name, time in zip(names, np.resize(when, len(names)).tolist(), strict=True)
+        ]
+
+    @cached_property
+    def period(self) -> np.ndarray:
+        """(m,) codes from 0 of the rows that are decided at one time, and so share a limit.
+
+        One row for each case is one period. So are the rows that still await their action; any other goes
+        by its time in an ongoing programme, or else by its step. The rows with nothing to decide stand apart.
+        """
+        links, key = self.links, np.zeros(len(self.at))
+        if self.wide is None and links.several:
+            key[:] = links.when if links.schema.ongoing and links.when is not None else self.at.step
+            if (actions := links.schema.column_in(links.table, "action")) is not None:
+                key[actions.gaps() & ~np.isin(np.arange(len(key)), links.previous)] = np.inf
+        return np.unique(np.where(self.idle, -np.inf, key), return_inverse=True)[1]
+
+    @property
+    def assumed(self) -> tuple[str, ...]:
+        """What was taken for granted where a column was absent."""
+        links, notes = self.links, []
+        schema, space, names = links.schema, links.schema.space, links.schema.names
+        if (
+            len(space.states) > 1
+            and schema.state_rule is None
+            and schema.column_in(links.table, "state") is None
+        ):
+            notes.append(f"No column {names.state!r}: every case is in the start state, {space.start!r}.")
+        if space.horizon > 1 and self.wide is None and links.column is None:
+            first = f"every case is at the first step, {space.step_labels(np.zeros(1, int))[0]}"
+            notes.append(
+                f"No column {names.step!r}: "
+                + ("a case's rows count in their order." if links.several else first + ".")
+            )
+        return tuple(notes)
 
 
 def read_cases(
@@ -34,26 +128,163 @@ def read_cases(
 
     history: the policy reads the cases' earlier rows.
     """
-    cases = schema.cases(source)
-    space = schema.space
-    states, steps = schema.states_of(cases, state), schema.steps_of(cases, step)
+    if schema.observation is not None and schema.observation.is_in(state):
+        source, state = schema.observation.as_rows(source, state), None
+    table, wide = as_table(source, schema.encoder.columns), None
+    if is_wide(schema, table, placed=state is not None or step is not None):
+        wide = open_steps(schema, table, step)
+        table, step = wide.rows, None
+    links = Links(schema, table, step, None if wide is None else wide.case)
+    # As in a log, a later row may leave empty what is fixed.
+    may_fill = len(table) > 1 and not isinstance(table, ArrayTable)
+    cases = replace(schema.cases(Filled(table, lambda: links.first) if may_fill else table), table=table)
+    states, unseen, measuring = _states(schema, table, state, wide)
     try:
-        case, states, steps = np.broadcast_arrays(np.arange(len(cases)), states, steps)
+        case, states, steps = np.broadcast_arrays(np.arange(len(cases)), states, links.step)
     except ValueError:
         raise InputError(
-            f"Found {len(cases)} cases, {len(states)} states and {len(steps)} steps. "
+            f"Found {len(cases)} cases, {len(states)} states and {len(links.step)} steps. "
             "Give one state and step for all cases, or one for each."
         ) from None
-    rows = slice(None) if len(case) == len(cases) else case
-    eligible, unknown = cases.eligible[rows], np.full(len(case), -1)
-    permitted, measured = schema.allowed[states] & eligible, np.empty((len(case), 0))
-    at = Situations(cases.contexts[rows], eligible, states, steps, permitted, measured)
-    if len(over := np.flatnonzero(space.is_terminal[states])):
+    one_each = len(case) == len(cases)
+    rows = slice(None) if one_each else case
+    states, idle = _acting_states(links, states, case, state)
+    looks_back = history or bool(schema.past_rules)
+    past = _past(links, len(case), looks_back and one_each)
+    measurements, blank, novel = _measurements(links, measuring, steps, idle, history)
+    eligible = cases.eligible[rows]
+    permitted = schema.permitted(eligible, states, measurements, past)
+    permitted[idle] = True
+    at = narrowed(
+        schema.masks, Situations(cases.contexts[rows], eligible, states, steps, permitted, measurements)
+    )
+    if len(stuck := np.flatnonzero(~at.permitted.any(1))):
+        raise InputError(f"{cases.place(case[stuck[0]])}: {schema.no_action(states[stuck[0]])}")
+    doubts = {"missing value": cases.filled, "missing measurement": blank}
+    if looks_back:
+        doubts["incomplete history"] = _incomplete(links, at, past, history)
+    doubts |= {"unseen category": cases.novel | novel, "unseen state": unseen, NOTHING_TO_DECIDE: idle}
+    return Asked(cases, at, past, doubts, idle, links, wide)
+
+
+def rows_are_linked(schema: Schema, table: Table) -> bool:
+    """Whether a row's answer may depend on its case's other rows, so that they must be read together."""
+    if (schema.space.horizon == 1 and not schema.ongoing) or is_wide(schema, table):
+        return False
+    return any(map(table.find, {schema.names.episode, "episode"}))
+
+
+def _states(
+    schema: Schema, table: Table, given: Any, wide: OpenSteps | None
+) -> tuple[np.ndarray, np.ndarray, Table]:
+    """Positions (m,) or (1,), with -1 for a blank; flags on unseen ones; and the table of measurements.
+
+    `given` holds labels, or the columns that the state is made from and other measurements.
+    """
+    space, rule, known = schema.space, schema.state_rule, np.zeros(1, bool)
+    if wide is not None and given is not None:
+        positions, unseen, _ = _states(schema, table, None, None)
+        positions = np.resize(positions, len(table))
+        positions[wide.newest] = np.resize(space.state_index(given), len(wide.newest))
+        return positions, unseen, table
+    named = None if given is None else named_table(given)
+    if named is None and given is not None and rule and len(rule.columns) == 1:
+        column = as_column(given, "`state`")
+        named = MappingTable({rule.columns[0]: column}, "`state`") if column.is_numeric() else None
+    if named is not None:
+        names = [name for name in schema.measured.columns if not named.find(name) and table.find(name)]
+        columns = {name: table.column(name) for name in names} | {n: named.column(n) for n in named.names}
+        table, given = MappingTable(columns, "`state`"), None
+    if given is not None:
+        return space.state_index(given), known, table
+    labels = schema.column_in(table, "state")
+    if rule is not None and (labels is None or any(map(table.find, rule.columns))):
+        return *rule.locate(rule.apply(rule.read(table)), space), table
+    if labels is not None:
+        positions = labels.find(space.state_finder)
+        labels.take(np.flatnonzero((positions < 0) & ~labels.gaps())).positions(space.state_finder, "state")
+        return positions, known, table
+    if len(space.states) > 1 and space.start is None:
         raise InputError(
-            f"{cases.place(over[0])}: the state {space.states[states[over[0]]]!r} is terminal, so "
+            f"{table.title} has no column {schema.names.state!r}, and cases do not all start in one state. "
+            "Give each case's `state`."
+        )
+    return space.state_index(space.start) if len(space.states) > 1 else np.zeros(1, np.int64), known, table
+
+
+def _acting_states(
+    links: Links, states: np.ndarray, case: np.ndarray, given: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """(m,) states to act in, and (m,) the rows that only follow their case's end. These get a stand-in."""
+    schema, space, table = links.schema, links.schema.space, links.table
+    over, idle = (states < 0) | space.is_terminal[states], np.zeros(len(states), bool)
+    ended = schema.column_in(table, "ended")
+    if (over.any() or ended is not None) and links.several:
+        actions, previous = schema.column_in(table, "action"), links.previous
+        left = ended is not None and np.append(ended.truths() == 1, False)[previous]
+        idle = (
+            (previous >= 0) & (actions is None or actions.gaps()) & (over | along_past(over | left, previous))
+        )
+    if (wrong := over & ~idle).any():
+        if (
+            states[row := int(wrong.argmax())] < 0
+            and (labels := schema.column_in(table, "state")) is not None
+        ):
+            labels.take(case[[row]]).positions(space.state_finder, "state")
+        raise InputError(
+            f"{table.place(None, case[row])}: the state {space.states[states[row]]!r} is terminal, so "
             "there is nothing to decide. Leave out the cases that have ended."
         )
-    if len(stuck := np.flatnonzero(~at.permitted.any(1))):
-        raise InputError(f"{cases.place(stuck[0])}: {schema.no_action(states[stuck[0]])}")
-    past = Past(unknown, unknown, np.full(len(case), np.nan))
-    return Asked(cases, at, past, {"missing value": cases.filled, "unseen category": cases.novel})
+    return np.where(over, space.is_terminal.argmin(), states), idle
+
+
+def _past(links: Links, m: int, needed: bool) -> Past:
+    """Only rows that another follows are read for their action and reward."""
+    schema, action, reward = links.schema, np.full(m, -1), np.full(m, np.nan)
+    if not needed or not links.several:
+        return Past(np.full(m, -1), action, reward)
+    earlier = links.previous[links.previous >= 0]
+    if (actions := schema.column_in(links.table, "action")) is not None:
+        action[earlier] = actions.find(schema.space.action_finder)[earlier]
+    if schema.outcome_at_end:
+        reward[earlier] = 0
+    elif (rewards := schema.column_in(links.table, "reward")) is not None:
+        reward[earlier] = schema.sign * rewards.take(earlier).numbers()
+    return Past(links.previous, action, reward)
+
+
+def _measurements(
+    links: Links, table: Table, steps: np.ndarray, idle: np.ndarray, history: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(m, k) the measurements, and (m,) twice: flags for a blank one, and for a category never seen."""
+    schema, m = links.schema, len(steps)
+    if not schema.measured.width:
+        return np.empty((m, 0)), np.zeros(1, bool), np.zeros(1, bool)
+    if len(table) not in (1, m):
+        raise InputError(f"Found {m} cases and {len(table)} rows of measurements. Give one, or one for each.")
+    columns: dict[str, Column] = {
+        name: column if len(column) == m else column.take(np.zeros(m, np.int64))
+        for name, column in schema.measurements_in(table).items()
+    }
+    for _, name in schema.eligibility_columns[len(schema.eligibility) :]:
+        columns[name].require(
+            idle | ~np.isnan(columns[name].truths()), "true or false", "Say whether the case is eligible."
+        )
+    if ELAPSED in schema.measured.places and ELAPSED not in columns:
+        when = np.resize(np.nan if links.when is None else links.when, m)
+        columns[ELAPSED] = elapsed(when, np.resize(links.previous, m), steps)
+    encoded = schema.measured.encode(columns, steps)
+    absent = history and len(columns) < len(schema.measured.features)
+    return encoded.features, encoded.filled | absent, encoded.novel
+
+
+def _incomplete(links: Links, at: Situations, past: Past, history: bool) -> np.ndarray:
+    """(m,) the later rows that come without some earlier row, or without its action or reward."""
+    schema, space = links.schema, links.schema.space
+    known = (past.action >= 0) & ~(np.isnan(past.reward) & history)
+    broken = (at.step > 0) & ~np.append(known, False)[past.previous] | links.skipped()
+    if links.when is not None or links.column is None:  # a case's earliest row here may not be its first
+        broken |= (at.step == 0) & (schema.ongoing and not links.several)
+        if space.start is not None and links.known_cases is None:
+            broken |= (at.step == 0) & (at.state != space.state_index(space.start))
+    return along_past(broken, past.previous)

@@ -1,5 +1,8 @@
 """Put a log's rows in order: by episode, and then by step."""
 
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,8 +10,15 @@ import numpy as np
 
 from tailorplan.data.column import Column
 from tailorplan.data.space import MAX_HORIZON
+from tailorplan.data.table import Table
+from tailorplan.errors import InputError
+from tailorplan.tables.times import read_times
 
-_LARGEST_STEP = 1e15
+_TIME_WORDS = re.compile(
+    r"(?<![a-z])(step|time|timestamp|date|day|week|wk|month|quarter|year|visit|period|stage|phase|wave|round"
+    r"|cycle|session|term|seq|sequence|t)(s|no|num|id)?(?![a-z])"
+)
+_MOST_UNNAMED = 50  # columns to look through for steps that go by some other name
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +28,6 @@ class Order:
     rows: np.ndarray  # (m,) the table's rows, sorted
     lengths: np.ndarray  # (n,)
     ids: np.ndarray  # (n,)
-    first_step: int | None  # None where steps are not numbered
 
     @cached_property
     def case(self) -> np.ndarray:
@@ -34,7 +43,7 @@ class Order:
     def first(self) -> np.ndarray:
         return self.last - self.lengths + 1
 
-    @property
+    @cached_property
     def step(self) -> np.ndarray:
         """(m,) from 0."""
         return np.arange(len(self.rows)) - self.first[self.case]
@@ -44,56 +53,90 @@ class Order:
         """(m,) booleans."""
         return self.last[self.case] == np.arange(len(self.rows))
 
+    def keep(self, kept: np.ndarray) -> "Order":
+        """Only the sorted rows marked in `kept` (m,), and the episodes that still have one."""
+        lengths = self.count(kept)
+        return Order(self.rows[kept], lengths[lengths > 0], self.ids[lengths > 0])
+
+    def count(self, marked: np.ndarray) -> np.ndarray:
+        """(n,) how many of each episode's sorted rows are `marked` (m,)."""
+        return np.bincount(self.case[marked], minlength=len(self.lengths))
+
+    def latest(self, values: np.ndarray) -> np.ndarray:
+        """(n,) each episode's last value among the sorted `values` (m,) that is not NaN, or else NaN."""
+        at = np.maximum.accumulate(np.where(np.isnan(values), -1, np.arange(len(values))))[self.last]
+        return np.where(at >= self.first, values[at], np.nan)
+
+    def changes(self, keys: np.ndarray) -> np.ndarray:
+        """(m,) the sorted rows whose key is no gap, and differs from that of their episode's first row."""
+        return (keys != keys[self.first][self.case]) & ~np.isnan(keys)
+
     def at_first(self, column: Column, keys: np.ndarray, why: str) -> Column:
-        """A column's value in each episode. It may not change, though later rows may leave it empty.
+        """A sorted column's value in each episode. It may not change, though later rows may leave it empty.
 
         `keys` stand for the column's cells, with NaN for a gap.
         """
-        ordered = keys[self.rows]
-        changed = (ordered != ordered[self.first][self.case]) & ~np.isnan(ordered)
-        if changed.any():
-            case = self.case[at := changed.argmax()]
-            before, after = column.shown(self.rows[self.first[case]]), column.shown(self.rows[at])
-            column.fail(
-                self.rows[at], f"it changes from {before} to {after} within episode {self.ids[case]}. {why}"
-            )
-        return column.take(self.rows[self.first])
+        if (changed := self.changes(keys)).any():
+            case = self.case[at := int(changed.argmax())]
+            before, after = column.shown(self.first[case]), column.shown(at)
+            column.fail(at, f"it changes from {before} to {after} within episode {self.ids[case]}. {why}")
+        return column.take(self.first)
 
 
-def in_order(rows: int, episode: Column | None, step: Column | None, date_format: str | None) -> Order:
-    """Sort by episode and step, and refuse repeats and gaps. With no steps, the table's order counts."""
-    ids, case = (np.arange(rows),) * 2 if episode is None else episode.identities("an episode's label")
+def in_order(
+    ids: np.ndarray, case: np.ndarray, step: Column | None = None, when: np.ndarray | None = None
+) -> Order:
+    """Sort by episode and by `when`, the numbers behind `step`. With no steps, the table's order counts."""
     lengths = np.bincount(case)
-    if episode is not None and lengths.max() > MAX_HORIZON + 1:  # one more row may hold the final state
-        episode.fail(
-            -1,
-            f"episode {ids[lengths.argmax()]} has {lengths.max():,} rows; the limit on the horizon is "
-            f"{MAX_HORIZON:,} steps. Check that this column tells cases apart, or use longer steps.",
-        )
-    if step is None:
-        return Order(np.argsort(case, kind="stable"), lengths, ids, None)
-
-    step.require(~step.gaps(), "a step number or a date", "Fill it in, or remove the row.")
-    numbered = date_format is None and step.is_numeric()
-    when = step.numbers(truths=False) if numbered else step.times(date_format)
-    if numbered:
-        advice = "Number each episode's steps 0, 1, 2, ..., or give dates."
-        step.require((when == when.round()) & (np.abs(when) < _LARGEST_STEP), "a whole number", advice)
-    order = Order(np.lexsort((when, case)), lengths, ids, int(when.min()) if numbered else None)
-    when = when[order.rows]
-    if (repeated := (np.diff(when) == 0) & ~order.is_last[:-1]).any():
+    if step is None or when is None:
+        return Order(np.argsort(case, kind="stable"), lengths, ids)
+    order = Order(np.lexsort((when, case)), lengths, ids)
+    if (repeated := (np.diff(when[order.rows]) == 0) & ~order.is_last[:-1]).any():
         earlier, later = order.rows[repeated.argmax() :][:2]
         step.fail(
             later,
             f"episode {ids[case[later]]} has step {step.shown(later)} repeated; it is also on row "
             f"{earlier + 1}. Remove one of the rows, or give separate episodes separate labels.",
         )
-    if order.first_step is not None and (gap := when != order.step + order.first_step).any():
-        row, missing = order.rows[gap.argmax()], order.step[gap.argmax()] + order.first_step
-        step.fail(
-            row,
-            f"a gap in episode {ids[case[row]]}: it has step {step.shown(row)} but no step {missing}. Add "
-            "that row, or leave out the episode from the gap on. If these numbers are only times, sort "
-            "the rows by them and pass step=None (--step '').",
-        )
     return order
+
+
+def refuse_long(episode: Column, ids: np.ndarray, case: np.ndarray) -> None:
+    """Refuse an episode that is past the limit on the horizon."""
+    if (lengths := np.bincount(case)).max() > MAX_HORIZON + 1:  # one more row may hold the final state
+        episode.fail(
+            -1,
+            f"episode {ids[lengths.argmax()]} has {lengths.max():,} rows; the limit on the horizon is "
+            f"{MAX_HORIZON:,} steps. Check that this column tells cases apart, or use longer steps.",
+        )
+
+
+def step_like(table: Table, case: np.ndarray, names: Iterable[str]) -> dict[str, bool]:
+    """Those of these columns that look like steps, and whether each rises down the table within every case.
+
+    Such a column never repeats within a case. Its name speaks of time, or it holds dates; or, if no column
+    is as plain as that, its values are evenly spaced.
+    """
+    names = list(filter(None, names))
+    timely = [name for name in names if _TIME_WORDS.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())]
+    listed = np.argsort(case, kind="stable")
+    within = np.diff(case[listed]) == 0
+    plain: dict[str, bool] = {}
+    even: dict[str, bool] = {}
+    for name in dict.fromkeys(timely + names[:_MOST_UNNAMED] if within.any() else ()):
+        with suppress(InputError):
+            times = read_times(table.column(name))
+            intervals = np.diff(times.values[np.lexsort((times.values, case))])[within]
+            if (intervals > 0).all():
+                rises = bool((np.diff(times.values[listed])[within] > 0).all())
+                if name in timely or times.kind == "dates":
+                    plain[name] = rises
+                elif (intervals == 1).all() and len(intervals) > 1:
+                    even[name] = rises
+    return plain or even
+
+
+def misordered(table: Table, case: np.ndarray, names: Iterable[str]) -> str | None:
+    """A column that looks like the steps, if the table's order agrees with no such column."""
+    found = step_like(table, case, names)
+    return None if any(found.values()) else next(iter(found), None)

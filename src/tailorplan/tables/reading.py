@@ -4,187 +4,192 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
-from tailorplan.data.column import Column
-from tailorplan.data.encoding import Encoder
-from tailorplan.data.episodes import Episodes
-from tailorplan.data.schema import ColumnNames, Schema
-from tailorplan.data.space import Space
-from tailorplan.data.table import MappingTable, Table, named_table
-from tailorplan.errors import InputError
+from tailorplan.data.rules import discount_of, mapping
+from tailorplan.data.space import Space, visit_labels
+from tailorplan.data.table import Table, named_table
+from tailorplan.errors import InputError, number_between, one_of
+from tailorplan.tables.converting import Options, convert
+from tailorplan.tables.courses import CourseOptions
 from tailorplan.tables.log import Log
-from tailorplan.tables.ordering import Order, in_order
-from tailorplan.tables.roles import Roles, assign, names_in
-from tailorplan.tables.states import read_states
-from tailorplan.tables.steps import read_steps
+from tailorplan.tables.timing import StepOptions
+from tailorplan.tables.wide import wide_lists
 
-_LEAK = (
-    "The context is fixed at an episode's start, and a later value leaks the outcome. "
-    "Use its first value on every row, or make it part of the `state`."
-)
+Names = str | Sequence[str]
 
 
 def read_log(
     source: Any,
-    context: str | Sequence[str],
+    context: Names,
     *,
+    # What a policy may read
+    measurements: Names | None = None,
+    state: Names | None = "state",
+    next_state: Names | EllipsisType | None = ...,
+    bins: Mapping[str, int | Sequence[float]] | None = None,
+    categorical: Names | None = None,
+    # Cases and steps
     episode: str | None = "episode",
     step: str | None = "step",
-    state: str | Sequence[str] | None = "state",
+    wide: Mapping[str, Sequence[str | None]] | None = None,
+    visits: Sequence[Any] | None = None,
+    timed: bool = False,
+    date_format: str | None = None,
+    # What was done, and what came of it
     action: str = "action",
-    reward: str | None = "reward",
-    next_state: str | Sequence[str] | EllipsisType | None = ...,
     propensity: str | EllipsisType | None = ...,
-    censored: str | EllipsisType | None = ...,
+    reward: str | None = "reward",
     cost: str | None = None,
-    cluster: str | None = None,
+    outcome_at_end: bool | None = None,
+    event: str | None = None,
+    follow_up: float | None = None,
+    outcomes: Names | None = None,
+    discount: float | None = None,
+    # How episodes end
+    ended: str | None = None,
+    censored: str | EllipsisType | None = ...,
+    observed: str | None = None,
     short_episodes: str | None = None,
+    ongoing: bool = False,
+    # How cases were sampled
+    cluster: str | None = None,
+    weight: str | None = None,
+    # The problem and its rules
     space: Space | None = None,
     allowed: Mapping[Any, Any] | None = None,
     eligible: Mapping[Any, str] | None = None,
-    bins: Mapping[str, int | Sequence[float]] | None = None,
-    categorical: str | Sequence[str] | None = None,
-    date_format: str | None = None,
+    at_most: Mapping[Any, int] | None = None,
+    no_repeat: Any = None,
+    no_restart: Any = None,
+    never_after: Mapping[Any, Any] | None = None,
+    # The file
     delimiter: str | None = None,
-    decimal: str = ".",
+    decimal: str | None = None,
     encoding: str = "utf-8",
     skip: int | None = None,
+    sheet: str | None = None,
 ) -> Log:
-    """Read a log with a row for each case and step, in any order.
+    """Read a log with a row for each case and step, in any order, or with `wide` a row for each case.
 
-    source: the path of a CSV, TSV or Parquet file, a pandas or polars frame, or a mapping of columns.
-    context: names or globs of the features fixed at an episode's start; [] for none.
-    episode: tells cases apart. None makes each row a case.
-    step: consecutive numbers, or dates. With no such column, or None, the table's order counts.
-    state: one column, or several to combine. With no such column, or None, there is one state.
-    action, reward: what was done, and what it paid. `cost` names a column to minimise instead.
-    next_state, propensity, censored: by default a column of the keyword's name is used; None ignores it.
-    cluster: groups episodes that are not independent, such as a site or a school.
-    short_episodes: "ended" or "censored", for episodes that stop early where the log does not say why.
-    space: the states, actions, horizon and terminal states. By default they are read off the log.
-    allowed: {state: [actions]}; a state that is not listed allows all.
-    eligible: {action: a true/false column, fixed in an episode}.
-    bins: {a numeric column of the state: its edges, or a number of equally filled bins}.
-    categorical: names or globs of context columns that are categories though they hold numbers.
-    date_format: the form of the steps' dates, as for `strptime`, unless they start with the year.
-    delimiter, decimal, encoding, skip: a text file's separator, decimal mark, encoding and title lines.
+    Args:
+        source: The path of a file, a pandas or polars frame, or a mapping of columns.
+        context: Names or globs of the features fixed at an episode's start; [] for none.
+        measurements: Names or globs of numbers or categories taken before each row's action. They may
+            change and have gaps.
+        state: One column, or several to combine. With no such column, or None, there is one state.
+        next_state: Where each row led. By default a column of this name, if any; None ignores it.
+        bins: {a numeric column of the state: its edges, or a number of equally filled bins}.
+        categorical: Context columns and measurements that are categories though they hold numbers.
+        episode: Tells cases apart. None makes each row a case.
+        step: Numbers, dates, months or names such as 'V2'. With None, the table's order counts.
+        wide: {a name: its column at each step}, with None for a step that lacks one. A name that has no
+            other part is a measurement, and a reward that is not listed is the final outcome.
+        visits: The steps' names in order, where that cannot be told from them.
+        timed: The steps are only times: each case starts at its own first row, and none is missing.
+        date_format: The form of the steps' dates, as for `strptime`, unless they start with the year.
+        action: What was done.
+        propensity: The logged action's probability. By default a column of this name, if any.
+        reward: What the row paid.
+        cost: A column to minimise, in place of `reward`.
+        outcome_at_end: True if the reward is one outcome for the whole episode, and False if every step
+            pays its own. It is needed only where the reward is repeated on each of an episode's rows.
+        event: Makes the reward a time to an event. The column is true if the event was seen, and false
+            if follow-up stopped at that time.
+        follow_up: The time to an event is counted up to this. By default, while cases are still followed.
+        outcomes: Names or globs of other outcomes, such as side effects, for estimates to report.
+        discount: What a reward is worth one step earlier, above 0 and at most 1.
+        ended: True on the row after which the case has no future. Other short episodes are censored.
+        censored: True on the last row before follow-up stopped. By default a column of this name, if any.
+        observed: The reverse of `censored`: true while the case is followed.
+        short_episodes: "ended" or "censored", for episodes that stop early where the log does not say why.
+        ongoing: There is no horizon: cases join at any time, and the export just stops. Needs `discount`.
+        cluster: Groups episodes that are not independent, such as a site or a school.
+        weight: Each episode's sampling weight.
+        space: The states, actions, horizon and terminal states. By default they are read off the log.
+        allowed: {state: [actions]}; a state that is not listed allows all.
+        eligible: {action: a true/false column}, which may change from row to row.
+        at_most: {action: the most times that a case may get it}.
+        no_repeat: Actions that may not be given twice running.
+        no_restart: Actions that may not be taken up again once they have been stopped.
+        never_after: {action: the actions after which it may never be given}.
+        delimiter: A text file's separator, if it is misjudged.
+        decimal: A text file's decimal mark, '.' or ','.
+        encoding: A text file's encoding.
+        skip: The lines above the header, if they are misjudged.
+        sheet: A workbook's sheet. By default the one that has the columns.
+
+    Returns:
+        The checked log, for `fit`, `evaluate` and `cross_validate`. Print it to see how it was read.
+
+    Examples:
+        >>> trial = {"age": [71, 45], "A1": ["a", "b"], "A2": ["b", "b"], "bmi4": [31.0, 28.5], "y": [3, 5]}
+        >>> log = read_log(trial, "age", wide={"action": ["A1", "A2"], "bmi": [None, "bmi4"]}, reward="y")
+        >>> log.columns()["reward"].tolist()
+        [0.0, 3.0, 0.0, 5.0]
     """
     if context is None:
         raise InputError("Name the `context` columns, or give [] for none. They are never guessed.")
-    if short_episodes not in (None, "ended", "censored"):
-        raise InputError(f"`short_episodes` must be 'ended' or 'censored', found {short_episodes!r}.")
     if not isinstance(space, Space | None):
         raise InputError(f"`space` must be a Space(states, actions, horizon), found {space!r}.")
-    if not isinstance(bins, Mapping | None):
-        raise InputError(f"`bins` must be {{column: edges or a number of bins}}, found {bins!r}.")
-    named = {
-        "episode": episode,
-        "step": step,
-        "state": state,
-        "action": action,
-        "reward": reward,
-        "cost": cost,
-        "next_state": next_state,
-        "propensity": propensity,
-        "censored": censored,
-        "cluster": cluster,
-    }
-    expected = [name for given in (context, *named.values()) for name in names_in(given)]
-    with _opened(
-        source, expected, delimiter=delimiter, decimal=decimal, encoding=encoding, skip=skip
-    ) as table:
-        roles = assign(table, context, named, bool(bins))
-        if not len(table):
-            raise InputError(f"{table.title} is empty: it has column names but no rows.")
-        episode_column, step_column = (
-            None if n is None else table.column(n) for n in (roles.episode, roles.step)
-        )
-        order = in_order(len(table), episode_column, step_column, date_format)
-        states = read_states(table, order, roles.state, roles.next_state, bins or {}, space)
-        steps = read_steps(table, roles, order, states, space, short_episodes)
-
-        fixed = _contexts(table, roles, order, steps.cases, categorical)
-        encoder = Encoder.learn(fixed, roles.encoding_order)
-        names = {role: getattr(roles, role) for role in vars(ColumnNames())}
-        names["state"] = roles.state[0] if roles.state and states.rule is None else None
-        schema = Schema.declare(
-            steps.space,
-            encoder,
-            allowed,
-            eligible,
-            cost=cost is not None,
-            state_rule=states.rule,
-            names=ColumnNames(**{role: name for role, name in names.items() if name}),
-        )
-        for _, name in schema.eligibility:
-            if (found := table.resolve(name, "`eligible` names it.")) not in fixed:
-                column = table.column(found)
-                fixed[found] = order.at_first(column, column.truths(), _LEAK).take(steps.cases)
-        cases = schema.cases(MappingTable(fixed or {"episode": steps.cases}))
-        episodes = Episodes(
-            contexts=cases.contexts,
-            eligible=cases.eligible,
-            lengths=steps.lengths,
-            censored=steps.censored,
-            ids=order.ids[steps.cases],
-            cluster=None
-            if roles.cluster is None
-            else _clusters(table.column(roles.cluster), order)[steps.cases],
-            step=order.step[steps.kept],
-            state=states.here[steps.kept],
-            action=steps.action,
-            reward=schema.sign * steps.reward,
-            following=steps.following,
-            propensity=steps.propensity,
-        )
-        if schema.eligibility:
-            possible = (episodes.eligible[episodes.case] & schema.allowed[episodes.state]).any(1)
-            if not possible.all():
-                row = order.rows[steps.kept][possible.argmin()]
-                raise InputError(
-                    f"{table.place(None, row)}: {schema.no_action(episodes.state[possible.argmin()])}"
-                )
-    return Log(schema, episodes, {name: cells[steps.kept] for name, cells in states.measured.items()})
+    for name, switch in {"timed": timed, "ongoing": ongoing, "outcome_at_end": outcome_at_end}.items():
+        if not isinstance(switch, bool | np.bool_ | None):
+            raise InputError(f"`{name}` must be True or False, found {switch!r}.")
+    if ongoing and (outcome_at_end or event):
+        raise InputError("An `ongoing` programme has no final outcome. Give each row its own reward.")
+    named = {"context": context, "measurements": measurements, "categorical": categorical}
+    options = Options(
+        named=named
+        | {"episode": episode, "step": step, "state": state, "next_state": next_state}
+        | {"action": action, "propensity": propensity, "reward": reward, "cost": cost, "outcomes": outcomes}
+        | {"event": event, "ended": ended, "censored": censored, "observed": observed}
+        | {"cluster": cluster, "weight": weight},
+        wide=wide_lists(wide),
+        bins=mapping(bins, "`bins` must be {column: edges or a number of bins}"),
+        steps=StepOptions(
+            date_format, visit_labels(visits) or (space.visits if space else ()), timed, ongoing
+        ),
+        courses=CourseOptions(
+            None
+            if short_episodes is None
+            else one_of(short_episodes, "short_episodes", ("ended", "censored")),
+            outcome_at_end,
+            None if follow_up is None else number_between(follow_up, "follow_up", 0, np.inf),
+            bool(ongoing),
+            space.horizon if space else None,
+        ),
+        space=space,
+        discount=discount_of(discount, ongoing),
+        allowed=allowed,
+        eligible=mapping(eligible, "`eligible` must be {action: column}"),
+        past={
+            "at_most": at_most,
+            "no_repeat": no_repeat,
+            "no_restart": no_restart,
+            "never_after": never_after,
+        },
+    )
+    dialect = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "skip": skip, "sheet": sheet}
+    with _opened(source, options.columns, dialect) as table:
+        log = convert(table, options)
+    return replace(log, source=Path(source).resolve()) if isinstance(source, str | os.PathLike) else log
 
 
 @contextmanager
-def _opened(source: Any, expected: list[str], **dialect: Any) -> Iterator[Table]:
+def _opened(source: Any, expected: list[str], dialect: dict[str, Any]) -> Iterator[Table]:
     if isinstance(source, str | os.PathLike):
         from tailorplan.tables.files import Dialect, open_file
 
         with open_file(source, Dialect(**dialect), expected) as file:
             yield file
     elif (table := named_table(source)) is not None:
-        table.decimal = dialect["decimal"]
+        table.decimal = dialect["decimal"] or "."
         yield table
     else:
         raise InputError(
             f"`read_log` needs a file's path, or a pandas or polars frame; found {type(source).__name__}."
         )
-
-
-def _contexts(
-    table: Table, roles: Roles, order: Order, cases: np.ndarray, categorical: Any
-) -> dict[str, Column]:
-    """Each context column's value for each of the episodes `cases`."""
-    declared = {name for pattern in names_in(categorical) for name in table.expand(pattern, "categorical")}
-    if stray := declared.difference(roles.context):
-        raise InputError(f"`categorical` names {min(stray)!r}, which is not part of the `context`.")
-    columns = {}
-    for name in roles.context:
-        column = table.column(name, numeric=name not in declared)
-        column = replace(column, categorical=True) if name in declared else column.typed()
-        keys = np.where(column.gaps(), np.nan, column.distinct()[1]) if column.categorical else column.values
-        columns[name] = order.at_first(column, keys, _LEAK).take(cases)
-    return columns
-
-
-def _clusters(column: Column, order: Order) -> np.ndarray:
-    """(n,) each episode's cluster, as a code."""
-    codes = column.identities("a cluster's label")[1]
-    order.at_first(column, codes, "An episode belongs to one cluster; use its first.")
-    return codes[order.rows[order.first]]

@@ -1,12 +1,13 @@
 """A log's states: the one that each row is in, and the one that it leads to."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tailorplan.data.column import GAP_WORDS, Column
+from tailorplan.data.cells import GAP_WORDS
+from tailorplan.data.column import Column
 from tailorplan.data.episodes import ENDED, UNKNOWN
 from tailorplan.data.labels import Finder, Label, listed, meaning, sort_key
 from tailorplan.data.space import MAX_STATES, Space
@@ -14,6 +15,7 @@ from tailorplan.data.state_rule import CUT_IT, StateRule, edges_of
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
 from tailorplan.tables.ordering import Order
+from tailorplan.tables.views import cells_at
 
 END_MARKER = -1
 
@@ -27,7 +29,13 @@ class States:
     reached: np.ndarray  # (m,) a state; on an episode's last row also ENDED (an end marker) or UNKNOWN
     column: Column  # (m,) as the user wrote them
     rule: StateRule | None = None
-    measured: dict[str, np.ndarray] = field(default_factory=dict)  # as in `Log`
+
+    @property
+    def is_scale(self) -> bool:
+        """Whether the states are the bins of one measurement, in order."""
+        if self.rule is None or len(self.rule.columns) > 1 or len(self.labels) > len(self.column.values):
+            return False
+        return f"{self.rule.columns[0]} missing" not in self.labels
 
 
 def read_states(
@@ -40,14 +48,13 @@ def read_states(
 ) -> States:
     """Read the state from no column, one or several, and check the next state against the next row."""
     rule, after = None, None
-    measured: dict[str, np.ndarray] = {}
     if next_names and len(next_names) != max(len(names), 1):
         raise InputError(f"`next_state` must name one column for each of the state's: {listed(names)}.")
     if len(names) > 1 or bins:
         rule = _rule(table, names, bins)
-        column, after, measured = _measure(table, order, rule, next_names)
+        column, after = _combined(table, order, rule, next_names, learning=space is None)
     else:
-        column = table.column(names[0]).take(order.rows) if names else _one_state(table, space)
+        column = cells_at(table.column(names[0]), order.rows) if names else _one_state(table, space)
         after = table.column(next_names[0]).take(order.rows) if next_names else None
 
     if space is not None:
@@ -58,7 +65,7 @@ def read_states(
     else:
         labels, here = column.labels("states", MAX_STATES, CUT_IT)
         column.require(here >= 0, "a state", "Fill it in, or give it a label such as 'unknown'.")
-    states = States(labels, here, np.where(order.is_last, UNKNOWN, np.roll(here, -1)), column, rule, measured)
+    states = States(labels, here, np.where(order.is_last, UNKNOWN, np.roll(here, -1)), column, rule)
     return states if after is None else _with_arrivals(states, after, order, space)
 
 
@@ -79,37 +86,30 @@ def _rule(table: Table, names: Sequence[str], bins: Mapping[str, Any]) -> StateR
     return StateRule(tuple(names), tuple(edges))
 
 
-def _measure(
-    table: Table, order: Order, rule: StateRule, next_names: Sequence[str]
-) -> tuple[Column, Column | None, dict[str, np.ndarray]]:
-    """The rule's states, those that `next_names` give, and the values behind both."""
-    now = [column.take(order.rows) for column in rule.read(table)]
-    then = [column.take(order.rows) for column in rule.read(table, next_names)] if next_names else None
-    measured = {}
-    for j, (name, edges) in enumerate(zip(rule.columns, rule.edges, strict=True)):
-        cells = _cells(now[j], edges is not None)
-        arrivals = np.roll(cells, -1)
-        if then is not None:
-            arrivals[order.last] = _cells(then[j], edges is not None)[order.last]
-        measured[name] = np.stack([cells, arrivals], 1)
-    if then is None:
-        return rule.apply(now), None, measured
+def _combined(
+    table: Table, order: Order, rule: StateRule, next_names: Sequence[str], learning: bool
+) -> tuple[Column, Column | None]:
+    """The rule's states, and those that `next_names` give."""
+
+    def read(names: Sequence[str]) -> list[Column]:
+        columns = [column.take(order.rows) for column in rule.read(table, names)]
+        return [
+            c.unified() if learning and e is None else c for c, e in zip(columns, rule.edges, strict=True)
+        ]
+
+    here = rule.apply(read(rule.columns))
+    if not next_names:
+        return here, None
+    then = read(next_names)
     after = rule.apply(then)
     found, codes = after.distinct()
     codes[np.all([column.gaps() for column in then], axis=0)] = len(found)  # nothing was measured
-    return rule.apply(now), Column(np.array([*found, None], object), codes, after.place), measured
-
-
-def _cells(column: Column, numeric: bool) -> np.ndarray:
-    if numeric:
-        return column.numbers()
-    found, codes = column.distinct()
-    return np.array([*found, None], object)[codes]
+    return here, Column(np.array([*found, None], object), codes, after.place)
 
 
 def _with_arrivals(states: States, after: Column, order: Order, space: Space | None) -> States:
     """Take each episode's last arrival from the `next_state` column, which may add states."""
-    found, codes = after.labels("states", 2 * MAX_STATES, CUT_IT)
+    found, codes = after.labels("states", 2 * MAX_STATES, CUT_IT, as_written=space is not None)
     known = Finder(states.labels)(found)
     blank = np.array([at < 0 and label in GAP_WORDS for at, label in zip(known, found, strict=True)] + [True])
     codes = np.where(blank[codes], -1, codes)

@@ -9,10 +9,11 @@ from tailorplan.data.labels import Label
 from tailorplan.data.space import MAX_ACTIONS, Space
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
+from tailorplan.tables.courses import Courses
 from tailorplan.tables.endings import Stops, settle, terminal_states
-from tailorplan.tables.ordering import Order
-from tailorplan.tables.roles import Roles
 from tailorplan.tables.states import States
+from tailorplan.tables.timing import Timing
+from tailorplan.tables.views import cells_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,68 +25,70 @@ class Steps:
     cases: np.ndarray  # (n,) which of the log's episodes these are
     lengths: np.ndarray  # (n,)
     censored: np.ndarray  # (n,)
+    after: np.ndarray  # (n,) the table's row that follows each episode's last, or -1
     action: np.ndarray  # (m,)
-    reward: np.ndarray  # (m,) in the user's units
     following: np.ndarray  # (m,)
     propensity: np.ndarray  # (m,)
 
 
-def read_steps(
-    table: Table, roles: Roles, order: Order, states: States, space: Space | None, short_episodes: str | None
-) -> Steps:
+def read_steps(table: Table, courses: Courses, states: States, timing: Timing, space: Space | None) -> Steps:
     """Two kinds of last row have no outcome, and only say where the row before them led.
 
-    A closing row has neither an action nor a reward. A pending row is censored, and awaits its reward.
+    A closing row has no action. A pending row is censored, and awaits its reward.
     """
-    actions = table.column(roles.action).take(order.rows)
-    rewards = table.column(roles.reward, numeric=True).take(order.rows)
-    reward, last = rewards.numbers(), order.last
-    said = _censoring(table, roles.censored, order)
-    closing = np.isnan(reward[last]) & actions.gaps()[last] & (order.lengths > 1)
-    pending = np.isnan(reward[last]) & ~closing & ((said == 1) | (short_episodes == "censored"))
-    acting = np.delete(np.arange(len(reward)), last[closing])
-    kept = np.delete(np.arange(len(reward)), last[closing | pending])
-    rewards.take(kept).require(
-        ~np.isnan(reward[kept]),
-        "a reward",
-        "It may be missing only on a censored episode's last row (see `censored` and `short_episodes`). "
-        "Write 0 for a step that paid nothing.",
+    order, roles, options = courses.order, courses.roles, courses.options
+    acting, acted = np.flatnonzero(courses.acts), order.count(courses.acts)
+    actions = cells_at(table.column(roles.action), order.rows[acting])
+    rewards = Column.of(
+        courses.reward, lambda row: table.place(roles.reward, row if row < 0 else order.rows[row])
     )
-    lengths = order.lengths - (closing | pending)
+    short_episodes = options.short_episodes or ("censored" if options.ongoing else None)
+    said, last = _censoring(courses, timing), order.first + acted - 1
+    may_wait = (
+        (said == 1)
+        | (np.isnan(said) & (short_episodes == "censored"))
+        | (options.short_episodes == "censored")
+    )
+    rewards.take(last).require(~courses.unpaid | may_wait, *_needed(options.outcome_at_end))
+    pending = np.isnan(courses.reward[last])
+    kept = np.setdiff1d(acting, last[pending], assume_unique=True)
+    rewards.take(kept).require(~np.isnan(courses.reward[kept]), *_needed(False))
+    lengths = acted - pending
     if not len(cases := np.flatnonzero(lengths)):
         rewards.fail(-1, "no reward is in yet, so there is nothing to learn from.")
 
-    horizon = int((order.lengths - closing).max()) if space is None else space.horizon
-    ends = (order.first + lengths - 1)[cases]
-    stops = Stops(states.reached[ends], lengths[cases] < horizon, np.where(pending, 1, said)[cases])
+    horizon = int(acted.max()) if space is None or options.ongoing else space.horizon
+    ends, short = (last - pending)[cases], (lengths[cases] < horizon) | options.ongoing
+    stops = Stops(states.reached[ends], short, np.where(courses.unpaid, 1, said)[cases])
     starts = np.unique(states.here[order.first])
     start = states.labels[starts[0]] if len(starts) == 1 else None
     if space is None:
-        acted = np.bincount(states.here[acting], minlength=len(states.labels)) > 0
-        terminal = terminal_states(stops, acted, len(reward) - len(last), short_episodes)
+        seen = np.bincount(states.here[acting], minlength=len(states.labels)) > 0
+        terminal = terminal_states(stops, seen, len(order.rows) - len(last), short_episodes)
         space = Space(
             states.labels,
-            _action_labels(actions.take(acting)),
+            _action_labels(actions),
             horizon,
             [states.labels[state] for state in np.flatnonzero(terminal)],
             start=start,
-            first_step=order.first_step or 0,
-            ordered=_is_scale(states),
+            first_step=timing.first_step or 0,
+            ordered=states.is_scale,
+            visits=timing.visits,
         )
     else:
-        space = _fitted(space, start, order, table, roles, acting)
+        space = _fitted(replace(space, horizon=horizon), start, timing, table, courses)
         advice = "Remove the rows that follow an episode's end, or take the state out of `terminal`."
         states.column.take(acting).require(
             ~space.is_terminal[states.here[acting]], "a state to act in", advice
         )
     if space.reward_range is not None:
-        low, high = space.reward_range
+        (low, high), reward = space.reward_range, courses.reward
         advice = "Correct it, or widen the space's `reward_range`."
         rewards.require(~((reward < low) | (reward > high)), f"a value from {low:g} to {high:g}", advice)
     # Leaving out a step known to be an episode's last would hide how episodes end.
-    arrived = states.reached[last[pending]]
+    arrived = states.reached[last[courses.unpaid]]
     advice = "The episode has reached a terminal state, so its last reward is needed."
-    rewards.take(last[pending]).require(
+    Column.of(np.full(len(arrived), np.nan), rewards.take(last[courses.unpaid]).place).require(
         (arrived < 0) | ~space.is_terminal[np.maximum(arrived, 0)], "a reward", advice
     )
 
@@ -98,26 +101,38 @@ def read_steps(
         cases,
         lengths[cases],
         censored,
-        actions.take(kept).positions(space.action_finder, "action"),
-        reward[kept],
+        np.where(pending, order.rows[last], courses.after)[cases],
+        actions.take(np.searchsorted(acting, kept)).positions(space.action_finder, "action"),
         following[kept],
         _propensities(table, roles.propensity, order.rows[kept]),
     )
 
 
-def _censoring(table: Table, name: str | None, order: Order) -> np.ndarray:
-    """(n,) 1, 0, or NaN where the log does not say. The mark may be on the last row, or on all."""
-    if name is None:
-        return np.full(len(order.ids), np.nan)
-    column = table.column(name, numeric=True).take(order.rows)
-    marks = column.truths()
-    if (early := (marks == 1) & (marks[order.last] != 1)[order.case]).any():
-        column.fail(
-            early.argmax(),
-            f"episode {order.ids[order.case[early.argmax()]]} is marked as censored here, but has later "
-            "rows. Mark only its last row, or clear this mark.",
+def _needed(at_end: bool | None) -> tuple[str, str]:
+    """What a missing reward should have been, and what to do about it."""
+    if at_end:
+        return "a final outcome", (
+            "If it is unknown, or still to come, pass short_episodes='censored' (--short-episodes censored). "
+            "If the episode ended without one, write what such an end is worth."
         )
-    return marks[order.last]
+    return "a reward", (
+        "It may be missing only on a censored episode's last row (see `censored` and `short_episodes`). "
+        "Write 0 for a step that paid nothing."
+    )
+
+
+def _censoring(courses: Courses, timing: Timing) -> np.ndarray:
+    """(n,) 1, 0 or NaN. In an ongoing log, the cases that are there when the export stops go on."""
+    said, order = courses.censored, courses.order
+    if not courses.options.ongoing:
+        return said
+    when = order.step if timing.when is None else timing.when[order.rows]
+    when = order.latest(np.where(courses.acts, when, np.nan))
+    marks_tell = (said == 1).any() or courses.roles.ended
+    unsaid = np.isnan(said) if marks_tell else np.ones(len(said), bool)
+    return np.where(
+        unsaid & (when == when.max()) & (courses.options.short_episodes == "ended" or said == 0), 1, said
+    )
 
 
 def _action_labels(column: Column) -> tuple[Label, ...]:
@@ -127,38 +142,33 @@ def _action_labels(column: Column) -> tuple[Label, ...]:
     return labels
 
 
-def _is_scale(states: States) -> bool:
-    """Whether the states are the bins of one measurement, in order."""
-    rule = states.rule
-    if rule is None or len(rule.edges) > 1 or len(states.labels) > len(states.column.values):
-        return False
-    return not np.isnan(states.measured[rule.columns[0]][:, 0]).any()
-
-
-def _fitted(
-    space: Space, start: Label | None, order: Order, table: Table, roles: Roles, acting: np.ndarray
-) -> Space:
+def _fitted(space: Space, start: Label | None, timing: Timing, table: Table, courses: Courses) -> Space:
     """The user's space, with what it leaves open read off the log."""
-    if (beyond := order.step[acting] >= space.horizon).any():
-        at = acting[beyond.argmax()]
+    order, step = courses.order, courses.roles.step
+    if (beyond := courses.acts & (order.step >= space.horizon)).any():
+        at = beyond.argmax()
         raise InputError(
-            f"{table.place(roles.step, order.rows[at])}: episode {order.ids[order.case[at]]} goes on past "
+            f"{table.place(step, order.rows[at])}: episode {order.ids[order.case[at]]} goes on past "
             f"the horizon of {space.horizon} steps in `space`. Raise the horizon, or leave out later rows."
         )
-    if space.first_step and order.first_step not in (None, space.first_step):
+    if space.first_step and not courses.options.ongoing and timing.first_step not in (None, space.first_step):
         raise InputError(
-            f"{table.place(roles.step, -1)}: steps start at {order.first_step}, but in `space` at "
+            f"{table.place(step, -1)}: steps start at {timing.first_step}, but in `space` at "
             f"{space.first_step}. Number them alike, and include every episode's first step."
         )
-    first_step = space.first_step if order.first_step is None else order.first_step
-    return replace(space, start=start if space.start is None else space.start, first_step=first_step)
+    return replace(
+        space,
+        start=start if space.start is None else space.start,
+        first_step=space.first_step if timing.first_step is None else timing.first_step,
+        visits=space.visits or timing.visits,
+    )
 
 
 def _propensities(table: Table, name: str | None, rows: np.ndarray) -> np.ndarray:
     if name is None:
         return np.full(len(rows), np.nan)
     column = table.column(name, numeric=True).take(rows)
-    chances = column.numbers(truths=False)
+    probabilities = column.numbers(truths=False)
     advice = "If these are percentages, divide by 100. Leave the cell empty where it is not known."
-    column.require(~((chances <= 0) | (chances > 1)), "a probability in (0, 1]", advice)
-    return chances
+    column.require(~((probabilities <= 0) | (probabilities > 1)), "a probability in (0, 1]", advice)
+    return probabilities

@@ -1,0 +1,158 @@
+"""Where each row to decide stands in its case: its step, and the row before it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.clock import Clock
+from tailorplan.data.column import Column, as_column
+from tailorplan.data.schema import Schema
+from tailorplan.data.table import Table
+from tailorplan.errors import InputError
+from tailorplan.tables.ordering import misordered
+from tailorplan.tables.times import read_times
+
+_EARLIEST_YEAR = 1900
+_SKIPPED = 1.5  # times the usual interval, past which a row must be missing
+
+
+@dataclass(frozen=True, eq=False)
+class Links:
+    """How m rows follow each other. Each part is worked out when it is first needed."""
+
+    schema: Schema
+    table: Table
+    given: Any  # the argument `step`
+    known_cases: np.ndarray | None = None  # (m,) for a wide table, whose rows need no ids
+
+    @cached_property
+    def case(self) -> np.ndarray:
+        """(m,) a code for each row's case. A row with no id is a case of its own."""
+        if self.known_cases is not None:
+            return self.known_cases
+        case = np.arange(len(self.table))
+        if len(case) > 1 and (ids := self.schema.column_in(self.table, "episode")) is not None:
+            named, within = np.flatnonzero(~ids.gaps()), self.schema.column_in(self.table, "step")
+            codes = ids.take(named).identities("a case's id", within and within.take(named))[1]
+            case[named] = named[np.unique(codes, return_index=True)[1]][codes]
+        return case
+
+    @cached_property
+    def several(self) -> bool:
+        """Whether some case has more than one row."""
+        return bool((self.case != np.arange(len(self.case))).any())
+
+    @cached_property
+    def column(self) -> Column | None:
+        """The steps as the user gave them."""
+        if self.given is None:
+            return self.schema.column_in(self.table, "step")
+        return as_column(self.given, "`step`")
+
+    @cached_property
+    def when(self) -> np.ndarray | None:
+        """(m,) or (1,) the rows' times, if the policy's log had times and these steps are not positions."""
+        clock, column = self.schema.clock, self.column
+        if clock is None or column is None or self._are_positions(clock, column):
+            return None
+        times = read_times(column, clock.date_format)
+        if (when := times.on_calendar() if clock.calendar else times.values) is None:
+            column.fail(-1, "expected dates or years, as in the policy's log, or steps numbered from 0.")
+        if self.known_cases is None:
+            column.require(~np.isnan(when), "a date or a time", "Fill it in, or remove the row.")
+        return when
+
+    @cached_property
+    def step(self) -> np.ndarray:
+        """(m,) or (1,) positions from 0."""
+        schema, space = self.schema, self.schema.space
+        if self.known_cases is not None:
+            return self._ranks(np.arange(len(self.table)))
+        if self.column is None:
+            return self._listed()
+        if self.when is None:
+            return space.step_index(self.column if self.given is None else self.given, endless=schema.ongoing)
+        when = np.broadcast_to(self.when, len(self.table)) if len(self.when) == 1 else self.when
+        if len(self.table) not in (1, len(when)):
+            raise InputError(
+                f"Found {len(self.table)} cases and {len(when)} steps. Give one step, or one for each."
+            )
+        alone = len(self.table) == 1
+        step = np.zeros(len(when), np.int64) if alone else self._ranks(when)
+        if schema.clock and (shared := np.array(schema.clock.shared)).size:
+            other = ~np.isin(when, shared)
+            other = other if alone else np.bincount(self.case, other)[self.case] > 0
+            step = np.where(other, step, np.searchsorted(shared, when))
+        return self._within_horizon(step)
+
+    @cached_property
+    def previous(self) -> np.ndarray:
+        """(m,) the case's row one step earlier, or -1."""
+        if not self.several:
+            return np.full(len(self.table), -1)
+        key = self.case * (self.step.max() + 2) + self.step
+        order = np.argsort(key, kind="stable")
+        first, stop = (np.searchsorted(key[order], key - 1, side) for side in ("left", "right"))
+        if (twice := stop - first > 1).any():
+            earlier, later = order[first[twice.argmax()] :][:2]
+            raise InputError(
+                f"{self.table.place(None, later)}: this case has the same step on row {earlier + 1}, so its "
+                "past is unclear. Remove one of the rows, or give separate cases separate ids."
+            )
+        return np.where(stop > first, order[first], -1)
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """(m,) the earliest row of each row's case."""
+        order = np.lexsort((np.broadcast_to(self.step, len(self.case)), self.case))
+        return order[np.searchsorted(self.case[order], self.case)]
+
+    def skipped(self) -> np.ndarray | bool:
+        """(m,) the rows that come so long after the one before that another must be missing."""
+        if self.when is None or not self.several or not (clock := self.schema.clock) or not clock.interval:
+            return False
+        when = np.broadcast_to(self.when, len(self.case))
+        return (self.previous >= 0) & (when - when[self.previous] > _SKIPPED * clock.interval)
+
+    def _are_positions(self, clock: Clock, column: Column) -> bool:
+        """Small numbers are no dates, and one number for all cases is no time that orders their rows."""
+        lone = self.given is not None and len(column) == 1 and not self.schema.ongoing
+        if not (clock.calendar or lone) or not column.is_numeric() or column.gaps().any():
+            return False
+        highest = _EARLIEST_YEAR if clock.calendar else self.schema.space.horizon
+        return bool(column.numbers(truths=False).max(initial=0) < highest)
+
+    def _listed(self) -> np.ndarray:
+        """With no steps given, a case's rows count in the table's order, as they do in a log."""
+        schema, table = self.schema, self.table
+        if (schema.space.horizon == 1 and not schema.ongoing) or not self.several:
+            return np.zeros(1, np.int64)
+        read = set(map(table.find, schema.columns_read)).difference(schema.measured.columns)
+        unread = [name for name in table.names if name not in read]
+        if "step" not in schema.names.ignored and (name := misordered(table, self.case, unread)):
+            raise InputError(
+                f"{table.title} has several rows for a case and no column {schema.names.step!r}. {name!r} "
+                f"looks like one, but the rows are not in its order. Rename it to {schema.names.step!r}, or "
+                "sort the rows by it, earliest first."
+            )
+        return self._within_horizon(self._ranks(np.arange(len(table))))
+
+    def _ranks(self, when: np.ndarray) -> np.ndarray:
+        """(m,) how many distinct earlier times each row's case has."""
+        order = np.lexsort((when, self.case))
+        case, ranks = self.case[order], np.empty(len(order), np.int64)
+        count = np.cumsum(np.diff(when[order], prepend=when[order[:1]]) != 0)
+        ranks[order] = count - count[np.searchsorted(case, case)]
+        return ranks
+
+    def _within_horizon(self, step: np.ndarray) -> np.ndarray:
+        horizon = self.schema.space.horizon
+        if not self.schema.ongoing and (late := step >= horizon).any():
+            raise InputError(
+                f"{self.table.place(None, int(late.argmax()))}: this case already has {horizon} rows, "
+                "which is the policy's horizon. Leave out the cases that have finished, or give separate "
+                "cases separate ids."
+            )
+        return step

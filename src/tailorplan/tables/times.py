@@ -1,0 +1,128 @@
+"""A column of steps as numbers that sort: from numbers, dates, months, or names such as 'V2'."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.column import Column
+
+_DAY = 86_400
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = re.compile(
+    r"(jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?(?:ember)?"
+    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?(?:[-/ ]?(\d{4}))?"
+)
+_PERIODS = (
+    re.compile(r"(?P<year>\d{4})(?:[-/]|-?m)(?P<month>0?[1-9]|1[0-2])"),
+    re.compile(r"(?P<month>0?[1-9]|1[0-2])[-/](?P<year>\d{4})"),
+    re.compile(r"(?P<year>\d{4})[-/ ]?q(?P<quarter>[1-4])"),
+    re.compile(r"q(?P<quarter>[1-4])[-/ ]?(?P<year>\d{4})"),
+)
+_NUMBERED = re.compile(r"(\D*?)((?<!\w)-)?(\d+(?:\.\d+)?)(?:st|nd|rd|th)?(\D*)")
+_UNITS = {"day": 1.0, "week": 7.0, "month": 30.4375, "year": 365.25}
+_BEFORE = ("screening", "baseline")  # in their order, before any numbered visit
+_ADVICE = (
+    "List the steps' names in order in `visits` (--visits), or for dates give their form in `date_format` "
+    "(--date-format), such as '%d/%m/%Y'."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Times:
+    values: np.ndarray  # (m,) with dates in days; NaN for a gap
+    kind: str  # "numbers", "names" or "dates"
+
+    def on_calendar(self) -> np.ndarray | None:
+        """The values, if they are dates or years. Numbers such as 202401 and 20240131 become days."""
+        known = self.values[~np.isnan(self.values)]
+        if self.kind == "dates" or _within(known, 1900, 2200):
+            return self.values
+        for scale in (1, 100):
+            month, day = known // scale % 100, known % scale if scale > 1 else np.ones(1)
+            if _within(known // (100 * scale), 1900, 2200) and _within(month, 1, 12) and _within(day, 1, 31):
+                days = self.values.copy()
+                days[~np.isnan(days)] = _first_day(known // (100 * scale), month) + day - 1
+                return days
+        return None
+
+
+def read_times(column: Column, date_format: str | None = None) -> Times:
+    """Refuse a column whose order cannot be told from its cells."""
+    if date_format is None and (column.codes is None or _is_numeric(column)):
+        return Times(column.numbers(truths=False), "numbers")
+    values, filled = np.full(len(column), np.nan), np.flatnonzero(~column.gaps())
+    column = column.take(filled)
+    found, codes = column.distinct()
+    texts = [str(label).casefold() for label in found]
+    for kind, read in () if date_format else (("dates", _periods), ("names", _months), ("names", _visits)):
+        if (numbers := read(texts)) is not None:
+            values[filled] = np.array(numbers, float)[codes]
+            return Times(values, kind)
+    if not date_format:
+        dated = np.array([text[:1].isdigit() for text in texts], bool)
+        column.require(dated[codes], "a step's number, a date like 2024-01-31 or a name like V2", _ADVICE)
+    values[filled] = column.times(date_format) / _DAY
+    return Times(values, "dates")
+
+
+def as_dates(days: np.ndarray) -> np.ndarray:
+    """Times in days, as text that `read_times` reads back."""
+    moments = (days * _DAY).round().astype("datetime64[s]")
+    return moments.astype("datetime64[D]" if (days == days.round()).all() else moments.dtype).astype(str)
+
+
+def _is_numeric(column: Column) -> bool:
+    """Mostly numbers, and no 'baseline' among them."""
+    return column.is_numeric() and not any(str(value).casefold() in _BEFORE for value in column.values)
+
+
+def _within(values: np.ndarray, low: int, high: int) -> bool:
+    return bool(((low <= values) & (values <= high) & (values == values.round())).all())
+
+
+def _first_day(year: Any, month: Any) -> np.ndarray:
+    months = np.asarray((year - 1970) * 12 + month - 1, np.int64)
+    return months.astype("datetime64[M]").astype("datetime64[D]").astype(float)
+
+
+def _periods(texts: list[str]) -> list | None:
+    """Months and quarters of a year, such as 2024-01, Jan 2024 and 2024Q1, as their first days."""
+    days = []
+    for text in texts:
+        if (named := _MONTH.fullmatch(text)) and named[2]:
+            days.append(_first_day(int(named[2]), _MONTHS.index(named[1][:3]) + 1))
+        elif match := next(filter(None, (form.fullmatch(text) for form in _PERIODS)), None):
+            parts = {name: int(digits) for name, digits in match.groupdict().items()}
+            days.append(_first_day(parts["year"], parts.get("month") or 3 * parts["quarter"] - 2))
+        else:
+            return None
+    return days
+
+
+def _months(texts: list[str]) -> list | None:
+    """Months with no year. They begin after the longest pause: November comes before January."""
+    if not texts or not all(map(_MONTH.fullmatch, texts)):
+        return None
+    months = [_MONTHS.index(text[:3]) for text in texts]
+    seen = np.unique(months)
+    first = seen[np.diff(seen, prepend=seen[-1] - 12).argmax()]
+    return [(month - first) % 12 for month in months]
+
+
+def _visits(texts: list[str]) -> list | None:
+    """Names that differ only in a number, or are lengths of time: V2 and V10, or Week 2 and 3 months."""
+    numbers, stems = {}, {}
+    for text in set(texts).difference(_BEFORE):
+        if not (match := _NUMBERED.fullmatch(text)):
+            return None
+        numbers[text] = -float(match[3]) if match[2] else float(match[3])
+        stems[text] = re.sub(r"[\W_]|s$", "", match[1] + match[4])
+    if len(set(stems.values())) > 1:
+        if not _UNITS.keys() >= set(stems.values()):
+            return None
+        numbers = {text: number * _UNITS[stems[text]] for text, number in numbers.items()}
+    for name in filter(texts.__contains__, reversed(_BEFORE)):
+        numbers[name] = min(0.0, min(numbers.values(), default=1.0) - 1)
+    return [numbers[text] for text in texts]

@@ -1,0 +1,116 @@
+"""What a log's step column means: steps that all cases share, or times that only order each case's rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.clock import Clock
+from tailorplan.data.column import Column
+from tailorplan.data.labels import Finder, Label
+from tailorplan.tables.ordering import Order
+from tailorplan.tables.times import Times, read_times
+
+_EQUAL = 1.15  # the most that intervals may differ by and count as equal, as months do
+_LARGEST_STEP = 1e15
+_TIMED = "If these are only times, and each case starts at its own first row, pass timed=True (--timed)."
+
+
+@dataclass(frozen=True)
+class StepOptions:
+    """The keywords of `read_log` that say how to read the steps."""
+
+    date_format: str | None
+    visits: tuple[Label, ...]
+    timed: bool
+    ongoing: bool
+
+    def read(self, column: Column) -> Times:
+        if not self.visits:
+            return read_times(column, self.date_format)
+        values, filled = np.full(len(column), np.nan), np.flatnonzero(~column.gaps())
+        values[filled] = column.take(filled).positions(Finder(self.visits), "visit")
+        return Times(values, "names")
+
+
+@dataclass(frozen=True, eq=False)
+class Timing:
+    first_step: int | None = None  # where steps are numbered one by one
+    visits: tuple[Label, ...] = ()  # where all cases share steps with other numbers or names
+    clock: Clock | None = None  # where steps are times
+    when: np.ndarray | None = None  # the time of each of the table's rows
+    unequal: bool = False  # the time since a case's last row does not follow from the step
+
+
+def read_timing(column: Column, times: Times, order: Order, options: StepOptions) -> Timing:
+    """From the rows in `order`, which all have an action. A gap in a schedule is refused."""
+    column, when = column.take(order.rows), times.values[order.rows]
+    column.require(np.abs(when) < _LARGEST_STEP, "a step number or a date", "Fill it in, or remove the row.")
+    if options.visits:
+        _refuse_gaps(column, order, when != order.step, [repr(visit) for visit in options.visits])
+        return Timing(visits=options.visits)
+    calendar = times.on_calendar()
+    start = when[order.first]
+    counted = times.kind == "numbers" and start[0].is_integer() and (when == start[0] + order.step).all()
+    if counted and not options.timed:
+        return Timing(int(start[0]), when=times.values if options.ongoing else None)
+    timed = options.timed or options.ongoing or times.kind == "dates"
+    if not timed and (visits := _schedule(column, order, when, calendar)):
+        return Timing(visits=visits)
+    values = times.values if calendar is None else calendar
+    return _timed(values, order, calendar is not None, options)
+
+
+def _schedule(
+    column: Column, order: Order, when: np.ndarray, calendar: np.ndarray | None
+) -> tuple[Label, ...]:
+    """The steps that all cases share; none if the cases enter, or are seen, at times of their own."""
+    starts, counts = np.unique(when[order.first], return_counts=True)
+    staggered = len(starts) > 1 and (calendar is not None or 2 * counts.max() < len(order.ids))
+    if staggered and calendar is not None and when.max() > 1e4:  # dates written as numbers
+        return ()
+    origin = when[order.first][order.case] if staggered else np.full(len(when), starts[counts.argmax()])
+    offset, reached = when - origin, np.bincount(order.step)
+    typical = np.lexsort((offset, order.step))[np.cumsum(reached) - reached // 2 - 1]  # the medians' rows
+    usual = offset[typical]
+    if (shared := (reached > 1).sum()) > 1 and (usual == np.arange(len(usual)))[:shared].all():
+        usual = np.arange(len(usual), dtype=float)  # one case alone does not change the count
+    astray = ~np.isclose(offset, usual[order.step], rtol=1e-9)
+    if (order.count(astray) > 0).sum() > (order.lengths > 1).sum() / 4 and len(np.unique(offset)) > 1.5 * len(
+        usual
+    ):
+        return ()
+    row = astray.argmax()
+    named = {value: column.shown(i) for value, i in zip(*np.unique(when, return_index=True), strict=True)}
+    if (usual == usual.round()).all() and not when[row].is_integer() and astray[row]:
+        column.require(~astray, "a whole number", _TIMED)
+    _refuse_gaps(column, order, astray, [named.get(value, f"{value:g}") for value in origin[row] + usual])
+    return () if staggered else tuple(_whole(column[i]) for i in typical)
+
+
+def _refuse_gaps(column: Column, order: Order, astray: np.ndarray, expected: list[str]) -> None:
+    if astray.any():
+        row = int(astray.argmax())
+        column.fail(
+            row,
+            f"a gap in episode {order.ids[order.case[row]]}: it has step {column.shown(row)} but no step "
+            f"{expected[order.step[row]]}. Add that row, or leave out the episode from the gap on. {_TIMED}",
+        )
+
+
+def _timed(values: np.ndarray, order: Order, calendar: bool, options: StepOptions) -> Timing:
+    when, later = values[order.rows], np.flatnonzero(order.step)
+    intervals = when[later] - when[later - 1]
+    step = np.zeros(len(later), np.int64) if options.ongoing else order.step[later]
+    shortest = np.full(order.lengths.max(), np.inf)
+    np.minimum.at(shortest, step, intervals)
+    unequal = bool((intervals > _EQUAL * shortest[step]).any())
+    longest = when[order.case == order.lengths.argmax()]
+    shared = calendar and not options.ongoing and (when == longest[order.step]).all()
+    interval = None if unequal or not len(later) else float(intervals.max())
+    clock = Clock(calendar, options.date_format, interval, tuple(longest.tolist()) if shared else ())
+    return Timing(clock=clock, when=values, unequal=unequal)
+
+
+def _whole(label: Any) -> Label:
+    return int(label) if isinstance(label, float) and label.is_integer() else label
