@@ -17,6 +17,9 @@ Scheduler = Annotated[
     Option(metavar="ADDRESS", help="Use the workers of a Dask scheduler, such as tcp://host:8786."),
 ]
 PolicyOutput = Annotated[Path, Option("--output", "-o", metavar="POLICY", help="Where to save the policy.")]
+AllowPickle = Annotated[
+    bool, Option("--allow-pickle", help="Load a policy saved with allow_pickle. It can run any code.")
+]
 Allowed = Annotated[
     list[str] | None,
     Option(metavar="STATE=A,B", help="The only actions allowed in a state. Repeat for each such state."),

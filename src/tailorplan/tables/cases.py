@@ -87,19 +87,25 @@ class Asked:
             for name, time in zip(names, np.resize(when, len(names)).tolist(), strict=True)
         ]
 
+    @property
+    def moments(self) -> np.ndarray:
+        """(m,) when each row is decided: its time in an ongoing programme, or else its step.
+
+        A row that still awaits its action is decided now, which is inf.
+        """
+        links, moments = self.links, np.zeros(len(self.at))
+        if self.wide is None:
+            moments[:] = links.when if links.schema.ongoing and links.when is not None else self.at.step
+            if (actions := links.schema.column_in(links.table, "action")) is not None:
+                newest = ~np.isin(np.arange(len(actions)), links.previous)
+                moments[np.resize(actions.gaps() & newest, len(moments))] = np.inf
+        return moments
+
     @cached_property
     def period(self) -> np.ndarray:
-        """(m,) codes from 0 of the rows that are decided at one time, and so share a limit.
-
-        One row for each case is one period. So are the rows that still await their action; any other goes
-        by its time in an ongoing programme, or else by its step. The rows with nothing to decide stand apart.
-        """
-        links, key = self.links, np.zeros(len(self.at))
-        if self.wide is None and links.several:
-            key[:] = links.when if links.schema.ongoing and links.when is not None else self.at.step
-            if (actions := links.schema.column_in(links.table, "action")) is not None:
-                key[actions.gaps() & ~np.isin(np.arange(len(key)), links.previous)] = np.inf
-        return np.unique(np.where(self.idle, -np.inf, key), return_inverse=True)[1]
+        """(m,) as `periods` gives them."""
+        several = self.wide is None and self.links.several
+        return periods(self.moments if several else np.zeros(len(self.at)), self.idle, several)
 
     @property
     def assumed(self) -> tuple[str, ...]:
@@ -119,6 +125,14 @@ class Asked:
                 + ("a case's rows count in their order." if links.several else first + ".")
             )
         return tuple(notes)
+
+
+def periods(moments: np.ndarray, idle: np.ndarray, several: bool) -> np.ndarray:
+    """(m,) codes from 0 of the rows that are decided at one time, and so share a limit.
+
+    Unless some case has `several` rows, all are one period. The rows with nothing to decide stand apart.
+    """
+    return np.unique(np.where(idle, -np.inf, moments if several else 0), return_inverse=True)[1]
 
 
 def read_cases(

@@ -57,7 +57,9 @@ class Options:
 def convert(table: Table, options: Options) -> Log:
     """Check a table and turn it into a log."""
     action = str(options.named["action"])
-    wide = find_wide(table, options.wide, action) if options.wide else ()
+    # A policy's keywords say `wide` also for a later log that is long, as the service's is.
+    is_long = table.find(action) and not any(table.find(c) for c in options.wide.get(action, [action]) if c)
+    wide = find_wide(table, options.wide, action) if options.wide and not is_long else ()
     table, notes = _without_summaries(table, options, wide)
     table, roles = _long(table, options, wide)
     if not len(table):

@@ -54,7 +54,11 @@ def read_states(
         rule = _rule(table, names, bins)
         column, after = _combined(table, order, rule, next_names, learning=space is None)
     else:
-        column = cells_at(table.column(names[0]), order.rows) if names else _one_state(table, space)
+        column = (
+            cells_at(table.column(names[0]), order.rows)
+            if names
+            else _one_state(table, space, len(order.rows))
+        )
         after = table.column(next_names[0]).take(order.rows) if next_names else None
 
     if space is not None:
@@ -69,11 +73,11 @@ def read_states(
     return states if after is None else _with_arrivals(states, after, order, space)
 
 
-def _one_state(table: Table, space: Space | None) -> Column:
+def _one_state(table: Table, space: Space | None, rows: int) -> Column:
     if space is not None and len(space.states) - len(space.terminal) > 1:
         table.resolve("state", "`space` lists several states, so name their column with `state`.")
     label = 0 if space is None else space.states[space.is_terminal.argmin()]
-    return Column(np.array([label], object), np.zeros(len(table), np.int64), lambda row: table.title)
+    return Column(np.array([label], object), np.zeros(rows, np.int64), lambda row: table.title)
 
 
 def _rule(table: Table, names: Sequence[str], bins: Mapping[str, Any]) -> StateRule:

@@ -115,19 +115,6 @@ class OpenSteps:
     newest: np.ndarray  # (n,) each case's last
     step: np.ndarray  # (n,) its step
 
-    def written(self, name: str, values: np.ndarray) -> dict[str, np.ndarray]:
-        """A listed name's wide columns, with each case's value (n,) in its step's cell if that is empty."""
-        old, columns = self.long.column(name), {}
-        found, codes = old.distinct()
-        cells = np.array([*found, None], object)[codes].reshape(len(values), -1)
-        empty = old.gaps().reshape(cells.shape) & ~Column.of(values, str).gaps()[:, None]
-        for step in range(self.long.horizon):
-            if (column := self.long.source(name, step)) is not None:
-                columns[column] = np.where(
-                    empty[:, step] & (self.step == step), values.astype(object), cells[:, step]
-                )
-        return columns
-
 
 def is_wide(schema: Schema, table: Table, placed: bool = False) -> bool:
     """Whether cases come in the wide layout of the policy's log. placed: a state or a step was given too."""
