@@ -9,15 +9,13 @@ import numpy as np
 
 from tailorplan._runtime.compiling import in_threads
 from tailorplan._runtime.display import Displayed, Sheet
-from tailorplan.data.episodes import UNKNOWN, Episodes
+from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import listed
 from tailorplan.data.ranges import envelope
 from tailorplan.data.schema import Schema
-from tailorplan.data.space import Space
 from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
 from tailorplan.regression.estimator import is_classifier
-from tailorplan.regression.outliers import tamed
 from tailorplan.values.tabular.adapter.oracle import EstimatorOracle
 from tailorplan.values.tabular.families import families_sheet
 from tailorplan.values.tabular.known import check_moves, known_dynamics
@@ -27,7 +25,7 @@ from tailorplan.values.tabular.ordering import state_ranks
 from tailorplan.values.tabular.periods import ByPeriod, age_matters, age_periods, export_periods
 from tailorplan.values.tabular.pessimism import penalty
 from tailorplan.values.tabular.pooled.oracle import PooledOracle
-from tailorplan.values.tabular.rows import known_moves, logged_rows, with_survivors
+from tailorplan.values.tabular.rows import known_moves, logged_rows, with_survivors, with_tamed_rewards
 from tailorplan.values.tabular.support import find_support
 
 
@@ -62,7 +60,7 @@ def fit_model(
     space, ongoing = schema.space, schema.ongoing
     oracles = [_as_oracle(each) for each in split_oracle(oracle)]
     if cautious:
-        episodes = replace(episodes, reward=_tamed(space, episodes))
+        episodes = with_tamed_rewards(space, episodes)
     rank = state_ranks(space, episodes)
     if dynamics is None:
         episodes = with_survivors(space, episodes, ongoing)
@@ -120,12 +118,6 @@ def _fit_parts(
     # A user's estimator may use every core itself, and need not be safe in threads.
     ours = all(isinstance(oracle, PooledOracle) for oracle in oracles)
     return list((in_threads if ours else map)(call, (fit_transitions, fit_rewards)))
-
-
-def _tamed(space: Space, episodes: Episodes) -> np.ndarray:
-    n_actions, action, arrival = len(space.actions), episodes.action, episodes.following - UNKNOWN
-    groupings = action, episodes.state * n_actions + action, episodes.step * n_actions + action, arrival
-    return tamed(episodes.reward, groupings, episodes.contexts, episodes.case)
 
 
 def check_choices(schema: Schema, oracle: Any, dynamics: Any) -> None:

@@ -8,6 +8,7 @@ from tailorplan.data.episodes import UNKNOWN, Episodes
 from tailorplan.data.space import Space
 from tailorplan.planning.mdps import Support
 from tailorplan.regression.folds import deal
+from tailorplan.regression.outliers import tamed
 from tailorplan.values.tabular.oracle import FOLDS, Rows
 from tailorplan.values.tabular.ordering import action_ranks
 
@@ -44,6 +45,14 @@ def logged_rows(
         at_horizon=(episodes.step == horizon - 1) & (not ongoing),
         continues=~np.append(space.is_terminal, True)[support.following],
     )
+
+
+def with_tamed_rewards(space: Space, episodes: Episodes) -> Episodes:
+    """Without the wild rewards that no action, state, step, next state or context explains."""
+    action, arrival = episodes.action, episodes.following - UNKNOWN
+    by_action = [action + len(space.actions) * codes for codes in (0, episodes.state, episodes.step)]
+    reward = tamed(episodes.reward, [*by_action, arrival], episodes.contexts, episodes.case)
+    return episodes if reward is episodes.reward else replace(episodes, reward=reward)
 
 
 def with_survivors(space: Space, episodes: Episodes, ongoing: bool) -> Episodes:
