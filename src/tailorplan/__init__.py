@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 # Names load on first use, so that the command line starts without NumPy, numba or scikit-learn.
 if TYPE_CHECKING:
     from tailorplan.data.space import Space as Space
+    from tailorplan.deciding.capacity import Capacity as Capacity
     from tailorplan.environments.gym_views import contextual as contextual
     from tailorplan.environments.known import Problem as Problem
     from tailorplan.environments.problems import problem as problem
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Capacity": "deciding.capacity",
     "Estimate": "evaluation.results",
     "InputError": "errors",
     "Log": "tables.log",

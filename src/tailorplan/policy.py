@@ -12,6 +12,8 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.tags import UNSAVED, saveable
 from tailorplan.data.training import Training
 from tailorplan.deciding import choosing, exploring
+from tailorplan.deciding.allocation import allocate, assign
+from tailorplan.deciding.capacity import Given, Resource, market
 from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, summary, tree
 from tailorplan.persistence import archive
@@ -28,10 +30,17 @@ _MAX_DENSE_NUMBERS = 500_000_000
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """Actions (n,), and for each a flag: empty text, or why it is a fallback."""
+    """Actions (n,), and for each a flag: empty text, or why it is a fallback.
+
+    Under `capacity`, `priority` is what a case gains from its limited action over its best unlimited one. For
+    a case that gets none, it is the gain from the one that it comes closest to getting, and -inf if it may
+    get none. `next_best` is the action to turn to instead, or None.
+    """
 
     actions: np.ndarray
     flags: np.ndarray
+    priority: np.ndarray | None = None
+    next_best: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +81,7 @@ class Policy(Displayed):
     log: Log | None = field(default=None, metadata=UNSAVED)
     training: Training | None = None  # what is saved in place of the log
     shortfalls: bound.Shortfalls | None = None  # behind `regret_bound`; worked out from the log on first use
+    capacity: tuple[Resource, ...] = ()  # the limits for one case that `fit` planned for
 
     def __post_init__(self) -> None:
         if self.log is not None and len(self.log):
@@ -90,19 +100,43 @@ class Policy(Displayed):
         return self.schema.space.horizon
 
     def act(
-        self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
+        self,
+        contexts: Any,
+        state: Any = None,
+        step: Any = None,
+        *,
+        capacity: Given | None = None,
+        n_jobs: int | None = None,
     ) -> np.ndarray:
-        """The action label (n,) for each case."""
+        """The action label (n,) for each case.
+
+        capacity: {action: the most of these cases that may get it}, or a `Capacity`, or a list of those.
+        """
         asked = self.ask(contexts, state, step)
+        if capacity is not None:
+            return asked.labels(assign(*market(self.learned, capacity, asked, n_jobs))[0])
         return asked.labels(choosing.best_actions(self.learned, asked.at, n_jobs))
 
     def decide(
-        self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
+        self,
+        contexts: Any,
+        state: Any = None,
+        step: Any = None,
+        *,
+        capacity: Given | None = None,
+        n_jobs: int | None = None,
     ) -> Decisions:
         """The actions of `act`, with a flag on each one that the data does not fully support."""
         asked = self.ask(contexts, state, step)
         actions, flags = choosing.flagged_actions(self.learned, asked.at, n_jobs)
-        return Decisions(asked.labels(actions), np.where(flags == "", self.flags_of(asked), flags))
+        flags = np.where(flags == "", self.flags_of(asked), flags)
+        if capacity is None:
+            return Decisions(asked.labels(actions), flags)
+        found = allocate(*market(self.learned, capacity, asked, n_jobs))
+        next_best = np.where(found.next_best < 0, np.array(None), asked.labels(found.next_best))
+        return Decisions(
+            asked.labels(found.actions), flags, np.where(asked.idle, -np.inf, found.priority), next_best
+        )
 
     def action_values(
         self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
@@ -110,7 +144,8 @@ class Policy(Displayed):
         """(n, A) each action's expected return from here on, in the order of `actions`.
 
         These carry no penalty for uncertainty, so in a close call `act` may prefer a better-known action.
-        An action that is not permitted, or was never tried in the state, gets -inf (inf for costs).
+        An action that is not permitted, was never tried in the state, or belongs to other steps,
+        gets -inf (inf for costs).
         """
         at = self.ask(contexts, state, step).at
         parts = choosing.over_workers(self.learned.values, at, n_jobs)
@@ -125,14 +160,23 @@ class Policy(Displayed):
         seed: int = 0,
         *,
         cap: float = 1.0,
+        capacity: Given | None = None,
     ) -> Exploration:
         """Randomised actions for live cases, mostly plausibly best ones, with their exact probabilities.
 
         episode: each case's id, unless the cases have that column. One seed, id and step always roll alike.
         cap: the highest probability, for any case, of departing from the action of `act`.
+        capacity: as in `act`. Every draw keeps to it, so a case's action then depends on the other cases.
         """
         asked = self.ask(contexts, state, step)
-        actions, chances = exploring.explore(self.learned, asked.at, asked.ids(episode), seed, cap)
+        learned, at, ids = self.learned, asked.at, asked.ids(episode)
+        if capacity is None:
+            actions, chances = exploring.explore(learned, at, ids, seed, cap)
+        else:
+            dice, (bids, limits) = exploring.dice(at, ids, seed), market(learned, capacity, asked)
+            actions, chances = exploring.explore_within(
+                bids, exploring.deviations(learned, at), limits, dice, cap
+            )
         taken = np.where(asked.idle, np.nan, chances[np.arange(len(actions)), actions])
         return Exploration(
             asked.labels(actions), taken, chances, np.resize(self.flags_of(asked), len(actions))
@@ -186,7 +230,7 @@ class Policy(Displayed):
     def model(self, contexts: Any) -> DenseModel:
         """The learned transitions and rewards of each case, as dense arrays."""
         x, support = self.schema.cases(contexts).contexts, self.tabular.support
-        horizon, n_states, n_actions = self.schema.space.shape
+        horizon, n_states, n_actions = self.tabular.visits.shape
         if (size := len(x) * horizon * n_states**2 * n_actions) > _MAX_DENSE_NUMBERS:
             raise InputError(
                 f"The dense model of {len(x):,} cases has {size:,} numbers; the limit is "

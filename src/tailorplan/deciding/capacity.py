@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -13,7 +14,9 @@ from tailorplan.data.situations import Situations
 from tailorplan.data.space import Space
 from tailorplan.data.tags import saveable
 from tailorplan.deciding.allocation import Limit, crossed
+from tailorplan.deciding.choosing import over_workers
 from tailorplan.errors import InputError
+from tailorplan.tables.cases import Asked
 from tailorplan.values.protocol import ActionValues
 
 Amount = float | Mapping[Any, float]
@@ -100,6 +103,18 @@ def limits(
 def bids(learned: ActionValues, limited: Sequence[Resource], at: Situations) -> np.ndarray:
     """(m, A) the merits that limits are shared out by. A limit takes the place of today's fitted price."""
     return learned.merits(at) + learned.price(at) * (sum(each.use for each in limited) > 0)
+
+
+def market(
+    learned: ActionValues, given: Given, asked: Asked, n_jobs: int | None = None
+) -> tuple[np.ndarray, list[Limit]]:
+    """The `bids` of rows that are all at hand, and the limits on them."""
+    limited = resources(given, asked.links.schema.space)
+    columns = {
+        r.by: asked.cases.table.column(r.by, f"It holds the groups of {r.name}.") for r in limited if r.by
+    }
+    found = limits(limited, asked.period, columns)
+    return np.concatenate(over_workers(partial(bids, learned, limited), asked.at, n_jobs)), found
 
 
 def _resources(capacity: Capacity, space: Space, per_case: bool) -> Iterator[Resource]:

@@ -18,7 +18,7 @@ from tailorplan.errors import InputError
 from tailorplan.regression.estimator import is_classifier
 from tailorplan.values.tabular.adapter.oracle import EstimatorOracle
 from tailorplan.values.tabular.families import families_sheet
-from tailorplan.values.tabular.known import check_moves, known_dynamics
+from tailorplan.values.tabular.known import KnownArray, check_moves, known_dynamics
 from tailorplan.values.tabular.model import Model, Part
 from tailorplan.values.tabular.oracle import Fitted, Oracle, Rows, Validation
 from tailorplan.values.tabular.ordering import state_ranks
@@ -74,11 +74,14 @@ def fit_model(
     reward_range = (given[0], given[1]) if given else envelope(episodes.reward, episodes.case)
 
     def fit(periods: np.ndarray) -> tuple[Model, FitReport]:
-        if known is not None:  # they have the space's steps
+        moves = known
+        if isinstance(known, KnownArray) and len(known.probabilities) == 1:
+            moves = replace(known, horizon=len(periods))
+        elif known is not None:  # they may differ at each of the space's steps
             periods = periods.take(np.arange(space.horizon), mode="clip")
         step = episodes.step.clip(max=len(periods) - 1)
         by_period = replace(rows, horizon=int(periods[-1]) + 1, step=periods[step])
-        transitions, rewards = _fit_parts(by_period, periods, oracles, known, warm, seed)
+        transitions, rewards = _fit_parts(by_period, periods, oracles, moves, warm, seed)
         visits = replace(episodes, step=step).visits((len(periods), *space.shape[1:]))
         model = Model(
             support, transitions.part, rewards.part, space.is_terminal, schema.allowed, visits, reward_range,

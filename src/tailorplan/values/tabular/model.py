@@ -85,6 +85,11 @@ class Model(ActionValues):
         """(H, S, A) what deciding adds to the rewards: the penalty and the prices, negated."""
         return self._bonus(self.penalty)
 
+    @property
+    def uses_history(self) -> bool:
+        """Where age matters, a case's earlier rows are what tells it."""
+        return self.ongoing and len(self.visits) > 1
+
     def permitted(self, eligible: np.ndarray | None = None, untried: bool = False) -> np.ndarray:
         """(S, A, n) the actions open to cases with `eligible` (n, A), or (S, A, 1) where all are alike.
 
