@@ -114,3 +114,29 @@ def test_an_interrupted_write_leaves_nothing(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["out.xlsx", "out.dta", "out.jsonl.gz"])
 def test_a_format_that_is_only_read_is_not_promised(name, tmp_path):
     assert ".csv, .tsv or .parquet" in refusal(write_columns, tmp_path / name, {"a": np.arange(2)})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "merged"),
+    [
+        ([7, None], [None, 2], [7, 2]),
+        ([1, None], [np.nan, 0.25], [1.0, 0.25]),
+        ([7, None], [None, "007"], ["7", "007"]),
+        (pa.array(["a", None]).dictionary_encode(), [None, "b"], ["a", "b"]),
+        ([None, None], [np.nan, 0.5], [None, 0.5]),
+    ],
+)
+def test_a_merged_column_keeps_the_old_cells_in_its_gaps(old, new, merged, tmp_path):
+    pq.write_table(pa.table({"A": old}), tmp_path / "in.parquet")
+    with open_file(tmp_path / "in.parquet", Dialect(), []) as table, Writer(table) as writer:
+        writer.append({"a": np.array(new)})
+        writer.write(tmp_path / "out.parquet", merging=["a"])
+    assert repr(pq.read_table(tmp_path / "out.parquet").to_pydict()) == repr({"A": merged})
+
+
+def test_merged_text_keeps_its_spelling_and_its_decimal_mark(tmp_path):
+    (tmp_path / "in.csv").write_text("id;a;p\n1;'+10%;0,50\n2;;\n")
+    with open_file(tmp_path / "in.csv", Dialect(decimal=","), []) as table, Writer(table) as writer:
+        writer.append({"a": np.array([None, "-5%"]), "p": np.array([np.nan, 0.25])})
+        writer.write(tmp_path / "out.csv", merging=["a", "p"])
+    assert (tmp_path / "out.csv").read_text() == "id;a;p\n1;'+10%;0,50\n2;'-5%;0,25\n"
