@@ -66,7 +66,9 @@ def convert(table: Table, options: Options) -> Log:
         raise InputError(f"{table.title} is empty: it has column names but no rows.")
     courses, timing = _courses(table, roles, options)
     order, roles = courses.order, courses.roles
-    states = read_states(table, order, roles.state, roles.next_state, options.bins, options.space)
+    states = read_states(
+        table, order, roles.state, roles.next_state, options.bins, options.space, options.courses.ongoing
+    )
     steps = read_steps(table, courses, states, timing, options.space)
 
     contexts = features.read_contexts(table, courses, steps.cases)
@@ -152,8 +154,7 @@ def _long(table: Table, options: Options, wide: Wide) -> tuple[Table, Roles]:
     if named["next_state"] is ... and not long.is_listed("next_state"):
         named["next_state"] = None
     roles = assign(long, named, bool(options.bins))
-    spare = [name for name, _ in wide if name not in roles.used and name not in map(long.find, eligibility)]
-    return long, replace(roles, measurements=(*roles.measurements, *spare))
+    return long, long.with_measurements(roles, eligibility)
 
 
 def _courses(table: Table, roles: Roles, options: Options) -> tuple[Courses, Timing]:

@@ -157,24 +157,24 @@ class Log:
         text = f"{schema.sign * mean:.4g} as logged" + (
             ", allowing for censoring" if episodes.censored.any() else ""
         )
-        return text + (f", over the first {steps} steps" if steps < schema.space.horizon else "")
+        return text + (f", over the first {steps} steps" if steps else "")
 
 
-def _mean_return(episodes: Episodes, discount: float) -> tuple[float, int]:
-    """The mean return, and how many steps it covers.
+def _mean_return(episodes: Episodes, discount: float) -> tuple[float, int | None]:
+    """The mean return, and the number of steps that it covers if no episode was followed further.
 
     As in the Kaplan-Meier estimator, a censored episode hands its weight to those that go on: to those
     that reached the same state, if there are any.
     """
     weights = np.ones(len(episodes)) if episodes.weight is None else episodes.weight.copy()
     weights, mean, live = weights / weights.sum(), 0.0, np.arange(len(episodes))
-    for step in range(episodes.lengths.max()):
+    for step in range(longest := int(episodes.lengths.max())):
         rows = episodes.first[live] + step
         mean += discount**step * weights[live] @ episodes.reward[rows]
         stays = episodes.lengths[live] > step + 1
-        lost = ~stays & episodes.censored[live]
-        if not stays.any():
-            return mean, step + 1 if lost.any() else np.iinfo(int).max
+        if not (lost := ~stays & episodes.censored[live]).any() or not stays.any():
+            live = live[stays]
+            continue
         reached = episodes.following[rows]
         state = reached if (reached[lost] >= 0).all() else episodes.state[rows]
         state, held = np.maximum(state, 0), weights[live]
@@ -182,7 +182,7 @@ def _mean_return(episodes: Episodes, discount: float) -> tuple[float, int]:
         growth = 1 + np.divide(handed, kept, out=np.zeros(len(kept)), where=kept > 0)
         live = live[stays]
         weights[live] *= growth[state[stays]] + handed[kept == 0].sum() / kept.sum()
-    raise AssertionError("the longest episode has a last row")
+    return mean, longest if episodes.censored[episodes.lengths == longest].any() else None
 
 
 def check_log(given: object, caller: str) -> None:

@@ -141,6 +141,14 @@ def read_log(
             raise InputError(f"`{name}` must be True or False, found {switch!r}.")
     if ongoing and (outcome_at_end or event):
         raise InputError("An `ongoing` programme has no final outcome. Give each row its own reward.")
+    if event and outcome_at_end is False:
+        raise InputError(
+            "A time to an `event` is a final outcome. For a reward at each step, use `ended` instead."
+        )
+    if follow_up is not None and not (event or ended or observed or censored is not ...):
+        raise InputError(
+            "`follow_up` limits a time to an event. Name the event's column with `event` (--event)."
+        )
     named = {"context": context, "measurements": measurements, "categorical": categorical}
     options = Options(
         named=named

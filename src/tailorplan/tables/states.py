@@ -45,6 +45,7 @@ def read_states(
     next_names: Sequence[str],
     bins: Mapping[str, Any],
     space: Space | None,
+    ongoing: bool,
 ) -> States:
     """Read the state from no column, one or several, and check the next state against the next row."""
     rule, after = None, None
@@ -70,7 +71,7 @@ def read_states(
         labels, here = column.labels("states", MAX_STATES, CUT_IT)
         column.require(here >= 0, "a state", "Fill it in, or give it a label such as 'unknown'.")
     states = States(labels, here, np.where(order.is_last, UNKNOWN, np.roll(here, -1)), column, rule)
-    return states if after is None else _with_arrivals(states, after, order, space)
+    return states if after is None else _with_arrivals(states, after, order, space, ongoing)
 
 
 def _one_state(table: Table, space: Space | None, rows: int) -> Column:
@@ -111,7 +112,7 @@ def _combined(
     return here, Column(np.array([*found, None], object), codes, after.place)
 
 
-def _with_arrivals(states: States, after: Column, order: Order, space: Space | None) -> States:
+def _with_arrivals(states: States, after: Column, order: Order, space: Space | None, ongoing: bool) -> States:
     """Take each episode's last arrival from the `next_state` column, which may add states."""
     found, codes = after.labels("states", 2 * MAX_STATES, CUT_IT, as_written=space is not None)
     known = Finder(states.labels)(found)
@@ -128,7 +129,7 @@ def _with_arrivals(states: States, after: Column, order: Order, space: Space | N
 
     # A label that every episode reaches at the horizon, and that none acts in, only marks the end there.
     arrival = codes[order.last]
-    at_horizon = order.lengths == (order.lengths.max() if space is None else space.horizon)
+    at_horizon = (order.lengths == (order.lengths.max() if space is None else space.horizon)) & (not ongoing)
     closing = np.unique(arrival[at_horizon & (arrival >= 0)])
     if len(closing) == 1:
         at = known[closing[0]]

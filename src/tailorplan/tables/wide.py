@@ -12,6 +12,7 @@ from tailorplan.data.rules import mapping
 from tailorplan.data.schema import Schema, Wide
 from tailorplan.data.table import ArrayTable, Table, folded
 from tailorplan.errors import InputError
+from tailorplan.tables.roles import Roles
 from tailorplan.tables.views import Rows
 
 _FORM = "`wide` must be {name: [its column at each step]}"
@@ -77,6 +78,30 @@ class Lengthened(Table):
     def source(self, name: str, step: int) -> str | None:
         """The wide table's column for a listed name at a step."""
         return self._listed[self.resolve(name)][step]
+
+    def with_measurements(self, roles: Roles, eligibility: list[str]) -> Roles:
+        """A listed name that has no other part is a measurement. One step's column may not pass for all."""
+        spare = [
+            name
+            for name in self._listed
+            if name not in roles.used and name not in map(self.find, eligibility)
+        ]
+        before_action = {*spare, *roles.measurements, *roles.state}
+        measurements = [*roles.measurements, *spare]
+        for name, columns in self._listed.items():
+            for step, column in enumerate(columns):
+                if column is None or column == name:
+                    continue
+                if column in measurements and name in before_action:  # a glob has matched both
+                    measurements.remove(column)
+                if column in (*roles.context, *roles.state, *measurements) and (
+                    step or name not in before_action
+                ):
+                    raise InputError(
+                        f"{self.title}: {column!r} is listed in `wide` for {name!r}, and is not known at an "
+                        "episode's start. Leave it out of `context`, `state` and `measurements`."
+                    )
+        return replace(roles, measurements=tuple(measurements))
 
     def _column(self, name: str, numeric: bool) -> Column:
         if name not in self._listed:
