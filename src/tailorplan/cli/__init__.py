@@ -16,6 +16,7 @@ from tailorplan.cli.decide import decide
 from tailorplan.cli.demo import demo
 from tailorplan.cli.evaluate import evaluate
 from tailorplan.cli.fit import fit
+from tailorplan.cli.inspect import inspect
 from tailorplan.cli.learn import learn
 from tailorplan.cli.options import Command
 from tailorplan.cli.start import start
@@ -60,6 +61,7 @@ def _register(command: Callable[..., None]) -> None:
 
 
 _register(demo)
+_register(inspect)
 _register(fit)
 _register(learn)
 _register(start)

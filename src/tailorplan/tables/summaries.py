@@ -28,14 +28,14 @@ def summary_rows(
     """
     actions = table.column(action)
     codes, bottom = actions.distinct()[1] + 1, np.arange(len(table)) >= len(table) - _BOTTOM
-    idle, named = actions.gaps(), _says_summary(actions)
+    idle, named = actions.gaps(), says_summary(actions)
     odd = idle | named | (bottom & (np.bincount(codes)[codes] <= np.bincount(codes, bottom)[codes]))
     if odd.all() or not odd.any():
         return np.zeros(len(table), bool)
 
     labels = {name: table.column(name) for name in filter(None, [table.names[0], *keys])}
     for column in labels.values():
-        says = _says_summary(column)
+        says = says_summary(column)
         named |= says & ~says[~odd].any()
     others = [name for name in (*keys, *context[:_BOTTOM]) if name != table.names[0]]
     bare = np.all([table.column(name).gaps() for name in others], axis=0) if others else idle
@@ -57,7 +57,7 @@ def summary_rows(
     )
 
 
-def _says_summary(column: Column) -> np.ndarray:
+def says_summary(column: Column) -> np.ndarray:
     if column.codes is None:
         return np.zeros(len(column), bool)
     return np.array([isinstance(v, str) and bool(_SUMMARY.fullmatch(v)) for v in column.values])[column.codes]

@@ -44,7 +44,7 @@ def read_text(path: Path, request: Request) -> Iterator[Source]:
         rows = _Rows(body, delimiter, len(names), skip + reader.line_num, request.keeps_empty_rows(names))
         written = [_COMMENT * (first != head[skip] and delimiter != " ") + names[0], *names[1:]]
         # Semicolons come with decimal commas, unless some number shows otherwise.
-        cells = (cell.strip() for line in head[skip + 1 :] for cell in _split(line, delimiter))
+        cells = (cell.strip() for line in head[skip + 1 :] for cell in _split([line], delimiter))
         points = delimiter != ";" or any(
             re.fullmatch(r"-?\d*\.\d+", c) and not THOUSANDS.fullmatch(c) for c in cells
         )
@@ -68,7 +68,7 @@ def _header(path: Path, head: list[str], request: Request) -> tuple[int, str]:
     for i, below in zip(filled, [*(head[i] for i in filled[1:]), ""], strict=True):
         spaced = head[i].startswith(_COMMENT) and len(head[i].split()) - 1 == len(below.split()) > 1
         splits = {
-            delimiter: _split(_uncommented(head[i], delimiter, request), delimiter)
+            delimiter: _split([_uncommented(head[i], delimiter, request), *head[i + 1 :]], delimiter)
             for delimiter in request.dialect.delimiter or _DELIMITERS + " " * spaced
         }
         delimiters[i], rows[i] = max(splits.items(), key=lambda s: (request.found(s[1]), len(s[1])))
@@ -81,9 +81,10 @@ def _header(path: Path, head: list[str], request: Request) -> tuple[int, str]:
     return skip, delimiters[skip]
 
 
-def _split(line: str, delimiter: str) -> list[str]:
+def _split(lines: list[str], delimiter: str) -> list[str]:
+    """The cells of the row that starts on the first line."""
     with suppress(csv.Error):  # a cell too long to be a name
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
     return []
 
 
