@@ -22,8 +22,10 @@ def exploring(policy, space, cap):
     labels = np.array(space.states, object)
 
     def behave(contexts, ids):
-        return lambda step, states, cases, mask: (
-            policy.explore(contexts[cases], labels[states], step, ids[cases], cap=cap).probabilities
+        return lambda turn: (
+            policy.explore(
+                contexts[turn.cases], labels[turn.states], turn.step, ids[turn.cases], cap=cap
+            ).probabilities
         )
 
     return behave

@@ -112,9 +112,9 @@ def epsilon_greedy(fit, problem, budgets, seed):
 
 
 def mostly_greedy(decide, contexts, ids):
-    def choose(step, states, cases, mask):
-        n_actions = mask.shape[1]
-        return EPSILON / n_actions + (1 - EPSILON) * np.eye(n_actions)[decide(contexts[cases], step, states)]
+    def choose(turn):
+        n_actions, greedy = turn.mask.shape[1], decide(contexts[turn.cases], turn.step, turn.states)
+        return EPSILON / n_actions + (1 - EPSILON) * np.eye(n_actions)[greedy]
 
     return choose
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.labels import Label
+from tailorplan.data.masks import under
 from tailorplan.data.schema import Schema
 from tailorplan.data.tags import UNSAVED, saveable
 from tailorplan.data.training import Training
@@ -106,13 +107,15 @@ class Policy(Displayed):
         step: Any = None,
         *,
         capacity: Given | None = None,
+        mask: Any = None,
         n_jobs: int | None = None,
     ) -> np.ndarray:
         """The action label (n,) for each case.
 
         capacity: {action: the most of these cases that may get it}, or a `Capacity`, or a list of those.
+        mask: (A,) or (n, A) the actions that are open now, such as a simulator's `info["action_mask"]`.
         """
-        asked = self.ask(contexts, state, step)
+        asked = self.ask(contexts, state, step, mask)
         if capacity is not None:
             return asked.labels(assign(*market(self.learned, capacity, asked, n_jobs))[0])
         return asked.labels(choosing.best_actions(self.learned, asked.at, n_jobs))
@@ -124,10 +127,11 @@ class Policy(Displayed):
         step: Any = None,
         *,
         capacity: Given | None = None,
+        mask: Any = None,
         n_jobs: int | None = None,
     ) -> Decisions:
         """The actions of `act`, with a flag on each one that the data does not fully support."""
-        asked = self.ask(contexts, state, step)
+        asked = self.ask(contexts, state, step, mask)
         actions, flags = choosing.flagged_actions(self.learned, asked.at, n_jobs)
         flags = np.where(flags == "", self.flags_of(asked), flags)
         if capacity is None:
@@ -268,9 +272,11 @@ class Policy(Displayed):
         self._shortfalls()
         archive.write(path, self, allow_rows=allow_rows, allow_pickle=allow_pickle)
 
-    def ask(self, rows: Any, state: Any = None, step: Any = None) -> Asked:
+    def ask(self, rows: Any, state: Any = None, step: Any = None, mask: Any = None) -> Asked:
         """Read the rows to decide, with the history that this policy uses."""
         asked = read_cases(self.schema, rows, state, step, self.learned.uses_history)
+        if mask is not None:
+            asked = replace(asked, at=under(mask, self.schema.masks, self.schema.allowed, asked.at))
         return asked.situated(self.learned.situate)
 
     def flags_of(self, asked: Asked) -> np.ndarray:

@@ -58,10 +58,11 @@ def test_learn_gives_the_librarys_policy_and_episodes():
 def test_a_failing_simulator_leaves_its_episodes_and_earlier_files(folder, error, code):
     (folder / f"raises_{error}.py").write_text(FAILING.format(error=error))
     earlier = [folder / "p.tplan", folder / "p.episodes-1.csv"]
-    for path in earlier:
-        path.write_text("earlier")
+    tp.start(tp.Space(1, 2, 1)).save(earlier[0])
+    earlier[1].write_text("earlier")
+    contents = [path.read_bytes() for path in earlier]
     assert "--resume p.episodes-2.csv" in run(f"learn raises_{error}:Lake --horizon 5 -o p.tplan", code=code)
-    assert [path.read_text() for path in earlier] == ["earlier"] * 2
+    assert [path.read_bytes() for path in earlier] == contents
     env = as_environment("FrozenLake-v1", 5)
     env.resume(tp.read_log("p.episodes-2.csv", context=[]))
     assert len(env.log.episodes.step) == 40
@@ -73,8 +74,11 @@ def test_a_failing_simulator_leaves_its_episodes_and_earlier_files(folder, error
     [
         ("demo farming", "built-in problems are"),
         ("learn NoSuchLake-v1 -o p", "Cannot open"),
-        ("learn CartPole-v1 -o p", "TransformObservation"),
-        ("learn tutoring -o missing/p", "folder that exists"),
+        ("learn Pendulum-v1 -o p", "DiscretizeAction"),
+        ("learn CartPole-v1 -o p --method ucdd", "only for discrete states"),
+        ("learn saplings -o p", "from a log"),
+        ("learn tutoring -o p --discount 95", "at most 1"),
+        ("learn tutoring -o missing/p", "writable folder"),
         ("learn tutoring -o p --log p", "its own name"),
         ("learn tutoring -o p --dynamics none.npy", "numpy.save"),
         ("learn tutoring -o p --method best", "ucdd"),

@@ -86,8 +86,7 @@ def test_a_plain_vector_environment_runs_exactly_the_budget(mode):
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 def test_no_transition_joins_two_episodes_of_a_vector_environment(kind, mode):
     env = VectorWrapper(kind([Ladder] * 3, autoreset_mode=mode))
-    with pytest.warns(UserWarning, match="extra steps"):
-        log = gather(env, 100)
+    log = gather(env, 100)
     env.close()
     assert_true_to_the_ladder(log, 100)
 
@@ -195,15 +194,6 @@ def test_terminating_at_the_horizon_makes_no_state_terminal():
     assert set(log.episodes.following) == {0, 1, 2}
 
 
-def test_a_mask_that_varies_leaves_the_actions_that_were_always_open():
-    class Moody(Ladder):
-        def info(self):
-            return {"action_mask": np.array([0, self.context[1] > 0.5, 1])}
-
-    with pytest.warns(UserWarning, match="varies between visits"):
-        assert gather(Moody()).schema.allowed[:3].tolist() == [[False, False, True]] * 3
-
-
 def test_a_context_that_changes_is_refused():
     class Drifting(Ladder):
         def seen(self):
@@ -223,17 +213,12 @@ def test_a_context_may_be_a_dict_of_numbers():
     assert_true_to_the_ladder(gather(env), 200)
 
 
-@pytest.mark.parametrize(
-    ("name", "advice"),
-    [
-        ("CartPole-v1", "TransformObservation"),
-        ("Blackjack-v1", "TransformObservation"),
-        ("Pendulum-v1", "DiscretizeAction"),
-    ],
-)
-def test_an_unsupported_space_is_told_what_to_wrap(name, advice):
-    with pytest.raises(tp.InputError, match=advice):
-        as_environment(name)
+def test_an_unsupported_space_is_told_what_to_wrap():
+    with pytest.raises(tp.InputError, match="DiscretizeAction"):
+        as_environment("Pendulum-v1")
+    for space in (spaces.Text(5), spaces.Box(0, 255, (64, 64), np.uint8)):
+        with pytest.raises(tp.InputError, match="TransformObservation"):
+            as_environment(gym.wrappers.TransformObservation(Ladder(), str, space), 3)
 
 
 @pytest.mark.parametrize("make", [str, gym.make, partial(gym.make_vec, num_envs=2)])

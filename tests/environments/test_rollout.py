@@ -73,7 +73,7 @@ def test_a_rare_state_whose_few_arrivals_ended_by_chance_is_not_terminal():
 
 def test_propensities_are_the_frequencies():
     def behave(contexts, ids):
-        return lambda step, states, cases, mask: np.tile([0.8, 0.2], (len(cases), 1))
+        return lambda turn: np.tile([0.8, 0.2], (len(turn.cases), 1))
 
     run = rollout(as_environment(Corridor()), 4000, behave, 0)
     assert np.allclose(run.propensity, np.where(run.action, 0.2, 0.8))
@@ -103,7 +103,7 @@ def test_later_batches_and_other_seeds_bring_new_cases():
 
 def test_a_row_of_zeros_declines_a_case_or_censors_it():
     def behave(contexts, ids):
-        return lambda step, states, cases, mask: mask * (step < ids[cases, None] % 3)
+        return lambda turn: turn.mask * (turn.step < ids[turn.cases, None] % 3)
 
     run = rollout(as_environment(Corridor(4)), 9, behave, 0)
     assert run.ids.tolist() == [1, 2, 4, 5, 7, 8]

@@ -56,9 +56,14 @@ def in_workers(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None) -
     packed, jobs = _packed(work), map(_packed, items)
     if (backend := _dask()) is not None:
         yield from _in_cluster(backend, packed, jobs, count)
-    else:
-        share = max(1, threads() // count)
-        yield from Parallel(count, return_as="generator")(delayed(_run)(packed, job, share) for job in jobs)
+        return
+    calls = (delayed(_run)(packed, job, max(1, threads() // count)) for job in jobs)
+    if _backend().supports_return_generator:
+        yield from Parallel(count, return_as="generator")(calls)
+        return
+    with Parallel(count) as parallel:  # as for "multiprocessing": a few jobs at a time keep the map lazy
+        while few := list(islice(calls, 4 * count)):
+            yield from parallel(few)
 
 
 @contextmanager
@@ -85,12 +90,15 @@ def on_cluster(address: str | None) -> Iterator[None]:
         yield
 
 
-def _dask() -> Any:
-    """joblib's back end if it is Dask's, or else None."""
+def _backend() -> Any:
     from joblib.parallel import get_active_backend
 
-    backend = get_active_backend()[0]
-    return backend if hasattr(backend, "submit_kwargs") else None
+    return get_active_backend()[0]
+
+
+def _dask() -> Any:
+    """joblib's back end if it is Dask's, or else None."""
+    return backend if hasattr(backend := _backend(), "submit_kwargs") else None
 
 
 def _in_cluster(backend: Any, work: bytes, jobs: Iterable[bytes], slots: int) -> Iterator[Any]:

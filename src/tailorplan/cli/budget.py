@@ -44,11 +44,11 @@ def budget(
 
     speed = Decimal(number_between(rate, "rate", 0, float("inf")))
     problem = (_numbers(layers, int, "--layers"), actions, epsilon, delta, dimension)
-    chances = _numbers(reach, float, "--reach")
+    reaches = _numbers(reach, float, "--reach")
 
     def variants(methods: tuple[str, ...], losses: tuple[str, ...]) -> list["Budget"]:
         return [
-            schedule.budget(name, *problem, kind, chances, constant, fat_shattering)
+            schedule.budget(name, *problem, kind, reaches, constant, fat_shattering)
             for name in methods
             for kind in losses
         ]

@@ -19,35 +19,44 @@ def demo(
     episodes: Annotated[int, typer.Option(min=1, help="Past cases to learn from.")] = 4000,
     seed: Seed = 0,
 ) -> None:
-    """Learn from a simulated log, and score the result exactly. Writes no files."""
+    """Learn from a simulated log, and score the result against the truth. Writes no files."""
     from rich.console import Console
 
     import tailorplan as tp
 
     known, console = tp.problem(problem), Console(markup=False, highlight=False)
-    space = known.space
+    log = known.log(episodes, seed=seed)
+    space, columns = log.schema.space, log.schema.measured.columns
+    seen = f"{len(columns)} measurements" if columns else f"{len(space.states)} states"
     console.print(
-        f"{known.name}: {len(known.features)} features, {len(space.states)} states and {space.horizon} steps."
+        f"{known.name}: {len(log.schema.encoder.columns)} features, {seen} and "
+        f"{'no last step' if log.schema.ongoing else f'{space.horizon} steps'}."
         f"\nThe actions are {', '.join(map(str, space.actions))}.\n"
         f"Learning from {episodes:,} simulated past cases. The first run also compiles the planner."
     )
-    policy = tp.fit(known.log(episodes, seed), seed=seed)
-    console.print(f"\nExact mean return on {len(known.test_contexts):,} new cases:", _returns(known, policy))
-    console.print("\nCases that start in the same state get different first actions:", _cases(known, policy))
+    limits = {"capacity": known.capacity} if log.schema.ongoing else {}
+    policy = tp.fit(log, seed=seed, **limits)
+    if isinstance(known, tp.Problem):
+        baselines = {"random": known.random_value, "context-blind": known.blind_value}
+        returns = _returns(baselines | {"learned": known.value(policy), "optimal": known.optimal_value})
+        console.print(f"\nExact mean return on {len(known.test_contexts):,} new cases:", returns)
+        console.print(
+            "\nCases that start in the same state get different first actions:", _cases(known, policy)
+        )
+    else:
+        values = {"logged practice": known.behaviour_value, "learned": known.value(policy)}
+        returns = _returns(values | {"near the best": known.reference_value})
+        console.print("\nSimulated mean return on new cases:", returns)
     console.print("\nNext, on your own log: tailorplan fit log.csv --context 'x_*' -o policy.tplan")
 
 
-def _returns(known: "Problem", policy: "Policy") -> "Table":
-    rows = {
-        "random": known.random_value,
-        "context-blind": known.blind_value,
-        "learned": known.value(policy),
-        "optimal": known.optimal_value,
-    }
-    table = _table(["Policy"], ["Return", "Regret"])
-    for name, value in rows.items():
-        cells = name, f"{value:.3f}", f"{known.optimal_value - value:.3f}"
-        table.add_row(*cells, style="bold" if name == "learned" else None)
+def _returns(values: dict[str, float]) -> "Table":
+    """Regret is against the last."""
+    table, best = _table(["Policy"], ["Return", "Regret"]), [*values.values()][-1]
+    for name, value in values.items():
+        table.add_row(
+            name, f"{value:.3f}", f"{best - value:.3f}", style="bold" if name == "learned" else None
+        )
     return table
 
 

@@ -14,6 +14,7 @@ from tailorplan.errors import InputError
 
 if TYPE_CHECKING:
     from tailorplan.environments.simulator import Simulator
+    from tailorplan.tables.log import Log
 
 
 def learn(
@@ -21,8 +22,9 @@ def learn(
         str,
         typer.Argument(
             metavar="ENV",
-            help="A built-in problem (tutoring, maintenance, irrigation, collections, migraine), a "
-            "Gymnasium id, or module:factory for a function or class of yours that makes an environment.",
+            help="A built-in problem (tutoring, maintenance, irrigation, collections, migraine, wound, "
+            "fermenter), a Gymnasium id, or module:factory for a function or class of yours that makes an "
+            "environment.",
         ),
     ],
     output: PolicyOutput,
@@ -30,6 +32,7 @@ def learn(
     horizon: Annotated[
         int | None, Option(min=1, help="The most steps in an episode. By default the environment's limit.")
     ] = None,
+    discount: Annotated[float, Option(help="What a reward is worth for each step that it is away.")] = 1.0,
     method: Annotated[
         str | None, Option(metavar="NAME", help="adaptive (the default), or kcfd, ucfd, kcdd or ucdd.")
     ] = None,
@@ -81,18 +84,24 @@ def learn(
     from tailorplan._runtime.workers import on_cluster
     from tailorplan.environments.opening import as_environment
 
-    _check_outputs(output, log, resume, dynamics)
     if ":" in env:
         sys.path.insert(0, str(Path.cwd()))  # as `python` does, so that the user's module is found
     simulator = as_environment(env, horizon, copies, block)
-    options: dict[str, Any] = {"loss": loss, "epsilon": epsilon, "delta": delta, "n_jobs": n_jobs}
+    _check_outputs(simulator, output, log, resume, dynamics)
+    options: dict[str, Any] = {
+        "discount": discount,
+        "loss": loss,
+        "epsilon": epsilon,
+        "delta": delta,
+        "n_jobs": n_jobs,
+    }
     options |= {"strict": strict, "beta": beta, "gamma": gamma, "samples": samples, "dimension": dimension}
     if method is not None:
         options["method"] = method
     if dynamics is not None:
         options["dynamics"] = _array(dynamics)
     if resume is not None:
-        options["resume"] = tp.read_log(resume, context=context or list(simulator.schema.encoder.columns))
+        options["resume"] = _earlier(resume, simulator, context)
     try:
         with on_cluster(scheduler), warnings.catch_warnings(record=True) as caught:
             policy = tp.learn(simulator, episodes, seed=seed, **options)
@@ -109,14 +118,45 @@ def learn(
     typer.echo(f"{report}\nSaved the policy to {output}.")
 
 
-def _check_outputs(output: Path, log: Path | None, *inputs: Path | None) -> None:
-    """Refuse now what would otherwise fail after the run."""
-    if log is not None and log.resolve() == output.resolve():
-        raise InputError(f"--log and --output are both {output}. Give each its own name.")
+def _check_outputs(simulator: "Simulator", output: Path, log: Path | None, *inputs: Path | None) -> None:
+    """Refuse now what would otherwise fail after the run, or replace a file of another kind."""
+    from tailorplan._runtime.atomic import check_writable
+    from tailorplan.persistence.archive import check_target
+
     for path in filter(None, (output, log)):
         refuse_overwriting(path, *inputs)
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(f"Cannot write {path}. Give a file name in a folder that exists.")
+    check_target(output)
+    if log is None:
+        return
+    if log.resolve() == output.resolve():
+        raise InputError(f"--log and --output are both {output}. Give each its own name.")
+    check_writable(log)
+    if log.exists() and log.stat().st_size and not _is_a_run_of(simulator, log):
+        raise InputError(
+            f"{log} exists and is no earlier run's log of this environment, so it was not replaced. Choose "
+            "another name, or remove that file first."
+        )
+
+
+def _is_a_run_of(simulator: "Simulator", path: Path) -> bool:
+    """Whether a file has just the columns that --log would write."""
+    from tailorplan.tables.files import Dialect, open_file
+
+    needed = {"episode", "step", "action", "reward", "censored", "propensity", *simulator.context}
+    try:
+        with open_file(path, Dialect(), list(needed)) as table:
+            others = {name.removeprefix("next_") for name in set(table.names) - needed}
+            return needed <= set(table.names) and others <= {"state", *simulator.measurements}
+    except InputError:
+        return False
+
+
+def _earlier(path: Path, simulator: "Simulator", context: list[str] | None) -> "Log":
+    """A log of the environment's own columns."""
+    from tailorplan.tables.reading import read_log
+
+    measurements = [] if simulator.is_tabular else list(simulator.measurements)
+    return read_log(path, context or list(simulator.context), measurements=measurements)
 
 
 def _array(path: Path) -> Any:

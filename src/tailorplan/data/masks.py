@@ -1,11 +1,13 @@
 """A simulator's action masks, as learned functions of what a policy sees."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
+from tailorplan.errors import InputError
 
 
 @saveable("mask")
@@ -57,6 +59,25 @@ def narrowed(masks: tuple[Mask, ...], at: Situations) -> Situations:
     """The rows, less the actions that the masks close at some rows of a case."""
     by_row = [mask for mask in masks if not mask.by_case]
     return replace(at, permitted=_closed(by_row, features_of(at), at.permitted)) if by_row else at
+
+
+def under(given: Any, masks: tuple[Mask, ...], allowed: np.ndarray, at: Situations) -> Situations:
+    """The rows under the mask (A,) or (m, A) that a user gives, in place of the learned ones."""
+    try:
+        shown = np.broadcast_to(np.asarray(given, float) != 0, at.permitted.shape)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"`mask` must be truths of shape {at.permitted.shape[1:]} or {at.permitted.shape}, in the order "
+            f"of the policy's actions; found {given!r:.80}."
+        ) from None
+    reopened = shown & np.isin(np.arange(shown.shape[1]), [mask.action for mask in masks])
+    permitted = shown & (at.permitted | reopened & allowed[at.state])
+    if not permitted.any(1).all():
+        raise InputError(
+            f"Row {permitted.any(1).argmin() + 1}: `mask` opens no action that the policy permits there. Open "
+            "one, or leave the case out."
+        )
+    return replace(at, eligible=at.eligible | reopened, permitted=permitted)
 
 
 def _closed(masks: list[Mask], features: np.ndarray, before: np.ndarray) -> np.ndarray:

@@ -51,6 +51,11 @@ class Observation:
         """The names of what changes."""
         return tuple(name for part in self.changing for name in part.columns)
 
+    @property
+    def is_a_state(self) -> bool:
+        """Whether what changes is one state's label."""
+        return self.columns == ("state",)
+
     def contexts(self, observations: Sequence[Any]) -> np.ndarray:
         """(k, d)."""
         arrays = [part.read(observations) for part in self.context]
@@ -66,11 +71,7 @@ class Observation:
             state = state[0]
         if isinstance(state, Mapping):
             return "context" in state or not state.keys() >= set(self.columns)
-        return (
-            not isinstance(state, str | None)
-            and (self.columns != ("state",))
-            and not hasattr(state, "columns")
-        )
+        return not isinstance(state, str | None) and not self.is_a_state and not hasattr(state, "columns")
 
     def as_rows(self, contexts: Any, given: Any) -> dict[str, Any]:
         """The columns of one observation, a list of them, or a vector environment's batch.

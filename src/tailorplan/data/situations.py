@@ -1,5 +1,6 @@
 """Rows at which an action is chosen: what was known then, and nothing later."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,12 @@ class Situations:
     def take(self, rows: slice | np.ndarray) -> "Situations":
         arrays: dict = {name: None if a is None else a[rows] for name, a in vars(self).items()}
         return Situations(**arrays)
+
+
+def joined(parts: Sequence[Situations]) -> Situations:
+    """One set of rows after another."""
+    names = [name for name, a in vars(parts[0]).items() if a is not None]
+    return Situations(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,20 +1,27 @@
 """Call a batched environment, and refuse an answer that breaks the protocol."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from tailorplan.data.column import LARGEST
 from tailorplan.data.space import Space
-from tailorplan.environments.protocol import Environment, Outcome, Start
+from tailorplan.environments.protocol import Columns, Environment, Outcome, Start
 from tailorplan.errors import InputError
 
 
 def checked_start(env: Environment, n: int, rng: np.random.Generator) -> Start:
     start = env.reset(n, rng)
-    if not 1 <= (k := np.size(start.states)) <= n:
+    k = np.size(start.states) if start.states is not None else len(np.atleast_1d(start.contexts))
+    if not 1 <= k <= n:
         raise InputError(f"The environment's `reset` must start from 1 to {n} cases, found {k}.")
-    contexts = _finite(start.contexts, (k, env.width), "context")
-    return Start(contexts, _states(start.states, k, env.space), _mask(start.mask, k, env.space))
+    return Start(
+        _finite(start.contexts, (k, env.width), "context"),
+        _states(start.states, k, env.space),
+        _mask(start.mask, k, env.space),
+        _measurements(start.measurements, k),
+    )
 
 
 def checked_outcome(
@@ -28,7 +35,17 @@ def checked_outcome(
         _shaped(outcome.terminated, (k,), bool, "`terminated`") | env.space.is_terminal[states],
         None if outcome.truncated is None else _shaped(outcome.truncated, (k,), bool, "`truncated`"),
         _mask(outcome.mask, k, env.space),
+        _measurements(outcome.measurements, k),
     )
+
+
+def check_same_columns(first: Iterable[str], found: Iterable[str]) -> None:
+    """Refuse measurements that come and go."""
+    if odd := set(first) ^ set(found):
+        raise InputError(
+            f"The environment gives the measurement {min(odd)!r} only at times. Give the same ones at every "
+            "step, with NaN or None for a gap."
+        )
 
 
 def _shaped(given: Any, shape: tuple[int, ...], kind: type | None, name: str) -> np.ndarray:
@@ -54,6 +71,8 @@ def _finite(given: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
 
 
 def _states(given: Any, k: int, space: Space) -> np.ndarray:
+    if given is None and len(space.states) == 1:
+        return np.zeros(k, np.int64)
     states = _shaped(given, (k,), None, "state")
     if states.dtype.kind not in "iu" or states.min() < 0 or states.max() >= len(space.states):
         found = states[np.isin(states, np.arange(len(space.states))).argmin()]
@@ -66,3 +85,22 @@ def _states(given: Any, k: int, space: Space) -> np.ndarray:
 
 def _mask(given: Any, k: int, space: Space) -> np.ndarray | None:
     return None if given is None else _shaped(given, (k, len(space.actions)), bool, "action mask")
+
+
+def _measurements(given: Any, k: int) -> Columns:
+    """Numbers as floats, and labels as objects."""
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"The environment's `measurements` must be {{name: values}}, found {type(given).__name__}."
+        )
+    columns = {}
+    for name, values in given.items():
+        cells = _shaped(values, (k,), None, f"measurement {name!r}")
+        numeric = cells.dtype.kind in "biuf" or all(isinstance(cell, float | None) for cell in cells)
+        columns[str(name)] = cells = cells.astype(float if numeric else object)
+        if numeric and (huge := np.abs(cells) > LARGEST).any():
+            raise InputError(
+                f"The environment gave {cells[huge][0]} as the measurement {name!r}. Give a finite number, "
+                "or NaN for a gap."
+            )
+    return columns

@@ -15,8 +15,10 @@ from random import Random
 from types import FunctionType
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils import EzPickle
 
 _SETTLING_EPISODES = 2  # gymnasium.make's checker changes its own state at first
 _STEPS_TO_MATCH = 12
@@ -94,6 +96,45 @@ def copies_of(env: gym.Env) -> Iterator[gym.Env]:
     return _Snapshot(env).copies()
 
 
+def pickled(value: Any) -> bytes:
+    """Environments as they are now, for another process."""
+    _Pickler(stream := io.BytesIO()).dump(value)
+    return stream.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return _as_it_is_now(value) or super().reducer_override(value)
+
+
+def _as_it_is_now(value: Any) -> tuple | None:
+    """How to pickle an `EzPickle`, which by itself would keep only its constructor's arguments.
+
+    It is built afresh, for what cannot be pickled, and then gets every attribute that can.
+    """
+    if getattr(type(value), "__getstate__", None) is not EzPickle.__getstate__:
+        return None
+    attributes = {name: held for name, held in vars(value).items() if _can_be_pickled(held)}
+    return _built, (type(value), value.__getstate__()), attributes, None, None, _updated
+
+
+def _can_be_pickled(value: Any) -> bool:
+    try:
+        cloudpickle.dumps(value)
+    except Exception:
+        return False
+    return True
+
+
+def _built(kind: Any, arguments: dict[str, Any]) -> EzPickle:
+    (built := kind.__new__(kind)).__setstate__(arguments)
+    return built
+
+
+def _updated(value: EzPickle, attributes: dict[str, Any]) -> None:
+    vars(value).update(attributes)
+
+
 def _twins(env: gym.Env) -> list[gym.Env]:
     """Two copies, or none where the environment is too large or cannot be copied."""
     try:
@@ -122,6 +163,9 @@ class _Snapshot(pickle.Pickler):
     def copies(self) -> Iterator[gym.Env]:
         while True:
             yield _Restorer(self.state, self._shared).load()
+
+    def reducer_override(self, value: Any) -> Any:
+        return _as_it_is_now(value) or NotImplemented
 
     def persistent_id(self, value: Any) -> int | None:
         """Name, and leave out, what copies share with the original."""

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from tailorplan.environments.gym_spaces import time_limit
 from tailorplan.environments.protocol import Environment
 from tailorplan.errors import InputError
 
@@ -38,9 +39,20 @@ class SingleCase(gym.Env):
 def contextual(make: Callable[[Any], gym.Env], contexts: Any) -> gym.Env:
     """A Gymnasium environment that draws a context for each episode, and runs `make(context)`.
 
-    make: builds an environment with Discrete observations and actions, the same for every context.
-    contexts: a function from a NumPy generator to one context (a number or a vector), or a list of
-        contexts to draw from with equal probability.
+    Args:
+        make: Builds an environment from one context. Its spaces must be the same for every context.
+        contexts: A function from a NumPy generator to one context (a number or a vector), or a list of
+            contexts to draw from with equal probability.
+
+    Returns:
+        An environment whose observations are {"context": the context, "obs": the inner observation}.
+
+    Examples:
+        >>> import gymnasium as gym
+        >>> import tailorplan as tp
+        >>> lakes = tp.contextual(lambda rate: gym.make("FrozenLake-v1", success_rate=rate), [0.5])
+        >>> lakes.reset(seed=0)[0]
+        {'context': array([0.5]), 'obs': 0}
     """
     if callable(contexts):
         return _Contextual(make, contexts)
@@ -57,7 +69,7 @@ class _Contextual(gym.Env):
         self._build(np.random.default_rng(0))
         self.action_space, self._states = self._env.action_space, self._env.observation_space
         self.observation_space = _observations(len(self._context), self._states)
-        self.horizon = getattr(self._env.spec, "max_episode_steps", None)
+        self.horizon = time_limit(self._env)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         super().reset(seed=seed)

@@ -73,7 +73,7 @@ class Problem:
         probabilities = 0.5 * np.eye(n_actions)[self.blind_actions] + 0.5 / n_actions
 
         def behave(contexts: np.ndarray, ids: np.ndarray) -> Choose:
-            return lambda step, states, cases, mask: probabilities[step, states]
+            return lambda turn: probabilities[turn.step, turn.states]
 
         simulator = Simulator(self.batched())
         rollout(simulator, whole_number(episodes, "episodes", 1), behave, whole_number(seed, "seed"))

@@ -10,12 +10,14 @@ from tailorplan.data.labels import listed
 from tailorplan.data.space import Space
 from tailorplan.environments.gym_adapter import Pool, Vector
 from tailorplan.environments.known import Problem
-from tailorplan.environments.problems import PROBLEMS, problem
+from tailorplan.environments.problems import BUILT_IN, problem
+from tailorplan.environments.programme import Programme
 from tailorplan.environments.protocol import Environment
+from tailorplan.environments.simulation import Simulation
 from tailorplan.environments.simulator import LARGEST_BLOCK, Simulator
 from tailorplan.errors import InputError, whole_number
 
-_KINDS = f"a built-in problem ({listed(PROBLEMS)}), a Gymnasium id, or module:factory"
+_KINDS = f"a built-in problem ({listed(BUILT_IN)}), a Gymnasium id, or module:factory"
 
 
 def as_environment(
@@ -37,15 +39,21 @@ def as_environment(
     copies = whole_number(copies, "copies", 1)
     if block is not None:
         block = whole_number(block, "block", 1)
-    if isinstance(env, Problem):  # known to be fast, so small blocks would only cost time
-        env, block = env.batched(), block or LARGEST_BLOCK
     if horizon is not None:
         horizon = whole_number(horizon, "horizon", 1)
     if isinstance(env, gym.Env | VectorEnv):
-        adapted = _adapted(env, horizon, copies)
-        # A vector environment spreads its own work, and small blocks would leave its lanes idle.
-        return Simulator(adapted, (block or LARGEST_BLOCK) if isinstance(adapted, Vector) else block)
-    if not isinstance(env, Environment) or not isinstance(env.space, Space):
+        return _adapted(env, horizon, copies, block)
+    if isinstance(env, Programme):
+        raise InputError(
+            f"The programme {env.name!r} has no horizon and limited actions, so it is learned from a log. "
+            "Use `fit(programme.log(2000), capacity=programme.capacity)`."
+        )
+    if isinstance(env, Problem | Simulation):  # known to be fast, so small blocks would only cost time
+        simulator = Simulator(env.batched(), block or LARGEST_BLOCK, getattr(env, "context", ()))
+        simulator.portable = True
+    elif isinstance(env, Environment) and isinstance(env.space, Space):
+        simulator = Simulator(env, block)
+    else:
         raise InputError(
             f"Found {type(env).__name__} in place of an environment. Give a subclass of gymnasium.Env, a "
             f"batched environment (with `space`, `width`, `reset` and `step`), or the name of {_KINDS}."
@@ -54,17 +62,23 @@ def as_environment(
         raise InputError(
             f"`horizon` is {horizon}, but the environment's is {env.space.horizon}. Leave it out."
         )
-    return Simulator(env, block)
+    return simulator
 
 
-def _adapted(env: gym.Env | VectorEnv, horizon: int | None, copies: int) -> Environment:
+def _adapted(env: gym.Env | VectorEnv, horizon: int | None, copies: int, block: int | None) -> Simulator:
+    adapter: Pool | Vector
     if type(env) is SyncVectorEnv:  # its environments are stepped directly, so none ever resets itself
-        return Pool(env.envs, horizon)
-    return Vector(env, horizon) if isinstance(env, VectorEnv) else Pool([env], horizon, copies)
+        adapter = Pool(env, horizon, 1)
+    elif isinstance(env, VectorEnv):  # it spreads its own work, and small blocks would leave its lanes idle
+        adapter, block = Vector(env, horizon), block or LARGEST_BLOCK
+    else:
+        adapter = Pool(env, horizon, copies)
+    reader = adapter.reader
+    return Simulator(adapter, block, observation=reader.observation, state_rule=reader.state_rule)
 
 
 def _named(name: str) -> Any:
-    if name in PROBLEMS:
+    if name in BUILT_IN:
         return problem(name)
     # Gymnasium's own form, module:Name-v0, has no Python name after the colon.
     is_factory = ":" in name and name.rpartition(":")[2].replace(".", "_").isidentifier()

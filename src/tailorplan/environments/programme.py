@@ -110,6 +110,19 @@ class Programme:
         return self.reference_value - self.value(policy)
 
     @cached_property
+    def behaviour_value(self) -> float:
+        """The value of logged practice, when a case whose action has run out gets the first."""
+        space, dice = self.week.space, np.random.default_rng(TEST_SEED + 1)
+
+        def practice(rows: Columns, capacity: dict[Any, int]) -> np.ndarray:
+            actions = sample(self.behaviour[space.state_index(rows["state"])], dice)
+            for action, count in capacity.items():
+                actions[dice.permutation(np.flatnonzero(actions == space.action_index(action)))[count:]] = 0
+            return space.action_labels[actions]
+
+        return self.value(practice)
+
+    @cached_property
     def reference_value(self) -> float:
         """The value of a policy that is near the best: it knows the true model, and prices the limits.
 

@@ -12,34 +12,37 @@ from tailorplan.data.episodes import Episodes
 from tailorplan.data.space import Space
 from tailorplan.environments.checking import checked_outcome, checked_start
 from tailorplan.environments.protocol import Environment, Outcome, Start, sample
-from tailorplan.environments.simulator import Batch, Simulator
+from tailorplan.environments.recording import Batch, Recorder, Turn
+from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError
 
-Choose = Callable[[int, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-"""`choose(step, states (k,), cases (k,), mask (k, A))` gives the running cases' probabilities (k, A).
+Choose = Callable[[Turn], np.ndarray]
+"""Gives the running cases' probabilities (k, A).
 
-`cases` are positions in the group. Rows are restricted to `mask` and rescaled; one that lies wholly outside
-it becomes uniform. A row of zeros stops its case: at step 0 the case is declined, and later it is censored.
+Rows are restricted to the mask and rescaled; one that lies wholly outside it becomes uniform. A row of zeros
+stops its case: at step 0 the case is declined, and later it is censored.
 """
 Behave = Callable[[np.ndarray, np.ndarray], Choose]
 """`behave(contexts (k, d), ids (k,))` plans for a group of new cases. It may run in another process."""
+Ran = tuple[Batch, BaseException | None]
+"""A block's episodes, and the error that cut it short, if any."""
 
 
 def uniform(contexts: np.ndarray, ids: np.ndarray) -> Choose:
     """The behaviour that picks any open action with equal probability."""
-    return lambda step, states, cases, mask: mask
+    return lambda turn: turn.mask
 
 
 def rollout(env: Simulator, n: int, behave: Behave, seed: int, n_jobs: int | None = 1) -> Episodes:
     """Draw n cases, run those that `behave` does not decline, add them to `env.log` and return them.
 
     Cases are numbered from `env.next_id`. Each block of them is seeded by `seed` and its first number,
-    so the episodes do not depend on `n_jobs`.
+    so the episodes do not depend on `n_jobs`. Workers are used only once they have repeated one block.
     """
     first, before = env.next_id, len(env)
     env.next_id += n
     with env.recoverable():
-        for batch, error in _run_blocks(env.environment, env.blocks(first, n), behave, seed, n_jobs):
+        for batch, error in _run_blocks(env, env.blocks(first, n), behave, seed, n_jobs):
             if len(batch.episodes):
                 env.record(batch)
             if error is not None:
@@ -59,116 +62,80 @@ def draw_cases(env: Simulator, n: int, seed: int) -> Start:
 
 
 def _run_blocks(
-    env: Environment, blocks: list[np.ndarray], behave: Behave, seed: int, n_jobs: int | None
-) -> Iterator[tuple[Batch, BaseException | None]]:
-    waiting, run = deque(blocks), partial(_run_block, env, behave, seed)
+    env: Simulator, blocks: list[np.ndarray], behave: Behave, seed: int, n_jobs: int | None
+) -> Iterator[Ran]:
+    waiting, run = deque(blocks), partial(_run_block, env.environment, behave, seed)
     # An environment that is still on trial (see `copying`) must reach its verdict in this process.
-    while waiting and getattr(env, "trial", None) is not None:
+    while waiting and getattr(env.environment, "trial", None) is not None:
         yield run(waiting.popleft())
-    if getattr(env, "ignores_seed", False) and worker_count(n_jobs) > 1:
-        warnings.warn(
-            "The environment has randomness that the seed of `reset` does not set, so workers' copies would "
-            "repeat each other. It runs in this process. To use workers, take all of its randomness from "
-            "`self.np_random`, after `super().reset(seed=seed)`.",
-            stacklevel=2,
+    if len(waiting) > 1 and env.portable is None and worker_count(n_jobs) > 1:
+        yield (here := run(first := waiting.popleft()))
+        env.portable = not getattr(env.environment, "ignores_seed", False) and all(
+            _alike(here, there) for there in list(in_workers(run, [first, first], n_jobs))
         )
-        n_jobs = 1
-    yield from in_workers(run, waiting, n_jobs)
+        if not env.portable:
+            warnings.warn(
+                "A worker's copy of the environment does not repeat its episodes, so it runs in this "
+                "process. To use workers, take all of its randomness from `self.np_random`, after "
+                "`super().reset(seed=seed)`, keep its settings on the object, and keep nothing from one "
+                "episode to the next.",
+                stacklevel=2,
+            )
+    yield from in_workers(run, waiting, n_jobs if env.portable else 1)
 
 
-def _run_block(
-    env: Environment, behave: Behave, seed: int, ids: np.ndarray
-) -> tuple[Batch, BaseException | None]:
-    """The block's episodes, also where an error (returned beside them) cut it short."""
+def _alike(here: Ran, there: Ran) -> bool:
+    """Whether two runs of one block gave the same episodes, but for another machine's rounding."""
+
+    def numbers(batch: Batch) -> np.ndarray:
+        run, measured = batch.episodes, [x for x in batch.measurements.values() if x.dtype == float]
+        return np.concatenate([run.contexts.ravel(), run.state, run.following, run.reward, *measured])
+
+    ours, theirs = numbers(here[0]), numbers(there[0])
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-6, atol=0, equal_nan=True)
+
+
+def _run_block(env: Environment, behave: Behave, seed: int, ids: np.ndarray) -> Ran:
     world, dice = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[1, int(ids[0])])).spawn(2)
-    recorder, horizon, n_actions = _Recorder(env), env.space.horizon, len(env.space.actions)
+    recorder, horizon, n_actions = Recorder(env), env.space.horizon, len(env.space.actions)
+
+    def turn_after(step: int, cases: np.ndarray, seen: Start | Outcome, *last: np.ndarray) -> Turn:
+        mask = np.ones((len(cases), n_actions), bool) if seen.mask is None else seen.mask
+        return Turn(step, cases, seen.states, mask, dict(seen.measurements), *last)
+
     try:
         while len(ids):
             start = checked_start(env, len(ids), world)
-            states, mask, cases = start.states, start.mask, np.arange(len(start.states))
-            group, ids = ids[: len(cases)], ids[len(cases) :]
-            recorder.groups.append((group, start.contexts))
+            k = len(start.states)
+            group, ids = ids[:k], ids[k:]
+            recorder.note_start(group, start)
             choose = behave(start.contexts, group)
-            for step in range(horizon):
-                open_ = np.ones((len(cases), n_actions), bool) if mask is None else mask
-                chances = np.asarray(choose(step, states, cases, open_), float)
-                if mask is not None:
-                    chances = _within(chances, mask, states, env.space)
-                    recorder.note_mask(states, mask)
-                totals = chances.sum(1)
-                if not totals.all():
-                    cases, states, chances, totals = (a[totals > 0] for a in (cases, states, chances, totals))
-                    if not len(cases):
+            turn = turn_after(0, np.arange(k), start, np.full(k, -1), np.full(k, np.nan))
+            while len(turn.cases) and turn.step < horizon:
+                weights = _within_mask(np.asarray(choose(turn), float), turn, env.space)
+                if not (going := weights.sum(1) > 0).all():
+                    turn, weights = turn.take(going), weights[going]
+                    if not going.any():
                         break
-                actions = sample(chances, dice)
-                outcome = checked_outcome(env, cases, actions, world)
-                propensity = chances[np.arange(len(cases)), actions] / totals
-                recorder.note_step(group[cases], step, states, actions, propensity, outcome)
+                actions = sample(weights, dice)
+                outcome = checked_outcome(env, turn.cases, actions, world)
+                propensity = weights[np.arange(len(actions)), actions] / weights.sum(1)
+                recorder.note_step(group[turn.cases], turn, actions, propensity, outcome)
                 over = outcome.terminated | (False if outcome.truncated is None else outcome.truncated)
-                cases, states = cases[~over], outcome.states[~over]
-                mask = None if outcome.mask is None else outcome.mask[~over]
-                if not len(cases):
-                    break
+                turn = turn_after(turn.step + 1, turn.cases, outcome, actions, outcome.rewards)
+                turn = turn.take(~over) if over.any() else turn
     except BaseException as error:
         return recorder.batch(), error
     return recorder.batch(), None
 
 
-def _within(chances: np.ndarray, mask: np.ndarray, states: np.ndarray, space: Space) -> np.ndarray:
+def _within_mask(weights: np.ndarray, turn: Turn, space: Space) -> np.ndarray:
+    if (mask := turn.mask).all():
+        return weights
     if not mask.any(1).all():
         raise InputError(
-            f"The action mask of state {space.states[states[mask.any(1).argmin()]]!r} opens no action, but "
-            "the episode has not ended. Terminate it there, or open an action."
+            f"The action mask of state {space.states[turn.states[mask.any(1).argmin()]]!r} opens no action, "
+            "but the episode has not ended. Terminate it there, or open an action."
         )
-    kept = chances * mask
-    return np.where(kept.any(1, keepdims=True), kept, mask & chances.any(1, keepdims=True))
-
-
-class _Recorder:
-    """A block's rows in the order that they happen."""
-
-    def __init__(self, env: Environment) -> None:
-        self.space = env.space
-        whole, real = np.empty(0, np.int64), np.empty(0)
-        self.groups = [(whole, np.empty((0, env.width)))]
-        self.rows = [(whole, whole, whole, whole, real, real, whole, np.empty(0, bool))]
-        self.opened, self.closed = np.zeros((2, *env.space.shape[1:]), bool)
-
-    def note_mask(self, states: np.ndarray, mask: np.ndarray) -> None:
-        np.logical_or.at(self.opened, states, mask)
-        np.logical_or.at(self.closed, states, ~mask)
-
-    def note_step(
-        self,
-        ids: np.ndarray,
-        step: int,
-        states: np.ndarray,
-        actions: np.ndarray,
-        chance: np.ndarray,
-        to: Outcome,
-    ) -> None:
-        steps = np.full(len(ids), step)
-        self.rows.append((ids, steps, states, actions, chance, to.rewards, to.states, to.terminated))
-
-    def batch(self) -> Batch:
-        drawn, contexts = map(np.concatenate, zip(*self.groups, strict=True))
-        columns = [np.concatenate(column) for column in zip(*self.rows, strict=True)]
-        order = np.argsort(columns[0], kind="stable")
-        owner, step, state, action, propensity, reward, following, ended = (c[order] for c in columns)
-        ids, lengths = np.unique(owner, return_counts=True)
-        terminated = ended[lengths.cumsum() - 1]
-        episodes = Episodes(
-            contexts=contexts[np.searchsorted(drawn, ids)],
-            eligible=np.ones((len(ids), len(self.space.actions)), bool),
-            lengths=lengths,
-            censored=~terminated & (lengths < self.space.horizon),
-            ids=ids,
-            cluster=None,
-            step=step,
-            state=state,
-            action=action,
-            reward=reward,
-            following=following,
-            propensity=propensity,
-        )
-        return Batch(episodes, terminated, self.opened, self.closed)
+    kept = weights * mask
+    return np.where(kept.any(1, keepdims=True), kept, mask & weights.any(1, keepdims=True))

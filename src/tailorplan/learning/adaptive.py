@@ -10,8 +10,11 @@ from tailorplan._runtime.display import Displayed, Sheet, number
 from tailorplan.data.tags import saveable
 from tailorplan.environments.rollout import Behave, rollout, uniform
 from tailorplan.environments.simulator import Simulator
+from tailorplan.learning.choice import fit_values
 from tailorplan.learning.explorer import Explorer
+from tailorplan.learning.thompson import Thompson
 from tailorplan.policy import Policy
+from tailorplan.tables.log import Log
 from tailorplan.values.tabular.bound import shortfalls
 from tailorplan.values.tabular.fitting import FitReport, check_choices, fit_model
 from tailorplan.values.tabular.model import Model
@@ -21,6 +24,7 @@ _FEWEST_TO_STOP = 100
 _DRAWS = 4
 _GROWTH = 1.4
 _BUDGET_OVER_FIRST_BATCH = 60
+_SLOW_FITS = 4  # with measurements a fit takes seconds, so only every other batch gets one
 
 
 @saveable("adaptive-report")
@@ -33,7 +37,7 @@ class AdaptiveReport(Displayed):
     bounds: np.ndarray  # the estimated regret bound there
     epsilon: float | None
     delta: float
-    fit: FitReport
+    fit: Displayed  # the last one's own report
 
     @property
     def reached(self) -> bool:
@@ -85,34 +89,73 @@ def learn_adaptively(
     """Run at most `episodes` beyond those that `env` already holds."""
     check_choices(env.schema, oracle, dynamics)
     rng, before, goal, curve = np.random.default_rng(seed), len(env), epsilon or 0.0, {}
-    model: Model | None = None
+    totals = _totals(before, episodes, epsilon)
     behave: Behave = uniform
     with env.recoverable(), progress.task("Exploring", episodes) as advance:
-        for total in _totals(before, episodes, epsilon):
+        advance(len(rollout(env, totals[0] - before, behave, seed, n_jobs=n_jobs)))
+        if not env.is_tabular:
+            totals = totals[::-2][: None if epsilon else _SLOW_FITS][::-1]
+        learner = (_ByState if env.is_tabular else _ByMeasurements)(oracle, dynamics, seed)
+        for total in totals:
             size = total - len(env)
             rollout(env, size, behave, seed, n_jobs=n_jobs)
             log, last = env.log, total == before + episodes
             if not last:
-                model, _ = fit_model(
-                    log.schema, log.episodes, oracle, seed, dynamics=dynamics, warm=model, cautious=False
-                )
-                draws = model.draws(_DRAWS, int(rng.integers(2**63)))
-                curve[total] = shortfalls(model, log.episodes, draws).bound(delta)
-                behave = Explorer.of(model, draws, rng)
+                behave, curve[total] = learner.guide(log, rng, delta)
             if last or (curve[total] < goal and total >= _FEWEST_TO_STOP):
-                # The policy that we return is fitted afresh and validated, and must meet epsilon itself.
-                final, fitted = fit_model(log.schema, log.episodes, oracle, seed, dynamics=dynamics)
-                policy = Policy(log.schema, final, log=log)
+                policy = learner.policy(log)  # it must meet epsilon itself
                 curve[total] = policy.regret_bound(delta)
                 if last or curve[total] < goal:
                     break
             advance(size, f"regret bound {number(curve[total])}")
-    totals, bounds = np.array(list(curve)), np.array(list(curve.values()))
-    return replace(policy, report=AdaptiveReport(len(env) - before, totals, bounds, epsilon, delta, fitted))
+    sizes, bounds = np.array(list(curve)), np.array(list(curve.values()))
+    report = AdaptiveReport(len(env) - before, sizes, bounds, epsilon, delta, policy.report)
+    return replace(policy, report=report)
+
+
+@dataclass
+class _ByState:
+    """Fits the tabular model, which a simulator's states are taken to suffice for."""
+
+    oracle: Any
+    dynamics: Any
+    seed: int
+    model: Model | None = None
+
+    def guide(self, log: Log, rng: np.random.Generator, delta: float) -> tuple[Behave, float]:
+        """The next batch's behaviour and the regret bound, from a quick fit that starts at the last one."""
+        self.model = model = self._fit(log, warm=self.model, cautious=False)[0]
+        draws = model.draws(_DRAWS, int(rng.integers(2**63)))
+        return Explorer.of(model, draws, rng), shortfalls(model, log.episodes, draws).bound(delta)
+
+    def policy(self, log: Log) -> Policy:
+        """Fitted afresh and validated."""
+        return Policy(log.schema, *self._fit(log), log=log)
+
+    def _fit(self, log: Log, **options: Any) -> tuple[Model, FitReport]:
+        return fit_model(log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics, **options)
+
+
+@dataclass
+class _ByMeasurements:
+    """Fits as `fit` does, and knows the result only as action values."""
+
+    oracle: Any
+    dynamics: Any
+    seed: int
+
+    def guide(self, log: Log, rng: np.random.Generator, delta: float) -> tuple[Behave, float]:
+        policy = self.policy(log)
+        draws = policy.learned.draws(_DRAWS, int(rng.integers(2**63)))
+        return Thompson(log.schema, policy.learned, draws), policy.regret_bound(delta)
+
+    def policy(self, log: Log) -> Policy:
+        fitted = fit_values(log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics)
+        return Policy(log.schema, *fitted, log=log)
 
 
 def _totals(before: int, episodes: int, epsilon: float | None) -> list[int]:
-    """The log's size at each fit. A run that may stop early starts small, whatever its budget."""
+    """The log's size after each batch. A run that may stop early starts small, whatever its budget."""
     totals = [before + episodes]
     least = max(before * _GROWTH**0.5, _FIRST_BATCH, 0 if epsilon else episodes / _BUDGET_OVER_FIRST_BATCH)
     while totals[-1] / _GROWTH >= least:

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailorplan.environments.recording import Turn
 from tailorplan.environments.rollout import Choose
 from tailorplan.planning.induction import plan, unpaid
 from tailorplan.planning.mdps import MDPs
 from tailorplan.values.tabular.model import Model, over_blocks
 
 _DETOURS = (0.3, 1.0)  # random actions an episode, for the strategies that seek value
-_SLIPS = 0.03  # the chance of one at each step, for those that seek reach
+_SLIPS = 0.03  # the probability of one at each step, for those that seek reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +21,7 @@ class Strategy:
     model: Model
     bonus: np.ndarray  # (H, S, A)
     paid: bool
-    noise: float  # the chance of a uniform action at each step
+    noise: float  # the probability of a uniform action at each step
 
     def actions(self, contexts: np.ndarray) -> np.ndarray:
         """(H, S, n)."""
@@ -71,8 +72,9 @@ class Explorer:
             strategy, mine = self.strategies[turn], turns == turn
             table[..., mine], noise[mine] = strategy.actions(contexts[mine]), strategy.noise
 
-        def choose(step: int, states: np.ndarray, cases: np.ndarray, mask: np.ndarray) -> np.ndarray:
-            planned = table[step, states, cases, None] == np.arange(n_actions)
+        def choose(turn: Turn) -> np.ndarray:
+            cases = turn.cases
+            planned = table[turn.step, turn.states, cases, None] == np.arange(n_actions)
             return np.where(
                 planned.any(1, keepdims=True), planned * (1 - noise[cases]) + noise[cases] / n_actions, 1
             )

@@ -62,6 +62,10 @@ class ActionValues(ABC):
         """(m, A) the part of each value that is expected at this step; NaN if that is not modelled."""
         return np.full(at.permitted.shape, np.nan)
 
+    def next_states(self, at: Situations, actions: np.ndarray, dice: np.ndarray) -> np.ndarray | None:
+        """(m,) the state that each uniform number draws, or S for the end; None if that is not modelled."""
+        return None
+
     def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
         """(m, A) twice: the training rows with this row's state and each action, at any step and at this."""
         return (np.ones(at.permitted.shape, np.int64),) * 2

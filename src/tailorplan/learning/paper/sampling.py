@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorplan.environments.protocol import Start
+from tailorplan.environments.recording import Turn
 from tailorplan.environments.rollout import Choose
 from tailorplan.planning.induction import reach
 from tailorplan.planning.mdps import MDPs
@@ -86,12 +87,13 @@ class Aim:
         else:
             routes, route = find_fast_policies(self.guide, contexts, self.step, state), np.arange(len(ids))
 
-        def choose(step: int, states: np.ndarray, cases: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        def choose(turn: Turn) -> np.ndarray:
+            step, states, cases = turn.step, turn.states, turn.cases
             if step < self.step:
                 wanted = routes.actions[step, states, route[cases]]
             else:
                 wanted = np.where((step == self.step) & (states == state[cases]), action[cases], -1)
-            probabilities = (wanted[:, None] == np.arange(mask.shape[1])) | (wanted[:, None] < 0)
+            probabilities = (wanted[:, None] == np.arange(turn.mask.shape[1])) | (wanted[:, None] < 0)
             if step == 0:
                 arrives = routes.probabilities[states, route[cases]]
                 probabilities &= ((self.least <= arrives) & (arrives <= most[cases]))[:, None]

@@ -179,6 +179,21 @@ class Model(ActionValues):
         self._over_rows(at, work)
         return now
 
+    def next_states(self, at: Situations, actions: np.ndarray, dice: np.ndarray) -> np.ndarray:
+        support, arrivals = self.support, np.empty(len(at), np.int64)
+        pair = at.state * support.n_actions + actions
+        edges = support.offsets[pair, None] + np.arange(np.diff(support.offsets).max() + 1)
+        edges[edges >= support.offsets[pair + 1, None]] = -1
+
+        def work(mdps: MDPs, rows: slice, here: Cells) -> None:
+            own, (step, _, case) = edges[rows], (index[:, None] for index in here)
+            totals = (mdps.chances.tables[mdps.chances.phases[step], own, case] * (own >= 0)).cumsum(1)
+            drawn = own[np.arange(len(own)), ((totals > dice[rows, None]) | (own < 0)).argmax(1)]
+            arrivals[rows] = np.append(support.following, support.n_states)[drawn]
+
+        self._over_rows(at, work)
+        return arrivals
+
     def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
         return self.visits.sum(0)[at.state], self.visits[self.step_of(at), at.state]
 
