@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from tailorplan.cli.options import PolicyOutput, Seed, refuse_overwriting
+from tailorplan.cli.options import PolicyOutput, Seed, pairs, refuse_overwriting
 from tailorplan.cli.reading import LogOptions, with_log_options
+from tailorplan.errors import InputError
 
 
 @with_log_options
@@ -16,6 +17,13 @@ def fit(
     ],
     output: PolicyOutput,
     reading: LogOptions,
+    capacity: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ACTION=SHARE",
+            help="The share of the cases that can get an action at a step, such as call=0.05. Repeatable.",
+        ),
+    ] = None,
     seed: Seed = 0,
 ) -> None:
     """Learn a policy from a log of past cases.
@@ -27,7 +35,15 @@ def fit(
 
     refuse_overwriting(output, log)
     check_target(output)
+    shares = {action: _share(text) for action, text in pairs(capacity, "--capacity ACTION=SHARE").items()}
     episodes = reading.read(log)
     typer.echo(episodes)
-    tp.fit(episodes, seed=seed).save(output)
+    tp.fit(episodes, seed=seed, capacity=shares or None).save(output)
     typer.echo(f"Saved the policy to {output}.")
+
+
+def _share(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"--capacity takes a share, such as call=0.05 for 5%; found {text!r}.") from None

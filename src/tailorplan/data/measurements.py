@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tailorplan.data.column import Column
+from tailorplan.data.column import LARGEST, Column
 from tailorplan.data.encoding import Encoded, Feature
+from tailorplan.data.table import Table
 from tailorplan.data.tags import saveable
 
 ELAPSED = "time since the last row"
@@ -62,6 +63,11 @@ class Measured:
         """(k,) 'number', 'binary' (0 or 1) or 'category' (one of a column's indicators)."""
         kinds = ["category" if f.levels else "binary" if f.binary else "number" for f in self.features]
         return np.array(kinds, "U8")[self.sources]
+
+    def plain(self, table: Table) -> np.ndarray | None:
+        """(m, k) without the work of `encode`, if the table has them all at hand as numbers with no gap."""
+        x = None if any(f.levels for f in self.features) else table.matrix(self.columns)
+        return x if x is not None and (np.abs(x) <= LARGEST).all() else None
 
     def encode(self, columns: Mapping[str, Column], step: np.ndarray) -> Encoded:
         """Rows at these steps (m,). A gap, an unseen category and an absent column give NaN.

@@ -10,13 +10,13 @@ import numpy as np
 from tailorplan.data.column import Column, as_column
 from tailorplan.data.masks import narrowed
 from tailorplan.data.measurements import ELAPSED
-from tailorplan.data.rules import along_past
 from tailorplan.data.schema import Cases, Schema
 from tailorplan.data.situations import Past, Situations
-from tailorplan.data.table import ArrayTable, MappingTable, Table, as_table, named_table
+from tailorplan.data.table import ArrayTable, Table, as_table
 from tailorplan.errors import InputError
+from tailorplan.tables.case_states import acting_states, states_in, with_argument
 from tailorplan.tables.features import elapsed
-from tailorplan.tables.placing import Links
+from tailorplan.tables.placing import Links, no_past
 from tailorplan.tables.views import Filled, Rows
 from tailorplan.tables.wide import OpenSteps, is_wide, open_steps
 
@@ -151,8 +151,13 @@ def read_cases(
     links = Links(schema, table, step, None if wide is None else wide.case)
     # As in a log, a later row may leave empty what is fixed.
     may_fill = len(table) > 1 and not isinstance(table, ArrayTable)
-    cases = replace(schema.cases(Filled(table, lambda: links.first) if may_fill else table), table=table)
-    states, unseen, measuring = _states(schema, table, state, wide)
+    cases = schema.cases(Filled(table, lambda: links.first) if may_fill else table)
+    cases = replace(cases, table=table) if may_fill else cases
+    measuring, labels = with_argument(schema, table, state)
+    states, unseen = states_in(schema, measuring, None if wide else labels)
+    if wide and labels is not None:
+        states = np.resize(states, len(table))
+        states[wide.newest] = np.resize(schema.space.state_index(labels), len(wide.newest))
     try:
         case, states, steps = np.broadcast_arrays(np.arange(len(cases)), states, links.step)
     except ValueError:
@@ -162,9 +167,9 @@ def read_cases(
         ) from None
     one_each = len(case) == len(cases)
     rows = slice(None) if one_each else case
-    states, idle = _acting_states(links, states, case, state)
+    states, idle = acting_states(links, states, case)
     looks_back = history or bool(schema.past_rules)
-    past = _past(links, len(case), looks_back and one_each)
+    past = links.past() if looks_back and one_each else no_past(len(case))
     measurements, blank, novel = _measurements(links, measuring, steps, idle, history)
     eligible = cases.eligible[rows]
     permitted = schema.permitted(eligible, states, measurements, past)
@@ -176,7 +181,7 @@ def read_cases(
         raise InputError(f"{cases.place(case[stuck[0]])}: {schema.no_action(states[stuck[0]])}")
     doubts = {"missing value": cases.filled, "missing measurement": blank}
     if looks_back:
-        doubts["incomplete history"] = _incomplete(links, at, past, history)
+        doubts["incomplete history"] = links.incomplete(at, past, rewards=history)
     doubts |= {"unseen category": cases.novel | novel, "unseen state": unseen, NOTHING_TO_DECIDE: idle}
     return Asked(cases, at, past, doubts, idle, links, wide)
 
@@ -188,92 +193,14 @@ def rows_are_linked(schema: Schema, table: Table) -> bool:
     return any(map(table.find, {schema.names.episode, "episode"}))
 
 
-def _states(
-    schema: Schema, table: Table, given: Any, wide: OpenSteps | None
-) -> tuple[np.ndarray, np.ndarray, Table]:
-    """Positions (m,) or (1,), with -1 for a blank; flags on unseen ones; and the table of measurements.
-
-    `given` holds labels, or the columns that the state is made from and other measurements.
-    """
-    space, rule, known = schema.space, schema.state_rule, np.zeros(1, bool)
-    if wide is not None and given is not None:
-        positions, unseen, _ = _states(schema, table, None, None)
-        positions = np.resize(positions, len(table))
-        positions[wide.newest] = np.resize(space.state_index(given), len(wide.newest))
-        return positions, unseen, table
-    named = None if given is None else named_table(given)
-    if named is None and given is not None and rule and len(rule.columns) == 1:
-        column = as_column(given, "`state`")
-        named = MappingTable({rule.columns[0]: column}, "`state`") if column.is_numeric() else None
-    if named is not None:
-        names = [name for name in schema.measured.columns if not named.find(name) and table.find(name)]
-        columns = {name: table.column(name) for name in names} | {n: named.column(n) for n in named.names}
-        table, given = MappingTable(columns, "`state`"), None
-    if given is not None:
-        return space.state_index(given), known, table
-    labels = schema.column_in(table, "state")
-    if rule is not None and (labels is None or any(map(table.find, rule.columns))):
-        return *rule.locate(rule.apply(rule.read(table)), space), table
-    if labels is not None:
-        positions = labels.find(space.state_finder)
-        labels.take(np.flatnonzero((positions < 0) & ~labels.gaps())).positions(space.state_finder, "state")
-        return positions, known, table
-    if len(space.states) > 1 and space.start is None:
-        raise InputError(
-            f"{table.title} has no column {schema.names.state!r}, and cases do not all start in one state. "
-            "Give each case's `state`."
-        )
-    return space.state_index(space.start) if len(space.states) > 1 else np.zeros(1, np.int64), known, table
-
-
-def _acting_states(
-    links: Links, states: np.ndarray, case: np.ndarray, given: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """(m,) states to act in, and (m,) the rows that only follow their case's end. These get a stand-in."""
-    schema, space, table = links.schema, links.schema.space, links.table
-    over, idle = (states < 0) | space.is_terminal[states], np.zeros(len(states), bool)
-    ended = schema.column_in(table, "ended")
-    if (over.any() or ended is not None) and links.several:
-        actions, previous = schema.column_in(table, "action"), links.previous
-        left = ended is not None and np.append(ended.truths() == 1, False)[previous]
-        idle = (
-            (previous >= 0) & (actions is None or actions.gaps()) & (over | along_past(over | left, previous))
-        )
-    if (wrong := over & ~idle).any():
-        if (
-            states[row := int(wrong.argmax())] < 0
-            and (labels := schema.column_in(table, "state")) is not None
-        ):
-            labels.take(case[[row]]).positions(space.state_finder, "state")
-        raise InputError(
-            f"{table.place(None, case[row])}: the state {space.states[states[row]]!r} is terminal, so "
-            "there is nothing to decide. Leave out the cases that have ended."
-        )
-    return np.where(over, space.is_terminal.argmin(), states), idle
-
-
-def _past(links: Links, m: int, needed: bool) -> Past:
-    """Only rows that another follows are read for their action and reward."""
-    schema, action, reward = links.schema, np.full(m, -1), np.full(m, np.nan)
-    if not needed or not links.several:
-        return Past(np.full(m, -1), action, reward)
-    earlier = links.previous[links.previous >= 0]
-    if (actions := schema.column_in(links.table, "action")) is not None:
-        action[earlier] = actions.find(schema.space.action_finder)[earlier]
-    if schema.outcome_at_end:
-        reward[earlier] = 0
-    elif (rewards := schema.column_in(links.table, "reward")) is not None:
-        reward[earlier] = schema.sign * rewards.take(earlier).numbers()
-    return Past(links.previous, action, reward)
-
-
 def _measurements(
     links: Links, table: Table, steps: np.ndarray, idle: np.ndarray, history: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(m, k) the measurements, and (m,) twice: flags for a blank one, and for a category never seen."""
     schema, m = links.schema, len(steps)
-    if not schema.measured.width:
-        return np.empty((m, 0)), np.zeros(1, bool), np.zeros(1, bool)
+    x = schema.measured.plain(table) if schema.measured.features else np.empty((m, 0))
+    if x is not None and len(x) == m and not schema.row_eligibility:
+        return x, np.zeros(1, bool), np.zeros(1, bool)
     if len(table) not in (1, m):
         raise InputError(f"Found {m} cases and {len(table)} rows of measurements. Give one, or one for each.")
     columns: dict[str, Column] = {
@@ -290,15 +217,3 @@ def _measurements(
     encoded = schema.measured.encode(columns, steps)
     absent = history and len(columns) < len(schema.measured.features)
     return encoded.features, encoded.filled | absent, encoded.novel
-
-
-def _incomplete(links: Links, at: Situations, past: Past, history: bool) -> np.ndarray:
-    """(m,) the later rows that come without some earlier row, or without its action or reward."""
-    schema, space = links.schema, links.schema.space
-    known = (past.action >= 0) & ~(np.isnan(past.reward) & history)
-    broken = (at.step > 0) & ~np.append(known, False)[past.previous] | links.skipped()
-    if links.when is not None or links.column is None:  # a case's earliest row here may not be its first
-        broken |= (at.step == 0) & (schema.ongoing and not links.several)
-        if space.start is not None and links.known_cases is None:
-            broken |= (at.step == 0) & (at.state != space.state_index(space.start))
-    return along_past(broken, past.previous)

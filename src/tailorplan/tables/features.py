@@ -119,9 +119,10 @@ def read_weights(column: Column, order: Order) -> np.ndarray:
 
 def _learned(name: str, column: Column, case: np.ndarray) -> Feature:
     """A category counts once for each case that has it, so that one case's own stays out of the policy."""
-    if column.categorical:
-        found, codes = column.distinct()
-        column = column.take(np.unique(case * (len(found) + 1) + codes + 1, return_index=True)[1])
+    if not column.categorical and not column.gaps().all():
+        return Feature(name, binary=bool(np.isin(column.values[~column.gaps()], (0, 1)).all()))
+    found, codes = column.distinct()
+    column = column.take(np.unique(case * (len(found) + 1) + codes + 1, return_index=True)[1])
     return Feature.learn(name, column)
 
 

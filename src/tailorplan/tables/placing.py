@@ -1,6 +1,6 @@
 """Where each row to decide stands in its case: its step, and the row before it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,9 @@ import numpy as np
 
 from tailorplan.data.clock import Clock
 from tailorplan.data.column import Column, as_column
+from tailorplan.data.rules import along_past
 from tailorplan.data.schema import Schema
+from tailorplan.data.situations import Past, Situations
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
 from tailorplan.tables.ordering import misordered
@@ -109,7 +111,32 @@ class Links:
         order = np.lexsort((np.broadcast_to(self.step, len(self.case)), self.case))
         return order[np.searchsorted(self.case[order], self.case)]
 
-    def skipped(self) -> np.ndarray | bool:
+    def past(self) -> Past:
+        """Only the rows that another follows are read for their action and reward."""
+        schema, past = self.schema, no_past(len(self.table))
+        if not self.several:
+            return past
+        earlier = self.previous[self.previous >= 0]
+        if (actions := schema.column_in(self.table, "action")) is not None:
+            past.action[earlier] = actions.find(schema.space.action_finder)[earlier]
+        if schema.outcome_at_end:
+            past.reward[earlier] = 0
+        elif (rewards := schema.column_in(self.table, "reward")) is not None:
+            past.reward[earlier] = schema.sign * rewards.take(earlier).numbers()
+        return replace(past, previous=self.previous)
+
+    def incomplete(self, at: Situations, past: Past, rewards: bool) -> np.ndarray:
+        """(m,) the later rows that come without some earlier row, or its action, or if needed its reward."""
+        schema, space = self.schema, self.schema.space
+        known = (past.action >= 0) & ~(np.isnan(past.reward) & rewards)
+        broken = (at.step > 0) & ~np.append(known, False)[past.previous] | self._skipped()
+        if self.known_cases is None and (self.when is not None or self.column is None):
+            # No number says that a case's earliest row here is its first.
+            moved = space.start is not None and at.state != space.state_index(space.start)
+            broken |= (at.step == 0) & (moved | (schema.ongoing and not self.several))
+        return along_past(broken, past.previous)
+
+    def _skipped(self) -> np.ndarray | bool:
         """(m,) the rows that come so long after the one before that another must be missing."""
         if self.when is None or not self.several or not (clock := self.schema.clock) or not clock.interval:
             return False
@@ -156,3 +183,8 @@ class Links:
                 "cases separate ids."
             )
         return step
+
+
+def no_past(m: int) -> Past:
+    """Of m rows that each stand alone."""
+    return Past(np.full(m, -1), np.full(m, -1), np.full(m, np.nan))

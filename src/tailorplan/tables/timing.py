@@ -49,11 +49,11 @@ def read_timing(column: Column, times: Times, order: Order, options: StepOptions
     if options.visits:
         _refuse_gaps(column, order, when != order.step, [repr(visit) for visit in options.visits])
         return Timing(visits=options.visits)
-    calendar = times.on_calendar()
     start = when[order.first]
     counted = times.kind == "numbers" and start[0].is_integer() and (when == start[0] + order.step).all()
     if counted and not options.timed:
         return Timing(int(start[0]), when=times.values if options.ongoing else None)
+    calendar = times.on_calendar()
     timed = options.timed or options.ongoing or times.kind == "dates"
     if not timed and (visits := _schedule(column, order, when, calendar)):
         return Timing(visits=visits)
