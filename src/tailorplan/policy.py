@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,15 @@ from tailorplan.data.masks import under
 from tailorplan.data.schema import Schema
 from tailorplan.data.tags import UNSAVED, saveable
 from tailorplan.data.training import Training
+from tailorplan.deciding import capacity as limiting
 from tailorplan.deciding import choosing, exploring
-from tailorplan.deciding.allocation import allocate, assign
-from tailorplan.deciding.capacity import Given, Resource, market
+from tailorplan.deciding.allocation import Limit, allocate, assign
+from tailorplan.deciding.capacity import Given, Resource
 from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, summary, tree
 from tailorplan.persistence import archive
 from tailorplan.planning.mdps import MDPs
-from tailorplan.tables.cases import Asked, read_cases
+from tailorplan.tables.cases import Asked, labelled, read_cases
 from tailorplan.tables.log import Log
 from tailorplan.values.protocol import ActionValues
 from tailorplan.values.regret import drawn_regrets
@@ -117,7 +119,8 @@ class Policy(Displayed):
         """
         asked = self.ask(contexts, state, step, mask)
         if capacity is not None:
-            return asked.labels(assign(*market(self.learned, capacity, asked, n_jobs))[0])
+            limited, limits = self._limits(capacity, asked)
+            return asked.labels(assign(self._bids(asked, limited, n_jobs), limits)[0])
         return asked.labels(choosing.best_actions(self.learned, asked.at, n_jobs))
 
     def decide(
@@ -132,15 +135,11 @@ class Policy(Displayed):
     ) -> Decisions:
         """The actions of `act`, with a flag on each one that the data does not fully support."""
         asked = self.ask(contexts, state, step, mask)
+        if capacity is not None:
+            limited, limits = self._limits(capacity, asked)
+            return self.share_out(self.bid(asked, limited, n_jobs), limits)
         actions, flags = choosing.flagged_actions(self.learned, asked.at, n_jobs)
-        flags = np.where(flags == "", self.flags_of(asked), flags)
-        if capacity is None:
-            return Decisions(asked.labels(actions), flags)
-        found = allocate(*market(self.learned, capacity, asked, n_jobs))
-        next_best = np.where(found.next_best < 0, np.array(None), asked.labels(found.next_best))
-        return Decisions(
-            asked.labels(found.actions), flags, np.where(asked.idle, -np.inf, found.priority), next_best
-        )
+        return Decisions(asked.labels(actions), np.where(flags == "", self.flags_of(asked), flags))
 
     def action_values(
         self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
@@ -173,18 +172,11 @@ class Policy(Displayed):
         capacity: as in `act`. Every draw keeps to it, so a case's action then depends on the other cases.
         """
         asked = self.ask(contexts, state, step)
-        learned, at, ids = self.learned, asked.at, asked.ids(episode)
-        if capacity is None:
-            actions, chances = exploring.explore(learned, at, ids, seed, cap)
-        else:
-            dice, (bids, limits) = exploring.dice(at, ids, seed), market(learned, capacity, asked)
-            actions, chances = exploring.explore_within(
-                bids, exploring.deviations(learned, at), limits, dice, cap
-            )
-        taken = np.where(asked.idle, np.nan, chances[np.arange(len(actions)), actions])
-        return Exploration(
-            asked.labels(actions), taken, chances, np.resize(self.flags_of(asked), len(actions))
-        )
+        if capacity is not None:
+            limited, limits = self._limits(capacity, asked)
+            return self.share_out_at_random(self.bid(asked, limited, seed=seed, episode=episode), limits, cap)
+        drawn = exploring.explore(self.learned, asked.at, asked.ids(episode), seed, cap)
+        return self._exploration(*drawn, asked.idle, self.flags_of(asked))
 
     def regret_bound(self, delta: float = 0.05) -> float:
         """An estimated upper bound, with confidence 1 - delta, on the mean loss against the best policy.
@@ -278,6 +270,63 @@ class Policy(Displayed):
         if mask is not None:
             asked = replace(asked, at=under(mask, self.schema.masks, self.schema.allowed, asked.at))
         return asked.situated(self.learned.situate)
+
+    def bid(
+        self,
+        asked: Asked,
+        limited: list[Resource],
+        n_jobs: int | None = None,
+        seed: int | None = None,
+        episode: Any = None,
+    ) -> dict[str, np.ndarray]:
+        """What sharing out needs of each row; with a `seed`, at random. Blocks' arrays can be joined."""
+        bids = {
+            "merits": self._bids(asked, limited, n_jobs),
+            "idle": asked.idle,
+            "flags": self.flags_of(asked),
+        }
+        if seed is None:
+            flags = choosing.flagged_actions(self.learned, asked.at, n_jobs)[1]
+            return bids | {"flags": np.where(flags == "", bids["flags"], flags)}
+        dice = exploring.dice(asked.at, asked.ids(episode), seed)
+        return bids | {"dice": dice, "deviations": exploring.deviations(self.learned, asked.at)}
+
+    def share_out(self, bids: dict[str, np.ndarray], limits: list[Limit]) -> Decisions:
+        """The best decisions within `limits`, for all the rows that `bid`."""
+        found, idle = allocate(bids["merits"], limits), bids["idle"]
+        next_best = labelled(self.schema, found.next_best, idle | (found.next_best < 0))
+        return Decisions(
+            labelled(self.schema, found.actions, idle),
+            bids["flags"],
+            np.where(idle, -np.inf, found.priority),
+            next_best,
+        )
+
+    def share_out_at_random(
+        self, bids: dict[str, np.ndarray], limits: list[Limit], cap: float
+    ) -> Exploration:
+        """Randomised decisions within `limits`, for all the rows that `bid`."""
+        drawn = exploring.explore_within(bids["merits"], bids["deviations"], limits, bids["dice"], cap)
+        return self._exploration(*drawn, bids["idle"], bids["flags"])
+
+    def _limits(self, given: Given, asked: Asked) -> tuple[list[Resource], list[Limit]]:
+        limited = limiting.resources(given, self.schema.space)
+        return limited, limiting.limits(
+            limited, asked.period, limiting.group_columns(limited, asked.cases.table)
+        )
+
+    def _bids(self, asked: Asked, limited: list[Resource], n_jobs: int | None) -> np.ndarray:
+        return np.concatenate(
+            choosing.over_workers(partial(limiting.bids, self.learned, limited), asked.at, n_jobs)
+        )
+
+    def _exploration(
+        self, actions: np.ndarray, probabilities: np.ndarray, idle: np.ndarray, flags: np.ndarray
+    ) -> Exploration:
+        taken = np.where(idle, np.nan, probabilities[np.arange(len(actions)), actions])
+        return Exploration(
+            labelled(self.schema, actions, idle), taken, probabilities, np.resize(flags, len(actions))
+        )
 
     def flags_of(self, asked: Asked) -> np.ndarray:
         """(m,) empty text, or what is amiss in each row that was read."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -12,11 +11,10 @@ from tailorplan.data.column import Column
 from tailorplan.data.labels import Finder, Label, listed
 from tailorplan.data.situations import Situations
 from tailorplan.data.space import Space
+from tailorplan.data.table import Table
 from tailorplan.data.tags import saveable
 from tailorplan.deciding.allocation import Limit, crossed
-from tailorplan.deciding.choosing import over_workers
 from tailorplan.errors import InputError
-from tailorplan.tables.cases import Asked
 from tailorplan.values.protocol import ActionValues
 
 Amount = float | Mapping[Any, float]
@@ -105,16 +103,11 @@ def bids(learned: ActionValues, limited: Sequence[Resource], at: Situations) -> 
     return learned.merits(at) + learned.price(at) * (sum(each.use for each in limited) > 0)
 
 
-def market(
-    learned: ActionValues, given: Given, asked: Asked, n_jobs: int | None = None
-) -> tuple[np.ndarray, list[Limit]]:
-    """The `bids` of rows that are all at hand, and the limits on them."""
-    limited = resources(given, asked.links.schema.space)
-    columns = {
-        r.by: asked.cases.table.column(r.by, f"It holds the groups of {r.name}.") for r in limited if r.by
+def group_columns(limited: Sequence[Resource], table: Table) -> dict[str, Column]:
+    """The columns that resources go `by`."""
+    return {
+        each.by: table.column(each.by, f"It holds the groups of {each.name}.") for each in limited if each.by
     }
-    found = limits(limited, asked.period, columns)
-    return np.concatenate(over_workers(partial(bids, learned, limited), asked.at, n_jobs)), found
 
 
 def _resources(capacity: Capacity, space: Space, per_case: bool) -> Iterator[Resource]:

@@ -61,8 +61,7 @@ class Asked:
 
     def labels(self, actions: np.ndarray) -> np.ndarray:
         """(m,) the actions as the user names them, and None where there is nothing to decide."""
-        labels = self.links.schema.space.action_labels[actions]
-        return np.where(self.idle, np.array(None), labels.astype(object)) if self.idle.any() else labels
+        return labelled(self.links.schema, actions, self.idle)
 
     def ids(self, episode: Any = None) -> list[str]:
         """The ids in `episode`, or else the cases' own, as text: 7, 7.0 and '7' are one case.
@@ -125,6 +124,12 @@ class Asked:
                 + ("a case's rows count in their order." if links.several else first + ".")
             )
         return tuple(notes)
+
+
+def labelled(schema: Schema, actions: np.ndarray, blank: np.ndarray) -> np.ndarray:
+    """(m,) the actions' labels, and None where `blank`."""
+    labels = schema.space.action_labels[actions]
+    return np.where(blank, np.array(None), labels.astype(object)) if blank.any() else labels
 
 
 def periods(moments: np.ndarray, idle: np.ndarray, several: bool) -> np.ndarray:
