@@ -13,7 +13,10 @@ from tailorplan.errors import InputError
 @with_log_options
 def fit(
     log: Annotated[
-        Path, typer.Argument(metavar="LOG", help="A table with a row per case and step, or see --wide.")
+        Path,
+        typer.Argument(
+            metavar="LOG", help="A table: CSV, Parquet, a workbook, Stata, SPSS, SAS or JSON Lines."
+        ),
     ],
     output: PolicyOutput,
     reading: LogOptions,

@@ -193,8 +193,8 @@ def _courses(table: Table, roles: Roles, options: Options) -> tuple[Courses, Tim
 
 
 def _refuse_misordered(table: Table, roles: Roles, case: np.ndarray) -> None:
-    unused = [name for name in table.names if name not in roles.used.difference(roles.measurements)]
-    if name := misordered(table, case, unused):
+    used = roles.used.difference(roles.measurements)
+    if name := misordered(table, case, [name for name in table.names if name not in used]):
         raise InputError(
             f"{table.title} has no column 'step', and {name!r} looks like one, but an episode's rows are not "
             f"in its order. To go by it, pass step={name!r} (--step {name!r}). To go by the table's order, "

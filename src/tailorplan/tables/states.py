@@ -18,6 +18,8 @@ from tailorplan.tables.ordering import Order
 from tailorplan.tables.views import cells_at
 
 END_MARKER = -1
+START = "start"
+"""The state at a wide table's first step, if that has no column for it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +73,18 @@ def read_states(
         labels, here = column.labels("states", MAX_STATES, CUT_IT)
         column.require(here >= 0, "a state", "Fill it in, or give it a label such as 'unknown'.")
     states = States(labels, here, np.where(order.is_last, UNKNOWN, np.roll(here, -1)), column, rule)
-    return states if after is None else _with_arrivals(states, after, order, space, ongoing)
+    if after is not None:
+        states = _with_arrivals(states, after, order, space, ongoing)
+    return _sorted(states) if space is None and rule is None else states
+
+
+def _sorted(states: States) -> States:
+    """With the labels in order. Among numbered states, the start comes first."""
+    labels = sorted(states.labels, key=sort_key)
+    if [label for label in labels if isinstance(label, str)] == [START]:
+        labels.insert(0, labels.pop())
+    moved = np.append(Finder(labels)(states.labels), [UNKNOWN, ENDED])
+    return replace(states, labels=tuple(labels), here=moved[states.here], reached=moved[states.reached])
 
 
 def _one_state(table: Table, space: Space | None, rows: int) -> Column:
@@ -151,12 +164,7 @@ def _with_arrivals(states: States, after: Column, order: Order, space: Space | N
             positions[code] = new.setdefault(_like(states.labels, found[code]), len(states.labels) + len(new))
     reached = states.reached.copy()
     reached[order.last] = positions[arrival]
-    labels = (*states.labels, *new)
-    if states.rule is not None or not new:
-        return replace(states, labels=labels, reached=reached)
-    ordered = sorted(labels, key=sort_key)
-    moved = np.append(Finder(ordered)(labels), [UNKNOWN, ENDED])
-    return replace(states, labels=tuple(ordered), here=moved[states.here], reached=moved[reached])
+    return replace(states, labels=(*states.labels, *new), reached=reached)
 
 
 def _like(labels: tuple[Label, ...], new: Label) -> Label:

@@ -13,6 +13,7 @@ from tailorplan.data.schema import Schema, Wide
 from tailorplan.data.table import ArrayTable, Table, folded
 from tailorplan.errors import InputError
 from tailorplan.tables.roles import Roles
+from tailorplan.tables.states import START
 from tailorplan.tables.views import Rows
 
 _FORM = "`wide` must be {name: [its column at each step]}"
@@ -81,22 +82,14 @@ class Lengthened(Table):
 
     def with_measurements(self, roles: Roles, eligibility: list[str]) -> Roles:
         """A listed name that has no other part is a measurement. One step's column may not pass for all."""
-        spare = [
-            name
-            for name in self._listed
-            if name not in roles.used and name not in map(self.find, eligibility)
-        ]
-        before_action = {*spare, *roles.measurements, *roles.state}
-        measurements = [*roles.measurements, *spare]
+        used = roles.used.union(filter(None, map(self.find, eligibility)))
+        measurements = dict.fromkeys([*roles.measurements, *(n for n in self._listed if n not in used)])
+        before_action, read = {*measurements, *roles.state}, {*roles.context, *roles.state}
         for name, columns in self._listed.items():
-            for step, column in enumerate(columns):
-                if column is None or column == name:
-                    continue
-                if column in measurements and name in before_action:  # a glob has matched both
-                    measurements.remove(column)
-                if column in (*roles.context, *roles.state, *measurements) and (
-                    step or name not in before_action
-                ):
+            for step, column in ((step, c) for step, c in enumerate(columns) if c and c != name):
+                if name in before_action:
+                    measurements.pop(column, None)  # a glob may have matched it as well as its name
+                if (column in read or column in measurements) and (step or name not in before_action):
                     raise InputError(
                         f"{self.title}: {column!r} is listed in `wide` for {name!r}, and is not known at an "
                         "episode's start. Leave it out of `context`, `state` and `measurements`."
@@ -127,7 +120,7 @@ class Lengthened(Table):
 def lengthened(table: Table, wide: Wide, state: str | None, reward: str, eligible: list[str]) -> Lengthened:
     """At a step that lacks their columns, nothing is paid, all are eligible, and the state is 'start'."""
     fill: dict[str, tuple[Any, Any]] = {reward: (0.0, 0.0)} | dict.fromkeys(eligible, (1, 1))
-    return Lengthened(table, wide, fill | ({state: ("start", "not recorded")} if state else {}))
+    return Lengthened(table, wide, fill | ({state: (START, "not recorded")} if state else {}))
 
 
 @dataclass(frozen=True, eq=False)
