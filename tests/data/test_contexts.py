@@ -10,6 +10,7 @@ import pytest
 from clinic import clinic, refusal
 
 import tailorplan as tp
+from tailorplan.data.privacy import without_rare_categories
 
 LONG = [1234567890123456000 + i for i in range(4)]
 
@@ -137,3 +138,21 @@ def test_a_category_of_a_few_cases_is_learned_and_saved_as_an_unseen_one(tmp_pat
         decided = each.decide(frame)
         assert decided.actions.tolist() == np.where(frame.x_age > 0, "drug", "wait").tolist()
         assert decided.flags.tolist() == np.where(frame.episode < 4, "unseen category", "").tolist()
+
+
+def test_a_measurement_of_a_few_cases_is_withheld_however_many_rows_have_it():
+    frame = clinic(40).assign(ward=lambda f: np.where(f.episode < 3, "own room", f.state))
+    log = tp.read_log(frame, [], measurements="ward")
+    schema, episodes = without_rare_categories(log.schema, log.episodes)
+    assert schema.measured.features[0].levels == ("ill", "", "well")
+    np.testing.assert_array_equal(episodes.measurements, log.episodes_in(schema).measurements)
+    assert np.isnan(episodes.measurements[:6]).all()
+
+
+@pytest.mark.parametrize(("text", "rows"), [("high", [7]), ("<90", [7, 8]), ("not done", range(7, 60))])
+def test_a_measurement_that_is_text_in_some_rows_is_refused(text, rows):
+    frame = clinic(40).assign(bp=np.arange(100.0, 180).astype(object))
+    frame.loc[rows, "bp"] = text
+    assert f"column 'bp', row 8: expected a number, found {text!r}" in refusal(
+        tp.read_log, frame, [], measurements="bp"
+    )

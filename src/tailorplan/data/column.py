@@ -13,15 +13,24 @@ from tailorplan.data.cells import (
     DRESSED_NUMBER,
     EXACT,
     GAP_WORDS,
-    ROUNDED_ID,
     TRUTHS,
     gap_words_among,
+    have_lost_digits,
     number,
     plain,
     quantities,
     seconds,
 )
-from tailorplan.data.labels import Finder, Label, listed, may_differ, respellings, sort_key, usual_spellings
+from tailorplan.data.labels import (
+    Finder,
+    Label,
+    listed,
+    may_differ,
+    respellings,
+    sort_key,
+    tells_apart,
+    usual_spellings,
+)
 from tailorplan.errors import InputError
 
 LARGEST = 1e30
@@ -58,28 +67,22 @@ class Column:
         return cls(np.fromiter(map(plain, seen), object), codes, place)
 
     @classmethod
-    def stacked(cls, columns: Sequence["Column | None"], rows: int, place: Callable[[int], str]) -> "Column":
-        """Columns of `rows` cells each, one below another. None stands for one that is empty."""
-        given = [column for column in columns if column is not None]
-        if all(column.codes is None and column.values.dtype == float for column in given):
-            blank = np.full(rows, np.nan)
-            return cls(np.concatenate([blank if c is None else c.values for c in columns]), None, place)
-        values: list[Any] = [None]
-        codes = np.zeros((len(columns), rows), np.int64)
-        for own, column in zip(codes, columns, strict=True):
-            if column is not None:
-                distinct, at = column._coded()
-                own[:] = at + len(values)
-                values += distinct.tolist()
+    def stacked(cls, columns: Sequence["Column"], place: Callable[[int], str]) -> "Column":
+        """Columns, one below another."""
+        if all(column.codes is None and column.values.dtype == float for column in columns):
+            return cls(np.concatenate([column.values for column in columns]), None, place)
+        values, codes = list[Any](), []
+        for distinct, at in map(cls._coded, columns):
+            codes.append(at + len(values))
+            values += distinct.tolist()
         merged = cls.of_objects(map(plain, values), place)
-        stack = replace(
-            given[0],
-            values=merged.values,
-            codes=merged._coded()[1][codes.ravel()],
-            categorical=all(column.categorical for column in given),
-            coded={label: code for column in given for label, code in column.coded.items()},
+        return replace(
+            merged,
+            codes=merged._coded()[1][np.concatenate(codes)],
+            decimal="," if any(column.decimal == "," for column in columns) else ".",
+            categorical=all(column.categorical or column.gaps().all() for column in columns),
+            coded={label: code for column in columns for label, code in column.coded.items()},
         )
-        return replace(stack.take(np.arange(codes.size)), place=place)
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
@@ -246,27 +249,16 @@ class Column:
             return np.unique(self.values.astype(np.int64), return_inverse=True)
         found, codes = self.distinct()
         self.require(codes >= 0, what, "Fill it in, or remove the row.")
-        self._require_digits(found, codes, what)
+        advice = "It is too long for a floating-point number, and has lost digits. Keep such ids as text."
+        self.require(~have_lost_digits(found, self.values.dtype)[codes], what, advice)
         groups = [] if self.codes is None else respellings([self._pointed(label) for label in found])
-        if groups and not _spelling_tells_apart(found, codes, groups, within):
+        if groups and not tells_apart(found, codes, groups, None if within is None else within.distinct()[1]):
             usual = usual_spellings(found, groups, np.bincount(codes))
             found, codes = Column(np.array(usual, object), codes, self.place).distinct()
         ordered, codes = _sorted(
             found, codes, str if any(isinstance(label, str) for label in found) else None
         )
         return np.array(ordered, object), codes
-
-    def _require_digits(self, found: list[Label], codes: np.ndarray, what: str) -> None:
-        """Refuse long ids that have been through a float, since different ones may have become the same."""
-        exact = 2**24 if self.values.dtype == np.float32 else EXACT
-        lost = [
-            bool(ROUNDED_ID.fullmatch(label))
-            if isinstance(label, str)
-            else (self.values.dtype.kind == "f" or isinstance(label, float)) and abs(label) > exact
-            for label in found
-        ]
-        advice = "It is too long for a floating-point number, and has lost digits. Keep such ids as text."
-        self.require(~np.array(lost, bool)[codes], what, advice)
 
     def find(self, finder: Finder) -> np.ndarray:
         """(n,) each row's position among known labels, or -1. A value label also goes by its code."""
@@ -298,7 +290,7 @@ class Column:
             if date_format
             else "a step number or a date like 2024-01-31",
             "For other dates, give their form in `date_format` (--date-format), such as '%d/%m/%Y'. "
-            "If these are names of steps, put the rows in order and pass step=None (--step '').",
+            "If these are names of steps, list them in order in `visits` (--visits).",
         )
         return times
 
@@ -334,22 +326,6 @@ def as_column(given: Any, where: str) -> Column:
     if cells.ndim != 1:
         raise InputError(f"{where}: expected one value or one for each case, found shape {cells.shape}.")
     return Column.of(cells, lambda row: where if row < 0 or len(cells) == 1 else f"{where}, row {row + 1}")
-
-
-def _spelling_tells_apart(
-    found: list[Label], codes: np.ndarray, groups: list[list[int]], within: Column | None
-) -> bool:
-    """Whether ids that differ only in spelling are different ones, as keys in mixed letter case are."""
-    if any(may_differ([found[i] for i in group], (), odd=1) for group in groups):
-        return True
-    if within is None:
-        return len(found) == len(codes)
-    merged = np.arange(len(found))
-    for group in groups:
-        merged[group] = group[0]
-    step = within.distinct()[1] + 1
-    apart, together = (len(np.unique(ids * (step.max() + 1) + step)) for ids in (codes, merged[codes]))
-    return together < apart
 
 
 def _sorted(labels: list, codes: np.ndarray, key: Callable | None) -> tuple[list, np.ndarray]:

@@ -95,6 +95,24 @@ def may_differ(spellings: Sequence[Label], among: Sequence[Label], odd: int = 2)
     )
 
 
+def tells_apart(
+    ids: Sequence[Label], codes: np.ndarray, groups: list[list[int]], steps: np.ndarray | None
+) -> bool:
+    """Whether ids that differ only in spelling are different ones, as keys in mixed letter case are.
+
+    codes, steps: (m,) each row's position in `ids`, and a code for its step.
+    """
+    if any(may_differ([ids[i] for i in group], (), odd=1) for group in groups):
+        return True
+    if steps is None:
+        return len(ids) == len(codes)
+    merged = np.arange(len(ids))
+    for group in groups:
+        merged[group] = group[0]
+    apart, together = (len(np.unique(case * (steps.max() + 2) + steps)) for case in (codes, merged[codes]))
+    return together < apart
+
+
 def sort_key(label: Label) -> tuple:
     """Numbers by size, then text with its digits by size: 2, 10, 's2', 's10'."""
     if not isinstance(value := meaning(label), str):

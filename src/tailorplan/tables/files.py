@@ -73,11 +73,13 @@ class FileTable(Table):
                 self._reordered[j] = Stored(stored.file, stored.type)
                 self._reordered[j].append(stored.read(0, len(stored)).take(arrays.from_numpy(self._order)))
             stored = self._reordered[j]
-        cells, labels = (
-            stored.read(self._first, self._first + len(self)),
-            self.source.labels.get(self.names[j]),
-        )
-        return arrays.replaced(cells, labels) if labels else cells
+        cells = stored.read(self._first, self._first + len(self))
+        return arrays.replaced(cells, labels) if (labels := self.source.labels.get(self.names[j])) else cells
+
+    def resolve(self, name: str, role: str = "") -> str:
+        if self.source.header_in_doubt:
+            role += " If the header is further down, give the number of lines above it as `skip` (--skip)."
+        return super().resolve(name, role.strip())
 
     def place(self, name: str | None, row: int) -> str:
         if row < 0:

@@ -100,15 +100,15 @@ class Lengthened(Table):
         if name not in self._listed:
             return self._table.column(name, numeric=numeric).take(self.case)
         n = len(self._table)
-        parts: list[Column | None] = []
+        parts: list[Column] = []
         for step, column in enumerate(self._listed[name]):
             if column is not None and self._table.find(column):
                 parts.append(self._table.column(column, numeric=numeric))
             elif column is None and folded(name) in self._fill:
                 parts.append(Column.of(np.full(n, self._fill[folded(name)][step > 0]), str))
             else:
-                parts.append(None)
-        stacked = Column.stacked(parts, n, str).take(self.step * n + self.case)
+                parts.append(Column.of(np.full(n, np.nan), str))
+        stacked = Column.stacked(parts, str).take(self.step * n + self.case)
         return replace(stacked, place=lambda row: self.place(name, row))
 
     def place(self, name: str | None, row: int) -> str:

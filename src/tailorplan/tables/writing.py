@@ -110,20 +110,18 @@ def _merged(old: Output, new: Stored, table: FileTable) -> Output:
 
     own = old.read(0, 0).type
     kinds = [own.value_type if pa.types.is_dictionary(own) else own]
-    kinds += [pa.float64()] * (
-        arrays.is_number(own) and pa.types.is_floating(new.type) and holds(pa.float64(), old.read)
-    )
+    if arrays.is_number(own) and pa.types.is_floating(new.type) and holds(pa.float64(), old.read):
+        kinds.append(pa.float64())
     kind = next((kind for kind in kinds if holds(kind, new.read)), pa.string())
 
     def read(first: int, stop: int) -> pa.Array:
         parts = [new.read(first, stop), old.read(first, stop)]
         if arrays.is_text(kind):
             parts = [arrays.as_text(arrays.simplified(cells)) for cells in parts]
-        if text:  # as the file would have had them
-            decimals = pa.types.is_floating(new.type)
-            parts[0] = (
-                pc.replace_substring(parts[0], ".", table.decimal) if decimals else guarded(parts[0], True)
-            )
+        if text and pa.types.is_floating(new.type):  # as the file would have had them
+            parts[0] = pc.replace_substring(parts[0], ".", table.decimal)
+        elif text:
+            parts[0] = guarded(parts[0], again=True)
         return pc.coalesce(*(cells.cast(kind) for cells in parts))
 
     return Output(old.name, read, old.position if kind == own else None)

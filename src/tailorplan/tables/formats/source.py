@@ -88,6 +88,7 @@ class Source:
     part: str = ""  # follows the file's name in messages
     locate: Callable[[int], str] = lambda row: ""  # follows a row's number in messages
     delimiter: str | None = None  # only of a text file
+    header_in_doubt: bool = False  # it names none of the columns that were asked for
     untyped: bool = False  # text may stand for a number, and may have a spreadsheet's guard
     doubt: Callable[[pa.Array], int | None] = lambda cells: None  # a row whose point may group thousands
     labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)  # {column: {code: value label}}

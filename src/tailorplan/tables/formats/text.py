@@ -54,6 +54,7 @@ def read_text(path: Path, request: Request) -> Iterator[Source]:
             names,
             locate=rows.line,
             delimiter=delimiter,
+            header_in_doubt=not request.found(names),
             untyped=True,
             doubt=partial(_grouped, points) if delimiter != "," and not dialect.decimal else Source.doubt,
         )
@@ -152,7 +153,12 @@ class _Rows:
                 for batch in connection.sql(query).to_arrow_reader(batch_rows(self._width)):
                     yield batch.columns
         except (duckdb.Error, OSError) as error:
-            raise InputError(f"Cannot read {path}: {self._fault() or str(error).splitlines()[0]}") from None
+            cause = str(error).splitlines()[0]
+            if "Maximum line size" in str(error):
+                cause = (
+                    f"a row is over {MAX_ROW_BYTES:,} bytes long. Check its quotes, or save it as Parquet."
+                )
+            raise InputError(f"Cannot read {path}: {self._fault() or cause}") from None
 
     def line(self, row: int) -> str:
         """The line of the file that a row is on, for a message."""

@@ -41,6 +41,7 @@ def read_workbook(path: Path, request: Request) -> Iterator[Source]:
         ((sheet.names[j], [rows[i][j] for i in kept]) for j in used),
         request.dialect,
         part=f", sheet {sheet.cells.name!r}",
+        header_in_doubt=not request.found(sheet.names),
         untyped=True,
         locate=lambda row: f" (row {kept[row] + 1} of the sheet)",
     )
