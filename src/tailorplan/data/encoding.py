@@ -54,6 +54,11 @@ class Feature:
     def width(self) -> int:
         return 1 if self.levels is None else len(self.levels)
 
+    @property
+    def is_ignored(self) -> bool:
+        """Whether nothing was learned from the column: it was always empty, or all its values were rare."""
+        return set(self.levels or ()) == {WITHHELD}
+
     @cached_property
     def _finder(self) -> Finder:
         return Finder(self.levels or ())
@@ -63,7 +68,7 @@ class Feature:
         if self.levels is None:
             out[:, 0] = column.numbers(truths=self.binary)
             unknown = gaps = np.isnan(out[:, 0])
-        elif set(self.levels) == {WITHHELD}:  # nothing was learned from the column, so nothing is amiss
+        elif self.is_ignored:
             out[:] = 0
             return np.zeros(len(out), bool), np.zeros(len(out), bool)
         else:
