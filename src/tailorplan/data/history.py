@@ -49,6 +49,7 @@ class History:
     n_states: int
     horizon: int
     ongoing: bool
+    remembers: bool = True  # False for a simulator's observations, which come one at a time
 
     @classmethod
     def learn(cls, schema: Schema, episodes: Episodes) -> "History":
@@ -62,7 +63,7 @@ class History:
         kept = np.isin(np.arange(8), (NOW, LAG, MEAN)) | numbers[:, None]
         kept[:, [WAIT, SEEN]] = gappy[:, None]
         kept[-1, [LAG, CHANGE]] = False
-        kept[:, 1:] &= horizon > 1
+        kept[:, 1:] &= horizon > 1 and schema.observation is None
         return cls(
             Scaling.learn(contexts, tails, bend=False),
             bent,
@@ -75,6 +76,7 @@ class History:
             n_states,
             horizon,
             schema.ongoing,
+            schema.observation is None,
         )
 
     @property
@@ -107,7 +109,7 @@ class History:
         relevance[self.series[self.kept]] = np.broadcast_to(_SERIES_RELEVANCE, self.kept.shape)[self.kept]
         relevance[self.series[-1, self.kept[-1]]] /= 4
         relevance[self.actions] = _ACTION_RELEVANCE * min(1, 2 / self.n_actions)
-        return relevance
+        return relevance * (self.present | self.remembers)
 
     @cached_property
     def present(self) -> np.ndarray:

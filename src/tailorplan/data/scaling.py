@@ -24,9 +24,9 @@ class Scaling:
 
     @classmethod
     def learn(cls, x: np.ndarray, tails: Tails, bend: bool = True) -> "Scaling":
-        """From rows (m, k) with NaN for gaps. The most extreme cases have no say, and so cannot be read off."""
+        """From rows (m, k) with NaN for gaps. The most extreme cases have no say, so none can be read."""
         columns = zip(x[:: len(x) // _MOST_ROWS + 1].T, tails.range().T, strict=True)
-        found = [_learn(column[~np.isnan(column)], *bounds, bend) for column, bounds in columns]
+        found = [_learn(column[~np.isnan(column)], low, high, bend) for column, (low, high) in columns]
         return cls(*np.array(found, float).reshape(-1, 4).T)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:

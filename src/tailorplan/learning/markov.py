@@ -6,31 +6,39 @@ from statistics import NormalDist
 import numpy as np
 
 from tailorplan.data.episodes import Episodes
-from tailorplan.data.history import History
+from tailorplan.data.history import COUNT, LAST, NOW, History
 from tailorplan.data.schema import Schema
 from tailorplan.values.protocol import ActionValues
 from tailorplan.values.rows import LoggedRows
+from tailorplan.values.tabular.rows import with_tamed_rewards
 
-_LEVEL = 0.01
-_MOST_ROWS = 16_000
+_LEVEL = 0.002
+_MOST_ROWS = 12_000
 _MOST_ACTIONS = 8
-# Earlier actions are what a policy changes, so even a slight effect of theirs matters. Earlier states and
-# rewards also echo every small error of the model, so they must explain more of the residuals' variance.
-_MATERIAL = {"actions": 0.002, "states": 0.02, "rewards": 0.05}
+_MOST_CONTEXTS = 30
+# Earlier actions are what a policy changes, so even a slight effect of theirs matters. The others also echo
+# every small error of the model, so they must explain more of the residuals' variance.
+_MATERIAL = {
+    "earlier actions": 0.002,
+    "earlier states": 0.02,
+    "earlier rewards": 0.05,
+    "raw measurements": 0.02,
+}
 
 
 def telling_past(model: ActionValues, schema: Schema, episodes: Episodes) -> list[str]:
-    """Which of earlier "actions", "states" and "rewards" predict the model's TD residuals.
+    """Which kinds of feature predict the model's TD residuals: "earlier actions", say.
 
-    The model never saw the past, so every row is held out for this question. Each feature gets a score test
-    with a robust variance, alone and with each action, within the cells of step, state and action.
+    The model never saw them, so every row is held out for this question. Each gets a score test with a
+    robust variance, alone and with each action, given the step, state, action and context.
     """
-    if episodes.lengths.max(initial=0) < 2:
+    if episodes.lengths.max(initial=0) < 2 and not episodes.measurements.size:
         return []
     shuffled = np.random.default_rng(0).permutation(len(episodes))
     episodes = episodes.take(
         shuffled[: 1 + np.searchsorted(np.cumsum(episodes.lengths[shuffled]), _MOST_ROWS)]
     )
+    episodes = with_tamed_rewards(schema.space, episodes)
     rows = LoggedRows.of(schema, episodes, history := History.learn(schema, episodes))
     q = model.values(replace(rows.at, permitted=np.ones_like(rows.at.permitted)), untried=True)
     value = np.nan_to_num(np.where(rows.at.permitted, q, -np.inf).max(1), neginf=0)
@@ -39,31 +47,50 @@ def telling_past(model: ActionValues, schema: Schema, episodes: Episodes) -> lis
         + schema.discount * rows.followed * np.roll(value, -1)
         - q[np.arange(len(q)), episodes.action]
     )
-    used = (episodes.step > 0) & ~rows.lost & np.isfinite(residual)
-    if not used.any():
+    if not (used := ~rows.lost & np.isfinite(residual)).any():
         return []
-    step, action = episodes.step[used] * (not schema.ongoing), episodes.action[used]
+    x, step, action = rows.x[used], episodes.step[used] * (not schema.ongoing), episodes.action[used]
     cells = np.ravel_multi_index((step, episodes.state[used], action), schema.space.shape)
     _, cell, size = np.unique(cells, return_inverse=True, return_counts=True)
     order, starts = np.argsort(cell, kind="stable"), np.cumsum(size) - size
 
     def within_cells(columns: np.ndarray) -> np.ndarray:
-        return columns - (np.add.reduceat(columns[order], starts) / size[:, None])[cell]
+        return columns - (np.add.reduceat(columns[order], starts) / size[:, None].astype(np.float32))[cell]
 
-    error = within_cells(residual[used, None])[:, 0]
+    context = within_cells(x[:, : min(history.fixed, _MOST_CONTEXTS)]).astype(float)
+    inverse = np.linalg.pinv(context.T @ context, hermitian=True)
+
+    def unexplained(columns: np.ndarray) -> np.ndarray:
+        columns = within_cells(columns)
+        return columns - context @ (inverse @ (context.T @ columns))
+
+    error = unexplained(residual[used, None])[:, 0]
     if error.std() <= 1e-4 * np.abs(value).max():  # nothing but rounding
         return []
-    commonest = np.argsort(-np.bincount(action), kind="stable")[:_MOST_ACTIONS]
+    commonest, measured = (
+        np.argsort(-np.bincount(action), kind="stable")[:_MOST_ACTIONS],
+        schema.measured.width,
+    )
     groups = np.vstack([np.ones(len(action)), action == commonest[:, None], step == step.max()])
-    # The variance is raised for the cells' means, and is never below what a constant noise would give.
+    # The variance is raised for the cells' means.
     squares = error**2 * (size / np.maximum(size - 1, 1))[cell]
-    places = {"actions": history.actions, "states": history.series[:-1, 1:], "rewards": history.series[-1]}
-    telling = []
-    for kind, place in places.items():
-        x = within_cells(rows.x[used][:, place[place >= 0]].astype(float))
-        score, spread = (groups * error) @ x, groups @ (x * x) + 1e-9
-        variance = np.maximum((groups * squares) @ (x * x), spread * squares.mean()) + 1e-300
+
+    def predicts(places: np.ndarray, groups: np.ndarray, material: float) -> bool:
+        features = unexplained(x[:, places[places >= 0]])
+        score, spread = (groups * error) @ features, groups**2 @ features**2 + 1e-4
+        variance = np.maximum((groups**2 * squares) @ features**2, spread * squares.mean())
         clear = score**2 / variance > NormalDist().inv_cdf(_LEVEL / 2 / max(score.size, 1)) ** 2
-        if (clear & (score**2 / spread > _MATERIAL[kind] * (error @ error))).any():
-            telling.append(kind)
-    return telling
+        return bool((clear & (score**2 / spread > material * (error @ error))).any())
+
+    places = [
+        history.actions,
+        history.series[:-1, NOW + 1 :],
+        history.series[-1],
+        history.series[:measured, NOW],
+    ]
+    found = [
+        predicts(own, groups, material) for own, material in zip(places, _MATERIAL.values(), strict=True)
+    ]
+    # An earlier action may help some cases as much as it harms others.
+    found[0] |= predicts(history.actions[commonest][:, [LAST, COUNT]], context.T, _MATERIAL["earlier states"])
+    return [kind for kind, telling in zip(_MATERIAL, found, strict=True) if telling]

@@ -12,10 +12,13 @@ from tailorplan.data.episodes import Episodes
 from tailorplan.data.schema import Schema
 from tailorplan.deciding.capacity import Resource
 from tailorplan.errors import InputError
+from tailorplan.learning.stacking import foresight
+from tailorplan.values.blend import Blend
 from tailorplan.values.protocol import ActionValues
 
 _CASES = 4_000
 _ROUNDS = 30
+_REPLANS = 2
 
 
 def with_prices(
@@ -34,16 +37,27 @@ def with_prices(
         sample = rng.choice(len(episodes), _CASES, p=episodes.weight / episodes.weight.sum())
     at = learned.situate(*schema.situations(episodes.take(sample)))
     steps = 1 if schema.ongoing else schema.space.horizon
-    demand, use = learned.demand(at, steps), np.array([each.use for each in limited])
-    amounts = np.array([each.amount for each in limited])
+    use, amounts = np.array([each.use for each in limited]), np.array([each.amount for each in limited])
     stride = (episodes.reward.std() or 1.0) / np.where(use.any(1), use.max(1), 1) * np.ones((steps, 1))
-    prices = _clearing(lambda prices: demand(prices @ use) @ use.T > amounts + 1e-6, stride)
-    if prices is None:
-        raise InputError(
-            f"No policy keeps to {' and '.join(each.name for each in limited)}: too many cases may get only "
-            "limited actions. Raise a limit, or leave every case an action with no limit or cost."
-        )
-    return learned.priced(prices @ use)
+
+    def prices_for(values: ActionValues) -> np.ndarray:
+        demand = values.demand(at, steps)
+        prices = _clearing(lambda prices: demand(prices @ use) @ use.T > amounts + 1e-6, stride)
+        if prices is None:
+            raise InputError(
+                f"No policy keeps to {' and '.join(each.name for each in limited)}: too many cases may get "
+                "only limited actions. Raise a limit, or leave every case an action with no limit or cost."
+            )
+        return prices @ use
+
+    prices = prices_for(learned)
+    if isinstance(learned, Blend) and prices.any():  # its plan is too slow to redo for every trial price
+        foreseeing, expected = foresight(learned, schema, episodes, seed), prices
+        for _ in range(_REPLANS):
+            learned = foreseeing(expected)
+            prices = prices_for(learned)
+            expected = (expected + prices) / 2
+    return learned.priced(prices)
 
 
 def _clearing(exceeded: Callable[[np.ndarray], np.ndarray], stride: np.ndarray) -> np.ndarray | None:

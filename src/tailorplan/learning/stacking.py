@@ -1,14 +1,15 @@
 """Fit each way to get action values that suits the log, and weigh them on held-out episodes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import call
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tailorplan._runtime import progress
-from tailorplan._runtime.compiling import in_threads
 from tailorplan._runtime.display import Displayed, Sheet, Table
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import History
@@ -19,17 +20,19 @@ from tailorplan.regression.regressor import fit_regression
 from tailorplan.values.backward.contrasts import Returns, fit_backward
 from tailorplan.values.blend import Blend, Member, Wrapped
 from tailorplan.values.precedent import Precedent
+from tailorplan.values.protocol import ActionValues
 from tailorplan.values.rows import LoggedRows, action_columns, action_relevance
-from tailorplan.values.simulated.dynamics import fit_dynamics
+from tailorplan.values.simulated.fitting import fit_dynamics
 from tailorplan.values.simulated.oracles import Oracles
 from tailorplan.values.simulated.planning import ROUGH, THOROUGH, plan
 from tailorplan.values.tabular.fitting import FitReport, fit_model
+from tailorplan.values.tabular.rows import with_tamed_rewards
 
 _MOST_ROWS = 200_000
 _TRIAL_ROWS = 6_000  # that a member is fitted to, for its trial on the other half
-_FEWEST_TO_HOLD_OUT = 60  # episodes
-_BELIEF = {"simulated": 0.6, "backward": 0.4, "tabular": 0.5}
-_DOUBT = 0.4  # the standard deviation of a weight, before the evidence
+_FEWEST_TO_HOLD_OUT = 30  # episodes in a half
+_BELIEF = {"simulated": 0.7, "backward": 0.3, "tabular": 0.7}
+_DOUBT = 0.25  # the standard deviation of a weight, before the evidence
 _LEAST_WEIGHT = 0.08
 _MEANINGS = {
     "simulated": "fits one step from the history, and plans by simulation",
@@ -69,62 +72,88 @@ def fit_blend(
     tabular: tuple[Any, FitReport] | None,
 ) -> tuple[Blend, BlendReport]:
     """tabular: the model by state and its report, if the log has states."""
-    rng, oracles, total = np.random.default_rng(seed), Oracles.of(oracle), len(episodes)
-    episodes = episodes.take(_sample(episodes, np.arange(total), _MOST_ROWS, rng))
-    rows = LoggedRows.of(schema, episodes, History.learn(schema, episodes))
-    side_by_side: Any = (
-        in_threads if oracle is None else map
-    )  # an estimator need not be safe in threads
-    with progress.task("Fitting", 3) as advance:
-        precedent, step = side_by_side(
-            call, [partial(Precedent.fit, rows, seed), partial(fit_dynamics, rows, oracles, seed)]
-        )
+    rng, oracles = np.random.default_rng(seed), Oracles.of(oracle)
+    rows, ways = _rows(schema, episodes, rng), list(_BELIEF)[: 2 + (tabular is not None)]
+    fold = deal(rows.episodes.groups, 2, rng)
+    held_out = bool(np.bincount(fold, minlength=2).min() >= _FEWEST_TO_HOLD_OUT)
+    parts = [_sample(rows.episodes, np.flatnonzero(fold == k), _TRIAL_ROWS, rng) for k in range(2 * held_out)]
+    halves = [rows.take(part) for part in parts]
+    with _one_blas_thread(), progress.task("Fitting", 3) as advance:
+        step = fit_dynamics(rows, oracles, seed)
         advance()
+        jobs = [partial(fit_dynamics, half, oracles, seed, step.variables) for half in halves]
+        *steps, precedent, reward = oracles.side_by_side(
+            call, [*jobs, partial(Precedent.fit, rows, seed), partial(_immediate, rows, seed)]
+        )
         returns = Returns(rows, precedent, step.innovations(rows), seed)
-        backward, simulated = side_by_side(
-            call,
-            [
-                partial(fit_backward, returns),
-                lambda: plan(step, rows, precedent, THOROUGH, seed, plan(step, rows, precedent, ROUGH, seed)),
-            ],
-        )
-        members: dict[str, Member] = {"simulated": simulated, "backward": backward}
-        if tabular is not None:
-            members["tabular"] = Wrapped(tabular[0])
         advance()
 
-        def trial(part: np.ndarray) -> list[Member]:
-            """The members, fitted to these episodes alone."""
-            some = rows.take(part)
-            again = fit_dynamics(some, oracles, seed, step.variables)
-            found = [
-                plan(again, some, precedent, ROUGH, seed),
-                replace(backward, contrasts=returns.fit_contrasts(5, part)),
+        # Each way gives its fit to all the episodes, and then its fits to the halves.
+        def simulated() -> list[Member]:
+            rough = [
+                plan(*each, precedent, ROUGH, seed)
+                for each in zip(steps or [step], halves or [rows], strict=True)
             ]
-            if tabular is not None:
-                found.append(Wrapped(fit_model(schema, some.episodes, oracle, seed, cautious=False)[0]))
-            return found
+            return [plan(step, rows, precedent, THOROUGH, seed, rough[0]), *rough]
 
-        belief = np.array([_BELIEF[way] for way in members])
-        weights, fold = belief / belief.sum(), deal(episodes.groups, 2, rng)
-        if held_out := bool(np.bincount(fold, minlength=2).min() >= _FEWEST_TO_HOLD_OUT / 2):
-            parts = [_sample(episodes, np.flatnonzero(fold == k), _TRIAL_ROWS, rng) for k in range(2)]
-            unseen = np.empty((len(members), *returns.probabilities.shape))
-            for k, tried in enumerate(side_by_side(trial, parts)):
-                others = fold[episodes.case] != k
-                at = rows.at.take(others)
-                unseen[:, others] = [member.advantages(at) for member in tried]
+        def backward() -> list[Member]:
+            whole = fit_backward(returns)
+            return [whole, *(replace(whole, contrasts=returns.fit_contrasts(5, part)) for part in parts)]
+
+        def by_state(model: ActionValues) -> list[Member]:
+            models = [fit_model(schema, half.episodes, oracle, seed, cautious=False)[0] for half in halves]
+            return [Wrapped(each) for each in (model, *models)]
+
+        fits = oracles.side_by_side(
+            call, [simulated, backward, *([partial(by_state, tabular[0])] if tabular else [])]
+        )
+        weights = np.array([_BELIEF[way] for way in ways])
+        weights /= weights.sum()
+        if held_out:
+            unseen = np.empty((len(ways), *returns.probabilities.shape))
+            for k in range(2):
+                at = rows.at.take(others := fold[rows.episodes.case] != k)
+                unseen[:, others] = [way[1 + k].advantages(at) for way in fits]
             weights = _weigh(returns, unseen, weights)
         advance()
-    used = weights > 0
-    if tabular is not None:
-        used[-1] = True  # `Policy.model` needs it
-    kept = tuple(member for member, on in zip(members.values(), used, strict=True) if on)
-    blend = Blend(
-        rows.history, precedent, kept, weights[used], _immediate(rows, seed), _errors(returns, precedent)
-    )
-    shares = dict(zip(members, weights.tolist(), strict=True))
-    return blend, BlendReport(total, shares, held_out, reason, tabular and tabular[1])
+    used = [k for k, way in enumerate(ways) if weights[k] or way == "tabular"]  # `Policy.model` needs that
+    members = tuple(fits[k][0] for k in used)
+    blend = Blend(rows.history, precedent, members, weights[used], reward, _errors(returns, precedent))
+    shares = dict(zip(ways, weights.tolist(), strict=True))
+    return blend, BlendReport(len(episodes), shares, held_out, reason, tabular and tabular[1])
+
+
+def foresight(blend: Blend, schema: Schema, episodes: Episodes, seed: int) -> Callable[[np.ndarray], Blend]:
+    """A function from prices (T, A) to the blend that expects to pay them at later steps."""
+    rows = _rows(schema, episodes, np.random.default_rng(seed), blend.history)
+    with _one_blas_thread():
+        planned = partial(
+            plan, fit_dynamics(rows, Oracles.of(None), seed), rows, blend.precedent, THOROUGH, seed
+        )
+        free = planned()
+
+    def foreseeing(prices: np.ndarray) -> Blend:
+        with (
+            _one_blas_thread()
+        ):  # both plans meet the same situations and luck, so their difference is smooth
+            return replace(blend, foresight=(planned(prices=prices), free))
+
+    return foreseeing
+
+
+def _rows(
+    schema: Schema, episodes: Episodes, rng: np.random.Generator, history: History | None = None
+) -> LoggedRows:
+    episodes = episodes.take(_sample(episodes, np.arange(len(episodes)), _MOST_ROWS, rng))
+    episodes = with_tamed_rewards(schema.space, episodes)
+    return LoggedRows.of(schema, episodes, history or History.learn(schema, episodes))
+
+
+def _one_blas_thread() -> Any:
+    """Our own threads share the cores, and results must not depend on how many there are."""
+    import scipy.linalg  # noqa: F401  the kernels use its BLAS, which must be loaded to be limited
+
+    return threadpool_limits(1, "blas")
 
 
 def _weigh(returns: Returns, advantages: np.ndarray, belief: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ class Proposals:
         # Gates compete only with each other, since every term has exactly one.
         self._relevance = relevance / np.bincount(gates, relevance)[self._gates]
         self._probes = np.flatnonzero(ramps.probe)
-        self._probed = self.design(_alone(self._probes))
+        self._probed = self.design(alone(self._probes))
 
     def design(self, terms: np.ndarray) -> np.ndarray:
         return self.ramps.design(self.columns, terms)
@@ -69,14 +69,12 @@ class Proposals:
         )
 
     def screened(self, pool: Pool, weight: np.ndarray, residual: np.ndarray) -> np.ndarray:
-        """Terms that the standardised residuals favour, the likeliest inputs, and other shapes of those in use."""
+        """Terms that the standardised residuals favour, likely inputs, and other shapes of those in use."""
         ramps, usage = self.ramps, self._usage(pool)
         busy = np.argsort(-usage, kind="stable")[: min(_BUSY_INPUTS, np.count_nonzero(usage > _IN_USE))]
         shapes = 1 + np.flatnonzero(np.isin(ramps.source[1:], busy) & ~ramps.probe[1:])
         children, parents = np.append(self._probes, shapes), self._parents(pool, usage)
-        gain = self._gains(
-            self.design(parents), [self._probed, self.design(_alone(shapes))], weight, residual
-        )
+        gain = self._gains(self.design(parents), [self._probed, self.design(alone(shapes))], weight, residual)
         terms = np.repeat(parents[:, None], len(children), 1)
         terms[..., 0] = children
         gain = np.where(self._is_gate[terms].sum(-1) == self._gated, gain, -1).ravel()
@@ -92,7 +90,7 @@ class Proposals:
         terms = _distinct(terms, np.sort(np.where(terms > 0, ramps.source[terms], -1), axis=1))[:_NEWCOMERS]
         plain = self._probes[ramps.plainest[self._probes] & (self._is_gate[self._probes] == self._gated)]
         plain = plain[np.argsort(-(self._relevance + usage)[ramps.source[plain]], kind="stable")[:_LIKELIEST]]
-        return np.vstack([terms, _alone(plain), self._siblings(pool)])
+        return np.vstack([terms, alone(plain), self._siblings(pool)])
 
     def _usage(self, pool: Pool) -> np.ndarray:
         """(f,) the expected number of terms that read each input."""
@@ -127,7 +125,7 @@ class Proposals:
         promise = (self._relevance + 0.05 * usage)[self.ramps.source[plain]] * self.rng.uniform(
             0.3, 1, len(plain)
         )
-        return _distinct(np.vstack([own, _alone(plain[np.argsort(-promise)])]))[:_PARENTS]
+        return _distinct(np.vstack([own, alone(plain[np.argsort(-promise)])]))[:_PARENTS]
 
     def _siblings(self, pool: Pool) -> np.ndarray:
         """Terms in use, each with one ramp changed for another of the same input, or left out."""
@@ -145,7 +143,8 @@ def _order(terms: np.ndarray) -> np.ndarray:
     return (terms > 0).sum(-1)
 
 
-def _alone(ramps: np.ndarray) -> np.ndarray:
+def alone(ramps: np.ndarray) -> np.ndarray:
+    """(R, ORDER) each ramp as a term."""
     terms = np.zeros((len(ramps), ORDER), np.int64)
     terms[:, -1] = ramps
     return terms

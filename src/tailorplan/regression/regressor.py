@@ -12,7 +12,8 @@ import numpy as np
 
 from tailorplan.data.tags import saveable
 from tailorplan.regression.basis import ORDER, Ramps, combine
-from tailorplan.regression.proposals import Proposals
+from tailorplan.regression.proposals import Proposals, alone
+from tailorplan.regression.ridge import dense_effects
 from tailorplan.regression.search import Search, Task
 
 _MOST_ROWS = 60_000
@@ -78,6 +79,7 @@ def fit_regression(
     logistic: bool = False,
     relevance: np.ndarray | None = None,
     gates: np.ndarray | None = None,
+    dense: tuple[np.ndarray, np.ndarray] | None = None,
     repeats: float = 1.0,
     leeway: float = 0.0,
     rounds: int = _ROUNDS,
@@ -89,6 +91,7 @@ def fit_regression(
     logistic: y lies from 0 to 1, and the fit is of its log odds.
     relevance (f,): how likely each input is to matter, on any scale; 0 leaves one out.
     gates (f,) bool: every term is one of these inputs, as it is, times a function of the others.
+    dense: inputs that may each have a slight linear effect, and inputs that may change all those effects.
     repeats: how many rows are worth one independent one.
     leeway: noise to allow for beyond what the rows show, as a variance at the mean weight.
     rounds: the most rounds of search; fewer give a quicker and plainer fit.
@@ -116,4 +119,14 @@ def fit_regression(
         search = Search(replace(task, y=task.y[some], weight=weight[some]), proposals, search).run(most)
     assert search is not None
     terms, coefficients, intercept = search.condensed()
+    if dense is not None:
+        plain = np.flatnonzero(ramps.plainest)
+        lines, factors = (plain[np.isin(inputs[ramps.source[plain]], each)] for each in dense)
+        factors = factors if task.gated else np.append(0, factors)
+        fitted = intercept + coefficients @ proposals.design(terms)
+        values = [proposals.design(alone(each)) for each in (lines, factors)]
+        for k, means in dense_effects(task, fitted, *values):
+            family = alone(lines)
+            family[:, -2] = factors[k]
+            terms, coefficients = np.vstack([terms, family]), np.append(coefficients, means)
     return Regression(inputs[ramps.source[terms]], ramps.shape[terms], coefficients, intercept)

@@ -59,10 +59,11 @@ class Blend(ActionValues):
     errors: np.ndarray  # (A, 1 + present features) the standard errors of a linear fit to each action's value
     tilt: np.ndarray | None = None  # in a draw, what those errors came to
     prices: np.ndarray | None = None
+    foresight: tuple[Member, Member] | None = None  # a plan that expects later prices, and one without
 
     @property
     def uses_history(self) -> bool:
-        return True
+        return self.history.remembers
 
     def situate(self, at: Situations, past: Past) -> Situations:
         return replace(at, history=self.history.features(at, past))
@@ -82,14 +83,12 @@ class Blend(ActionValues):
         return _in_blocks(work, at)
 
     def merits(self, at: Situations) -> np.ndarray:
-        return self.values(at) - self.precedent.penalty - self.price(at)
+        return self.values(at) + self._adjustment(at)
 
     def choose(self, at: Situations) -> Choice:
         def work(part: Situations) -> np.ndarray:
-            merits, shown = (
-                self._advantages(part) + self._tilted(part) - self.precedent.penalty - self.price(part),
-                self.precedent.shown(part),
-            )
+            merits = self._advantages(part) + self._tilted(part) + self._adjustment(part)
+            shown = self.precedent.shown(part)
             action = masked(merits, part.permitted, shown).argmax(1)
             return np.column_stack([action, shown[np.arange(len(part)), action]])
 
@@ -142,6 +141,11 @@ class Blend(ActionValues):
         return np.sum(
             [w * member.advantages(at) for w, member in zip(self.weights, self.members, strict=True)], 0
         )
+
+    def _adjustment(self, at: Situations) -> np.ndarray:
+        """(m, A) what merits add to values."""
+        later = self.foresight[0].advantages(at) - self.foresight[1].advantages(at) if self.foresight else 0
+        return later - self.precedent.penalty - self.price(at)
 
     def _tilted(self, at: Situations) -> np.ndarray | float:
         if self.tilt is None:

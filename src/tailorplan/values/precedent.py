@@ -14,7 +14,6 @@ from tailorplan.values.rows import LoggedRows
 _DUE = 8  # rows that a step should have had of an action, before its absence is no accident
 _RARE = 0.004  # a behaviour probability below which a case is not shown to get an action,
 _RARE_SHARE = 0.03  # if it is also below this share of the action's overall rate
-_LUCKY_ROWS = 6.0
 _MOST_ROWS = 20_000
 
 
@@ -42,7 +41,7 @@ class Precedent:
     @property
     def penalty(self) -> np.ndarray:
         """(A,) what deciding subtracts, so that a few lucky rows do not decide."""
-        return self.spread * _LUCKY_ROWS / (self.totals + 1)
+        return self.spread * (2 + 20 / self.totals.clip(1)) / self.totals.clip(1)
 
     def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
         return self.visits.sum(0)[at.state], self.visits[np.minimum(at.step, len(self.visits) - 1), at.state]

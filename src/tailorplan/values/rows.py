@@ -67,6 +67,13 @@ def action_columns(n_actions: int) -> np.ndarray:
     return np.column_stack([indicators, np.linspace(-1, 1, n_actions, dtype=np.float32)])
 
 
+def dense_inputs(history: History) -> tuple[np.ndarray, np.ndarray]:
+    """In a table of the history and `action_columns`: the present features, and the actions' indicators."""
+    return np.flatnonzero(history.present), history.width + np.arange(
+        history.n_actions - (history.n_actions <= 2)
+    )
+
+
 def action_relevance(n_actions: int) -> np.ndarray:
     """How likely each of `action_columns` is to matter; they sum to 1."""
     return np.ones(n_actions - 1) if n_actions <= 2 else np.append(np.full(n_actions, 0.7 / n_actions), 0.3)

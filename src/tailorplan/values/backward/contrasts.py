@@ -15,7 +15,7 @@ from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
 from tailorplan.regression.regressor import Regression, fit_regression
 from tailorplan.values.precedent import Precedent
-from tailorplan.values.rows import LoggedRows, action_columns, action_relevance
+from tailorplan.values.rows import LoggedRows, action_columns, action_relevance, dense_inputs
 
 _ROUNDS = (3, 4, 6)  # of each regression's search, in each pass
 _FULL_RETURNS = 8  # the longest horizon at which returns are not cut short by a fitted value
@@ -108,6 +108,7 @@ class Returns:
             self.precisions[rows],
             relevance=relevance,
             gates=gates,
+            dense=dense_inputs(history),
             rounds=rounds,
             seed=self.seed,
         )

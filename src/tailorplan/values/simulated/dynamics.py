@@ -5,52 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan._runtime.compiling import in_threads
-from tailorplan.data.history import MOST_NAMED_STATES, NOW, History
+from tailorplan.data.history import History
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Situations
-from tailorplan.values.rows import LoggedRows, action_columns, action_relevance
-from tailorplan.values.simulated.oracles import Oracles
-from tailorplan.values.simulated.outcomes import Forecast, Outcome, free_rows
-
-_ACTION_SHARE = 0.5  # the action's relevance, beside 1 for the whole history
-_FORECAST_RELEVANCE = 0.3  # likewise for all the forecasts
-_MOST_RESIDUALS = 20_000
-
-
-@dataclass(frozen=True)
-class Variable:
-    """A measurement or the state, as one number for each row: a category by its position."""
-
-    series: range  # the history's series that come from it
-    columns: slice | None  # among the encoded measurements; None for the state
-    categorical: bool
-
-    def read(self, scaled: np.ndarray, state: np.ndarray) -> np.ndarray:
-        if self.columns is None:
-            return state.astype(np.float32)
-        cells = scaled[:, self.columns]
-        return np.where(np.isnan(cells[:, 0]), np.nan, cells.argmax(1)) if self.categorical else cells[:, 0]
-
-    def write(self, values: np.ndarray, scaled: np.ndarray, state: np.ndarray) -> None:
-        if self.columns is None:
-            state[:] = values.round()
-        elif self.categorical:
-            scaled[:, self.columns] = (values[:, None] == np.arange(len(self.series))) + 0 * values[:, None]
-        else:
-            scaled[:, self.columns] = values[:, None]
-
-
-def variables_of(schema: Schema, history: History) -> list[Variable]:
-    measured, found = schema.measured, []
-    for place in measured.places.values():
-        found.append(
-            Variable(range(place.start, place.stop), place, measured.kinds[place.start] == "category")
-        )
-    if history.n_states > 1:
-        series = range(measured.width, len(history.kept) - 1)
-        found.append(Variable(series, None, history.n_states <= MOST_NAMED_STATES))
-    return found
+from tailorplan.values.rows import LoggedRows, action_columns
+from tailorplan.values.simulated.outcomes import Forecast, Outcome
+from tailorplan.values.simulated.variables import Variable, arrivals
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,15 +48,15 @@ class Dynamics:
         return used[used < self.history.width]
 
     def step(self, x: np.ndarray, action: np.ndarray) -> Step:
-        inputs = _Inputs(self.history, x, action, len(self.variables))
+        inputs = Inputs(self.history, x, action, len(self.variables))
         inputs.foresee_roughly(self.rough)
         forecasts = inputs.foresee(self.outcomes)
-        ending = _probability(self.ending, inputs.table)
+        ending = probability(self.ending, inputs.table)
         paid = self.reward.forecast(inputs.table)
-        mean = self.reward.expected(paid)
+        mean = paid.expected
         if inputs.table.shape[1] - 1 in self.reward.inputs:
             inputs.table[:, -1] = 1
-            mean = mean + ending * (self.reward.expected(self.reward.forecast(inputs.table)) - mean)
+            mean = mean + ending * (self.reward.forecast(inputs.table).expected - mean)
         return Step([*forecasts, paid], ending, mean)
 
     def luck(self, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -128,15 +88,13 @@ class Dynamics:
 
     def innovations(self, rows: LoggedRows) -> np.ndarray:
         """(m, any) how each logged step departed from what was expected. Their mean is 0 for any action."""
-        step, columns = self.step(rows.x, rows.episodes.action), []
-        for outcome, forecast, y in zip(
-            self.outcomes, step.forecasts, _arrivals(rows, self.variables), strict=False
-        ):
-            columns.append(np.nan_to_num(y - outcome.expected(forecast)) * rows.followed)
+        step = self.step(rows.x, rows.episodes.action)
+        pairs = zip(arrivals(rows, self.variables), step.forecasts[:-1], strict=True)
+        columns = [np.nan_to_num(y - forecast.expected) * rows.followed for y, forecast in pairs]
         return np.column_stack([*columns, (rows.ended - step.ending) * ~rows.final])
 
 
-class _Inputs:
+class Inputs:
     """The table that every stage reads, and that each fills in further."""
 
     def __init__(self, history: History, x: np.ndarray, action: np.ndarray, variables: int) -> None:
@@ -152,130 +110,12 @@ class _Inputs:
 
     def foresee(self, outcomes: list[Outcome]) -> list[Forecast]:
         forecasts = [outcome.forecast(self.table) for outcome in outcomes]
-        for k, (outcome, forecast) in enumerate(zip(outcomes, forecasts, strict=True)):
-            self.table[:, self.first + 2 * k] = outcome.expected(forecast)
+        for k, forecast in enumerate(forecasts):
+            self.table[:, self.first + 2 * k] = forecast.expected
             self.table[:, self.first + 2 * k + 1] = forecast.shares[:, 0]
         return forecasts
 
 
-def fit_dynamics(
-    rows: LoggedRows, oracles: Oracles, seed: int, known: list[Variable] | None = None
-) -> Dynamics:
-    """known: the variables that matter, if an earlier fit has found them."""
-    regress, side_by_side = oracles.transitions, in_threads if oracles.own else map
-    history, episodes, everything = rows.history, rows.episodes, variables_of(rows.schema, rows.history)
-    arrivals, moving, reward = _arrivals(rows, everything), rows.weight * rows.followed, episodes.reward
-    plain = _Inputs(history, rows.x, episodes.action, 0).table
-    before_end, ends = rows.weight * ~rows.final, rows.ended.any()
-
-    def relevance(
-        own: Variable | None, among: list[Variable], forecasts: int = 0, ending: bool = False
-    ) -> np.ndarray:
-        found = history.relevance.copy()
-        for variable in everything:
-            found[_features(history, variable)] *= (variable in among) * (4 if variable == own else 1)
-        later = np.tile([0.85, 0.15], forecasts) * _FORECAST_RELEVANCE / max(forecasts, 1)
-        return np.r_[
-            found / found.sum(), _ACTION_SHARE * action_relevance(history.n_actions), later, 0.2 * ending
-        ]
-
-    def fit_roughly(k: int) -> Any:
-        y, variable = arrivals[k], everything[k]
-        return regress(
-            plain,
-            np.nan_to_num(y),
-            moving * ~np.isnan(y) if variable.categorical else free_rows(y, moving),
-            relevance=relevance(variable, everything if known is None else known),
-            seed=seed,
-        )
-
-    # Find the variables that the reward and the ending depend on, then those that they depend on, and so on.
-    if known is None:
-        quick = {"relevance": relevance(None, everything), "rounds": 4, "seed": seed}
-        fits = [
-            oracles.rewards(plain, reward, rows.weight, **quick),
-            regress(plain, rows.ended, before_end, logistic=True, **quick),
-        ]
-        opening = history.series[[position for _, position in rows.schema.row_eligibility], NOW]
-        states = history.series[rows.schema.measured.width : -1, NOW]  # the rules on actions read them
-        used = np.concatenate([opening, states, *(fit.inputs for fit in fits)])
-    else:
-        used = np.array([history.series[variable.series[0], NOW] for variable in known])
-    rough: dict[int, Any] = {}
-    while wanted := [
-        k for k, v in enumerate(everything) if k not in rough and np.isin(_features(history, v), used).any()
-    ]:
-        rough |= dict(zip(wanted, side_by_side(fit_roughly, wanted), strict=True))
-        used = np.concatenate([rough[k].inputs for k in wanted])
-    variables, arrivals = [everything[k] for k in rough], [arrivals[k] for k in rough]
-    first = [
-        None if variable.categorical else fit for variable, fit in zip(variables, rough.values(), strict=True)
-    ]
-
-    inputs = _Inputs(history, rows.x, episodes.action, len(variables))
-    inputs.foresee_roughly(first)
-    table = inputs.table
-
-    def fit_outcome(k: int) -> Outcome:
-        own, likely = inputs.first + 2 * k, relevance(variables[k], variables, len(variables))
-        likely[own] += 0.5
-        return Outcome.fit(
-            table,
-            arrivals[k],
-            moving,
-            None if first[k] is None else table[:, own],
-            regress,
-            relevance=likely,
-            seed=seed,
-        )
-
-    outcomes = list(side_by_side(fit_outcome, range(len(variables))))
-    forecasts, likely, ending = inputs.foresee(outcomes), relevance(None, variables, len(variables)), None
-    if ends:
-        ending = regress(table, rows.ended, before_end, logistic=True, relevance=likely, seed=seed)
-    table[:, -1] = np.where(rows.final, _probability(ending, table), rows.ended)
-    likely = relevance(None, variables, len(variables), bool(ends))
-    guess = oracles.rewards(table, reward, rows.weight, relevance=likely, rounds=5, seed=seed).predict(table)
-    paid = Outcome.fit(
-        table, reward, rows.weight, guess, oracles.rewards, atoms=False, relevance=likely, seed=seed
-    )
-
-    found = zip([*outcomes, paid], [*forecasts, paid.forecast(table)], [*arrivals, reward], strict=True)
-    residuals = np.column_stack([outcome.residuals(forecast, y) for outcome, forecast, y in found])
-    return Dynamics(
-        rows.schema,
-        history,
-        variables,
-        first,
-        outcomes,
-        ending,
-        paid,
-        _filled(residuals[rows.followed], seed),
-    )
-
-
-def _features(history: History, variable: Variable) -> np.ndarray:
-    places = history.series[variable.series]
-    return places[places >= 0]
-
-
-def _arrivals(rows: LoggedRows, variables: list[Variable]) -> list[np.ndarray]:
-    """Each variable's value on each row's next row, where there is one."""
-    scaled = rows.history.measurements(rows.episodes.measurements)
-    return [np.roll(variable.read(scaled, rows.episodes.state), -1) for variable in variables]
-
-
-def _probability(fit: Any, x: np.ndarray) -> np.ndarray:
+def probability(fit: Any, x: np.ndarray) -> np.ndarray:
+    """(m,) from a logistic regression; 0 if there is none."""
     return np.zeros(len(x)) if fit is None else 1 / (1 + np.exp(-fit.predict(x).clip(-30, 30)))
-
-
-def _filled(residuals: np.ndarray, seed: int) -> np.ndarray:
-    """A sample of the rows, centred, with each column's gaps filled from its other rows."""
-    rng = np.random.default_rng(seed)
-    residuals = (
-        rng.permutation(residuals)[:_MOST_RESIDUALS] if len(residuals) else np.zeros((1, residuals.shape[1]))
-    )
-    for column in residuals.T:
-        gaps = np.isnan(column)
-        column[gaps] = 0 if gaps.all() else rng.choice(column[~gaps], gaps.sum())
-    return residuals - residuals.mean(0)

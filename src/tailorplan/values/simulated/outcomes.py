@@ -11,30 +11,72 @@ from tailorplan.regression.regressor import Regression, fit_regression
 
 _ATOM = 0.02  # the share of rows that makes the lowest or highest value a class of its own
 _LEAST_SPREAD = 0.3  # of the mean one, so that no row's weight dominates
+_JUMP = 2.5, 8.0  # a jump lies this many deviations out, and this many median absolute ones
+_FEWEST_JUMPS = 10
+_JUMPS_SHARE = 0.4  # of the noise's variance
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
     """For m rows."""
 
-    shares: np.ndarray  # (m, K) of the classes
-    mean: np.ndarray  # (m,) in the free class
-    spread: np.ndarray  # (m,) likewise
+    shares: np.ndarray  # (m, classes)
+    means: np.ndarray  # (m, classes)
+    spreads: np.ndarray  # (m, classes)
+
+    @property
+    def expected(self) -> np.ndarray:
+        """(m,) the mean, where there is no gap."""
+        shares = np.where(np.isnan(self.means), 0, self.shares)
+        return (shares * np.nan_to_num(self.means)).sum(1) / (shares.sum(1) + 1e-12)
+
+
+@dataclass(frozen=True, eq=False)
+class Free:
+    """A class in which the value is `mean + spread * residual`."""
+
+    mean: Any  # a regression
+    spread: Regression
+    least: float  # the smallest spread
+    bounds: tuple[float, float]
+
+    @classmethod
+    def fit(
+        cls,
+        x: np.ndarray,
+        y: np.ndarray,
+        weight: np.ndarray,
+        rough: np.ndarray,
+        regress: Callable[..., Any],
+        **options: Any,
+    ) -> "Free":
+        """rough (m,): a first fit's means, which show where y is noisy."""
+        noise = np.abs(y - rough)
+        spread = fit_regression(
+            x, noise, weight, rounds=2, relevance=options["relevance"], seed=options["seed"]
+        )
+        least = _LEAST_SPREAD * np.average(noise, weights=weight) + 1e-12
+        scale = np.maximum(spread.predict(x), least)
+        precision, noisy = weight * (least / scale) ** 2, weight * (scale > least)
+        # Rows that are all but exact must not make the others' noise look smaller than it is.
+        squares = [np.average((noise * least / scale) ** 2, weights=w + 1e-12) for w in (noisy, weight)]
+        leeway = max(squares[0] - squares[1], 0) * weight.sum() / precision.sum()
+        seen = y[weight > 0]
+        return cls(
+            regress(x, y, precision, leeway=leeway, **options), spread, least, (seen.min(), seen.max())
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """Each class is one value (a category, a bound or a gap), but for the last, in which a number is free.
+    """A mixture. Some classes are one value each: a category, a bound or a gap. In the others it is free.
 
-    The free value is `mean + spread * residual`, with residuals taken from the log.
+    Rare jumps, such as the cost of a failure, are a free class apart from the ordinary values.
     """
 
-    fixed: np.ndarray  # the classes' values; NaN for a gap
-    classes: Classifier | None = None  # None where there is one class
-    mean: Any = None  # a regression, or None where no value is free
-    spread: Regression | None = None
-    bounds: tuple[float, float] = (0.0, 0.0)
-    least: float = 0.0  # the smallest spread
+    fixed: np.ndarray  # the first classes' values; NaN for a gap
+    free: tuple[Free, ...]
+    classes: Classifier | None  # None where there is one class
 
     @classmethod
     def fit(
@@ -47,64 +89,64 @@ class Outcome:
         atoms: bool = True,
         **options: Any,
     ) -> "Outcome":
-        """rough (m,): a first fit's means, which show where y is noisy; None if y holds categories."""
+        """rough (m,): a first fit's means; None if y holds categories. `options` are for `regress`."""
         known = y[(weight > 0) & ~np.isnan(y)]
         fixed = np.unique(known) if rough is None else _atoms(known) if atoms else known[:0]
         fixed = np.append(fixed, np.nan) if len(known) < np.count_nonzero(weight) or not len(known) else fixed
-        label = np.full(len(y), len(fixed))
+        label, free = np.full(len(y), len(fixed)), []
         for k, value in enumerate(fixed):
             label[np.isnan(y) if np.isnan(value) else y == value] = k
-        free = weight * (label == len(fixed))
-        count, classes = len(fixed) + bool(free.any()), None
-        if count > 1:
-            classes = fit_classifier(x, label.clip(max=count - 1), count, weight, regress=regress, **options)
-        if rough is None or not free.any():
-            return cls(fixed, classes)
-        y = np.nan_to_num(y)
-        noise = np.abs(y - rough)
-        spread = fit_regression(x, noise, free, rounds=2, **options)
-        least = _LEAST_SPREAD * np.average(noise, weights=free) + 1e-12
-        scale = np.maximum(spread.predict(x), least)
-        precision, noisy = free * (least / scale) ** 2, free * (scale > least)
-        # Rows that are all but exact must not make the others' noise look smaller than it is.
-        squares = [np.average((noise * least / scale) ** 2, weights=w + 1e-12) for w in (noisy, free)]
-        leeway = max(squares[0] - squares[1], 0) * free.sum() / precision.sum()
-        mean = regress(x, y, precision, leeway=leeway, **options)
-        return cls(fixed, classes, mean, spread, (float(y[free > 0].min()), float(y[free > 0].max())), least)
+        y, rest = np.nan_to_num(y), (label == len(fixed)) & (weight > 0)
+        if rough is not None and rest.any():
+            jumps = _jumps(y - rough, rest)
+            label[jumps] += 1
+            for rows in filter(np.any, (rest & ~jumps, jumps)):
+                if jumps.any():
+                    rough = regress(x, y, weight * rows, rounds=3, **options).predict(x)
+                free.append(Free.fit(x, y, weight * rows, rough, regress, **options))
+        if (count := len(fixed) + len(free)) == 1:
+            return cls(fixed, tuple(free), None)
+        return cls(
+            fixed,
+            tuple(free),
+            fit_classifier(x, label.clip(max=count - 1), count, weight, regress=regress, **options),
+        )
 
     @property
     def inputs(self) -> np.ndarray:
-        fits = [fit for fit in (self.classes, self.mean, self.spread) if fit is not None]
-        return np.unique(np.concatenate([np.empty(0, np.int64), *(fit.inputs for fit in fits)]))
+        fits = [self.classes, *(fit for each in self.free for fit in (each.mean, each.spread))]
+        return np.unique(np.concatenate([np.empty(0, np.int64), *(fit.inputs for fit in fits if fit)]))
 
     def forecast(self, x: np.ndarray) -> Forecast:
         shares = np.ones((len(x), 1)) if self.classes is None else self.classes.probabilities(x)
-        if self.spread is None:
-            return Forecast(shares, *np.zeros((2, len(x))))
-        return Forecast(
-            shares, self.mean.predict(x).clip(*self.bounds), np.maximum(self.spread.predict(x), self.least)
-        )
-
-    def expected(self, forecast: Forecast) -> np.ndarray:
-        """(m,) the mean, where there is no gap."""
-        gap = np.isnan(self.fixed)
-        shares, free = forecast.shares[:, : len(gap)], forecast.shares[:, len(gap) :].sum(1)
-        total = shares @ np.where(gap, 0, self.fixed) + free * forecast.mean
-        return total / (shares @ ~gap + free + 1e-12)
+        means, spreads = np.zeros((2, *shares.shape))
+        means[:, : len(self.fixed)] = self.fixed
+        for k, each in enumerate(self.free, len(self.fixed)):
+            means[:, k] = each.mean.predict(x).clip(*each.bounds)
+            spreads[:, k] = np.maximum(each.spread.predict(x), each.least)
+        return Forecast(shares, means, spreads)
 
     def residuals(self, forecast: Forecast, y: np.ndarray) -> np.ndarray:
-        """(m,) in units of the spread; NaN where y is not free."""
-        if self.spread is None:
+        """(m,) from the nearest free class, in units of its spread; NaN where y is not free."""
+        if not self.free:
             return np.full(len(y), np.nan)
-        return np.where(np.isin(y, self.fixed), np.nan, (y - forecast.mean) / forecast.spread)
+        gaps = y[:, None] - forecast.means[:, len(self.fixed) :]
+        nearest = np.arange(len(y)), np.abs(np.nan_to_num(gaps)).argmin(1)
+        return np.where(
+            np.isin(y, self.fixed), np.nan, (gaps / forecast.spreads[:, len(self.fixed) :])[nearest]
+        )
 
     def sample(self, forecast: Forecast, dice: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         """(m,) values, from uniform dice (m,) and standardised residuals (m,)."""
-        free = (forecast.mean + forecast.spread * residuals).clip(*self.bounds)
-        if not len(self.fixed):
-            return free
-        label = (forecast.shares.cumsum(1)[:, :-1] < dice[:, None]).sum(1)
-        return np.where(label < len(self.fixed), self.fixed.take(label, mode="clip"), free)
+        label, below = np.zeros(len(dice), np.int64), 0.0
+        for shares in forecast.shares.T[:-1]:
+            label += (below := below + shares) < dice
+        values = (
+            forecast.means[np.arange(len(dice)), label]
+            + forecast.spreads[np.arange(len(dice)), label] * residuals
+        )
+        bounds = np.array([*((-np.inf, np.inf) for _ in self.fixed), *(each.bounds for each in self.free)])
+        return values.clip(*bounds[label].T)
 
 
 def free_rows(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -117,8 +159,19 @@ def free_rows(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
 def _atoms(values: np.ndarray) -> np.ndarray:
     """The bounds at which many values pile up."""
     ends = np.unique([values.min(), values.max()]) if len(values) else values
+    return np.array([end for end in ends if np.sum(values == end) >= max(_ATOM * len(values), 2)])
+
+
+def _jumps(residual: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """(m,) bool: a few residuals far out on one side, if they make up much of the variance."""
+    own = residual[among]
+    far = max(_JUMP[0] * own.std(), _JUMP[1] * np.median(np.abs(own - np.median(own))))
+    jumps = max(
+        (among & (side * residual > far) for side in (1, -1)),
+        key=lambda rows: residual[rows] @ residual[rows],
+    )
     return (
-        ends[[np.mean(values == end) >= _ATOM and np.sum(values == end) > 1 for end in ends]]
-        if len(ends)
-        else ends
+        jumps
+        & (_FEWEST_JUMPS <= jumps.sum() < among.sum() / 2)
+        & (residual[jumps] @ residual[jumps] > _JUMPS_SHARE * (own @ own))
     )

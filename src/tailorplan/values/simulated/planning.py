@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tailorplan.data.history import COUNT, LAST
-from tailorplan.data.situations import Situations
+from tailorplan.data.situations import Situations, joined
 from tailorplan.data.tags import saveable
 from tailorplan.regression.network import Network, projector
 from tailorplan.values.precedent import Precedent
@@ -28,7 +28,7 @@ class Effort:
     steps: int  # of training, in each phase
 
 
-ROUGH, THOROUGH = Effort(1500, 2, 120), Effort(6000, 4, 400)
+ROUGH, THOROUGH = Effort(2000, 2, 150), Effort(6000, 4, 400)
 
 
 @saveable("simulated")
@@ -80,7 +80,7 @@ def plan(
     prices: np.ndarray | None = None,
 ) -> Simulated:
     """guide: an earlier plan, which shows the situations that a good policy gets into.
-    prices (T, A): charged for the actions at each step.
+    prices (T, A): what the plan expects to pay for the actions at each later step.
     """
     schema, history, rng = rows.schema, rows.history, np.random.default_rng(seed)
     n_actions, discount = history.n_actions, schema.discount
@@ -103,10 +103,8 @@ def plan(
         pool = joined(visited if schema.ongoing else visited[steps[0] : steps[-1] + 1])
         at = pool.take(rng.permutation(max(len(pool), size))[:size] % len(pool))
         backup = _Backup(dynamics, frame, at, precedent, effort.draws * (bool(heads) or len(steps) > 1), rng)
-        reward, training = (
-            backup.reward - prices.take(steps[0], 0, mode="clip"),
-            effort.steps * (1 + (not heads)),
-        )
+        price, training = prices.take(steps[0], 0, mode="clip"), effort.steps * (1 + (not heads))
+        reward = backup.reward - price
         q = reward + (backup.ahead(level.predict)[..., 0] * backup.going if heads else 0)
         level = level.fit(backup.x, backup.best(q)[:, None], training, rng)
         heads.append(level.head[:, 0])
@@ -117,6 +115,7 @@ def plan(
                 q = reward + backup.going * (ahead @ heads[-1]).clip(known.min(), known.max())
                 heads.append(projection @ backup.best(q))
             level = replace(level, head=heads[-1][:, None])
+        q += price
         gap = gap.fit(backup.x, q - q.mean(1, keepdims=True), training, rng)
         levels.append(level)
         gaps.append(gap)
@@ -164,15 +163,6 @@ class _Backup:
         return q[np.arange(len(q)), (q + self._bias).argmax(1)]
 
 
-def joined(parts: list[Situations]) -> Situations:
-    """The rows of all the parts, with only what a simulation reads."""
-    names = ("eligible", "state", "step", "permitted", "history")
-    eligible, state, step, permitted, x = (
-        np.concatenate([getattr(at, name) for at in parts]) for name in names
-    )
-    return Situations(x[:, :0], eligible, state, step, permitted, x[:, :0], x)
-
-
 def _phases(horizon: int) -> np.ndarray:
     """(H,) runs of steps that grow longer toward the start, where the policy changes least."""
     if horizon <= _PHASES:
@@ -213,9 +203,11 @@ def _visited(
         np.cumsum(np.bincount(episodes.step, minlength=rows.history.horizon)),
     )
 
+    bare = replace(rows.at, contexts=rows.x[:, :0], measurements=rows.x[:, :0])  # as simulated ones are
+
     def logged(step: int, count: int) -> list[Situations]:
         among = np.arange(len(rows.x)) if ongoing else by_step[step]
-        return [rows.at.take(rng.choice(among, count))] if len(among) else []
+        return [bare.take(rng.choice(among, count))] if len(among) else []
 
     visited = [joined(logged(0, size))]
     for step in range(_WARM_UP if ongoing else rows.history.horizon - 1):

@@ -48,10 +48,13 @@ def logged_rows(
 
 
 def with_tamed_rewards(space: Space, episodes: Episodes) -> Episodes:
-    """Without the wild rewards that no action, state, step, next state or context explains."""
+    """Without the wild rewards that no action, state, step, next state or feature explains."""
     action, arrival = episodes.action, episodes.following - UNKNOWN
     by_action = [action + len(space.actions) * codes for codes in (0, episodes.state, episodes.step)]
-    reward = tamed(episodes.reward, [*by_action, arrival], episodes.contexts, episodes.case)
+    known, row = episodes.contexts, episodes.case
+    if episodes.measurements.size:
+        known, row = np.hstack([np.nan_to_num(episodes.measurements), known[row]]), np.arange(len(row))
+    reward = tamed(episodes.reward, [*by_action, arrival], known, row)
     return episodes if reward is episodes.reward else replace(episodes, reward=reward)
 
 
