@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from tailorplan.environments.protocol import Outcome as Outcome
     from tailorplan.environments.protocol import Start as Start
     from tailorplan.errors import InputError as InputError
+    from tailorplan.evaluation.comparison import Comparison as Comparison
+    from tailorplan.evaluation.judging import compare as compare
     from tailorplan.evaluation.judging import cross_validate as cross_validate
     from tailorplan.evaluation.judging import evaluate as evaluate
     from tailorplan.evaluation.results import Estimate as Estimate
@@ -31,6 +33,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Capacity": "deciding.capacity",
+    "Comparison": "evaluation.comparison",
     "Estimate": "evaluation.results",
     "InputError": "errors",
     "Log": "tables.log",
@@ -40,6 +43,7 @@ _HOMES = {
     "Space": "data.space",
     "Start": "environments.protocol",
     "budget": "learning.paper.schedule",
+    "compare": "evaluation.judging",
     "contextual": "environments.gym_views",
     "cross_validate": "evaluation.judging",
     "evaluate": "evaluation.judging",

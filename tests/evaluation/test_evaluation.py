@@ -13,7 +13,7 @@ from small_logs import chance_of_high, switch_log
 import tailorplan as tp
 from benchmarks import coverage
 from tailorplan.data.episodes import join
-from tailorplan.evaluation.balancing import Basis, balance, regress
+from tailorplan.evaluation.estimator.balancing import Basis, balance, implied, regress
 
 
 def read(frame, **options):
@@ -147,7 +147,10 @@ def test_actions_never_seen_or_not_permitted_cannot_be_judged():
     assert tp.evaluate([2], read(frame, space=tp.Space(1, 3, 1)), **QUICK).outcome == "cannot tell"
     frame["x_fit"] = (frame.action == 1) | (frame.episode % 2 == 0)
     log = read(frame, eligible={1: "x_fit"})
-    assert "not permitted" in tp.evaluate([1], log, **QUICK).verdict
+    assert "one possible action" in tp.evaluate([1], log, **QUICK).verdict
+    frame.loc[(frame.action == 0) & (frame.episode % 3 == 0), "action"] = 2
+    three = read(frame.drop(columns="propensity"), eligible={1: "x_fit"})
+    assert "not permitted" in tp.evaluate([1], three, **QUICK).verdict
     assert tp.cross_validate(log, **QUICK).diagnostics.forbidden == 0
 
 
@@ -239,12 +242,13 @@ def test_bad_input_is_named(call, message):
 def test_without_ridge_calibration_balances_exactly_and_regression_is_least_squares():
     rng = np.random.default_rng(0)
     x, (weights, wanted, outcome) = rng.normal(size=(200, 3)), rng.uniform(0.5, 2, (3, 200))
-    basis = Basis(x, np.zeros(3))
-    assert balance(basis, weights, wanted) @ x == pytest.approx(np.average(x, 0, wanted))
-    design = np.column_stack([np.ones(200), x]) * np.sqrt(weights)[:, None]
+    x = np.column_stack([np.ones(200), x])
+    basis, design = Basis(x, np.zeros(4)), x * np.sqrt(weights)[:, None]
+    assert balance(basis, weights, wanted @ x) @ x == pytest.approx(wanted @ x, abs=1e-3)
     hat = design @ np.linalg.pinv(design)
-    fitted, leverage = regress(basis, weights, outcome)
-    assert fitted == pytest.approx(hat @ (outcome * np.sqrt(weights)) / np.sqrt(weights))
+    coefficients, leverage = regress(basis, weights, outcome[:, None])
+    assert x @ coefficients[:, 0] == pytest.approx(hat @ (outcome * np.sqrt(weights)) / np.sqrt(weights))
+    assert implied(basis, weights, wanted @ x) @ outcome == pytest.approx(wanted @ x @ coefficients[:, 0])
     assert leverage == pytest.approx(np.diag(hat))
 
 

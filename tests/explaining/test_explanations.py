@@ -110,7 +110,7 @@ def test_evaluate_command(policy, tmp_path):
     for arguments, message in [
         ([old, "--policy", saved], "leave out --policy"),
         ([new, "--report", new], "is the input"),
-        ([new, "--policy", saved, "--regime", "0,0,0"], "Give one of them"),
+        ([new, "--policy", saved, "--split", "time"], "is for cross-validation"),
     ]:
         assert message in run("evaluate", *arguments, *quick, code=2)
 

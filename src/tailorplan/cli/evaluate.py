@@ -7,11 +7,14 @@ import typer
 from typer import Option
 
 from tailorplan.cli.options import (
+    AllowPickle,
     Jobs,
     Scheduler,
     Seed,
+    Shares,
     items,
     refuse_overwriting,
+    shares,
 )
 from tailorplan.cli.reading import LogOptions, with_log_options
 from tailorplan.errors import InputError
@@ -19,54 +22,78 @@ from tailorplan.errors import InputError
 
 @with_log_options
 def evaluate(
-    log: Annotated[Path, typer.Argument(metavar="LOG", help="CSV, TSV or Parquet, a row per case and step.")],
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="A table of past cases, as for `fit`.")],
     reading: LogOptions,
     policy: Annotated[
-        Path | None, Option("--policy", metavar="POLICY", help="A saved policy that has not seen this log.")
+        list[Path] | None,
+        Option("--policy", metavar="POLICY", help="A saved policy that has not seen this log. Repeatable."),
+    ] = None,
+    rule: Annotated[
+        list[str] | None,
+        Option(metavar="SQL", help="An expression over the log's columns that gives an action. Repeatable."),
     ] = None,
     regime: Annotated[
-        str | None, Option(metavar="A,B,...", help="A fixed regime to judge: one action for each step.")
+        list[str] | None, Option(metavar="A,B,...", help="A fixed regime: one action a step. Repeatable.")
+    ] = None,
+    capacity: Shares = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Also show the gain at each level of these columns.")
     ] = None,
     report: Annotated[
         Path | None, Option(metavar="FILE", help="Also write a self-contained HTML report.")
     ] = None,
     json: Annotated[bool, Option("--json", help="Print JSON, in which an infinite bound is null.")] = False,
+    split: Annotated[
+        str | None, Option(metavar="case|time", help="What cross-validation holds out: cases, or later rows.")
+    ] = None,
     folds: Annotated[int, Option(min=2, help="The parts that are held out in turn.")] = 5,
     repeats: Annotated[
-        int | None, Option(min=1, help="How often to deal the folds. By default 3 for small logs, else 1.")
+        int | None, Option(min=1, help="How often to deal the folds. By default up to 3 for small logs.")
     ] = None,
     n_jobs: Jobs = None,
     scheduler: Scheduler = None,
-    allow_pickle: Annotated[
-        bool, Option("--allow-pickle", help="Load a policy saved with allow_pickle. It can run any code.")
-    ] = False,
+    allow_pickle: AllowPickle = False,
     seed: Seed = 0,
 ) -> None:
-    """Estimate whether a policy is better than what was done in a log.
+    """Estimate whether a policy or a rule is better than what was done in a log.
 
-    Without --policy or --regime, it cross-validates the policy that `fit` would learn. With --policy, the
-    log's columns are by default those of the policy's own log.
+    Without --policy, --rule or --regime, it cross-validates the policy that `fit` would learn. With several,
+    it compares them. With --policy, the log's columns are by default those of the policy's own log.
 
     Example: tailorplan evaluate log.csv --context 'x_*' --report report.html
     """
     import tailorplan as tp
     from tailorplan._runtime.workers import on_cluster
+    from tailorplan.evaluation.nuisances.rows import Rows
+    from tailorplan.evaluation.questions.subgroups import starting_column
+    from tailorplan.evaluation.targets.sql import SqlRule
 
-    if policy is not None and regime is not None:
-        raise InputError("Found both --policy and --regime. Give one of them, and run again for the other.")
     if report is not None:
-        refuse_overwriting(report, log, policy)
+        from tailorplan.report.page import check_report_path
+
+        refuse_overwriting(report, log, *policy or ())
+        check_report_path(report)
+    saved = {str(path): tp.load(path, allow_pickle=allow_pickle) for path in policy or ()}
+    judged: dict[str, Any] = {**saved, **{text: SqlRule(text) for text in rule or ()}}
+    judged |= {text: items(text) for text in regime or ()}
+    if judged and split is not None:
+        raise InputError(
+            "--split is for cross-validation. Leave it out, or else --policy, --rule and --regime."
+        )
+    read = reading.read(log, **next(iter(saved.values())).schema.reading if saved else {})
+    rows = Rows(read.schema, read.episodes)
+    columns = [starting_column(rows, name)[0] for text in by or () for name in items(text)]
     options: dict[str, Any] = {"seed": seed, "folds": folds, "repeats": repeats, "n_jobs": n_jobs}
+    options["capacity"] = shares(capacity)
     with on_cluster(scheduler):
-        if policy is not None:
-            saved = tp.load(policy, allow_pickle=allow_pickle)
-            read = reading.read(log, **saved.schema.reading)
-            estimate = tp.evaluate(saved, read, **options)
-        elif regime is not None:
-            estimate = tp.evaluate(items(regime), reading.read(log), **options)
+        result: tp.Estimate | tp.Comparison
+        if len(judged) > 1:
+            result = tp.compare(judged, read, **options)
+        elif judged:
+            result = tp.evaluate(next(iter(judged.values())), read, **options)
         else:
-            estimate = tp.cross_validate(reading.read(log), **options)
-    typer.echo(estimate.to_json() if json else estimate)
+            result = tp.cross_validate(read, split=split or "case", **options)
+    typer.echo(result.to_json(columns) if json else result.sheet(columns).text())
     if report is not None:
-        tp.write_report(estimate, report)
+        tp.write_report(result, report, columns or None)
         typer.echo(f"\nWrote the report to {report}.", err=json)

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from tailorplan.cli.options import PolicyOutput, Seed, pairs, refuse_overwriting
+from tailorplan.cli.options import PolicyOutput, Seed, Shares, refuse_overwriting, shares
 from tailorplan.cli.reading import LogOptions, with_log_options
-from tailorplan.errors import InputError
 
 
 @with_log_options
@@ -20,13 +19,7 @@ def fit(
     ],
     output: PolicyOutput,
     reading: LogOptions,
-    capacity: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="ACTION=SHARE",
-            help="The share of the cases that can get an action at a step, such as call=0.05. Repeatable.",
-        ),
-    ] = None,
+    capacity: Shares = None,
     seed: Seed = 0,
 ) -> None:
     """Learn a policy from a log of past cases.
@@ -38,15 +31,8 @@ def fit(
 
     refuse_overwriting(output, log)
     check_target(output)
-    shares = {action: _share(text) for action, text in pairs(capacity, "--capacity ACTION=SHARE").items()}
+    limits = shares(capacity)
     episodes = reading.read(log)
     typer.echo(episodes)
-    tp.fit(episodes, seed=seed, capacity=shares or None).save(output)
+    tp.fit(episodes, seed=seed, capacity=limits).save(output)
     typer.echo(f"Saved the policy to {output}.")
-
-
-def _share(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise InputError(f"--capacity takes a share, such as call=0.05 for 5%; found {text!r}.") from None

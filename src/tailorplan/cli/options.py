@@ -17,6 +17,13 @@ Scheduler = Annotated[
     Option(metavar="ADDRESS", help="Use the workers of a Dask scheduler, such as tcp://host:8786."),
 ]
 PolicyOutput = Annotated[Path, Option("--output", "-o", metavar="POLICY", help="Where to save the policy.")]
+Shares = Annotated[
+    list[str] | None,
+    Option(
+        metavar="ACTION=SHARE",
+        help="The share of the cases that can get an action at a step, such as call=0.05. Repeatable.",
+    ),
+]
 AllowPickle = Annotated[
     bool, Option("--allow-pickle", help="Load a policy saved with allow_pickle. It can run any code.")
 ]
@@ -129,6 +136,15 @@ def labels(text: str) -> list[str] | list[int]:
 
     meant = [meaning(label) for label in items(text)]
     return meant if all(type(label) is int for label in meant) else items(text)
+
+
+def shares(texts: list[str] | None) -> dict[str, float] | None:
+    """The keyword `capacity`, from options that give shares."""
+    given = pairs(texts, "--capacity ACTION=SHARE")
+    try:
+        return {action: float(text) for action, text in given.items()} or None
+    except ValueError:
+        raise InputError(f"--capacity takes a share, such as call=0.05 for 5%; found {texts}.") from None
 
 
 def items(text: str) -> list[str]:

@@ -1,27 +1,27 @@
 """What an estimate rests on."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tailorplan.evaluation.calibration import Calibration
-from tailorplan.evaluation.crossfit import Reading
-from tailorplan.evaluation.history import HistoryTest
-from tailorplan.evaluation.intervals import Interval
-from tailorplan.evaluation.practice import Practice
-from tailorplan.evaluation.weighting import Weights
+from tailorplan.evaluation.appraisal import Appraisal
+from tailorplan.evaluation.estimator.intervals import Contrast, Interval
+from tailorplan.evaluation.estimator.markov import HistoryTest
+from tailorplan.evaluation.questions.balance import Balance, balance
+from tailorplan.evaluation.questions.calibration import Calibration, calibration
 
 
 @dataclass(frozen=True)
 class Step:
-    """The evidence at one step."""
+    """The evidence at one step, or in all rows of an ongoing log."""
 
-    step: int  # as numbered in the log
+    step: Any  # as the log calls it
     rows: int
     matching: int  # rows in which the log took the policy's action
     effective: float  # the effective sample size of the weights that were used
     effective_per_decision: float
-    uncovered: float  # the share of all cases for which the log does not show what the policy leads to
+    uncovered: float  # the share of all cases with a positivity violation
     clipped: float  # the share of weight that was cut off
     largest_weight: float
 
@@ -30,15 +30,18 @@ class Step:
 class Diagnostics:
     episodes: int
     clusters: int | None
+    copies: int  # episodes that repeat another under a new id
     folds: int
     repeats: int
-    memory: float  # of the weights that were used: from 0 for marginal ones to 1 for per-decision ones
-    markov: bool  # False if the state visibly leaves out something that matters
+    memory: float  # the trace that was used: from 0 for marginal weights to 1 for per-decision ones
+    marginal_bias: bool  # marginal weights disagreed with a longer trace
+    markov: bool  # the state was taken to tell all; else the estimate adjusts for measurements and history
     marginal: Interval  # the value by each kind of weights
     per_decision: Interval
     model_value: float  # what the model alone predicts
     steps: tuple[Step, ...]
     history: tuple[HistoryTest, ...]
+    balance: tuple[Balance, ...]
     rewards: Calibration | None
     transitions: Calibration | None
     estimated_propensities: float  # as a share of rows
@@ -46,21 +49,68 @@ class Diagnostics:
     contradicted_propensities: bool
     censored: int  # episodes
     forbidden: int  # rows in which the policy's action is not permitted
+    substituted: int  # rows with one possible action, which stood in for the rule's
 
 
-def by_step(practice: Practice, reading: Reading, used: Weights, per_decision: Weights) -> tuple[Step, ...]:
-    """Overlap, effective sample size and clipping at each step."""
-    agrees = reading.action == practice.episodes.action
+def diagnose(appraisal: Appraisal, among: np.ndarray) -> Diagnostics:
+    """For the episodes `among` (n,)."""
+    study, log, policy, forecast = appraisal.study, appraisal.rows, appraisal.policy, appraisal.forecast
+    episodes, behaviour, sign = log.episodes, study.behaviour, log.schema.sign
+    inside, target, used = among[episodes.case], appraisal.targets[0], policy.scores[0]
+    permitted = log.at.permitted[np.arange(len(log)), target.action] & (target.action >= 0)
+    floored = behaviour.estimated & (behaviour.propensity <= behaviour.floor * 1.001)
+    marginal, per_decision = (
+        Contrast.of([each]).interval(among).within(*appraisal.possible).signed(sign)
+        for each in (appraisal.marginal, policy.per_decision)
+    )
+    units, starts = len(np.unique(log.unit[among])), used.scorer.nuisances.value[episodes.first, 0]
+    return Diagnostics(
+        episodes=int(among.sum()),
+        clusters=None if episodes.cluster is None else units,
+        copies=int(among.sum()) - units if episodes.cluster is None else 0,
+        folds=int(study.splits[0].max()) + 1,
+        repeats=len(study.splits),
+        memory=policy.trace,
+        marginal_bias=policy.biased,
+        markov=appraisal.markov,
+        marginal=marginal,
+        per_decision=per_decision,
+        model_value=sign * float(np.average(starts, weights=log.weight * among)),
+        steps=by_step(appraisal, among),
+        history=appraisal.history,
+        balance=balance(used, among),
+        rewards=calibration(sign * forecast.reward[inside], sign * episodes.reward[inside]),
+        transitions=None
+        if forecast.confidence is None or forecast.hit is None
+        else calibration(forecast.confidence[inside], forecast.hit[inside]),
+        estimated_propensities=float(behaviour.estimated[inside].mean()),
+        floored_propensities=float(floored[inside].mean()),
+        contradicted_propensities=behaviour.contradicted,
+        censored=int(log.lost[inside].sum()),
+        forbidden=int((~permitted[inside]).sum()),
+        substituted=target.substituted,
+    )
+
+
+def by_step(appraisal: Appraisal, among: np.ndarray) -> tuple[Step, ...]:
+    """Overlap, effective sample size and clipping at each stage."""
+    log, used = appraisal.rows, appraisal.policy.scores[0]
+    overlap, per_decision = used.overlap(among), appraisal.policy.per_decision.overlap(among)
+    labels = (
+        ["all"] if log.schema.ongoing else log.schema.space.step_labels(np.arange(len(log.stages))).tolist()
+    )
+    stages, weights = [rows[among[log.episodes.case[rows]]] for rows in log.stages], used.weights
+    cut = weights.proposed - weights.capped
     return tuple(
         Step(
-            step=step + practice.schema.space.first_step,
+            step=labels[stage],
             rows=len(rows),
-            matching=int(agrees[rows].sum()),
-            effective=float(used.effective[step]),
-            effective_per_decision=float(per_decision.effective[step]),
-            uncovered=float(min(used.uncovered[step], 1)),
-            clipped=float(used.clipped[step]),
-            largest_weight=float(np.max(used.of_rows[rows], initial=0)),
+            matching=int(np.count_nonzero(used.scorer.ratio[rows])),
+            effective=float(overlap.effective[stage]),
+            effective_per_decision=float(per_decision.effective[stage]),
+            uncovered=float(min(overlap.violated[stage], 1)),
+            clipped=float(cut[rows].sum() / (weights.proposed[rows].sum() or 1)),
+            largest_weight=float(np.max(weights.final[rows], initial=0)),
         )
-        for step, rows in enumerate(practice.by_step)
+        for stage, rows in enumerate(stages)
     )

@@ -1,65 +1,120 @@
-"""`evaluate` and `cross_validate`."""
+"""`evaluate`, `compare` and `cross_validate`."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tailorplan._runtime.workers import checked_jobs
-from tailorplan.data.episodes import Episodes
+from tailorplan.data.labels import listed
 from tailorplan.data.schema import Schema
-from tailorplan.errors import InputError, whole_number
-from tailorplan.evaluation.calibration import calibration
-from tailorplan.evaluation.crossfit import Readings, Target, cross_fit, deal
-from tailorplan.evaluation.diagnostics import Diagnostics, by_step
-from tailorplan.evaluation.history import check_history
-from tailorplan.evaluation.intervals import interval
-from tailorplan.evaluation.memory import score_repeats
-from tailorplan.evaluation.practice import Practice, least_chance, study
-from tailorplan.evaluation.results import Estimate
-from tailorplan.evaluation.scoring import Scorer, Scores
+from tailorplan.deciding.capacity import Given, Resource, resources
+from tailorplan.errors import InputError, one_of, whole_number
+from tailorplan.evaluation.appraisal import Appraisal
+from tailorplan.evaluation.comparison import Comparison
+from tailorplan.evaluation.estimator.intervals import ALPHA
+from tailorplan.evaluation.results import Estimate, Subject
+from tailorplan.evaluation.study import Study
+from tailorplan.evaluation.targets.policies import policy_target
+from tailorplan.evaluation.targets.rules import regime_of, rule_target
+from tailorplan.evaluation.timing import earlier_and_later
 from tailorplan.learning.from_log import fit
 from tailorplan.policy import Policy
 from tailorplan.tables.log import Log, check_log
-from tailorplan.values.tabular.fitting import fit_model
-from tailorplan.values.tabular.model import Model
 
 _SMALL_LOG = 1_000
+_REPEATS = 3
+_MOST_FITS = 6
 
 
 def evaluate(
-    policy: Policy | Iterable[Any],
+    policy: Any,
     log: Log,
     oracle: Any = None,
     seed: int = 0,
     *,
+    capacity: Given | None = None,
+    propensity: Any = None,
     folds: int = 5,
     repeats: int | None = None,
     n_jobs: int | None = None,
 ) -> Estimate:
-    """The value of a policy, or of a fixed regime (one action a step), on episodes that it has not seen.
+    """Estimate the value of a policy or a rule, on episodes that it has not seen.
 
-    oracle: fits the model that sharpens the estimate, as in `fit`. It does not change the policy.
-    repeats: how often the folds are dealt; by default 3 times for under 1,000 episodes, or else once.
-    n_jobs: joblib workers for the folds. Results do not depend on it.
+    The estimator is targeted and doubly robust, with weights between marginal and per-decision ones.
+
+    Args:
+        policy: A `Policy` or a tree; a list of one action for each step; {state: action}; or a function from
+            {column name: array} to actions, which is shown only what was known at the time.
+        log: From `read_log`.
+        oracle: Fits the model that sharpens the estimate, as in `fit`. It does not change the policy.
+        seed: For the folds and the models.
+        capacity: {action: the largest share of the cases that may get it at a step}, or a `Capacity`, as in
+            `fit`. By default the policy's own.
+        propensity: A scikit-learn classifier, for the propensities that the log does not give.
+        folds: The parts that are held out in turn.
+        repeats: How often the folds are dealt; by default 3 times for under 1,000 episodes, or else once.
+        n_jobs: joblib workers for the folds. Results do not depend on it.
+
+    Returns:
+        The value and the gain over logged practice, with their intervals.
+
+    Examples:
+        >>> import numpy as np, tailorplan as tp
+        >>> age, pill = np.arange(400) % 60 + 20, np.random.default_rng(0).random(400) < 0.5
+        >>> table = {"age": age, "action": pill * 1, "reward": pill == (age > 50)}
+        >>> log = tp.read_log(table, "age", episode=None)
+        >>> tp.evaluate(lambda rows: (rows["age"] > 50) * 1, log, folds=2, repeats=1).outcome
+        'gain'
     """
     check_log(log, "evaluate")
-    fitter = _Fitter(log.schema, oracle, whole_number(seed, "seed"))
-    if not isinstance(policy, Policy):
-        actions = _regime(policy, log.schema)
-        labels = tuple(log.schema.space.actions[action] for action in actions)
-        return replace(_judge(log, actions, fitter, folds, repeats, n_jobs), regime=labels)
-    log = Log(policy.schema, log.episodes_in(policy.schema))
-    if policy.training is not None and (seen := policy.training.shared_with(log.episodes)):
-        raise InputError(
-            f"The policy was trained on about {seen:,} of the log's {len(log):,} episodes, so its value "
-            "there would be too optimistic. Give a log of other episodes, or use `cross_validate` "
-            "(on the command line, leave out --policy)."
-        )
-    fitter = replace(fitter, schema=policy.schema)
-    return replace(_judge(log, policy.tabular, fitter, folds, repeats, n_jobs), source=policy)
+    return _estimates([policy], log, oracle, seed, capacity, propensity, folds, repeats, n_jobs)[0]
+
+
+def compare(
+    policies: Mapping[Any, Any],
+    log: Log,
+    oracle: Any = None,
+    seed: int = 0,
+    *,
+    capacity: Given | None = None,
+    propensity: Any = None,
+    folds: int = 5,
+    repeats: int | None = None,
+    n_jobs: int | None = None,
+) -> Comparison:
+    """Estimate several policies and rules on one log, with their paired differences.
+
+    Args:
+        policies: {name: anything that `evaluate` takes}.
+        log: From `read_log`.
+        oracle: As in `evaluate`.
+        seed: As in `evaluate`.
+        capacity: As in `evaluate`, for the policies. A rule is judged as it is written.
+        propensity: As in `evaluate`.
+        folds: As in `evaluate`.
+        repeats: As in `evaluate`.
+        n_jobs: As in `evaluate`.
+
+    Returns:
+        Each name's `Estimate`, and `difference`. The intervals allow for how many were compared.
+
+    Examples:
+        >>> import numpy as np, tailorplan as tp
+        >>> pill = np.random.default_rng(0).random(400) < 0.5
+        >>> log = tp.read_log({"action": pill * 1, "reward": pill + np.arange(400) % 3}, [], episode=None)
+        >>> comparison = tp.compare({"always": [1], "never": [0]}, log, folds=2, repeats=1)
+        >>> comparison.ranking, comparison.difference("always", "never").low > 0
+        (['always', 'never'], True)
+    """
+    check_log(log, "compare")
+    if not isinstance(policies, Mapping) or not policies:
+        raise InputError(f"`compare` needs {{name: policy or rule}} with at least one, found {policies!r}.")
+    found = _estimates(
+        list(policies.values()), log, oracle, seed, capacity, propensity, folds, repeats, n_jobs
+    )
+    return Comparison(dict(zip(policies, found, strict=True)))
 
 
 def cross_validate(
@@ -68,119 +123,139 @@ def cross_validate(
     seed: int = 0,
     *,
     dynamics: Any = None,
+    capacity: Given | None = None,
+    split: str = "case",
+    propensity: Any = None,
     folds: int = 5,
     repeats: int | None = None,
     n_jobs: int | None = None,
 ) -> Estimate:
-    """The value of what `fit(log, oracle, seed)` learns, on cases that it did not see.
+    """Estimate the value of what `fit` learns from the log, on rows that it did not see.
 
-    Each fold is judged with the policy learned from the others. See `evaluate` for the options.
+    Args:
+        log: From `read_log`.
+        oracle: As in `fit`.
+        seed: As in `fit`.
+        dynamics: As in `fit`.
+        capacity: As in `fit`. The policy is judged as limited.
+        split: With "case", each fold is judged with the policy learned from the others. With "time", the
+            later half of the log is judged with the policy learned from the earlier half.
+        propensity: As in `evaluate`.
+        folds: The parts that are held out in turn. Each costs one fit.
+        repeats: How often the folds are dealt. By default once, but for under 1,000 episodes as often as
+            six fits allow.
+        n_jobs: joblib workers for the folds. Results do not depend on it.
+
+    Returns:
+        As `evaluate`. Its `policy` is fitted to the whole log on first use.
+
+    Examples:
+        >>> import numpy as np, tailorplan as tp
+        >>> age, pill = np.arange(400) % 60 + 20, np.random.default_rng(0).random(400) < 0.5
+        >>> table = {"age": age, "action": pill * 1, "reward": pill == (age > 50)}
+        >>> log = tp.read_log(table, "age", episode=None)
+        >>> tp.cross_validate(log, folds=2, repeats=1).outcome
+        'gain'
     """
     check_log(log, "cross_validate")
-    fitter = _Fitter(log.schema, oracle, whole_number(seed, "seed"), dynamics)
-    estimate = _judge(log, None, fitter, folds, repeats, n_jobs)
-    return replace(estimate, source=partial(fit, log, oracle, seed, dynamics=dynamics))
+    limited = () if capacity is None else resources(capacity, log.schema.space, per_case=True)
+    learn = partial(fit, oracle=oracle, seed=seed, dynamics=dynamics, capacity=capacity)
+    subject = Subject("the policy learned from this log", partial(learn, log), cross_validated=True)
+    if one_of(split, "split", ("case", "time")) == "time":
+        earlier, later = earlier_and_later(log)
+        study = Study.of(later, oracle, seed, folds, _repeats(repeats, later), n_jobs, propensity)
+        (appraisal,) = _appraisals(study, later, [learn(earlier)], [limited])
+        return Estimate.of(replace(subject, name="the policy learned from the log's earlier half"), appraisal)
+    repeats = _repeats(repeats, log, max(_MOST_FITS // whole_number(folds, "folds", 2), 1))
+    study = Study.of(log, oracle, seed, folds, repeats, n_jobs, propensity)
+    return Estimate.of(subject, Appraisal(study, *study.cross_fit(learn, limited), limited, learned=True))
 
 
-@dataclass(frozen=True)
-class _Fitter:
-    schema: Schema
-    oracle: Any
-    seed: int
-    dynamics: Any = None
-
-    def __call__(self, episodes: Episodes) -> Model:
-        return fit_model(self.schema, episodes, self.oracle, self.seed, dynamics=self.dynamics)[0]
-
-
-def _regime(given: Any, schema: Schema) -> np.ndarray:
-    horizon = schema.space.horizon
-    if isinstance(given, str | bytes | dict | set) or not isinstance(given, Iterable):
+def _estimates(
+    given: list[Any],
+    log: Log,
+    oracle: Any,
+    seed: int,
+    capacity: Given | None,
+    propensity: Any,
+    folds: int,
+    repeats: int | None,
+    n_jobs: int | None,
+) -> list[Estimate]:
+    given = [each if (regime := _regime(each, log.schema)) is None else regime for each in given]
+    policies = [each for each in given if isinstance(each, Policy)]
+    if capacity is not None and not policies:
         raise InputError(
-            f"`evaluate` needs a Policy, or a list of one action for each step, found {given!r}. "
-            "Open a saved policy with `load`."
+            "`capacity` needs a policy, which can rank the cases. Write the limit into the rule."
         )
-    actions = schema.space.action_index(list(given), "The regime")
-    if len(actions) != horizon:
+    for policy in policies:
+        _check_unseen(policy, log)
+    judged = _as_judged(log, policies)
+    limited = [_limits(each, capacity, judged.schema) for each in given]
+    study = Study.of(judged, oracle, seed, folds, _repeats(repeats, log), n_jobs, propensity)
+    appraisals = _appraisals(study, log, given, limited)
+    return [
+        Estimate.of(_subject(each), appraisal, alpha=ALPHA / len(given))
+        for each, appraisal in zip(given, appraisals, strict=True)
+    ]
+
+
+def _appraisals(
+    study: Study, log: Log, given: list[Any], limited: list[Sequence[Resource]]
+) -> list[Appraisal]:
+    targets = [
+        policy_target(each, log, study.log, limits)
+        if isinstance(each, Policy)
+        else rule_target(each, study.rows, study.log.steps())
+        for each, limits in zip(given, limited, strict=True)
+    ]
+    found = zip(targets, study.tabulate(targets), limited, strict=True)
+    return [Appraisal(study, [target], tables, limits) for target, tables, limits in found]
+
+
+def _repeats(given: int | None, log: Log, most: int = _REPEATS) -> int:
+    return (min(most, _REPEATS) if len(log) < _SMALL_LOG else 1) if given is None else given
+
+
+def _regime(given: Any, schema: Schema) -> tuple | None:
+    """A list by step in the log's own labels; None for anything else."""
+    actions = None if isinstance(given, Policy) else regime_of(given, schema)
+    return None if actions is None else tuple(schema.space.actions[action] for action in actions)
+
+
+def _subject(given: Any) -> Subject:
+    if isinstance(given, tuple):
+        return Subject(f"the fixed regime {listed(given)}", regime=given)
+    return Subject("the policy", given) if isinstance(given, Policy) else Subject("the rule")
+
+
+def _check_unseen(policy: Policy, log: Log) -> None:
+    if policy.training is not None and (seen := policy.training.shared_with(log.episodes_in(policy.schema))):
         raise InputError(
-            f"The regime lists {len(actions)} actions, but the log has {horizon} steps. Give one a step."
+            f"The policy was trained on about {seen:,} of the log's {len(log):,} episodes, so its value "
+            "there would be too optimistic. Give a log of other episodes, or use `cross_validate` "
+            "(on the command line, leave out --policy)."
         )
-    return actions
 
 
-def _splits(episodes: Episodes, folds: int, repeats: int | None, seed: int) -> list[np.ndarray]:
-    group = episodes.groups
-    if (count := int(group.max(initial=-1)) + 1) < 2:
-        unit = "episode" if episodes.cluster is None else "cluster"
-        raise InputError(f"Found {count} {unit}; holding some out takes at least 2. Give a longer log.")
-    folds, rng = min(whole_number(folds, "folds", 2), count), np.random.default_rng(seed)
-    if repeats is None:
-        repeats = 3 if len(episodes) < _SMALL_LOG else 1
-    return [deal(group, folds, rng) for _ in range(whole_number(repeats, "repeats", 1))]
-
-
-def _judge(
-    log: Log, target: Target, fitter: _Fitter, folds: int, repeats: int | None, n_jobs: int | None
-) -> Estimate:
-    n_jobs = checked_jobs(n_jobs)
-    splits = _splits(log.episodes, folds, repeats, fitter.seed)
-    practice = study(log.schema, log.episodes, splits[0], fitter.seed)
-    readings = list(cross_fit(practice, splits, fitter, target, n_jobs))
-    group, sign, learned = practice.group, log.schema.sign, target is None
-
-    own = [Scorer(practice, each.policy) for each in readings]
-    history, marginal, per_decision = check_history(own[0]), own[0].scores(0.0), own[0].scores(1.0)
-    markov = not any(test.matters for test in history) and not _disagree(group, marginal, per_decision)
-    logged = [Scorer(practice, each.logged, logged=True).scores(1.0) for each in readings]
-    policy = score_repeats(own, logged[0], markov=markov, learned=learned)
-    rivals = [Scorer(practice, each.blind) for each in readings]
-    blind = score_repeats(rivals, logged[0], markov=markov, learned=True, longest=policy.memory)
-
-    value, gain = policy.worth.signed(sign), interval(group, policy.scores, logged, 1 + policy.tie)
-    diagnostics = Diagnostics(
-        episodes=len(log),
-        clusters=None if log.episodes.cluster is None else int(group.max()) + 1,
-        folds=int(splits[0].max()) + 1,
-        repeats=len(splits),
-        memory=policy.memory,
-        markov=markov,
-        marginal=interval(group, [marginal]).signed(sign),
-        per_decision=interval(group, [per_decision]).signed(sign),
-        steps=by_step(practice, readings[0].policy, policy.scores[0].weights, per_decision.weights),
-        history=history,
-        **_checks(practice, readings[0]),
+def _as_judged(log: Log, policies: Sequence[Policy]) -> Log:
+    """In the first policy's space and under its rules, unless that would drop a column to adjust for."""
+    if not policies:
+        return log
+    own, schema = log.schema, policies[0].schema
+    more = len(own.encoder.columns) > len(schema.encoder.columns) or set(own.measured.columns).difference(
+        schema.measured.columns
     )
-    return Estimate(
-        *(value.value, value.low, value.high),
-        *(gain.value, gain.low, gain.high),
-        logged=interval(group, logged).signed(sign),
-        blind=blind.worth.signed(sign),
-        gain_over_blind=interval(group, policy.scores, blind.scores, 1 + max(policy.tie, blind.tie)),
-        diagnostics=diagnostics,
-        regime=None,
-        cross_validated=learned,
-        log=log,
-    )
+    if not more or (schema.space.horizon > own.space.horizon and not own.ongoing):
+        return log.in_schema(schema)
+    return replace(log, schema=replace(own, discount=schema.discount))
 
 
-def _disagree(group: np.ndarray, marginal: Scores, per_decision: Scores) -> bool:
-    """Whether the two differ by far more than chance, which they do not if the state is Markov."""
-    gap, alone = interval(group, [marginal], [per_decision], 3), interval(group, [marginal])
-    return abs(gap.value) > max(gap.high - gap.value, (alone.high - alone.value) / 2)
-
-
-def _checks(practice: Practice, readings: Readings) -> dict[str, Any]:
-    """The diagnostics that do not depend on the weights."""
-    episodes, schema, action = practice.episodes, practice.schema, readings.policy.action
-    floor = least_chance(len(schema.space.actions))
-    permitted = schema.allowed[episodes.state, action] & episodes.eligible[episodes.case, action]
-    return {
-        "model_value": schema.sign * float(readings.policy.value[episodes.first].mean()),
-        "rewards": calibration(schema.sign * readings.forecast.reward, schema.sign * episodes.reward),
-        "transitions": calibration(readings.forecast.confidence, readings.forecast.hit),
-        "estimated_propensities": float(practice.estimated.mean()),
-        "floored_propensities": float(np.mean(practice.estimated & (practice.propensity <= floor * 1.001))),
-        "contradicted_propensities": practice.contradicted,
-        "censored": int(practice.lost.sum()),
-        "forbidden": int((~permitted).sum()),
-    }
+def _limits(given: Any, capacity: Given | None, schema: Schema) -> Sequence[Resource]:
+    """The limits on a policy, by the actions of `schema`."""
+    if not isinstance(given, Policy):
+        return ()
+    if capacity is not None:
+        return resources(capacity, schema.space, per_case=True)
+    positions = given.schema.space.action_finder(schema.space.actions)
+    return [replace(each, use=np.append(each.use, 0)[positions]) for each in given.capacity]

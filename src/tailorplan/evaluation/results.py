@@ -2,46 +2,116 @@
 
 import json
 import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, is_dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.labels import Label
-from tailorplan.evaluation import wording
-from tailorplan.evaluation.diagnostics import Diagnostics
-from tailorplan.evaluation.intervals import Interval
+from tailorplan.evaluation.appraisal import Appraisal
+from tailorplan.evaluation.diagnostics import Diagnostics, diagnose
+from tailorplan.evaluation.estimator.intervals import ALPHA, Contrast, Interval
+from tailorplan.evaluation.questions import capacity, outcomes, sample_size, subgroups
+from tailorplan.evaluation.questions.sensitivity import Benchmark, least_odds_ratio, strongest_column
+from tailorplan.evaluation.wording import sentences, tables
 from tailorplan.policy import Policy
 from tailorplan.tables.log import Log
+from tailorplan.tables.roles import names_in
+
+_HEADLINE = ("value", "low", "high", "gain", "gain_low", "gain_high", "outcome")
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """What was judged."""
+
+    name: str  # as in "the gain of ..."
+    source: Callable[[], Policy] | Policy | None = None
+    regime: tuple[Label, ...] | None = None
+    cross_validated: bool = False
+
+    @cached_property
+    def policy(self) -> Policy | None:
+        return self.source() if callable(self.source) else self.source
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate(Displayed):
     """A policy's mean return, and its gains, with 95% intervals that are infinite where the log cannot tell.
 
-    With a `cost` column the values are costs. A gain is always positive when the policy is better.
+    With a `cost` column the values are costs. A gain is always positive when the policy is better. What
+    lies beyond the value and the gain is worked out on first use.
+
+    Attributes:
+        value: The mean return per case, discounted if the log has a discount.
+        low: The lower end of its interval.
+        high: The upper end.
+        gain: The paired difference from logged practice.
+        gain_low: The lower end of its interval.
+        gain_high: The upper end.
+        logged: The value of logged practice, with `value`, `low` and `high`.
+
+    Examples:
+        >>> import numpy as np, tailorplan as tp
+        >>> age, pill = np.arange(400) % 60 + 20, np.random.default_rng(0).random(400) < 0.5
+        >>> table = {"age": age, "action": pill * 1, "reward": pill * (age > 50) + age % 2}
+        >>> log = tp.read_log(table, "age", episode=None)
+        >>> estimate = tp.evaluate([1], log, folds=2, repeats=1)
+        >>> estimate.outcome
+        'gain'
+        >>> [each.outcome for each in estimate.by("age").values()]
+        ['no evidence', 'no evidence', 'gain', 'gain']
     """
 
     value: float
     low: float
     high: float
-    gain: float  # over logged practice
+    gain: float
     gain_low: float
     gain_high: float
-    logged: Interval  # the value of logged practice
-    blind: Interval  # the value of the best policy that ignores the context
-    gain_over_blind: Interval
-    diagnostics: Diagnostics
-    regime: tuple[Label, ...] | None  # the fixed regime that was judged, if it was one
-    cross_validated: bool
-    log: Log
-    source: Callable[[], Policy] | Policy | None = None
+    logged: Interval
+    subject: Subject
+    appraisal: Appraisal
+    among: np.ndarray  # (n,) bool: the episodes that it is about
+    alpha: float  # of the gain's interval
 
-    @cached_property
+    @classmethod
+    def of(
+        cls, subject: Subject, appraisal: Appraisal, among: np.ndarray | None = None, alpha: float = ALPHA
+    ) -> "Estimate":
+        among = np.ones(len(appraisal.study.log), bool) if among is None else among
+        possible, sign = appraisal.possible, appraisal.rows.schema.sign
+        worth, logged = (
+            each.interval(among).within(*possible)
+            for each in (appraisal.policy.worth, Contrast.of(appraisal.logged))
+        )
+        gain = appraisal.policy.against(appraisal.logged).interval(among, alpha)
+        gain, worth = outcomes.paired(worth, logged, gain, possible), worth.signed(sign)
+        numbers = worth.value, worth.low, worth.high, gain.value, gain.low, gain.high
+        return cls(*numbers, logged.signed(sign), subject, appraisal, among, alpha)
+
+    @property
+    def log(self) -> Log:
+        """The episodes that were judged."""
+        return self.appraisal.study.log if self.among.all() else self.appraisal.study.log.take(self.among)
+
+    @property
     def policy(self) -> Policy | None:
         """The policy that was judged. After `cross_validate`, it is fitted to the whole log on first use."""
-        return self.source() if callable(self.source) else self.source
+        return self.subject.policy
+
+    @property
+    def regime(self) -> tuple[Label, ...] | None:
+        """The list of actions by step that was judged, if it was one."""
+        return self.subject.regime
+
+    @property
+    def cross_validated(self) -> bool:
+        """Whether the policy was learned from this log."""
+        return self.subject.cross_validated
 
     @property
     def worth(self) -> Interval:
@@ -53,42 +123,175 @@ class Estimate(Displayed):
         """`gain`, `gain_low` and `gain_high` together."""
         return Interval(self.gain, self.gain_low, self.gain_high)
 
+    @cached_property
+    def blind(self) -> Interval:
+        """The value of the best policy that ignores the context, learned out of fold."""
+        found = self.appraisal.context_free.worth.interval(self.among)
+        return found.within(*self.appraisal.possible).signed(self._sign)
+
+    @cached_property
+    def gain_over_blind(self) -> Interval:
+        """The paired difference from `blind`."""
+        rival = self.appraisal.context_free
+        gain = self.appraisal.policy.against(rival.scores, rival.tie).interval(self.among, self.alpha)
+        ours, theirs = self.worth.signed(self._sign), self.blind.signed(self._sign)
+        return outcomes.paired(ours, theirs, gain, self.appraisal.possible)
+
     @property
     def outcome(self) -> str:
         """Against logged practice: "gain", "loss", "no evidence" or "cannot tell"."""
-        return wording.outcome(self.gain_over_logged)
+        return sentences.outcome(self.gain_over_logged)
 
     @property
     def verdict(self) -> str:
         """The answer in plain words."""
-        return " ".join(wording.verdict(self))
+        return " ".join(sentences.verdict(self))
 
     @property
     def notes(self) -> list[str]:
         """What the numbers rest on."""
-        return wording.notes(self)
+        return sentences.notes(self)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Every number and sentence, as plain data."""
-        names = ["value", "low", "high", "gain", "gain_low", "gain_high", "outcome", "verdict", "notes"]
-        parts = ["logged", "blind", "gain_over_blind", "diagnostics"]
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """Overlap, balance, calibration and the other checks."""
+        return diagnose(self.appraisal, self.among)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """One doubly robust score for each episode of `log`. Their (weighted) mean is `value`."""
+        scores = self._sign * self.appraisal.policy.worth.values.mean(0)[self.among]
+        return scores + (self.value - np.average(scores, weights=self.appraisal.rows.weight[self.among]))
+
+    def by(self, column: str) -> dict[Any, "Estimate"]:
+        """The estimate for each kind of case.
+
+        Args:
+            column: One of the context, or the state or a measurement as it was at a case's start.
+
+        Returns:
+            {level: its estimate}. Over 20 distinct numbers are cut at their quartiles, with labels such as
+            "up to 35". Cases with a gap come last, under "missing".
+        """
+        labels, codes = subgroups.levels(subgroups.starting_column(self.appraisal.rows, column)[1])
         return {
-            **{name: getattr(self, name) for name in [*names, "regime", "cross_validated"]},
-            "measure": "cost" if self.log.schema.cost else "return",
-            **{name: asdict(getattr(self, name)) for name in parts},
+            labels[code]: self.of(self.subject, self.appraisal, self.among & (codes == code), self.alpha)
+            for code in np.unique(codes[self.among])
         }
 
-    def to_json(self) -> str:
+    def projection(self, columns: str | Sequence[str]) -> dict[str, Interval]:
+        """The best linear projection of the gain on some columns.
+
+        Args:
+            columns: As for `by`.
+
+        Returns:
+            {term: its coefficient}: "intercept", a numeric column's name, and "column=level" for each level
+            of a category but its first.
+        """
+        gain = self.appraisal.policy.against(self.appraisal.logged)
+        return subgroups.projection(gain, self.among, names_in(columns))
+
+    @cached_property
+    def other_outcomes(self) -> dict[str, outcomes.Change]:
+        """The sum per case of each column in `read_log`'s `outcomes`, discounted like the reward."""
+        return outcomes.other_outcomes(self.appraisal, self.among)
+
+    @cached_property
+    def action_use(self) -> dict[Label, outcomes.Change]:
+        """How often a case gets each action, discounted like the reward."""
+        return outcomes.action_use(self.appraisal, self.among)
+
+    def curve(self, outcome: str | None = None, *, state: Any = None) -> dict[Any, outcomes.Change]:
+        """A mean at each step: by default the share of the cases that are still there, such as alive.
+
+        Args:
+            outcome: The reward's column, or one of `read_log`'s `outcomes`. An ended case counts as 0.
+            state: Gives the share in this state instead. Cases stay in a terminal one.
+
+        Returns:
+            {step: the mean under the policy, as logged, and their difference}, for up to 24 steps.
+        """
+        return outcomes.curve(self.appraisal, self.among, outcome, state)
+
+    @cached_property
+    def capacity_curves(self) -> tuple[capacity.CapacityCurve, ...]:
+        """For each limit that the policy was judged under, the gain with less of it and with more."""
+        return capacity.capacity_curves(self.appraisal, self.among)
+
+    @cached_property
+    def sensitivity(self) -> float:
+        """The least odds ratio of hidden confounding that could undo the verdict; 1 if there is none."""
+        return least_odds_ratio(self.appraisal.policy.scores[0], self.gain_over_logged, self.among)
+
+    @cached_property
+    def strongest_column(self) -> Benchmark | None:
+        """To set beside `sensitivity`: the `column` that moves an action's odds most, by `odds_ratio`."""
+        return strongest_column(self.appraisal.study.behaviour)
+
+    @cached_property
+    def episodes_needed(self) -> int | None:
+        """About how many episodes in all would show a gain of the estimated size, four times in five.
+
+        None if there is a verdict already, or if more of the same practice would not give one.
+        """
+        if self.outcome in ("gain", "loss"):
+            return None
+        gain = self.appraisal.policy.against(self.appraisal.logged)
+        return sample_size.episodes_needed(gain, self.among, self.alpha)
+
+    def to_dict(self, by: str | Sequence[str] = ()) -> dict[str, Any]:
+        """Every number and sentence, as plain data.
+
+        Args:
+            by: Columns whose subgroups, and the projection on which, are added.
+        """
+        names = [*_HEADLINE, "verdict", "notes", "regime", "cross_validated", "logged", "blind"]
+        names += ["gain_over_blind", "sensitivity", "strongest_column", "episodes_needed", "other_outcomes"]
+        names += ["action_use", "capacity_curves", "diagnostics"]
+        data = {name: getattr(self, name) for name in names}
+        data |= {"measure": "cost" if self._sign < 0 else "return", "curves": tables.curves(self)}
+        if by := names_in(by):
+            data["by"] = {
+                column: {level: headline(each) for level, each in self.by(column).items()} for column in by
+            }
+            data["projection"] = self.projection(by)
+        return plain(data)
+
+    def to_json(self, by: str | Sequence[str] = ()) -> str:
         """`to_dict` as strict JSON, in which an infinite bound is null."""
-        return json.dumps(_finite(self.to_dict()), indent=2, allow_nan=False)
+        return strict_json(self.to_dict(by))
 
-    def sheet(self) -> Sheet:
-        return wording.sheet(self)
+    def sheet(self, by: Sequence[str] = ()) -> Sheet:
+        return tables.sheet(self, by)
+
+    @property
+    def _sign(self) -> int:
+        return self.appraisal.rows.schema.sign
 
 
-def _finite(data: Any) -> Any:
+def headline(estimate: Estimate) -> dict[str, Any]:
+    """The main numbers, and how many episodes they are about."""
+    return {name: getattr(estimate, name) for name in _HEADLINE} | {"episodes": int(estimate.among.sum())}
+
+
+def plain(data: Any) -> Any:
+    """With records as dicts."""
+    if is_dataclass(data) and not isinstance(data, type):
+        return asdict(data)
     if isinstance(data, dict):
-        return {key: _finite(item) for key, item in data.items()}
-    if isinstance(data, list | tuple):
-        return [_finite(item) for item in data]
-    return None if isinstance(data, float) and not math.isfinite(data) else data
+        return {key: plain(item) for key, item in data.items()}
+    return type(data)(map(plain, data)) if isinstance(data, list | tuple) else data
+
+
+def strict_json(data: Any) -> str:
+    """With null for what is not finite."""
+
+    def finite(data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: finite(item) for key, item in data.items()}
+        if isinstance(data, list | tuple):
+            return [finite(item) for item in data]
+        return None if isinstance(data, float) and not math.isfinite(data) else data
+
+    return json.dumps(finite(data), indent=2, allow_nan=False)

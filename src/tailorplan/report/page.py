@@ -1,59 +1,144 @@
 """One self-contained page for a reader who is no statistician."""
 
 import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tailorplan._runtime.atomic import replacing
+from tailorplan._runtime.atomic import check_writable, replacing
 from tailorplan.errors import InputError
-from tailorplan.evaluation import wording
+from tailorplan.evaluation.comparison import Comparison
+from tailorplan.evaluation.estimator.intervals import Interval
 from tailorplan.evaluation.results import Estimate
-from tailorplan.explaining.tree import starts_of, visits
-from tailorplan.report import figures
+from tailorplan.evaluation.wording import sentences, tables
+from tailorplan.report import drawing, figures
+from tailorplan.report.choices import Choices
+from tailorplan.tables.roles import names_in
+
+_MOST_LEVELS = 12
 
 
-def write_report(estimate: Estimate, path: str | os.PathLike[str]) -> None:
-    """Write the report on the result of `evaluate` or `cross_validate`. The page loads and runs nothing."""
-    if not isinstance(estimate, Estimate):
+def write_report(
+    estimate: Estimate | Comparison, path: str | os.PathLike[str], by: str | Sequence[str] | None = None
+) -> None:
+    """Write a report as one HTML page, atomically. The page loads and runs nothing.
+
+    Args:
+        estimate: What `evaluate`, `cross_validate` or `compare` gave. A comparison's report goes on with
+            the details of the one that has the best estimate.
+        path: Where to write it. An existing file is replaced only if its name ends in .html or .htm.
+        by: Columns whose subgroups the forest plot shows, with the gain's projection on them. By default
+            it shows the three on which the actions depend most.
+
+    Examples:
+        >>> import pathlib, tempfile, tailorplan as tp
+        >>> log = tp.read_log({"action": [0, 1] * 40, "reward": range(80)}, [], episode=None)
+        >>> estimate = tp.evaluate([1], log, folds=2, repeats=1)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     tp.write_report(estimate, path := pathlib.Path(folder, "report.html"))
+        ...     "No evidence of gain." in path.read_text("utf-8")
+        True
+    """
+    if not isinstance(estimate, Estimate | Comparison):
         raise InputError(
-            f"`write_report` needs what `evaluate` or `cross_validate` gave, found {type(estimate).__name__}."
+            "`write_report` needs what `evaluate`, `cross_validate` or `compare` gave, found "
+            f"{type(estimate).__name__}."
         )
+    check_report_path(path)
     templates = Environment(
         loader=PackageLoader("tailorplan.report", "."),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    facts, cost = estimate.diagnostics, estimate.log.schema.cost
-    headline, *sentences = wording.verdict(estimate)
-    with figures.style():
-        page = templates.get_template("page.html").render(
-            headline=headline,
-            sentences=sentences,
-            outcome=estimate.outcome,
-            subject=wording.subject(estimate),
-            basis=wording.basis(facts),
-            cost=cost,
-            cross_validated=estimate.cross_validated,
-            notes=estimate.notes,
-            values=wording.values_table(estimate),
-            steps=wording.steps_table(facts),
-            checks=wording.checks_table(facts),
-            gain_figure=figures.gains(estimate),
-            evidence_figure=figures.evidence(facts),
-            calibration_figure=figures.calibration(facts, cost),
-            **_choices(estimate),
-        )
+    with drawing.style():
+        compared = _compared(estimate) if isinstance(estimate, Comparison) else None
+        shown = estimate[estimate.ranking[0]] if isinstance(estimate, Comparison) else estimate
+        page = templates.get_template("page.html").render(compared=compared, **_judged(shown, by))
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
 
 
-def _choices(estimate: Estimate) -> dict[str, Any]:
-    """Who gets which action."""
-    log, policy = estimate.log, estimate.policy
-    if policy is None:
-        actions = log.schema.space.action_index(list(estimate.regime or ()))
-        return {"tree": None, **figures.regime_choices(log, actions)}
-    sample = visits(policy.tabular, starts_of(policy.schema, log.episodes))
-    return {"tree": policy.approximate(log), **figures.policy_choices(log, sample)}
+def check_report_path(path: str | os.PathLike[str]) -> None:
+    """Refuse a place that cannot be written, or that holds a file of another kind."""
+    check_writable(path)
+    if (
+        (file := Path(path)).suffix.lower() not in (".html", ".htm")
+        and file.is_file()
+        and file.stat().st_size
+    ):
+        raise InputError(
+            f"{path} exists, and is no HTML page. Choose a name that ends in .html for the report."
+        )
+
+
+def _compared(comparison: Comparison) -> dict[str, Any]:
+    best, lines = (
+        comparison.ranking[0],
+        [(str(name), comparison[name].gain_over_logged) for name in comparison.ranking],
+    )
+    return {
+        "verdict": sentences.comparison_verdict(comparison),
+        "figure": figures.forest(lines, comparison[best].appraisal.rows.schema.cost),
+        "tables": [tables.ranking(comparison), tables.differences(comparison)],
+        "best": str(best),
+    }
+
+
+def _judged(estimate: Estimate, by: str | Sequence[str] | None) -> dict[str, Any]:
+    facts, cost, choices = estimate.diagnostics, estimate.appraisal.rows.schema.cost, Choices(estimate)
+    known = estimate.worth.known
+    gains = [
+        ("Over what was done", estimate.gain_over_logged),
+        ("Over the best policy that ignores the context", estimate.gain_over_blind),
+    ]
+    columns = [name for _, name, _, _ in choices.columns[: drawing.PANELS]] if by is None else names_in(by)
+    return {
+        "verdict": sentences.verdict(estimate),
+        "outcome": estimate.outcome,
+        "subject": estimate.subject.name,
+        "basis": sentences.basis(estimate),
+        "cost": cost,
+        "cross_validated": estimate.cross_validated,
+        "gain_figure": figures.forest(gains, cost),
+        "values": tables.values(estimate),
+        "what_next": sentences.what_next(estimate),
+        "subgroup_figure": figures.forest(_subgroups(estimate, columns, by is None), cost, estimate.gain)
+        if known
+        else None,
+        "subgroups": [tables.subgroups(estimate, columns), tables.projection(estimate, columns)]
+        if by
+        else [],
+        "legend": choices.legend,
+        "step_figure": choices.by_step(),
+        "column_figure": choices.by_column(),
+        "tree": estimate.policy.approximate(estimate.log) if estimate.policy and facts.episodes > 1 else None,
+        "costs": tables.costs(estimate) if known else None,
+        "curve_figures": figures.curves(tables.curves(estimate)),
+        "capacities": [
+            (figures.capacity(each, cost), sentences.capacity(each), tables.capacity(each))
+            for each in (estimate.capacity_curves if known else ())
+        ],
+        "notes": estimate.notes,
+        "evidence_figure": figures.evidence(facts),
+        "balance_figure": figures.balance(facts),
+        "calibration_figure": figures.calibration(facts, cost),
+        "details": [tables.steps(facts), tables.balance(facts), tables.checks(facts)],
+    }
+
+
+def _subgroups(
+    estimate: Estimate, columns: Sequence[str], unasked: bool
+) -> list[tuple[str, Interval | None]]:
+    """A forest plot's lines. Unasked, it leaves out a column with one level or with many."""
+    lines: list[tuple[str, Interval | None]] = []
+    for column in columns:
+        found = estimate.by(column)
+        if not unasked or 1 < len(found) <= _MOST_LEVELS:
+            lines.append((column, None))
+            lines += [
+                (f"{level} ({each.among.sum():,})", each.gain_over_logged) for level, each in found.items()
+            ]
+    return lines

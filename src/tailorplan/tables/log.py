@@ -92,7 +92,7 @@ class Log:
         censored[episodes.last] = episodes.censored
         columns = {
             "episode": ids[case],
-            "step": self._steps(),
+            "step": self.steps(),
             "state": states[episodes.state],
             "action": space.action_labels[episodes.action],
             "cost" if schema.cost else "reward": schema.sign * episodes.reward,
@@ -139,8 +139,8 @@ class Log:
         """The log with the episodes of `episodes_in`, and its other outcomes."""
         return replace(self, schema=schema, episodes=self.episodes_in(schema))
 
-    def _steps(self) -> np.ndarray:
-        """Times are written where they say more than the steps' positions do."""
+    def steps(self) -> np.ndarray:
+        """The step column of `columns()`. It holds times where they say more than the steps' positions do."""
         schema, when = self.schema, self.episodes.when
         if when is None or not (schema.ongoing or ELAPSED in schema.measured.columns):
             return schema.space.step_labels(self.episodes.step)

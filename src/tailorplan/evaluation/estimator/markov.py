@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from tailorplan.evaluation.balancing import Basis, regress
-from tailorplan.evaluation.practice import commonest
-from tailorplan.evaluation.scoring import Scorer
+from tailorplan.evaluation.estimator.balancing import Basis, regress
+from tailorplan.evaluation.estimator.scoring import Scorer
+from tailorplan.evaluation.nuisances.rows import commonest
 
 _LEVEL = 0.003
 _MOST_LABELS = 6
@@ -29,11 +29,11 @@ class HistoryTest:
 
 def check_history(scorer: Scorer) -> tuple[HistoryTest, ...]:
     """Score tests of single features, over all steps and at each. Empty if no episode has a past."""
-    practice, episodes = scorer.practice, scorer.practice.episodes
-    rows = np.flatnonzero(practice.kept) + 1
+    log, episodes = scorer.behaviour.rows, scorer.behaviour.rows.episodes
+    rows = np.flatnonzero(np.roll(log.kept, 1) & ~(log.lost & log.schema.ongoing))
     if not len(rows):
         return ()
-    step, case, shape = episodes.step[rows], episodes.case[rows], practice.schema.space.shape
+    step, case, shape = log.stage[rows], episodes.case[rows], log.schema.space.shape
     cells = np.ravel_multi_index((step, episodes.state[rows], episodes.action[rows]), shape)
     cell = np.unique(2 * cells + (scorer.ratio[rows] > 0), return_inverse=True)[1]
     size = np.bincount(cell)[cell]
@@ -41,15 +41,16 @@ def check_history(scorer: Scorer) -> tuple[HistoryTest, ...]:
     def within_cells(column: np.ndarray) -> np.ndarray:
         return column - np.bincount(cell, column)[cell] / size
 
-    error = within_cells(scorer.surprise[rows])
-    context = Basis(practice.features[case], np.full(practice.features.shape[1], 10.0))
+    error = within_cells(scorer.td_residual[rows, 0])
+    x = np.column_stack([np.ones(len(rows), np.float32), log.contexts.condensed.values[case]])
+    context = Basis(x, np.r_[0, np.full(x.shape[1] - 1, 10.0)])
     for action in commonest(episodes.action[rows], _MOST_LABELS):
         given = episodes.action[rows] == action
-        error[given] -= regress(context, given.astype(float), error)[0][given]
+        error[given] -= x[given] @ regress(context, given.astype(float), error[:, None])[0][:, 0]
     error = within_cells(error)
     noise = np.bincount(cell, error**2)[cell] / np.maximum(size - 1, 1)
     noise += 1e-8 * np.mean(episodes.reward**2) + 1e-300
-    group = practice.group[case]
+    group = log.unit[case]
     unit = np.unique(group * shape[0] + step, return_inverse=True)
     unit_step = unit[0] % shape[0]
 
@@ -79,14 +80,15 @@ def _features(scorer: Scorer) -> Iterator[tuple[str, np.ndarray]]:
 
     An action enters less its probability, so that it does not stand in for the context that led to it.
     """
-    episodes, chances = scorer.practice.episodes, scorer.practice.chances
+    episodes, probabilities = scorer.behaviour.rows.episodes, scorer.behaviour.probabilities
     action, rows = episodes.action, np.arange(len(episodes.action))
     labels, first = commonest(action, _MOST_LABELS), episodes.first[episodes.case]
     for earlier in [rows - 1, first]:
-        yield "actions", (action[earlier] == action) - chances[earlier, action]
-    for which in [scorer.reading.action, *labels]:
+        yield "actions", (action[earlier] == action) - probabilities[earlier, action]
+    chosen = action if scorer.nuisances.action is None else scorer.nuisances.action
+    for which in [chosen, *labels]:
         taken = action == which
-        drawn = taken - chances[rows, which]
+        drawn = taken - probabilities[rows, which]
         for past in [drawn[rows - 1], drawn[first], episodes.before(drawn)]:
             yield "actions", past
             yield "actions", past * taken
@@ -99,6 +101,6 @@ def _features(scorer: Scorer) -> Iterator[tuple[str, np.ndarray]]:
     for label in commonest(episodes.state, 2 * _MOST_LABELS):
         yield "states", np.roll(episodes.state, 1) == label
         yield "states", episodes.before(episodes.state == label)
-    for outcome in [episodes.reward, scorer.surprise]:
+    for outcome in [episodes.reward, scorer.td_residual[:, 0]]:
         yield "rewards", np.roll(outcome, 1)
         yield "rewards", episodes.before(outcome)

@@ -1,0 +1,1 @@
+"""The one doubly robust estimator: weights, scores and intervals."""

@@ -1,0 +1,143 @@
+"""Confidence intervals from scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from tailorplan.evaluation.estimator.overlap import MOST_VIOLATED
+from tailorplan.evaluation.estimator.scoring import Noise, Scores
+from tailorplan.evaluation.estimator.variance import variance_of_mean
+from tailorplan.evaluation.nuisances.rows import Rows
+
+ALPHA = 0.05
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate with its 95% interval, which is infinite where the log cannot tell.
+
+    Attributes:
+        value: The best estimate.
+        low: The interval's lower end.
+        high: Its upper end.
+    """
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def known(self) -> bool:
+        """Whether the log can tell."""
+        return bool(np.isfinite(self.low))
+
+    def signed(self, sign: int) -> "Interval":
+        """With a sign of -1, the interval of the opposite quantity."""
+        return self if sign > 0 else Interval(-self.value, -self.high, -self.low)
+
+    def moved(self, value: float) -> "Interval":
+        """As wide, around another estimate."""
+        return Interval(value, self.low + (value - self.value), self.high + (value - self.value))
+
+    def within(self, low: float, high: float) -> "Interval":
+        """For a quantity that cannot lie outside these bounds."""
+        moved = self.moved(min(max(self.value, low), high))
+        return Interval(moved.value, max(moved.low, low), min(moved.high, high)) if self.known else moved
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    """A policy's scores, or their paired differences from another's, over R repeats of the folds."""
+
+    rows: Rows
+    sides: tuple[Scores, ...]  # of the first repeat
+    values: np.ndarray  # (R, n)
+    adjusted: np.ndarray  # (n,)
+    pull: np.ndarray  # (m,)
+    luck: np.ndarray  # (m,) the variance that heavy rows with small residuals hide
+    inflation: float  # of the variance
+
+    @classmethod
+    def of(
+        cls, scores: Sequence[Scores], baseline: Sequence[Scores] = (), inflation: float = 1.0
+    ) -> "Contrast":
+        """From one `Scores` for each repeat."""
+        ours, rows = scores[0], scores[0].scorer.behaviour.rows
+        values, adjusted = (
+            np.array([getattr(each, name) for each in scores]) for name in ("values", "adjusted")
+        )
+        if not baseline:
+            return cls(
+                rows, (ours,), values, adjusted.mean(0), ours.pull, ours.pull**2 * ours.luck, inflation
+            )
+        values, adjusted = values - [b.values for b in baseline], adjusted - [b.adjusted for b in baseline]
+        pull = ours.pull - baseline[0].pull
+        luck = pull**2 * np.where(ours.pull != 0, ours.luck, baseline[0].luck)
+        return cls(rows, (ours, baseline[0]), values, adjusted.mean(0), pull, luck, inflation)
+
+    def interval(
+        self, among: np.ndarray | None = None, alpha: float = ALPHA, loading: np.ndarray | None = None
+    ) -> Interval:
+        """For the mean over the episodes `among` (n,), or over all.
+
+        The variance is that of the units' scores, plus that from the spread of the repeats. Each end then
+        allows for rare events, as Wilson's interval does. Cases that the log does not cover widen the
+        interval by the most that the model was ever seen to miss.
+
+        loading (n,): multiplies the scores, for a regression's coefficient.
+        """
+        among = np.ones(len(self.adjusted), bool) if among is None else among
+        value, variance, freedoms = self.moments(among, loading)
+        violated = [side.overlap(among).violated for side in self.sides]
+        if np.max(violated) > MOST_VIOLATED or not freedoms > 0:
+            return Interval(value, -np.inf, np.inf)
+        share = among * (1.0 if loading is None else loading) / (self.rows.weight @ among)
+        slack = np.abs(share) @ self.rows.weight * self._slack(violated)
+        if np.sqrt(variance) + abs(value) <= self._rounding and not np.any(violated):
+            return Interval(0.0, 0.0, 0.0)
+        half = stdtrit(freedoms, 1 - alpha / 2) * np.sqrt(variance)
+        events = _event_sizes(
+            self.sides[0].noise, self.rows.stage, self.pull * share[self.rows.episodes.case]
+        )
+        down, up = (shift + np.hypot(half, shift) + slack for shift in ndtri(alpha / 2) ** 2 / 2 * events)
+        return Interval(value, float(value - down), float(value + up))
+
+    def moments(self, among: np.ndarray, loading: np.ndarray | None = None) -> tuple[float, float, float]:
+        """The mean, its variance, and the variance's degrees of freedom."""
+        weight, loading = self.rows.weight * among, np.ones(len(among)) if loading is None else loading
+        means = self.values @ (weight * loading) / weight.sum()
+        within, freedoms = variance_of_mean(
+            self.rows.unit[among], weight[among], (self.adjusted * loading)[among]
+        )
+        luck = self.luck @ (among * loading**2)[self.rows.episodes.case] / weight.sum() ** 2
+        between = means.var(ddof=1) / len(means) if len(means) > 1 else 0
+        return float(means.mean()), self.inflation * (within + max(luck, 0)) + between, freedoms
+
+    def _slack(self, violated: list[np.ndarray]) -> float:
+        schema = self.rows.schema
+        steps = (
+            1 / (1 - schema.discount) if schema.ongoing else schema.discount ** np.arange(len(violated[0]))
+        )
+        unseen = sum(
+            np.sum(share * steps) * side.noise.span for share, side in zip(violated, self.sides, strict=True)
+        )
+        return unseen + self._rounding
+
+    @property
+    def _rounding(self) -> float:
+        return _ROUNDING * float(np.abs(self.sides[0].values).mean())
+
+
+def _event_sizes(noise: Noise, stage: np.ndarray, pull: np.ndarray) -> np.ndarray:
+    """How far one rare event would move the estimate down, and up, in the rows that make its variance.
+
+    An arm that has shown no event yet has no variance of its own, so the events are those of all arms.
+    """
+    stages = len(noise.variance)
+    total = np.bincount(stage, pull * pull, stages) @ noise.variance
+    along, against = (np.bincount(stage, (p * p * p).clip(0), stages) * noise.variance for p in (pull, -pull))
+    sizes = np.array([along @ noise.down + against @ noise.up, along @ noise.up + against @ noise.down])
+    return sizes / total if total else 0 * sizes

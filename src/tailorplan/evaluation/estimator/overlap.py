@@ -1,0 +1,63 @@
+"""Find positivity violations: the cases that a policy takes where the log has nothing to show."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailorplan.evaluation.estimator.balancing import effective_size
+from tailorplan.evaluation.estimator.weighting import Weights
+from tailorplan.evaluation.nuisances.behaviour import Behaviour
+
+LEAST_EFFECTIVE = 5.0
+"""A stage with a smaller effective sample size tells nothing."""
+MOST_VIOLATED = 0.1
+"""If the log does not show what happens to more than this share of cases, it cannot tell."""
+_SELDOM_STAYS = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Overlap:
+    """At each stage."""
+
+    effective: np.ndarray  # effective sample sizes
+    violated: np.ndarray  # the share of all cases whose fate the log does not show
+
+
+def unlikely(behaviour: Behaviour, action: np.ndarray) -> np.ndarray:
+    """(m,) bool: the behaviour policy seldom or never takes `action` at such a row."""
+    ruled_out = (action != behaviour.rows.episodes.action) & (behaviour.propensity > 0.999)
+    return ruled_out | (behaviour.probability_of(action) < 2 * behaviour.floor)
+
+
+def overlap(behaviour: Behaviour, weights: Weights, suspect: np.ndarray, among: np.ndarray) -> Overlap:
+    """For the episodes `among` (n,), given the rows (m,) at which the policy's action is `unlikely`."""
+    log = behaviour.rows
+    inside, cases = among[log.episodes.case], log.weight @ among
+    effective, violated = np.zeros((2, len(log.stages)))
+    for stage, rows in enumerate(rows[inside[rows]] for rows in log.stages):
+        final, arriving = weights.final[rows], weights.arriving[rows].sum()
+        effective[stage] = effective_size(final)
+        if effective[stage] < min(LEAST_EFFECTIVE, arriving / 2):  # a few rows may stand for themselves
+            violated[stage] += arriving / cases
+        elif arriving:
+            whole = weights.prior[rows].sum() if log.schema.ongoing else cases
+            violated[stage] += _deficit(weights.prior[rows], weights.proposed[rows], suspect[rows]) / whole
+        if stage + 1 < len(violated):
+            going_on, stay = final * (log.kept[rows] | log.lost[rows]), behaviour.stay[rows]
+            violated[stage + 1] += (
+                _deficit(going_on, final * log.kept[rows] / stay, stay < _SELDOM_STAYS) / cases
+            )
+    return Overlap(effective, violated)
+
+
+def _deficit(before: np.ndarray, after: np.ndarray, suspect: np.ndarray) -> float:
+    """The weight that a step of inverse probability weighting loses, beyond what chance explains.
+
+    With overlap, `after` and `before` have the same expected total. Two standard errors are allowed
+    among the `suspect` rows, and five among all.
+    """
+
+    def lost(rows: np.ndarray | slice, errors: float) -> float:
+        return float((before[rows] - after[rows]).sum() - errors * np.linalg.norm(after[rows]))
+
+    return max(0.0, lost(suspect, 2), lost(slice(None), 5))

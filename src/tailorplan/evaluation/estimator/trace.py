@@ -1,0 +1,89 @@
+"""Choose the trace: how far the weights go from marginal ones toward per-decision ones.
+
+What a model misses about a case follows it from step to step, and biases marginal weights. A longer trace
+lessens that bias and widens the interval. So the estimates of all traces are compared, by Lepski's method:
+a trace shows bias if its estimate differs from a longer one's by more than chance.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailorplan.evaluation.estimator.intervals import Contrast
+from tailorplan.evaluation.estimator.scoring import Scorer, Scores
+
+_TRACES = (0.0, 0.25, 0.5, 0.75, 1.0)
+_EVIDENCE = 0.01  # the level of each comparison
+# No test sees a bias as small as the standard error. So, as in undersmoothing, the trace goes on from the
+# shortest that shows none, until the standard error has grown by this factor.
+_UNDERSMOOTHING = 1.3
+_FOR_NO_ASSUMPTION = 2.0  # the same, for going all the way
+# A policy learned inside the folds ties them together: each pair of episodes counts twice, once with
+# either as the training one. That adds up to one more marginal variance, and does so when there is
+# nothing to gain. So a gain allows for all of it, and a value for this share.
+_TIED_VALUE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """One policy's scores for each repeat of the folds."""
+
+    scores: list[Scores]
+    trace: float
+    biased: bool  # marginal weights showed bias
+    marginal: Scores  # of the first repeat
+    per_decision: Scores
+    tie: float  # what the folds' dependence may add to the variance, as a share of it
+
+    @property
+    def worth(self) -> Contrast:
+        return Contrast.of(self.scores, inflation=1 + _TIED_VALUE * self.tie)
+
+    def against(self, baseline: Sequence[Scores], tie: float = 0.0) -> Contrast:
+        """The paired differences from another policy's scores."""
+        return Contrast.of(self.scores, baseline, 1 + max(self.tie, tie))
+
+
+def score(scorers: Sequence[Scorer], learned: bool) -> Scored:
+    """Score each repeat with the trace that the first one calls for.
+
+    learned: the policy was learned inside the folds.
+    """
+    first = scorers[0]
+    traces = _TRACES if first.behaviour.rows.kept.any() else _TRACES[-1:]
+    ladder = [first.scores(first.weights(trace))[0] for trace in traces]
+    accepted = next(i for i, each in enumerate(ladder) if not any(_differ(each, b) for b in ladder[i + 1 :]))
+    errors, chosen = _standard_errors(ladder), accepted
+    while chosen + 1 < len(ladder) and errors[chosen + 1] <= _UNDERSMOOTHING * errors[accepted]:
+        chosen += 1
+    if errors[-1] <= _FOR_NO_ASSUMPTION * errors[accepted]:
+        chosen = len(ladder) - 1
+    scores = [ladder[chosen], *(each.scores(each.weights(traces[chosen]))[0] for each in scorers[1:])]
+    tie = learned * ((errors[0] / errors[chosen]) ** 2 if np.inf > errors[chosen] > errors[0] else 1.0)
+    return Scored(scores, traces[chosen], accepted > 0, ladder[0], ladder[-1], float(tie))
+
+
+def _differ(shorter: Scores, longer: Scores) -> bool:
+    """By more than chance, and by enough to matter."""
+    gap = Contrast.of([shorter], [longer]).interval(alpha=_EVIDENCE)
+    if gap.low <= 0 <= gap.high:
+        return False
+    alone = Contrast.of([shorter]).interval()
+    return abs(gap.value) > (alone.high - alone.low) / 8
+
+
+def _standard_errors(ladder: list[Scores]) -> list[float]:
+    """Up to a factor, from the weights and not from the luck of the rows that got them.
+
+    It is infinite for a longer trace whose weights leave more cases uncovered.
+    """
+    scorer = ladder[0].scorer
+    rows, everyone = scorer.behaviour.rows, np.ones(len(ladder[0].values), bool)
+    noise = scorer.typical(scorer.td_residual[:, 0] ** 2)
+    between = scorer.nuisances.value[rows.episodes.first, 0].var() * (rows.weight @ rows.weight)
+    violated = [each.overlap(everyone).violated.sum() for each in ladder]
+    return [
+        float(np.sqrt(between + each.pull**2 @ noise)) if share <= violated[0] + 0.01 else np.inf
+        for each, share in zip(ladder, violated, strict=True)
+    ]

@@ -1,0 +1,21 @@
+"""What the estimator needs to know of one policy, wherever it comes from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailorplan.evaluation.nuisances.rows import Features
+
+
+@dataclass(frozen=True, eq=False)
+class Nuisances:
+    """Out-of-fold estimates at each of m rows, for J outcomes: the reward, or others in its place."""
+
+    action: np.ndarray | None  # (m,) the policy's, or -1 for one that the log lacks; None for the behaviour's
+    outcome: np.ndarray  # (m, J) what followed each row
+    value: np.ndarray  # (m, J) V(row)
+    expected: np.ndarray  # (m, J) Q(row, logged action); V(row) for the behaviour policy
+    ahead: np.ndarray  # (m, J) the mean of V(next row) for an episode that goes on; matters under censoring
+    ratio: np.ndarray  # (m,) a guess at the row's probability under the policy, over that in the log
+    summaries: np.ndarray  # (m, any) predictions that the weights should balance,
+    features: Features | None  # as they should these; None for the context alone

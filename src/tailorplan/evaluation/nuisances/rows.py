@@ -1,0 +1,164 @@
+"""A log's rows, as every estimate sees them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tailorplan.data.episodes import Episodes
+from tailorplan.data.history import COUNT, FIRST, MEAN, SINCE, History
+from tailorplan.data.schema import Schema
+from tailorplan.data.situations import Situations
+from tailorplan.evaluation.nuisances.units import independent_units
+
+_MOST_FEATURES = 96
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Columns of order 1 that were known before each row's action."""
+
+    values: np.ndarray  # (m, f) float32
+    relevance: np.ndarray  # (f,) how likely each is to matter; 2 for a column of the context
+    past: np.ndarray | bool = False  # (f,) those that come from earlier rows
+
+    @cached_property
+    def condensed(self) -> "Features":
+        """Few enough for a linear model: the principal components, where there are more."""
+        if len(self.relevance) <= _MOST_FEATURES:
+            return self
+        from sklearn.utils.extmath import randomized_svd
+
+        scaled = self.values * np.sqrt(self.relevance / 2, dtype=np.float32)
+        sample = scaled[:: len(scaled) // 5000 + 1]
+        axes = randomized_svd(sample - sample.mean(0), _MOST_FEATURES, n_iter=1, random_state=0)[2]
+        return Features(scaled @ axes.T, np.full(len(axes), 2.0))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """n episodes with m rows.
+
+    A *stage* holds the rows that share their weights' calibration and their model of the future: those of
+    one step, or all rows of an ongoing log.
+    """
+
+    schema: Schema
+    episodes: Episodes
+
+    def __len__(self) -> int:
+        return len(self.episodes.step)
+
+    @cached_property
+    def at(self) -> Situations:
+        return self.schema.situations(self.episodes)[0]
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """(n,) codes from 0 of the units that are independent of each other."""
+        return independent_units(self.episodes)
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        """(n,) the sampling weights, with mean 1."""
+        weight = self.episodes.weight
+        return np.ones(len(self.episodes)) if weight is None else weight / weight.mean()
+
+    @cached_property
+    def by_step(self) -> list[np.ndarray]:
+        """The rows of each step, or of each age in an ongoing log."""
+        step = self.episodes.step
+        ends = np.cumsum(np.bincount(step, minlength=self.schema.space.horizon))
+        return np.split(np.argsort(step, kind="stable"), ends[:-1])
+
+    @cached_property
+    def stages(self) -> list[np.ndarray]:
+        return [np.arange(len(self))] if self.schema.ongoing else self.by_step
+
+    @cached_property
+    def stage(self) -> np.ndarray:
+        """(m,) each row's stage."""
+        return self.episodes.step * (not self.schema.ongoing)
+
+    @cached_property
+    def kept(self) -> np.ndarray:
+        """(m,) bool: the next row is the same episode's."""
+        return np.append(np.diff(self.episodes.case) == 0, False)
+
+    @cached_property
+    def lost(self) -> np.ndarray:
+        """(m,) bool: the episode went on, unobserved."""
+        episodes, space = self.episodes, self.schema.space
+        over = np.append(space.is_terminal, [False, True])[episodes.following]  # UNKNOWN, then ENDED
+        early = self.schema.ongoing | (episodes.step < space.horizon - 1)
+        return ~self.kept & ~over & episodes.censored[episodes.case] & early
+
+    @cached_property
+    def moment(self) -> np.ndarray:
+        """(m,) what puts the rows of all cases in order: the step, or the calendar of an ongoing log."""
+        when = self.episodes.when
+        return when if self.schema.ongoing and when is not None else self.episodes.step
+
+    @cached_property
+    def followed_up(self) -> np.ndarray:
+        """(m,) bool: false for an ongoing log's last period, of which nobody's sequel is known."""
+        return (self.moment < self.moment.max()) | (not self.schema.ongoing)
+
+    @cached_property
+    def contexts(self) -> Features:
+        """By episode, not by row."""
+        x = standardised(self.episodes.contexts).astype(np.float32)
+        return Features(x, np.full(x.shape[1], 2.0))
+
+    @cached_property
+    def history(self) -> Features:
+        """All that was known. An ongoing log's leave out what depends on a case's age."""
+        return self._features(np.ones(self._history.width, bool))
+
+    @cached_property
+    def present(self) -> Features:
+        """What was known, but for the earlier rows."""
+        return self._features(self._history.present)
+
+    @property
+    def has_only_states(self) -> bool:
+        """Whether the state and the context may tell all: nothing is measured, and no rule reads the past."""
+        return not (self.schema.measured.width or self.schema.past_rules)
+
+    def following(self, column: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """`column` (m, any) at the next row of each of `rows`; 0 where there is none."""
+        after = np.minimum(np.arange(1, len(self) + 1)[rows], len(self) - 1)
+        return column[after] * self.kept[rows, None]
+
+    @cached_property
+    def _history(self) -> History:
+        return History.learn(self.schema, self.episodes)
+
+    def _features(self, wanted: np.ndarray) -> Features:
+        history, wanted = self._history, wanted.copy()
+        if self.schema.ongoing:
+            aging = np.r_[
+                history.actions[:, [COUNT, SINCE]].ravel(), history.series[:, [MEAN, FIRST]].ravel()
+            ]
+            wanted[[history.fixed, *aging[aging >= 0]]] = False
+        values = history.features(*self.schema.situations(self.episodes))
+        wanted &= np.ptp(values, axis=0) > 0
+        return Features(values[:, wanted], history.relevance[wanted], ~history.present[wanted])
+
+
+def standardised(features: np.ndarray) -> np.ndarray:
+    """Columns with mean 0 and variance 1, cut at four deviations so that no outlier dominates."""
+    centred = features - features.mean(0)
+    varies = np.ptp(features, axis=0) > 1e-6 * np.abs(features).max(0)
+    return np.clip(centred / np.where(varies, centred.std(0), np.inf), -4, 4)
+
+
+def commonest(codes: np.ndarray, most: int) -> np.ndarray:
+    """Up to `most` of the codes that occur, the commonest first."""
+    counts = np.bincount(codes)
+    return np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts))]
+
+
+def indicators(codes: np.ndarray, most: int) -> np.ndarray:
+    """(m, up to `most`) a column for each of the commonest codes."""
+    return codes[:, None] == commonest(codes, most)

@@ -1,0 +1,108 @@
+"""At what cost: other outcomes under the same policy, and curves by step."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.labels import Label, listed
+from tailorplan.errors import InputError
+from tailorplan.evaluation.appraisal import Appraisal, possible_sums
+from tailorplan.evaluation.estimator.intervals import Contrast, Interval
+
+_MOST_NUMBERS = 4_000_000
+_MOST_POINTS = 24
+Bounds = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One outcome's mean per case, under the policy and as it was.
+
+    Attributes:
+        policy: Under the policy.
+        logged: Under logged practice.
+        difference: The first less the second, paired. Its sign does not say which is better.
+    """
+
+    policy: Interval
+    logged: Interval
+    difference: Interval
+
+
+def paired(first: Interval, second: Interval, difference: Interval, possible: Bounds) -> Interval:
+    """The interval of a difference between two values that were each held within what is `possible`."""
+    low, high = possible[0] - second.high, possible[1] - second.low
+    return difference.moved(first.value - second.value).within(low, high)
+
+
+def other_outcomes(appraisal: Appraisal, among: np.ndarray) -> dict[str, Change]:
+    """The sums of the log's other outcomes."""
+    outcomes = appraisal.study.log.outcomes
+    return _sums(appraisal, among, list(outcomes), lambda name: np.nan_to_num(outcomes[name]))
+
+
+def action_use(appraisal: Appraisal, among: np.ndarray) -> dict[Label, Change]:
+    """How often a case gets each action."""
+    actions, taken = appraisal.rows.schema.space.actions, appraisal.rows.episodes.action
+    found = _sums(appraisal, among, range(len(actions)), lambda action: (taken == action) * 1.0)
+    return dict(zip(actions, found.values(), strict=True))
+
+
+def curve(appraisal: Appraisal, among: np.ndarray, outcome: str | None, state: Any) -> dict[Any, Change]:
+    """A mean at each step, or at evenly spaced ones of a long horizon. See `Estimate.curve`."""
+    rows, schema, step = appraisal.rows, appraisal.rows.schema, appraisal.rows.episodes.step
+    if schema.ongoing:
+        raise InputError("An ongoing log has no steps to draw a curve over. Use `other_outcomes`.")
+    column, lasting = _by_row(appraisal, outcome, state)
+    steps = np.unique(np.linspace(0, schema.space.horizon - 1, _MOST_POINTS).round().astype(int))
+
+    def at(point: int) -> tuple[np.ndarray, Bounds]:
+        counted = column * (step < point if lasting else step == point) / schema.discount**rows.stage
+        return counted, (min(column.min(), 0), max(column.max(), 0))
+
+    return dict(
+        zip(schema.space.step_labels(steps).tolist(), _changes(appraisal, among, steps, at), strict=True)
+    )
+
+
+def _by_row(appraisal: Appraisal, outcome: str | None, state: Any) -> tuple[np.ndarray, bool]:
+    """What a curve counts (m,), and whether it still counts at later steps."""
+    schema, episodes = appraisal.rows.schema, appraisal.rows.episodes
+    if state is not None:
+        if outcome is not None:
+            raise InputError("A curve is of an `outcome` or of a `state`. Give one of them.")
+        position = schema.space.state_index(state)[0]
+        terminal = bool(schema.space.is_terminal[position])
+        return ((episodes.following if terminal else episodes.state) == position) * 1.0, terminal
+    known = {schema.names.reward: schema.sign * episodes.reward} | appraisal.study.log.outcomes
+    if outcome is not None and outcome not in known:
+        raise InputError(
+            f"The log has no outcome {outcome!r}, only {listed(known)}. Name it in `read_log`'s `outcomes`."
+        )
+    return np.ones(len(episodes.step)) if outcome is None else np.nan_to_num(known[outcome]), False
+
+
+def _sums(
+    appraisal: Appraisal, among: np.ndarray, keys: Sequence[Any], column: Callable[[Any], np.ndarray]
+) -> dict[Any, Change]:
+    def at(key: Any) -> tuple[np.ndarray, Bounds]:
+        return (cells := column(key)), possible_sums(appraisal.rows, cells)
+
+    return dict(zip(keys, _changes(appraisal, among, keys, at), strict=True))
+
+
+def _changes(
+    appraisal: Appraisal, among: np.ndarray, keys: Any, at: Callable[[Any], tuple[np.ndarray, Bounds]]
+) -> Iterator[Change]:
+    """For each key's outcome (m,) and the bounds of its sum, a few at a time."""
+    size = max(_MOST_NUMBERS // len(appraisal.rows), 1)
+    for first in range(0, len(keys), size):
+        columns, bounds = zip(*map(at, keys[first : first + size]), strict=True)
+        for ours, theirs, possible in zip(*appraisal.other(np.column_stack(columns)), bounds, strict=True):
+            policy, logged = (
+                Contrast.of([each]).interval(among).within(*possible) for each in (ours, theirs)
+            )
+            difference = Contrast.of([ours], [theirs], 1 + appraisal.policy.tie).interval(among)
+            yield Change(policy, logged, paired(policy, logged, difference, possible))

@@ -1,0 +1,43 @@
+"""A policy as it acts under limits on staff or money."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tailorplan.deciding.allocation import assign
+from tailorplan.deciding.capacity import Resource, limits
+from tailorplan.evaluation.nuisances.rows import Rows
+from tailorplan.evaluation.targets.target import Target
+
+_ROUNDS = 3
+_MARKET = 4000  # rows
+
+
+def within_limits(
+    target: Target, limited: Sequence[Resource], rows: Rows, flow: Callable[[Target], np.ndarray]
+) -> Target:
+    """The target's actions at the prices that hold each stage's use to the limits.
+
+    The limits are on the cases that the policy would meet, which are not the log's. So the prices and
+    `flow`, which weighs the rows (m,) as a target would meet them, are worked out in turn.
+    """
+    assert target.bids is not None
+    spread = np.ptp(np.nan_to_num(target.bids, neginf=0)) or 1.0
+    bids = target.bids + 1e-5 * spread * np.random.default_rng(0).random(target.bids.shape)  # breaks ties
+
+    def priced(weight: np.ndarray) -> Target:
+        action = np.empty(len(rows), np.int64)
+        for stage in filter(len, rows.stages):
+            total = np.cumsum(weight[stage] + 1e-12)
+            market = stage[np.searchsorted(total, (np.arange(_MARKET) + 0.5) / _MARKET * total[-1])]
+            prices = assign(bids[market], limits(limited, np.zeros(_MARKET, np.int64), per_case=True))[1]
+            closed = sum((each.use for each in limited if each.amount == 0), np.zeros(bids.shape[1])) > 0
+            action[stage] = (bids[stage] - prices.max(0) - closed * 2 * spread).argmax(1)
+        return replace(target, action=action)
+
+    found, flows = priced(rows.weight[rows.episodes.case]), []
+    for _ in range(_ROUNDS * bool(rows.kept.any())):
+        flows.append(flow(found))
+        found = priced(np.mean(flows[-2:], axis=0))
+    return found

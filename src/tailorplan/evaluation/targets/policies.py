@@ -1,0 +1,59 @@
+"""A policy as a target. It is reached only through its action values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tailorplan.data.situations import Past, Situations
+from tailorplan.deciding.capacity import Resource, bids
+from tailorplan.evaluation.targets.target import ByState, Target
+from tailorplan.policy import Policy
+from tailorplan.tables.log import Log
+from tailorplan.values.protocol import ActionValues
+
+_AS_GOOD_AS_MARKOV = 0.98  # the share of its actions that a case's past does not change
+
+
+def policy_target(policy: Policy, source: Log, judged: Log, limited: Sequence[Resource]) -> Target:
+    """The policy's actions on the rows of `source`, in the labels of `judged`, which has the same rows."""
+    schema, learned, space = policy.schema, policy.learned, judged.schema.space
+    episodes = judged.episodes if judged.schema is schema else source.episodes_in(schema)
+    at = learned.situate(*schema.situations(episodes))
+    labels, states = space.action_finder(schema.space.actions), schema.space.state_finder(space.states)
+
+    def relabelled(by_action: np.ndarray) -> np.ndarray:
+        found = np.full((len(at), len(space.actions)), -np.inf)
+        found[:, labels[labels >= 0]] = by_action[:, labels >= 0]
+        return found
+
+    values = relabelled(learned.values(at))
+    worst = np.where(np.isfinite(values), values, np.inf).min(1, keepdims=True)
+    values = np.nan_to_num(np.maximum(values, worst), posinf=0).astype(np.float32)
+    action = labels[learned.choose(at).actions]
+    markov = not learned.uses_history or (
+        not schema.measured.width
+        and np.mean(labels[_without_past(learned, at)] == action) >= _AS_GOOD_AS_MARKOV
+    )
+    if limited:
+        own = [replace(each, use=np.append(each.use, 0)[labels]) for each in limited]
+        return Target(action, bool(markov), None, values, relabelled(bids(learned, own, at)))
+    same_states = (states[judged.episodes.state] == episodes.state).all()
+    tabulable = same_states and not (learned.uses_history or schema.measured.width) and (action >= 0).all()
+    by_state = _Choices(schema, episodes, states, learned, labels) if tabulable else None
+    return Target(action, bool(markov), by_state, values)
+
+
+@dataclass(frozen=True, eq=False)
+class _Choices(ByState):
+    learned: ActionValues
+    labels: np.ndarray  # the position in the judged log of each of the policy's actions
+
+    def actions(self, at: Situations, case: np.ndarray) -> np.ndarray:
+        return self.labels[_without_past(self.learned, at)]
+
+
+def _without_past(learned: ActionValues, at: Situations) -> np.ndarray:
+    """(m,) the actions at rows whose earlier rows are not given."""
+    unknown = np.full(len(at), -1)
+    return learned.choose(learned.situate(at, Past(unknown, unknown, np.full(len(at), np.nan)))).actions

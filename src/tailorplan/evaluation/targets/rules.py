@@ -1,0 +1,177 @@
+"""A user's rule as a target: a function of the columns, a dict by state, or a list by step."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.column import as_column
+from tailorplan.data.labels import listed, suggestion
+from tailorplan.data.schema import Schema
+from tailorplan.data.situations import Situations
+from tailorplan.errors import InputError
+from tailorplan.evaluation.nuisances.rows import Rows
+from tailorplan.evaluation.targets.embedded import only_actions
+from tailorplan.evaluation.targets.target import ByState, Target
+
+PREVIOUS = "previous_"
+Choose = Callable[[Situations, np.ndarray], np.ndarray]
+"""From rows and their episodes to actions, or -1 where the rule names none."""
+
+
+class Known(dict[str, np.ndarray]):
+    """What was known at some rows, by column. 'previous_' before a name gives the case's row before."""
+
+    def __init__(
+        self, columns: Mapping[str, np.ndarray], earlier: Mapping[str, Callable[[], np.ndarray]]
+    ) -> None:
+        super().__init__(columns)
+        self.earlier, self.looked_back = earlier, False
+
+    def __missing__(self, name: str) -> np.ndarray:
+        column, self.looked_back = self.earlier[name](), True
+        return column
+
+
+def regime_of(given: Any, schema: Schema) -> np.ndarray | None:
+    """(H,) the actions of a list by step; None for another kind of rule."""
+    if callable(given) or isinstance(given, Mapping):
+        return None
+    if isinstance(given, str | bytes | set) or not isinstance(given, Iterable):
+        raise InputError(
+            "Expected a Policy, a function of the columns, {state: action}, or a list of one action for each "
+            f"step; found {given!r}. Open a saved policy with `load`."
+        )
+    actions, horizon = schema.space.action_index(list(given), "The regime"), schema.space.horizon
+    if schema.ongoing and len(set(actions.tolist())) != 1:
+        raise InputError("An ongoing log has no fixed steps. List one action, or give {state: action}.")
+    if not schema.ongoing and len(actions) != horizon:
+        raise InputError(
+            f"The regime lists {len(actions)} actions, but the log has {horizon} steps. Give one a step."
+        )
+    return actions
+
+
+def rule_target(given: Any, rows: Rows, steps: np.ndarray) -> Target:
+    """The rule's actions on the log's rows. A case with one possible action takes that one.
+
+    steps (m,): the log's step column.
+    """
+    schema, episodes = rows.schema, rows.episodes
+    choose: Choose
+    if callable(given):
+        choose = partial(_by_function, given, schema, episodes.ids)
+        action, markov = _on_logged_rows(given, rows, steps)
+    else:
+        choose = partial(_by_table, _table(given, schema))
+        action, markov = choose(rows.at, episodes.case), True
+    only = only_actions(rows, action)
+    substituted, action = (only >= 0) & (only != action), np.where(only >= 0, only, action)
+    if (action < 0).any():
+        row = int(action.argmin())
+        raise InputError(
+            f"The rule names no action for episode {episodes.ids[episodes.case[row]]} in state "
+            f"{schema.space.states[episodes.state[row]]!r}. Give one for every case, such as with a default."
+        )
+    forced = np.full(schema.space.shape[:2], -1)
+    forced[rows.stage[substituted], episodes.state[substituted]] = action[substituted]
+    by_cell = forced[rows.stage, episodes.state]
+    markov = markov and (np.where(by_cell >= 0, by_cell, action) == action).all()
+    states = np.arange(len(schema.space.states))
+    by_state = _Rule(schema, episodes, states, choose, forced) if markov else None
+    return Target(action, bool(markov), by_state, substituted=int(substituted.sum()))
+
+
+@dataclass(frozen=True, eq=False)
+class _Rule(ByState):
+    choose: Choose
+    forced: np.ndarray  # (H, S) the one possible action, or -1
+
+    def actions(self, at: Situations, case: np.ndarray) -> np.ndarray:
+        forced = np.where(at.permitted.sum(1) == 1, at.permitted.argmax(1), self.forced[at.step, at.state])
+        return np.where(forced >= 0, forced, self.choose(at, case))
+
+
+def _table(given: Any, schema: Schema) -> np.ndarray:
+    """(H or 1, S) for a list by step or a dict by state."""
+    space = schema.space
+    if (regime := regime_of(given, schema)) is not None:
+        return np.repeat(regime[:, None], len(space.states), 1)
+    table = np.full((1, len(space.states)), -1)
+    states = space.state_index(list(given), "The rule's states")
+    table[0, states] = space.action_index(list(given.values()), "The rule's actions")
+    return table
+
+
+def _by_table(table: np.ndarray, at: Situations, case: np.ndarray) -> np.ndarray:
+    return table[np.minimum(at.step, len(table) - 1), at.state]
+
+
+def _by_function(
+    function: Any, schema: Schema, ids: np.ndarray, at: Situations, case: np.ndarray
+) -> np.ndarray:
+    columns, action = _columns(schema, at, ids[case]), np.empty(len(at), np.int64)
+    for some in _together(at.step):
+        action[some] = _asked(
+            function, Known({name: cells[some] for name, cells in columns.items()}, {}), schema
+        )
+    return action
+
+
+def _on_logged_rows(function: Any, rows: Rows, steps: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The actions (m,), and whether no earlier row was read.
+
+    The function gets the rows of one moment at a time, so it cannot look ahead.
+    """
+    schema, episodes, names = rows.schema, rows.episodes, rows.schema.names
+    columns = _columns(schema, rows.at, episodes.ids[episodes.case]) | {names.step: steps}
+    past = {name: columns[name] for name in (names.state, *schema.measured.columns) if name in columns}
+    past |= {
+        names.action: schema.space.action_labels[episodes.action],
+        names.reward: schema.sign * episodes.reward,
+    }
+
+    def shifted(cells: np.ndarray, some: np.ndarray) -> np.ndarray:
+        gap: Any = None if cells.dtype == object else np.nan
+        return np.where(episodes.step[some] > 0, cells[some - 1], gap)
+
+    action, markov = np.empty(len(rows), np.int64), True
+    for some in _together(rows.moment):
+        earlier = {PREVIOUS + name: partial(shifted, cells, some) for name, cells in past.items()}
+        known = Known({name: cells[some] for name, cells in columns.items()}, earlier)
+        action[some] = _asked(function, known, schema)
+        markov &= not known.looked_back
+    return action, markov
+
+
+def _columns(schema: Schema, at: Situations, ids: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        schema.names.episode: ids,
+        schema.names.state: schema.space.state_labels[at.state],
+    } | schema.columns_of(at)
+
+
+def _together(moment: np.ndarray) -> list[np.ndarray]:
+    """The positions of each distinct value, in rising order."""
+    order = np.argsort(moment, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(moment[order])) + 1) if len(order) else []
+
+
+def _asked(function: Any, known: Known, schema: Schema) -> np.ndarray:
+    count = len(known[schema.names.step])
+    try:
+        column = as_column(function(known), "The rule's answer")
+    except KeyError as error:
+        raise InputError(
+            f"The rule asked for {error}, which was not known when the action was chosen."
+            f"{suggestion(error.args[0] if error.args else '', known)} It can read {listed(known, 30)}, and "
+            f"{listed(known.earlier, 4)}. Other columns must be named in `context` or `measurements`."
+        ) from error
+    if len(column) not in (1, count):
+        raise InputError(f"The rule gave {len(column):,} actions for {count:,} rows. Give one for each row.")
+    action, finder = column.find(schema.space.action_finder), schema.space.action_finder
+    if len(unknown := np.flatnonzero((action < 0) & ~column.gaps())):
+        raise InputError(f"The rule's answer: {finder.unknown(column[unknown[0]], 'action')}")
+    return np.broadcast_to(action, count)

@@ -1,0 +1,1 @@
+"""An estimate in words and tables, for the terminal, notebooks and the report."""

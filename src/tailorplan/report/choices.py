@@ -1,0 +1,98 @@
+"""Plots of who gets which action, at the log's own rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from tailorplan.evaluation.nuisances.rows import Rows, commonest
+from tailorplan.evaluation.questions.subgroups import levels, recorded
+from tailorplan.evaluation.results import Estimate
+from tailorplan.report.drawing import COLOURS, GREY, PANELS, image, label_steps, panels, short
+
+_MOST_ROWS = 20_000
+_MOST_BARS = 5
+_TELLING = 0.02
+
+
+class Choices:
+    """A sample of the decisions, with a colour for each action. The rarest actions share the last."""
+
+    def __init__(self, estimate: Estimate) -> None:
+        self.rows: Rows = estimate.appraisal.rows
+        inside, actions = (
+            np.flatnonzero(estimate.among[self.rows.episodes.case]),
+            self.rows.schema.space.actions,
+        )
+        self.sample = np.random.default_rng(0).permutation(inside)[:_MOST_ROWS]
+        done, wanted = (
+            self.rows.episodes.action[self.sample],
+            estimate.appraisal.targets[0].action[self.sample],
+        )
+        named = np.sort(commonest(np.concatenate([wanted[wanted >= 0], np.unique(done)]), len(COLOURS)))
+        colour = np.full(len(actions) + 1, len(COLOURS))
+        colour[named] = range(len(named))
+        self.done, self.wanted = colour[done], colour[wanted]
+        self.legend = [(str(actions[a]), COLOURS[colour[a]]) for a in named]
+        self.legend += [("other actions", GREY)] * (len(named) < len(np.union1d(wanted, done)))
+        self.columns = sorted(self._columns(), key=lambda each: -each[0])
+
+    def by_step(self) -> str:
+        """The log's actions beside those that were judged."""
+        (figure, plots), schema = panels(2, 2.4), self.rows.schema
+        step, steps = self.rows.episodes.step[self.sample], np.arange(len(self.rows.by_step))
+        for axes, title, colours in zip(
+            plots, ("What was done", "What would be done"), (self.done, self.wanted), strict=True
+        ):
+            _stack(axes, step, colours, len(steps))
+            axes.set_title(title)
+            label_steps(axes, (steps if schema.ongoing else schema.space.step_labels(steps)).tolist())
+            if schema.ongoing:
+                axes.set_xlabel("Steps since the case's first row")
+        return image(figure)
+
+    def by_column(self) -> str | None:
+        """The judged actions along the columns on which they depend most; None if on none."""
+        if not (top := [each for each in self.columns[:PANELS] if each[0] > _TELLING]):
+            return None
+        figure, plots = panels(len(top), 2.7)
+        for axes, (_, name, labels, codes) in zip(plots, top, strict=True):
+            _stack(axes, codes, self.wanted, len(labels))
+            axes.set_xticks(range(len(labels)), labels, fontsize=7)
+            axes.set_title(short(name))
+        return image(figure)
+
+    def _columns(self) -> Iterator[tuple[float, str, list[str], np.ndarray]]:
+        """Each column's association with the actions, its name, its bars' labels and each row's bar."""
+        columns = self.rows.schema.columns_of(self.rows.at.take(self.sample))
+        for name in recorded(self.rows):
+            labels, codes = levels(columns[name], _MOST_BARS)
+            shown = np.sort(commonest(codes, _MOST_BARS))
+            bars = np.where(np.isin(codes, shown), np.searchsorted(shown, codes), len(shown))
+            texts = [_bar_label(labels[code]) for code in shown] + ["others"] * (len(shown) < len(labels))
+            shares, sizes = _shares(bars, self.wanted, len(texts)), np.bincount(bars) / len(bars)
+            yield float(sizes @ np.abs(shares - sizes @ shares).sum(1) / 2), name, texts, bars
+
+
+def _bar_label(label: Any) -> str:
+    """A range's last words, or a level's own, on two lines."""
+    words = str(label).rpartition(", ")[2] if str(label).startswith("over ") else str(label)
+    return "\n".join(short(line, 12) for line in words.rsplit(" ", 1))
+
+
+def _shares(bars: np.ndarray, colours: np.ndarray, count: int) -> np.ndarray:
+    """(bars, colours) with rows that sum to 1, or to 0 for an empty bar."""
+    counts = np.zeros((count, len(COLOURS) + 1))
+    np.add.at(counts, (bars, colours), 1)
+    return counts / np.maximum(counts.sum(1, keepdims=True), 1)
+
+
+def _stack(axes: Axes, bars: np.ndarray, colours: np.ndarray, count: int) -> None:
+    shares = _shares(bars, colours, count)
+    for share, top, colour in zip(shares.T, shares.cumsum(1).T, [*COLOURS, GREY], strict=True):
+        some = np.flatnonzero(share)
+        axes.bar(some, share[some], bottom=(top - share)[some], color=colour)
+    axes.set(ylim=(0, 1), xlim=(-0.6, count - 0.4))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))

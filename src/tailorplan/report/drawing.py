@@ -1,0 +1,67 @@
+"""What the report's plots share. Each plot ends as the address of an inline SVG image."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from tailorplan._runtime.display import printable
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
+GREY = "#8a8f98"
+TONES = {"gain": "#14743f", "loss": "#b3261e"}
+PANELS = 3
+_WIDTH = 8.0
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tailorplan",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "font.size": 9,
+}
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    """Draw inside this block. Labels stay text, in the browser's fonts, so any script shows."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        yield
+
+
+def panels(count: int, height: float) -> tuple[Figure, Sequence[Axes]]:
+    """A figure with `count` plots side by side."""
+    figure = Figure((_WIDTH, height), layout="constrained")
+    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+
+
+def label_steps(axes: Axes, labels: Sequence[Any]) -> None:
+    """Put the steps' own labels under the positions 0, 1, ..."""
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_formatter(
+        lambda x, _: short(str(labels[int(x)]), 10) if 0 <= x < len(labels) else ""
+    )
+    axes.set_xlabel("Step")
+
+
+def short(label: str, most: int = 30) -> str:
+    """Cut in the middle, since long names often differ only at the end."""
+    text = printable(label)
+    return text if len(text) <= most else text[: most // 2] + "…" + text[1 - most // 2 :]
+
+
+def image(figure: Figure) -> str:
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
