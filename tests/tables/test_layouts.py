@@ -145,6 +145,7 @@ def test_an_end_may_be_marked_on_one_row_from_there_on_or_on_all():
     carried = frame.assign(died=on_one | frame.action.isna()).ffill().assign(reward=frame.reward)
     assert_same_log(read(carried, ended="died"), EXPECTED)
     assert read(frame.assign(died=False), ended="died").episodes.censored.sum() == on_one.sum()
+    assert "last reward is needed" in refusal(read, frame.assign(died=on_one, reward=frame.reward.mask(on_one)), ended="died")
     assert "goes on here" in refusal(read, frame.assign(died=frame.step == 0), ended="died")
 
 
@@ -205,6 +206,8 @@ def test_visits_are_ordered_as_people_mean_them(visits):
         np.array(["Nov 2010", "Dec 2010", "Jan 2011"])[TRIAL.step],
         np.array(["2010Q4", "2011Q1", "2011Q2"])[TRIAL.step],
         np.array([201011, 201012, 201101, 201102])[TRIAL.step + TRIAL.episode % 2],
+        np.array(["2011-12", "2012-13", "2013-14", "2014-15"])[TRIAL.step + TRIAL.episode % 2],
+        pd.to_timedelta(7 * TRIAL.step + TRIAL.episode, "D"),
         2015 + TRIAL.step + TRIAL.episode % 4,
         TRIAL.step + TRIAL.episode % 7,
     ],

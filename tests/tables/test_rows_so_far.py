@@ -115,6 +115,12 @@ def test_a_dated_log_is_decided_by_dates_or_by_positions():
     assert asked.flags().tolist() == ["", "", "", "incomplete history"]
 
 
+def test_a_dated_row_that_cannot_be_a_first_one_is_flagged():
+    frame = clinic(20).assign(step=lambda f: 2015 + f.step + f.episode % 3)
+    asked = read_cases(tp.read_log(frame, []).schema, {"step": 2030, "state": ["ill", "well"]})
+    assert asked.flags().tolist() == ["", "incomplete history"]
+
+
 def test_any_later_week_of_a_programme_is_decided_with_its_own_die():
     policy = tp.start(tp.Space(1, 2, 1), ongoing=True, discount=0.9, step="week")
     weeks = [policy.explore({"episode": range(40), "week": week}).actions for week in (7, 8, 8)]

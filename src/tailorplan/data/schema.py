@@ -121,14 +121,16 @@ class Schema:
         rows = zip(self.space.states, self.allowed, strict=True)
         allowed = {state: labels[row].tolist() for state, row in rows if not row.all()}
         categorical = [
-            f.name for f in self.measured.features if f.levels and f.name in self.names.measurements
+            f.name
+            for f in self.measured.features
+            if f.levels and not f.is_ignored and f.name in self.names.measurements
         ]
         return {"space": self.space, "allowed": allowed, "categorical": categorical} | self.layout
 
     @property
     def reading(self) -> dict[str, Any]:
         """The keywords that make `read_log` read another log as this schema's was read."""
-        categorical = [feature.name for feature in self.encoder.features if feature.levels]
+        categorical = [f.name for f in self.encoder.features if f.levels and not f.is_ignored]
         categorical += self.declarations["categorical"]
         return {"context": self.encoder.columns, "categorical": categorical} | self.layout
 

@@ -187,6 +187,8 @@ def read_cases(
     doubts = {"missing value": cases.filled, "missing measurement": blank}
     if looks_back:
         doubts["incomplete history"] = links.incomplete(at, past, rewards=history)
+    elif links.when is not None and not schema.ongoing:  # the step was counted from the rows that came
+        doubts["incomplete history"] = links.begun_earlier(at)
     doubts |= {"unseen category": cases.novel | novel, "unseen state": unseen, NOTHING_TO_DECIDE: idle}
     return Asked(cases, at, past, doubts, idle, links, wide)
 

@@ -16,6 +16,7 @@ from tailorplan.tables.marks import censored_marks, ended_marks
 from tailorplan.tables.ordering import Order
 from tailorplan.tables.roles import Roles
 from tailorplan.tables.survival import restricted_times
+from tailorplan.tables.views import Rows
 
 _TIME_TO_EVENT = re.compile(
     r"(.*_)?(surv\w*|follow_?up|futime|os|pfs|tte|tenure|(time|days|weeks|months|years)_(to|until))(_.*)?"
@@ -56,99 +57,121 @@ def acting_rows(table: Table, roles: Roles, order: Order) -> np.ndarray:
     if not (idle := actions.gaps()).any():
         return ~idle
     paid = ~table.column(roles.reward, numeric=True).take(order.rows).gaps()
-    through = np.nan_to_num(order.latest(np.where(idle, np.nan, order.step)), nan=-1)
-    worded = idle & (actions.distinct()[1] >= 0)
-    if (worded & (order.step <= np.maximum(through, 0)[order.case]) & paid).any():  # 'NA' is an action here
-        through = np.nan_to_num(order.latest(np.where(idle & ~(worded & paid), np.nan, order.step)), nan=-1)
-    return order.step <= np.where(order.count(paid) > 0, np.maximum(through, 0), through)[order.case]
+
+    def last_action(idle: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(order.latest(np.where(idle, np.nan, order.step)), nan=-1)[order.case]
+
+    through, worded = last_action(idle), idle & paid & (actions.distinct()[1] >= 0)
+    if (worded & (order.step < through)).any():  # a word such as 'NA' is one of this log's actions
+        through = last_action(idle & ~worded)
+    return (order.step <= through) | ((order.step == 0) & (order.count(paid) > 0)[order.case])
 
 
 def read_courses(
-    table: Table, roles: Roles, order: Order, acts: np.ndarray, options: CourseOptions, final: set[str] | None
+    table: Table, roles: Roles, order: Order, acts: np.ndarray, options: CourseOptions, once: set[str] | None
 ) -> Courses:
-    """`order` has all the rows, and `final` the columns that a wide table holds only once for a case."""
-
-    def read(name: str) -> Column:
-        return table.column(name, numeric=True).take(order.rows)
-
-    column, notes = read(roles.reward), []
+    """`order` has all the rows. For a wide table, `once` has the columns that it holds once for a case."""
+    rows = Rows(table, order.rows)
+    column = rows.column(roles.reward, numeric=True)
     values, at_end = column.numbers(), options.outcome_at_end
-    if at_end is None and (roles.event or roles.reward in (final or ())):
+    if at_end is None and (roles.event or roles.reward in (once or ())):
         at_end = True
-    elif at_end is None and not options.ongoing and final is None:
+    elif at_end is None and not options.ongoing and once is None:
         at_end = rewards.is_final(column, values, order, acts) or None
-    paying = values * 0 if at_end else values  # a final outcome may stand on any row
 
-    said, ended = np.full(len(order.ids), np.nan), np.zeros(len(order.ids), bool)
-    if roles.ended:
-        ended, acts = ended_marks(read(roles.ended), order, acts, paying)
-    timed = (at_end or order.count(acts).max() == 1) and _is_time_to_event(roles, values)
-    if name := roles.observed or roles.censored:
-        sure = options.short_episodes == "ended" or bool(timed)
-        said, observed = censored_marks(read(name), order, acts, values, bool(roles.observed), sure)
-        if observed and not roles.observed:
-            roles = replace(roles, observed=name, censored=None)
-            notes.append(f"{name!r} has 1 on the rows that others follow, so 0 was read as censored")
+    ended = np.zeros(len(order.ids), bool)
+    if roles.ended:  # a final outcome may stand on any row, so it is no sign of life
+        ended, acts = ended_marks(rows.column(roles.ended), order, acts, values * (not at_end))
+    lengths = order.count(acts)
+    survival = (at_end or lengths.max() == 1) and _is_time_to_event(roles, values)
+    sure = options.short_episodes == "ended" or survival
+    said, roles, notes = _censoring(rows, roles, order, acts, values, sure)
     said[ended] = 0
 
-    lengths = order.count(acts)
-    last, short = order.first + lengths - 1, lengths < (options.horizon or lengths.max())
+    last = order.first + lengths - 1
     closing = np.where(lengths < order.lengths, last + 1, -1)
-    stated = _states_given(table, roles, order.rows[closing]) & (closing >= 0)
-    if at_end or timed:
+    stated = _states_given(rows, roles, closing) & (closing >= 0)
+    if at_end or survival:
         outcome = rewards.final_outcomes(column, values, order, acts)
-        if timed:
-            event = order.count(read(roles.event).truths() == 1) > 0 if roles.event else said == 0
-            arm = table.column(roles.action).take(order.rows[order.first]).distinct()[1]
-            column.take(last).require(
-                outcome >= 0, "a time of 0 or more", "Give the time until follow-up ended."
-            )
-            outcome, limit = restricted_times(outcome, event, arm, options.follow_up)
-            notes.append(f"{roles.reward!r} is a time to an event, counted up to {limit:g}")
-            said[:] = 0
+        if survival:
+            outcome, limit = _restricted(rows, roles, order, outcome, said == 0, options.follow_up)
+            said[:], notes = 0, (*notes, f"{roles.reward!r} is a time to an event, counted up to {limit:g}")
         unpaid = np.isnan(outcome)
         said[~unpaid & np.isnan(said)] = 0
-        outcome[short & np.where(unpaid, stated, said == 1)] = (
-            0  # the case went on, and its outcome is unknown
-        )
-        paid = rewards.paid_at_end(outcome, order, acts)
+        # The last step of a case that went on paid nothing, and its outcome is unknown.
+        went_on = (lengths < (options.horizon or lengths.max())) & np.where(unpaid, stated, said == 1)
+        paid = rewards.paid_at_end(np.where(went_on, 0, outcome), order, acts)
     else:
-        _refuse_stray_rewards(table, roles, order, acts, values, ended)
+        if once is None:
+            _refuse_stray_rewards(rows, roles, order, acts, values, ended)
         paid = rewards.paid_by_step(values, order, acts)
         unpaid = np.isnan(paid[last])
+    if (lacking := ended & unpaid).any():
+        column.fail(
+            last[lacking.argmax()], "the episode has ended, so its last reward is needed. Fill it in."
+        )
     if roles.ended and options.short_episodes != "ended":
         said[np.isnan(said)] = 1
 
     kept = acts.copy()
     kept[closing[stated & ~np.isnan(paid[last])]] = True
-    outcomes = {
-        name: _other_outcome(read(name), order, acts, at_end if final is None else name in final)[kept]
-        for name in roles.outcomes
-    }
-    after = np.where(closing < 0, -1, order.rows[closing])
-    options = replace(options, outcome_at_end=at_end)
+    outcomes = {}
+    for name in roles.outcomes:
+        final = at_end if once is None else name in once
+        outcomes[name] = _other_outcome(rows.column(name, numeric=True), order, acts, final)[kept]
+    after, options = np.where(closing < 0, -1, order.rows[closing]), replace(options, outcome_at_end=at_end)
     return Courses(
-        order.keep(kept), acts[kept], paid[kept], outcomes, after, said, unpaid, roles, options, tuple(notes)
+        order.keep(kept), acts[kept], paid[kept], outcomes, after, said, unpaid, roles, options, notes
     )
+
+
+def _censoring(
+    rows: Table, roles: Roles, order: Order, acts: np.ndarray, values: np.ndarray, sure: bool
+) -> tuple[np.ndarray, Roles, tuple[str, ...]]:
+    """(n,) 1, 0 or NaN; and the roles, with a note, if `censored` turns out to mean the reverse."""
+    if (name := roles.observed or roles.censored) is None:
+        return np.full(len(order.ids), np.nan), roles, ()
+    column = rows.column(name, numeric=True)
+    said, observed = censored_marks(column, order, acts, values, bool(roles.observed), sure)
+    if observed and not roles.observed:
+        note = f"{name!r} has 1 on the rows that others follow, so 0 was read as censored"
+        return said, replace(roles, observed=name, censored=None), (note,)
+    return said, roles, ()
 
 
 def _is_time_to_event(roles: Roles, values: np.ndarray) -> bool:
     """An outcome named like 'survival_days' is one, if a column marks the episodes that ended or did not."""
     marked = roles.ended or roles.censored or roles.observed
     return bool(
-        roles.event or (marked and _TIME_TO_EVENT.fullmatch(folded(roles.reward)) and np.nanmax(values) > 1)
+        roles.event or (marked and _TIME_TO_EVENT.fullmatch(folded(roles.reward)) and (values > 1).any())
     )
 
 
-def _states_given(table: Table, roles: Roles, rows: np.ndarray) -> np.ndarray:
-    blank = np.ones(len(rows), bool)
-    for name in roles.state:
-        blank &= table.column(name).take(rows).gaps()
-    return ~blank
+def _restricted(
+    rows: Table, roles: Roles, order: Order, time: np.ndarray, ended: np.ndarray, limit: float | None
+) -> tuple[np.ndarray, float]:
+    """As `restricted_times`, with an arm for each first action."""
+    advice = "Give the time until the event, or until follow-up stopped."
+    rows.column(roles.reward).take(order.first).require(time >= 0, "a time of 0 or more", advice)
+    if roles.event:
+        column = rows.column(roles.event, numeric=True)
+        marks = column.truths()
+        known = ~np.isnan(order.latest(marks))
+        column.take(order.last).require(known, "true or false", "Say whether the event was seen.")
+        ended = order.count(marks == 1) > 0
+    return restricted_times(time, ended, rows.column(roles.action).distinct()[1][order.first], limit)
+
+
+def _states_given(rows: Table, roles: Roles, at: np.ndarray) -> np.ndarray:
+    """Whether the rows `at` have a value in some column of the state."""
+    given = np.zeros(len(at), bool)
+    for name in roles.state if (at >= 0).any() else ():
+        given |= ~rows.column(name).gaps()[at]
+    return given
 
 
 def _refuse_stray_rewards(
-    table: Table, roles: Roles, order: Order, acts: np.ndarray, values: np.ndarray, ended: np.ndarray
+    rows: Table, roles: Roles, order: Order, acts: np.ndarray, values: np.ndarray, ended: np.ndarray
 ) -> None:
     """A reward without an action is a forgotten action, unless something shows that the episode was over."""
     late = ~acts & ~np.isnan(values)
@@ -156,14 +179,15 @@ def _refuse_stray_rewards(
         return
     over = (ended | (order.count(~acts) > 1))[order.case]
     if len(roles.state) == 1:
-        states = table.column(roles.state[0]).take(order.rows).distinct()[1]
+        states = rows.column(roles.state[0]).distinct()[1]
         over |= ~np.isin(states, states[acts])
     if roles.measurements:
-        over |= np.all([table.column(name).take(order.rows).gaps() for name in roles.measurements], axis=0)
+        over |= np.all([rows.column(name).gaps() for name in roles.measurements], axis=0)
     advice = (
-        "Doing nothing needs a label too, such as 'none'. If the episode was over, leave the reward empty."
+        "Doing nothing needs a label too, such as 'none'. If the episode was over, put what this row paid "
+        "on the row of its last action."
     )
-    table.column(roles.action).take(order.rows).require(~late | over, "an action", advice)
+    rows.column(roles.action).require(~late | over, "an action", advice)
 
 
 def _other_outcome(column: Column, order: Order, acts: np.ndarray, at_end: bool | None) -> np.ndarray:

@@ -127,14 +127,16 @@ class Links:
 
     def incomplete(self, at: Situations, past: Past, rewards: bool) -> np.ndarray:
         """(m,) the later rows that come without some earlier row, or its action, or if needed its reward."""
-        schema, space = self.schema, self.schema.space
         known = (past.action >= 0) & ~(np.isnan(past.reward) & rewards)
         broken = (at.step > 0) & ~np.append(known, False)[past.previous] | self._skipped()
         if self.known_cases is None and (self.when is not None or self.column is None):
-            # No number says that a case's earliest row here is its first.
-            moved = space.start is not None and at.state != space.state_index(space.start)
-            broken |= (at.step == 0) & (moved | (schema.ongoing and not self.several))
+            broken |= self.begun_earlier(at) | ((at.step == 0) & self.schema.ongoing & (not self.several))
         return along_past(broken, past.previous)
+
+    def begun_earlier(self, at: Situations) -> np.ndarray:
+        """(m,) the rows taken for their case's first, whose state is not the one that all cases start in."""
+        space = self.schema.space
+        return (at.step == 0) & (space.start is not None and at.state != space.state_index(space.start))
 
     def _skipped(self) -> np.ndarray | bool:
         """(m,) the rows that come so long after the one before that another must be missing."""

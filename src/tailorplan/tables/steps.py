@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailorplan.data.column import Column
+from tailorplan.data.episodes import ENDED
 from tailorplan.data.labels import Label
 from tailorplan.data.space import MAX_ACTIONS, Space
 from tailorplan.data.table import Table
@@ -43,12 +44,8 @@ def read_steps(table: Table, courses: Courses, states: States, timing: Timing, s
         courses.reward, lambda row: table.place(roles.reward, row if row < 0 else order.rows[row])
     )
     short_episodes = options.short_episodes or ("censored" if options.ongoing else None)
-    said, last = _censoring(courses, timing), order.first + acted - 1
-    may_wait = (
-        (said == 1)
-        | (np.isnan(said) & (short_episodes == "censored"))
-        | (options.short_episodes == "censored")
-    )
+    said, last = _censoring(courses, timing, states), order.first + acted - 1
+    may_wait = (said == 1) | (np.isnan(said) & options.ongoing) | (options.short_episodes == "censored")
     rewards.take(last).require(~courses.unpaid | may_wait, *_needed(options.outcome_at_end))
     pending = np.isnan(courses.reward[last])
     kept = np.setdiff1d(acting, last[pending], assume_unique=True)
@@ -81,16 +78,7 @@ def read_steps(table: Table, courses: Courses, states: States, timing: Timing, s
         states.column.take(acting).require(
             ~space.is_terminal[states.here[acting]], "a state to act in", advice
         )
-    if space.reward_range is not None:
-        (low, high), reward = space.reward_range, courses.reward
-        advice = "Correct it, or widen the space's `reward_range`."
-        rewards.require(~((reward < low) | (reward > high)), f"a value from {low:g} to {high:g}", advice)
-    # Leaving out a step known to be an episode's last would hide how episodes end.
-    arrived = states.reached[last[courses.unpaid]]
-    advice = "The episode has reached a terminal state, so its last reward is needed."
-    Column.of(np.full(len(arrived), np.nan), rewards.take(last[courses.unpaid]).place).require(
-        (arrived < 0) | ~space.is_terminal[np.maximum(arrived, 0)], "a reward", advice
-    )
+    _check_rewards(rewards, space, last[courses.unpaid], states)
 
     following = states.reached.copy()
     episode = Column.of(order.ids[cases], lambda case: table.place(roles.episode, order.rows[ends[case]]))
@@ -108,6 +96,19 @@ def read_steps(table: Table, courses: Courses, states: States, timing: Timing, s
     )
 
 
+def _check_rewards(rewards: Column, space: Space, unpaid: np.ndarray, states: States) -> None:
+    """Refuse a reward outside the declared range, and a row among the `unpaid` that ended its episode."""
+    if space.reward_range is not None:
+        (low, high), values = space.reward_range, rewards.values
+        advice = "Correct it, or widen the space's `reward_range`."
+        rewards.require(~((values < low) | (values > high)), f"a value from {low:g} to {high:g}", advice)
+    # Leaving out a step known to be an episode's last would hide how episodes end.
+    arrived = states.reached[unpaid]
+    if (over := (arrived >= 0) & space.is_terminal[np.maximum(arrived, 0)]).any():
+        message = "the episode has reached a terminal state, so its last reward is needed. Fill it in."
+        rewards.fail(unpaid[over.argmax()], message)
+
+
 def _needed(at_end: bool | None) -> tuple[str, str]:
     """What a missing reward should have been, and what to do about it."""
     if at_end:
@@ -121,18 +122,17 @@ def _needed(at_end: bool | None) -> tuple[str, str]:
     )
 
 
-def _censoring(courses: Courses, timing: Timing) -> np.ndarray:
+def _censoring(courses: Courses, timing: Timing, states: States) -> np.ndarray:
     """(n,) 1, 0 or NaN. In an ongoing log, the cases that are there when the export stops go on."""
     said, order = courses.censored, courses.order
     if not courses.options.ongoing:
         return said
     when = order.step if timing.when is None else timing.when[order.rows]
     when = order.latest(np.where(courses.acts, when, np.nan))
-    marks_tell = (said == 1).any() or courses.roles.ended
-    unsaid = np.isnan(said) if marks_tell else np.ones(len(said), bool)
-    return np.where(
-        unsaid & (when == when.max()) & (courses.options.short_episodes == "ended" or said == 0), 1, said
-    )
+    marks_tell = bool((said == 1).any() or courses.roles.ended)  # a column of zeros alone says nothing
+    arrival = states.reached[order.first + order.count(courses.acts) - 1]
+    present = (when == when.max()) & (arrival != ENDED)
+    return np.where(present & (np.isnan(said) | (not marks_tell)), 1, said)
 
 
 def _action_labels(column: Column) -> tuple[Label, ...]:

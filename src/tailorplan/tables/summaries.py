@@ -28,8 +28,8 @@ def summary_rows(
     """
     actions = table.column(action)
     codes, bottom = actions.distinct()[1] + 1, np.arange(len(table)) >= len(table) - _BOTTOM
-    idle, named = actions.gaps(), says_summary(actions)
-    odd = idle | named | (bottom & (np.bincount(codes)[codes] <= np.bincount(codes, bottom)[codes]))
+    idle, named, times = actions.gaps(), says_summary(actions), np.bincount(codes)[codes]
+    odd = idle | named | (bottom & (times <= np.bincount(codes, bottom)[codes]))
     if odd.all() or not odd.any():
         return np.zeros(len(table), bool)
 
@@ -37,24 +37,23 @@ def summary_rows(
     for column in labels.values():
         says = says_summary(column)
         named |= says & ~says[~odd].any()
-    others = [name for name in (*keys, *context[:_BOTTOM]) if name != table.names[0]]
+    # A first column of text may hold the row's title, whatever else it is for.
+    title = next((name for name in table.names[:1] if name and labels[name].codes is not None), None)
+    others = [name for name in (*keys, *context[:_BOTTOM]) if name != title]
     bare = np.all([table.column(name).gaps() for name in others], axis=0) if others else idle
     rewards = np.full(len(table), np.nan)
     with suppress(InputError):  # text among the rewards is refused later, unless it is in a summary
         rewards = rewards if reward is None else table.column(reward, numeric=True).numbers()
     is_sum, is_mean = _adds_up(rewards, ~named)
-    summary = odd & (named & (idle | bare | (bottom & (is_sum | is_mean))))
+    summary = odd & named & (idle | bare | (bottom & (is_sum | is_mean)))
+
     if keys:  # an episode's closing row may hold its total too
         ids = labels[keys[0]].distinct()[1]
         bottom &= ~np.isin(ids, ids[~odd])
-    summary |= (
-        odd
-        & bottom
-        & ((is_sum & (idle | bare | (np.bincount(codes)[codes] == 1))) | (idle & bare & np.isnan(rewards)))
-    )
-    return summary | (
-        odd & np.logical_or.accumulate(summary & bottom) & np.logical_and.accumulate(odd[::-1])[::-1]
-    )
+    untitled, note = is_sum & (idle | bare | (times == 1)), idle & bare & np.isnan(rewards)
+    summary |= odd & bottom & (untitled | note)
+    trailing = np.logical_and.accumulate(odd[::-1])[::-1]
+    return summary | (trailing & np.logical_or.accumulate(summary & bottom))
 
 
 def says_summary(column: Column) -> np.ndarray:

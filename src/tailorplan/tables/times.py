@@ -56,7 +56,8 @@ def read_times(column: Column, date_format: str | None = None) -> Times:
     column = column.take(filled)
     found, codes = column.distinct()
     texts = [str(label).casefold() for label in found]
-    for kind, read in () if date_format else (("dates", _periods), ("names", _months), ("names", _visits)):
+    forms = (("names", _school_years), ("dates", _periods), ("names", _months), ("names", _visits))
+    for kind, read in () if date_format else forms:
         if (numbers := read(texts)) is not None:
             values[filled] = np.array(numbers, float)[codes]
             return Times(values, kind)
@@ -85,6 +86,13 @@ def _within(values: np.ndarray, low: int, high: int) -> bool:
 def _first_day(year: Any, month: Any) -> np.ndarray:
     months = np.asarray((year - 1970) * 12 + month - 1, np.int64)
     return months.astype("datetime64[M]").astype("datetime64[D]").astype(float)
+
+
+def _school_years(texts: list[str]) -> list | None:
+    """Years such as 2019-20 and 2020/2021, as the first of the two. One alone may be a month."""
+    spans = [re.fullmatch(r"(\d{4})[-/\u2013](\d\d)?(\d\d)", text) for text in texts]
+    years = [int(span[1]) for span in spans if span and (int(span[1]) + 1) % 100 == int(span[3])]
+    return years if len(years) == len(texts) > 1 else None
 
 
 def _periods(texts: list[str]) -> list | None:
