@@ -13,6 +13,7 @@ nav:
   - index.md
   - Guides:
       - from-a-log.md
+      - layouts.md
       - files.md
       - from-a-simulator.md
       - live-batches.md

@@ -145,7 +145,9 @@ def test_an_end_may_be_marked_on_one_row_from_there_on_or_on_all():
     carried = frame.assign(died=on_one | frame.action.isna()).ffill().assign(reward=frame.reward)
     assert_same_log(read(carried, ended="died"), EXPECTED)
     assert read(frame.assign(died=False), ended="died").episodes.censored.sum() == on_one.sum()
-    assert "last reward is needed" in refusal(read, frame.assign(died=on_one, reward=frame.reward.mask(on_one)), ended="died")
+    assert "last reward is needed" in refusal(
+        read, frame.assign(died=on_one, reward=frame.reward.mask(on_one)), ended="died"
+    )
     assert "goes on here" in refusal(read, frame.assign(died=frame.step == 0), ended="died")
 
 
