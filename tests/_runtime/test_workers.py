@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import types
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from tailorplan._runtime import compiling
 from tailorplan._runtime.workers import in_workers, worker_count
 from tailorplan.environments.opening import as_environment
 from tailorplan.environments.rollout import rollout, uniform
-from tailorplan.serving.batch import decide_file
+from tailorplan.serving.batch import Job
 from tailorplan.serving.folders import decide_folder
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers cannot import a test module
@@ -230,13 +231,15 @@ def test_blocks_of_decisions_are_the_same_on_a_cluster(on_dask, saved):
 def test_a_folder_survives_a_worker_killed_while_writing(on_dask, saved, cases, tmp_path):
     policy, visit = tp.load(saved), Visit(tmp_path, fatal=1)
 
-    def decide(source, output):
-        with tp.storage.replacing(output) as scratch:
-            summary = decide_file(policy, source, scratch)
-            visit()
-        return summary
+    class Visiting(Job):
+        @contextmanager
+        def opened(self, source):
+            with super().opened(source) as table:
+                yield table
+            if any(tmp_path.glob("*/.tailorplan-*/**/*.parquet")):
+                visit()
 
-    summaries = [decide_folder(decide, cases, tmp_path / str(n), n) for n in (1, -1)]
+    summaries = [decide_folder(Visiting(policy, n_jobs=n), cases, tmp_path / str(n)) for n in (1, -1)]
     assert (tmp_path / "killed").exists()
     assert summaries[0] == summaries[1]
     assert contents(tmp_path / "1") == contents(tmp_path / "-1")

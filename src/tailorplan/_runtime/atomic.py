@@ -19,7 +19,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         if target.is_file():
-            _copy_permissions(target, scratch)
+            copy_permissions(target, scratch)
         scratch.replace(target)
 
 
@@ -49,7 +49,8 @@ def _scratch_for(path: str | os.PathLike[str]) -> Iterator[Path]:
         ) from error
 
 
-def _copy_permissions(source: Path, copy: Path) -> None:
+def copy_permissions(source: Path, copy: Path) -> None:
+    """Give `copy` the mode of `source`, and its group and owner where that is allowed."""
     if hasattr(os, "chown"):
         before = source.stat()
         for owner, group in ((-1, before.st_gid), (before.st_uid, -1)):

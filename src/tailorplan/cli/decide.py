@@ -1,30 +1,42 @@
 """`tailorplan decide`."""
 
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from tailorplan.cli.options import (
+    AllowPickle,
     Decimal,
     Delimiter,
     Encoding,
     Jobs,
     Scheduler,
     Seed,
+    Sheet,
     Skip,
+    WideColumns,
+    items,
+    pairs,
     refuse_overwriting,
+    wide_columns,
 )
 from tailorplan.errors import InputError
+
+if TYPE_CHECKING:
+    from tailorplan.deciding.capacity import Capacity
 
 
 def decide(
     policy: Annotated[Path, Argument(metavar="POLICY", help="A saved policy.")],
     cases: Annotated[
         Path,
-        Argument(metavar="CASES", help="CSV, TSV or Parquet, a row per case; or a folder of Parquet files."),
+        Argument(
+            metavar="CASES", help="A table of cases or of their rows so far, or a folder of Parquet files."
+        ),
     ],
     output: Annotated[
         Path,
@@ -35,7 +47,36 @@ def decide(
             help="Where to write: a .csv, .tsv or .parquet file, or a folder.",
         ),
     ],
-    column: Annotated[str, Option(metavar="NAME", help="The output's column for the actions.")] = "action",
+    column: Annotated[
+        str | None, Option(metavar="NAME", help="The output's column for the actions. By default 'action'.")
+    ] = None,
+    capacity: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ACTION=COUNT",
+            help="The most cases that may get an action, over all of CASES. It goes to those who gain most, "
+            "and the columns priority and next_best are added. Repeatable.",
+        ),
+    ] = None,
+    budget: Annotated[
+        str | None, Option(metavar="AMOUNT", help="The most that the actions may cost, by --cost.")
+    ] = None,
+    cost: Annotated[
+        list[str] | None,
+        Option(metavar="ACTION=AMOUNT", help="What an action takes from --budget. Repeatable."),
+    ] = None,
+    by: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="Make --capacity and --budget hold within each group of this column. They may then differ "
+            "by group: --capacity call=north:120,south:80.",
+        ),
+    ] = None,
+    total_capacity: Annotated[
+        list[str] | None,
+        Option(metavar="ACTION=COUNT", help="With --by: a limit on all groups together. Repeatable."),
+    ] = None,
     explore: Annotated[
         bool,
         Option(
@@ -62,54 +103,112 @@ def decide(
         ),
     ] = None,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Let the output replace CASES, or a column that CASES has.")
+        bool,
+        Option(
+            "--overwrite",
+            help="Let the output replace CASES, another file, or a column that CASES has. Actions that are "
+            "replaced lose their propensities.",
+        ),
     ] = False,
-    allow_pickle: Annotated[
-        bool, Option("--allow-pickle", help="Load a policy saved with allow_pickle. It can run any code.")
-    ] = False,
+    wide: WideColumns = None,
+    allow_pickle: AllowPickle = False,
     n_jobs: Jobs = None,
     scheduler: Scheduler = None,
     delimiter: Delimiter = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
     skip: Skip = None,
+    sheet: Sheet = None,
 ) -> None:
     """Give each case its next action: the output has the rows and columns of CASES, plus `action`.
 
     CASES needs the policy's context columns. Each case's state and step come from columns named as in
-    the log, or `state` and `step`; without them, cases are in the start state at the first step.
+    the log, or `state` and `step`; without them, cases are in the start state at the first step. A
+    case's earlier rows may lie anywhere in CASES. Where some rows have their action and others await it,
+    only the empty cells are filled; so is the next step's cell in a wide table.
 
     Example: tailorplan decide policy.tplan cases.csv -o decisions.csv
     """
     from tailorplan._runtime.workers import checked_jobs, on_cluster
+    from tailorplan.deciding.capacity import resources
     from tailorplan.loading import load
-    from tailorplan.serving.batch import Decider, best_actions, decide_file, explaining, exploring
+    from tailorplan.serving.batch import Job
     from tailorplan.serving.folders import decide_folder
+    from tailorplan.serving.output import decide_file
     from tailorplan.tables.files import Dialect
+    from tailorplan.tables.wide import checked_wide
 
     refuse_overwriting(output, policy, None if overwrite else cases)
     if cap is not None and not explore:
         raise InputError("--cap limits exploring. Add --explore, or leave --cap out.")
-    folder, n_jobs = cases.is_dir(), checked_jobs(n_jobs)
-    following = partial(best_actions, n_jobs=n_jobs)
-    deciders: list[Decider] = [exploring(seed, 1.0 if cap is None else cap) if explore else following]
-    if explain:
-        deciders.append(explaining(explore))
-    one_file = partial(
-        decide_file,
+    limits, loaded = (
+        _limits(capacity, budget, cost, by, total_capacity),
         load(policy, allow_pickle=allow_pickle),
-        deciders=deciders,
+    )
+    if wide:
+        listed = checked_wide(wide_columns(wide), loaded.schema.names.action)
+        loaded = replace(loaded, schema=replace(loaded.schema, wide=listed))
+    job = Job(
+        loaded,
         column=column,
-        flags=True if folder and flags is None else flags,  # the files of a folder must have the same columns
+        explore=explore,
+        seed=seed,
+        cap=1.0 if cap is None else cap,
+        explain=explain,
+        limited=resources(limits, loaded.schema.space),
+        flags=flags,
         overwrite=overwrite,
-        dialect=Dialect(delimiter, decimal or ".", encoding or "utf-8", skip),
+        in_place=output.resolve() == cases.resolve(),
+        dialect=Dialect(delimiter, decimal, encoding or "utf-8", skip, sheet),
+        n_jobs=checked_jobs(n_jobs),
     )
     with on_cluster(scheduler):
-        summary = decide_folder(one_file, cases, output, n_jobs) if folder else one_file(cases, output)
-    for note in summary.assumed:
+        summary = (decide_folder if cases.is_dir() else decide_file)(job, cases, output)
+    for note in summary.notes:
         typer.echo(note, err=True)
     for flag, count in summary.flags.most_common():
         typer.echo(f"Warning: {count:,} of the decisions are fallbacks, flagged {flag!r}.", err=True)
     typer.echo(f"Wrote {summary.actions.total():,} decisions to {output}.")
     for action, count in summary.actions.most_common():
         typer.echo(f"  {action!r}: {count:,}")
+
+
+def _limits(
+    capacity: list[str] | None,
+    budget: str | None,
+    cost: list[str] | None,
+    by: str | None,
+    total_capacity: list[str] | None,
+) -> list["Capacity"]:
+    from tailorplan.deciding.capacity import Capacity
+
+    def amounts(texts: list[str] | None, form: str) -> dict[str, Any]:
+        return {action: _amount(text, by) for action, text in pairs(texts, form).items()}
+
+    if by is not None and not capacity and budget is None:
+        raise InputError("--by groups the limits. Add --capacity or --budget, or leave --by out.")
+    if (budget is None) != (not cost):
+        raise InputError("--budget and --cost go together, as in --budget 900 --cost call=4.")
+    costs = amounts(cost, "--cost ACTION=AMOUNT") or None
+    return [
+        Capacity(
+            amounts(capacity, "--capacity ACTION=COUNT"),
+            None if budget is None else _amount(budget, by),
+            costs,
+            by,
+        ),
+        Capacity(amounts(total_capacity, "--total-capacity ACTION=COUNT")),
+    ]
+
+
+def _amount(text: str, by: str | None) -> Any:
+    """A number, or {group: number} from 'north:120,south:80'. The library refuses other text."""
+    if ":" not in text:
+        with suppress(ValueError):
+            return int(text) if text.lstrip("-").isdecimal() else float(text)
+        return text
+    if by is None:
+        raise InputError(f"Found {text!r}, a limit for each group. Name the groups' column with --by.")
+    return {
+        group.strip(): _amount(each, by) for group, _, each in (item.rpartition(":") for item in items(text))
+    }

@@ -10,7 +10,7 @@ _LOOKUPS = 6_000_000
 
 def fingerprints_of(episodes: Episodes, timed: bool) -> np.ndarray:
     """(n,) uint32, sorted. With `timed`, the rows' times are part of the content."""
-    return np.sort(_fingerprint(_names(episodes), _contents(episodes, timed)[episodes.last]))
+    return np.sort(_fingerprint(hashed_ids(episodes.ids), _contents(episodes, timed)[episodes.last]))
 
 
 def exact_copies(fingerprints: np.ndarray, episodes: Episodes, timed: bool) -> int:
@@ -20,7 +20,7 @@ def exact_copies(fingerprints: np.ndarray, episodes: Episodes, timed: bool) -> i
     ids: random ones; their neighbours', in case both logs were numbered in sorted order; and those of cases
     with the same context, in case the same cases came back with new rows.
     """
-    names, contents, n = _names(episodes), _contents(episodes, timed), len(episodes)
+    names, contents, n = hashed_ids(episodes.ids), _contents(episodes, timed), len(episodes)
 
     def matches(donors: np.ndarray, counted: np.ndarray | bool = True) -> int:
         prints = _fingerprint(names[donors][episodes.case], contents)
@@ -69,12 +69,12 @@ def times_of(episodes: Episodes, timed: bool) -> np.ndarray:
     return episodes.step.astype(np.uint64)
 
 
-def _names(episodes: Episodes) -> np.ndarray:
+def hashed_ids(ids: np.ndarray) -> np.ndarray:
     """(n,) hashes of the ids as text, since 7 in one file may be read as '7' from another."""
-    text = episodes.ids.astype(str)
-    letters = text.view(np.uint32).reshape(len(text), -1)
+    text = ids.astype(str)
+    letters = text.view(np.uint32).reshape(len(text), text.itemsize // 4)
     names = np.zeros(len(text), np.uint64)
-    for column in letters.T[: np.char.str_len(text).max()]:
+    for column in letters.T[: np.char.str_len(text).max(initial=0)]:
         names = np.where(column > 0, mix(names + column), names)
     return names
 

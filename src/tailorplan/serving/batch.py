@@ -1,134 +1,155 @@
-"""Decide for a file of cases, block by block, and write the cases back with their actions."""
+"""Decide for a table of any size, in blocks that never cut a case's history."""
 
-import os
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
 from tailorplan._runtime import progress
-from tailorplan.data.schema import Schema
-from tailorplan.data.table import Table
-from tailorplan.errors import InputError
-from tailorplan.policy import Policy
-from tailorplan.tables.files import Dialect, open_file
-from tailorplan.tables.writing import Writer, check_output
+from tailorplan.deciding import capacity
+from tailorplan.policy import Decisions, Exploration, Policy
+from tailorplan.tables.cases import periods, rows_are_linked
+from tailorplan.tables.files import Dialect, FilePath, FileTable, open_file
+from tailorplan.tables.placing import Links
+from tailorplan.tables.wide import is_wide, open_steps
 
 _BLOCK_NUMBERS = 4_000_000
-_BLOCK_CASES = 122_880  # one of DuckDB's row groups
+_BLOCK_CASES = 122_880
+_BID = "bid: "
 
-Decider = Callable[[Policy, Table], dict[str, np.ndarray]]
-"""From a block of cases, which any method of a policy accepts as `contexts`, to new columns by name.
-
-Of the deciders of one run, the first gives the columns "action" and "flag".
-"""
+Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Summary:
-    """What a run did."""
+class Job:
+    """What `tailorplan decide` was asked for. The fields are its options."""
 
-    actions: Counter  # cases that got each action
-    flags: Counter  # cases that got each flag
-    assumed: tuple[str, ...]  # what was taken for granted where a column was absent
+    policy: Policy
+    column: str | None = None
+    explore: bool = False
+    seed: int = 0
+    cap: float = 1.0
+    explain: bool = False
+    limited: list[capacity.Resource] = field(default_factory=list)
+    flags: bool | None = None
+    overwrite: bool = False
+    in_place: bool = False  # the output takes the place of the cases
+    dialect: Dialect = field(default_factory=Dialect)
+    n_jobs: int | None = None
 
+    def opened(self, source: FilePath | Sequence[FilePath]) -> AbstractContextManager[FileTable]:
+        schema = self.policy.schema
+        return open_file(source, self.dialect, schema.columns_read, optional=schema.encoder.columns)
 
-class NoCases(InputError):
-    """A file has column names but no rows."""
+    def writes_wide(self, table: FileTable) -> bool:
+        """Whether each action goes into the column of its case's next step."""
+        return self.column is None and is_wide(self.policy.schema, table)
 
-
-def best_actions(policy: Policy, cases: Table, n_jobs: int | None = None) -> dict[str, np.ndarray]:
-    """The decider that follows the policy."""
-    decisions = policy.decide(cases, n_jobs=n_jobs)
-    return {"action": decisions.actions, "flag": decisions.flags}
-
-
-def exploring(seed: int, cap: float) -> Decider:
-    """The decider that randomises, and adds each action's probability."""
-
-    def decider(policy: Policy, cases: Table) -> dict[str, np.ndarray]:
-        chosen = policy.explore(cases, seed=seed, cap=cap)
-        return {"action": chosen.actions, "propensity": chosen.propensities, "flag": chosen.flags}
-
-    return decider
-
-
-def explaining(randomised: bool) -> Decider:
-    """The decider that adds the reasons for the policy's best guess, and names it if it may not be taken."""
-
-    def decider(policy: Policy, cases: Table) -> dict[str, np.ndarray]:
-        explanation = policy.explain(cases)
-        return ({"best_guess": explanation.actions} if randomised else {}) | explanation.columns()
-
-    return decider
+    def fills(self, table: FileTable) -> bool:
+        """Whether the table has the actions' column with cells left to fill, and is to keep the others."""
+        name = table.find(self.column or "action")
+        keeps = name is not None and (self.in_place or not self.overwrite)
+        return self.writes_wide(table) or (keeps and bool(table.column(str(name)).gaps().any()))
 
 
-def decide_file(
-    policy: Policy,
-    source: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    deciders: Sequence[Decider] = (best_actions,),
-    *,
-    column: str = "action",
-    flags: bool | None = None,
-    overwrite: bool = False,
-    dialect: Dialect = Dialect(),  # noqa: B008 (it is frozen)
-) -> Summary:
-    """Write the rows and columns of `source`, and then the deciders' columns, to `output`.
+def answers(job: Job, table: FileTable) -> Iterator[Columns]:
+    """The new columns for consecutive parts of the table. Where they can be, they are made as they go.
 
-    column: the name for the actions. Flags go in that name plus '_flag'.
-    flags: whether to write the flags; by default, only if some case has one.
-    overwrite: let a new column replace one that the cases have.
+    They are "action", "flag" and what the job adds. Where the job `fills`, "open" marks the rows that
+    await an action, and in a wide table "step" says which.
     """
-    check_output(output)
-    schema, names = policy.schema, {"action": column, "flag": f"{column}_flag"}
-    actions: Counter = Counter()
-    flagged: Counter = Counter()
-    with (
-        open_file(source, dialect, _columns_read(schema), optional=schema.encoder.columns) as table,
-        Writer(table) as writer,
-    ):
-        if not len(table):
-            raise NoCases(f"{table.title} is empty: it has column names but no cases.")
-        width = len(schema.encoder.sources) + len(policy.actions)
-        with progress.task("Deciding", len(table)) as advance:
-            for block in table.blocks(min(_BLOCK_NUMBERS // width + 1, _BLOCK_CASES)):
-                new = {name: cells for decider in deciders for name, cells in decider(policy, block).items()}
-                actions.update(new["action"].tolist())
-                flagged.update(filter(None, new["flag"].tolist()))
-                new["flag"] = np.where(new["flag"] == "", None, new["flag"])  # type: ignore[call-overload]
-                new = {names.get(name, name): cells for name, cells in new.items()}
-                if not overwrite:
-                    _refuse_clashes(table, list(new))
-                writer.append(new)
-                advance(len(block))
-        if flags is None:
-            flags = bool(flagged) or table.find(names["flag"]) is not None
-        writer.write(output, leave_out=() if flags else [names["flag"]])
-        return Summary(actions, flagged, _assumed(schema, next(table.blocks(1))))
+    order, edges = _blocks(job.policy, table)
+    if order is None and not job.limited:
+        return _by_block(job, table, edges)
+    blocks = list(_by_block(job, table if order is None else table.reordered(order), edges))
+    whole = joined(blocks, slice(None) if order is None else order.argsort())
+    return parts(_shared_out(job, table, whole) if job.limited else whole, 0, len(table))
 
 
-def _columns_read(schema: Schema) -> list[str]:
-    state = schema.state_rule.columns if schema.state_rule else ()
-    eligibility = (name for _, name in schema.eligibility)
-    roles = ("episode", "step", "state", "action")
-    return [*schema.encoder.columns, *state, *eligibility, *(getattr(schema.names, r) for r in roles), *roles]
+def joined(blocks: list[Columns], rows: slice | np.ndarray = slice(None)) -> Columns:
+    """These rows of the blocks' columns. The blocks are emptied, to free their memory."""
+    return {name: np.concatenate([block.pop(name) for block in blocks])[rows] for name in list(blocks[0])}
 
 
-def _refuse_clashes(table: Table, new: list[str]) -> None:
-    for name in new:
-        if (old := table.find(name)) is not None:
-            raise InputError(
-                f"{table.title} already has a column {old!r}. Rename it, give the actions another column "
-                "with --column NAME, or replace it in the output with --overwrite."
-            )
+def parts(columns: Columns, first: int, stop: int) -> Iterator[Columns]:
+    """The rows from `first` up to `stop`, a block at a time."""
+    for start in range(first, stop, _BLOCK_CASES):
+        yield {name: cells[start : min(start + _BLOCK_CASES, stop)] for name, cells in columns.items()}
 
 
-def _assumed(schema: Schema, table: Table) -> tuple[str, ...]:
-    space, notes = schema.space, []
-    if len(space.states) > 1 and schema.state_rule is None and schema.column_in(table, "state") is None:
-        notes.append(f"No column {schema.names.state!r}: every case is in the start state, {space.start!r}.")
-    if space.horizon > 1 and schema.column_in(table, "step") is None:
-        notes.append(f"No column {schema.names.step!r}: every case is at the first step, {space.first_step}.")
-    return tuple(notes)
+def _blocks(policy: Policy, table: FileTable) -> tuple[np.ndarray | None, list[int]]:
+    """An order that brings each case's rows together, unless they are, and where to cut it."""
+    schema, order = policy.schema, None
+    width = len(schema.encoder.sources) + 8 * schema.measured.width + 4 * len(policy.actions)
+    steps = schema.space.horizon if is_wide(schema, table) else 1
+    edges = np.arange(0, len(table), min(_BLOCK_NUMBERS // (width * steps) + 1, _BLOCK_CASES))
+    if rows_are_linked(schema, table):
+        case = Links(schema, table, None).case
+        if (np.diff(case) < 0).any():
+            case = case[order := np.argsort(case, kind="stable")]
+        edges = np.unique(np.searchsorted(case, case[edges]))
+    return order, [*edges.tolist(), len(table)]
+
+
+def _by_block(job: Job, table: FileTable, edges: list[int]) -> Iterator[Columns]:
+    fills = job.fills(table)
+    with progress.task("Deciding", len(table)) as advance:
+        for first, stop in pairwise(edges):
+            block = table.between(first, stop)
+            yield _answers(job, block) | (_openings(job, block) if fills else {})
+            advance(len(block))
+
+
+def _answers(job: Job, block: FileTable) -> Columns:
+    policy = job.policy
+    if job.limited:
+        columns = _bids(job, block)
+    elif job.explore:
+        columns = _columns_of(policy.explore(block, seed=job.seed, cap=job.cap))
+    else:
+        columns = _columns_of(policy.decide(block, n_jobs=job.n_jobs))
+    if job.explain:
+        explanation = policy.explain(block)
+        departs = job.explore or job.limited
+        columns |= ({"best_guess": explanation.actions} if departs else {}) | explanation.columns()
+    return columns
+
+
+def _bids(job: Job, block: FileTable) -> Columns:
+    """What `_shared_out` needs of each row, under names that no output column has."""
+    asked = job.policy.ask(block)
+    bids = job.policy.bid(asked, job.limited, job.n_jobs, job.seed if job.explore else None)
+    several = np.full(len(block), asked.wide is None and asked.links.several)
+    return {
+        _BID + name: cells for name, cells in (bids | {"moments": asked.moments, "several": several}).items()
+    }
+
+
+def _shared_out(job: Job, table: FileTable, whole: Columns) -> Columns:
+    """The actions of all rows within the job's limits, in place of their bids."""
+    bids = {name.removeprefix(_BID): whole.pop(name) for name in list(whole) if name.startswith(_BID)}
+    if "step" in whole:  # a wide row that has had all its actions takes no share
+        bids["idle"] = bids["idle"] | ~whole["open"]
+    period = periods(bids["moments"], bids["idle"], bool(bids["several"].any()))
+    limits = capacity.limits(job.limited, period, capacity.group_columns(job.limited, table))
+    if job.explore:
+        return _columns_of(job.policy.share_out_at_random(bids, limits, job.cap)) | whole
+    return _columns_of(job.policy.share_out(bids, limits)) | whole
+
+
+def _columns_of(found: Decisions | Exploration) -> Columns:
+    names = {"actions": "action", "propensities": "propensity", "flags": "flag"}
+    names |= {"priority": "priority", "next_best": "next_best"}
+    return {new: cells for old, new in names.items() if (cells := getattr(found, old, None)) is not None}
+
+
+def _openings(job: Job, block: FileTable) -> Columns:
+    schema = job.policy.schema
+    if job.writes_wide(block):
+        wide = open_steps(schema, block)
+        return {"open": wide.rows.column(schema.names.action).gaps()[wide.newest], "step": wide.step}
+    # An empty cell that other rows follow is an action that was not recorded.
+    followed = np.isin(np.arange(len(block)), Links(schema, block, None).previous)
+    return {"open": block.column(job.column or "action").gaps() & ~followed}

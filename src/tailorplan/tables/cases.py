@@ -106,25 +106,6 @@ class Asked:
         several = self.wide is None and self.links.several
         return periods(self.moments if several else np.zeros(len(self.at)), self.idle, several)
 
-    @property
-    def assumed(self) -> tuple[str, ...]:
-        """What was taken for granted where a column was absent."""
-        links, notes = self.links, []
-        schema, space, names = links.schema, links.schema.space, links.schema.names
-        if (
-            len(space.states) > 1
-            and schema.state_rule is None
-            and schema.column_in(links.table, "state") is None
-        ):
-            notes.append(f"No column {names.state!r}: every case is in the start state, {space.start!r}.")
-        if space.horizon > 1 and self.wide is None and links.column is None:
-            first = f"every case is at the first step, {space.step_labels(np.zeros(1, int))[0]}"
-            notes.append(
-                f"No column {names.step!r}: "
-                + ("a case's rows count in their order." if links.several else first + ".")
-            )
-        return tuple(notes)
-
 
 def labelled(schema: Schema, actions: np.ndarray, blank: np.ndarray) -> np.ndarray:
     """(m,) the actions' labels, and None where `blank`."""

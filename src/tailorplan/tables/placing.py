@@ -138,6 +138,24 @@ class Links:
         space = self.schema.space
         return (at.step == 0) & (space.start is not None and at.state != space.state_index(space.start))
 
+    @property
+    def assumed(self) -> tuple[str, ...]:
+        """What was taken for granted where a column was absent."""
+        schema, space, names, notes = self.schema, self.schema.space, self.schema.names, []
+        if (
+            len(space.states) > 1
+            and schema.state_rule is None
+            and schema.column_in(self.table, "state") is None
+        ):
+            notes.append(f"No column {names.state!r}: every case is in the start state, {space.start!r}.")
+        if space.horizon > 1 and self.column is None:
+            first = f"every case is at the first step, {space.step_labels(np.zeros(1, int))[0]}"
+            notes.append(
+                f"No column {names.step!r}: "
+                + ("a case's rows count in their order." if self.several else first + ".")
+            )
+        return tuple(notes)
+
     def _skipped(self) -> np.ndarray | bool:
         """(m,) the rows that come so long after the one before that another must be missing."""
         if self.when is None or not self.several or not (clock := self.schema.clock) or not clock.interval:

@@ -1,0 +1,164 @@
+"""Write a file of cases back with their decisions."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from tailorplan.data.schema import Schema
+from tailorplan.data.table import folded
+from tailorplan.errors import InputError
+from tailorplan.serving.batch import Columns, Job, answers
+from tailorplan.tables.files import FileTable
+from tailorplan.tables.formats import reader_of
+from tailorplan.tables.formats.source import Dialect, Request
+from tailorplan.tables.placing import Links
+from tailorplan.tables.wide import is_wide
+from tailorplan.tables.writing import Writer, check_output
+
+_KEPT = "Rows that have their action keep it. To see the policy's for every row, add --column NAME."
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a run did."""
+
+    actions: Counter = field(default_factory=Counter)  # rows that got each action
+    flags: Counter = field(default_factory=Counter)  # rows that got each flag
+    notes: tuple[str, ...] = ()  # such as what was taken for granted where a column was absent
+
+    def __add__(self, other: "Summary") -> "Summary":
+        notes = tuple(dict.fromkeys(self.notes + other.notes))
+        return Summary(self.actions + other.actions, self.flags + other.flags, notes)
+
+
+class NoCases(InputError):
+    """A file has column names but no rows."""
+
+
+def decide_file(
+    job: Job, source: Path, output: Path, found: Iterable[Columns] | None = None, target: Path | None = None
+) -> Summary:
+    """Write the rows and columns of `source`, with the decisions, to `output`.
+
+    found: the file's `answers`, where they were worked out together with other files'.
+    target: the file that `output` will replace, where that is another.
+    """
+    check_output(output)
+    with job.opened(source) as table, Writer(table) as writer:
+        if not len(table):
+            raise NoCases(f"{table.title} is empty: it has column names but no cases.")
+        layout, summary = _Layout(job, table), Summary(notes=_assumed(job.policy.schema, table))
+        for part in answers(job, table) if found is None else found:
+            new, counted = layout.columns(part)
+            writer.append(new)
+            summary += counted
+        if not job.overwrite:
+            _refuse_unrelated(target or output, table, layout)
+        writer.write(output, layout.left_out(bool(summary.flags)), merging=layout.merged)
+    return summary
+
+
+class _Layout:
+    """Which of the output's columns takes which answers."""
+
+    def __init__(self, job: Job, table: FileTable) -> None:
+        self.job, self.table, self.schema = job, table, job.policy.schema
+        self.action = job.column or "action"
+        self.steps = _listed(self.schema, self.schema.names.action) if job.writes_wide(table) else ()
+        self.merged: set[str] = set()  # the columns in which only the open rows are written
+        # A log's propensities belong to its own actions, and to no others.
+        own = folded(self.action) in {"action", folded(self.schema.names.action)}
+        self.logged = list(filter(table.find, dict.fromkeys([self.schema.names.propensity, "propensity"])))
+        self.replaces = table.find(self.action) is not None and (own or not self._has_logged_actions())
+        beside = self.logged and self._has_logged_actions() and not self.replaces
+        self.propensity = f"{self.action}_propensity" if beside else next(iter(self.logged), "propensity")
+
+    def columns(self, part: Columns) -> tuple[Columns, Summary]:
+        """A part's answers under the output's names, with gaps where nothing is to be written."""
+        open_, step = part.pop("open", None), part.pop("step", None)
+        part["flag"] = np.where(part["flag"] == "", None, part["flag"])  # type: ignore[call-overload]
+        for name in {"action", "next_best", "best_guess"} & part.keys():
+            part[name] = _labels(self.schema, part[name])
+        if "priority" in part:
+            part["priority"] = np.ma.masked_invalid(part["priority"])
+        if open_ is not None:
+            part = {name: np.ma.masked_where(~open_, cells) for name, cells in part.items()}
+        notes = (_KEPT,) if open_ is not None and not open_.all() else ()
+        summary = Summary(_counted(part["action"]), _counted(part["flag"]), notes)
+        new = {} if step is None else self._by_step(part, step)
+        names = {"action": self.action, "flag": f"{self.action}_flag", "propensity": self.propensity}
+        plain = {names.get(name, name): cells for name, cells in part.items()}
+        if open_ is not None:
+            self.merged.update(plain if step is None else new)
+        elif not self.job.overwrite:
+            self._refuse_clashes(plain)
+        return new | plain, summary
+
+    def left_out(self, flagged: bool) -> list[str]:
+        flag, flags = f"{self.action}_flag", self.job.flags
+        wanted = flagged or self.table.find(flag) is not None if flags is None else flags
+        stale = self.replaces and not self.merged
+        kept = self.propensity if self.job.explore else None
+        return [flag] * (not wanted) + [name for name in self.logged if stale and name != kept]
+
+    def _by_step(self, part: Columns, step: np.ndarray) -> Columns:
+        """Move the actions and their propensities from `part` into a wide table's columns."""
+        listed = _listed(self.schema, self.schema.names.propensity) or [None] * len(self.steps)
+        propensities = [own or f"{name}_propensity" for own, name in zip(listed, self.steps, strict=True)]
+        new: Columns = {}
+        for answer, names in (("action", self.steps), ("propensity", propensities)):
+            if (cells := part.pop(answer, None)) is not None:
+                new |= {name: np.ma.masked_where(step != h, cells) for h, name in enumerate(names) if name}
+        return new
+
+    def _has_logged_actions(self) -> bool:
+        return self.schema.column_in(self.table.between(0, 1), "action") is not None
+
+    def _refuse_clashes(self, names: Iterable[str]) -> None:
+        for old in filter(None, map(self.table.find, names)):
+            raise InputError(
+                f"{self.table.title} already has a column {old!r}. Rename it, give the actions another "
+                "column with --column NAME, or replace it in the output with --overwrite."
+            )
+
+
+def _counted(cells: np.ndarray) -> Counter:
+    counts = Counter(cells.tolist())
+    del counts[None]
+    return counts
+
+
+def _assumed(schema: Schema, table: FileTable) -> tuple[str, ...]:
+    return () if is_wide(schema, table) else Links(schema, table, None).assumed
+
+
+def _listed(schema: Schema, name: str) -> tuple[str | None, ...]:
+    return next((columns for listed, columns in schema.wide if folded(listed) == folded(name)), ())
+
+
+def _labels(schema: Schema, actions: np.ndarray) -> np.ndarray:
+    """Labels or None, in the one type that all blocks share."""
+    labels, gaps = schema.space.action_labels, np.equal(actions, None)  # type: ignore[call-overload]
+    return np.ma.array(np.where(gaps, labels[:1], actions).astype(labels.dtype), mask=gaps)
+
+
+def _refuse_unrelated(output: Path, table: FileTable, layout: _Layout) -> None:
+    """Only earlier decisions may be replaced: a table of actions, with no outcomes that the cases lack."""
+    if not output.is_file() or not output.stat().st_size:
+        return
+    names, found = layout.schema.names, set()
+    actions = {folded(name) for name in (layout.action, "action", *layout.steps) if name}
+    with suppress(Exception), reader_of(output)(output, Request(Dialect(), list(actions))) as source:
+        found = set(map(folded, source.names or source.schema.names))  # or else it is no table at all
+    outcomes = {names.reward, *_listed(layout.schema, names.reward)} - {None}
+    if not found & actions or any(
+        folded(str(name)) in found and not table.find(str(name)) for name in outcomes
+    ):
+        raise InputError(
+            f"{output} exists and holds more than earlier decisions, so it was not replaced. Choose another "
+            "name, or add --overwrite."
+        )
