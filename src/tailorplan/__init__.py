@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from tailorplan.planning.dense import solve as solve
     from tailorplan.policy import Policy as Policy
     from tailorplan.report.page import write_report as write_report
+    from tailorplan.serving.drift import Drift as Drift
+    from tailorplan.serving.drift import check as check
     from tailorplan.tables.log import Log as Log
     from tailorplan.tables.reading import read_log as read_log
 
@@ -34,6 +36,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Capacity": "deciding.capacity",
     "Comparison": "evaluation.comparison",
+    "Drift": "serving.drift",
     "Estimate": "evaluation.results",
     "InputError": "errors",
     "Log": "tables.log",
@@ -43,6 +46,7 @@ _HOMES = {
     "Space": "data.space",
     "Start": "environments.protocol",
     "budget": "learning.paper.schedule",
+    "check": "serving.drift",
     "compare": "evaluation.judging",
     "contextual": "environments.gym_views",
     "cross_validate": "evaluation.judging",

@@ -11,12 +11,13 @@ from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.labels import Label
 from tailorplan.data.masks import under
 from tailorplan.data.schema import Schema
-from tailorplan.data.tags import UNSAVED, saveable
+from tailorplan.data.tags import OPTIONAL, UNSAVED, saveable
 from tailorplan.data.training import Training
 from tailorplan.deciding import capacity as limiting
 from tailorplan.deciding import choosing, exploring
 from tailorplan.deciding.allocation import Limit, allocate, assign
 from tailorplan.deciding.capacity import Given, Resource
+from tailorplan.deciding.baseline import Baseline
 from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, summary, tree
 from tailorplan.persistence import archive
@@ -85,6 +86,7 @@ class Policy(Displayed):
     training: Training | None = None  # what is saved in place of the log
     shortfalls: bound.Shortfalls | None = None  # behind `regret_bound`; worked out from the log on first use
     capacity: tuple[Resource, ...] = ()  # the limits for one case that `fit` planned for
+    baseline: Baseline | None = field(default=None, metadata=OPTIONAL)  # for `check`; made on first use
 
     def __post_init__(self) -> None:
         if self.log is not None and len(self.log):
@@ -197,6 +199,12 @@ class Policy(Displayed):
             vars(self)["shortfalls"] = found
         return self.shortfalls or bound.NO_EVIDENCE
 
+    def drift_baseline(self) -> Baseline | None:
+        """What `check` compares new rows with; None if the policy has no record of a log."""
+        if self.baseline is None and self.log is not None and len(self.log):
+            vars(self)["baseline"] = Baseline.of(self.schema, self.learned, self.log.episodes)
+        return self.baseline
+
     def explain(self, contexts: Any, state: Any = None, step: Any = None) -> decisions.Explanation:
         """The actions of `act`, each with the values, margin, data and features behind it."""
         asked = self.ask(contexts, state, step)
@@ -262,6 +270,7 @@ class Policy(Displayed):
         allow_pickle: accept an oracle that cannot be stored as data only; `load` will need this option too.
         """
         self._shortfalls()
+        self.drift_baseline()
         archive.write(path, self, allow_rows=allow_rows, allow_pickle=allow_pickle)
 
     def ask(self, rows: Any, state: Any = None, step: Any = None, mask: Any = None) -> Asked:

@@ -12,6 +12,7 @@ import typer
 from tailorplan import __version__
 from tailorplan._runtime import progress
 from tailorplan.cli.budget import budget
+from tailorplan.cli.check import check
 from tailorplan.cli.decide import decide
 from tailorplan.cli.demo import demo
 from tailorplan.cli.evaluate import evaluate
@@ -19,6 +20,7 @@ from tailorplan.cli.fit import fit
 from tailorplan.cli.inspect import inspect
 from tailorplan.cli.learn import learn
 from tailorplan.cli.options import Command
+from tailorplan.cli.serve import serve
 from tailorplan.cli.start import start
 from tailorplan.cli.stopping import stopping_cleanly
 from tailorplan.errors import InputError
@@ -67,6 +69,8 @@ _register(learn)
 _register(start)
 _register(decide)
 _register(evaluate)
+_register(serve)
+_register(check)
 _register(budget)
 
 

@@ -31,10 +31,9 @@ class Training:
         """From at least one episode."""
         x, timed = episodes.contexts, schema.ongoing and episodes.when is not None
         context, measured = Tails.of(x, x), Tails.of_rows(episodes, episodes.measurements)
-        marks = np.array([meaning is not None for _, meaning in schema.encoder.meanings], bool)
-        low, high = np.where(marks, [[0], [1]], context.range())
-        fences = np.hstack([context.fences(), measured.fences()])
-        fences[:, np.r_[marks, schema.measured.kinds != "number"]] = [[-1], [2]]
+        numbers = is_number(schema)
+        low, high = np.where(numbers[: x.shape[1]], context.range(), [[0], [1]])
+        fences = np.where(numbers, np.hstack([context.fences(), measured.fences()]), [[0], [1]])
         mean = x.clip(low, high).mean(0)
         return cls(
             fingerprints_of(episodes, timed), low, high, mean, timed, fences, Sketch.of(episodes, timed)
@@ -66,3 +65,9 @@ class Training:
 def feature_columns(schema: Schema) -> list[str]:
     """(d + k,) the user's column behind each feature of the context and of the measurements."""
     return [part.columns[j] for part in (schema.encoder, schema.measured) for j in part.sources]
+
+
+def is_number(schema: Schema) -> np.ndarray:
+    """(d + k,) which of those features are plain numbers, and not indicators."""
+    context = [meaning is None for _, meaning in schema.encoder.meanings]
+    return np.append(np.array(context, bool), schema.measured.kinds == "number")

@@ -1,0 +1,47 @@
+"""`tailorplan serve`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tailorplan.cli.options import AllowPickle
+from tailorplan.errors import InputError
+
+
+def serve(
+    policy: Annotated[
+        Path, Argument(metavar="POLICY", help="A saved policy. Replace the file to serve another.")
+    ],
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. Any address but loopback needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="The port; 0 picks a free one.")] = 8000,
+    log: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Keep decisions and outcomes in this SQLite file, which `fit` reads."),
+    ] = None,
+    token: Annotated[
+        str | None,
+        Option(
+            envvar="TAILORPLAN_TOKEN",
+            metavar="SECRET",
+            help="What callers must send as a bearer token. Other users cannot see the variable.",
+        ),
+    ] = None,
+    seed: Annotated[int, Option(min=0, help="Picks the dice for exploring.")] = 0,
+    max_body: Annotated[int, Option(min=1, metavar="BYTES", help="The largest request.")] = 8_000_000,
+    allow_pickle: AllowPickle = False,
+) -> None:
+    """Answer requests for decisions over HTTP. The page /docs shows the policy's columns.
+
+    Example: tailorplan serve policy.tplan --log decisions.db
+    """
+    if not (find_spec("starlette") and find_spec("uvicorn")):
+        raise InputError("Serving needs a web server. Install it: pip install 'tailorplan[serve]'")
+    from tailorplan.serving import server
+
+    settings = server.Settings(host, port, token, log, seed, max_body, allow_pickle)
+    server.serve(policy, settings, lambda url: typer.echo(f"Serving {policy} at {url} (see {url}/docs)."))

@@ -1,0 +1,90 @@
+"""The service's answers, from a request's JSON to the reply's."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.schema import Schema
+from tailorplan.data.table import folded
+from tailorplan.deciding.capacity import Capacity
+from tailorplan.errors import InputError
+from tailorplan.serving import entries
+from tailorplan.serving.posted import Posted, options_of, switch
+from tailorplan.serving.reloading import Served
+
+_LIMITS = ("capacity", "budget", "costs", "by")
+
+
+@dataclass(frozen=True)
+class Answer:
+    decisions: list[dict[str, Any]]  # one for each posted row
+    policy: str  # its fingerprint
+    limited: bool  # the rows were decided together
+    entries: list[entries.Entry]  # for the log, if there is one
+
+    def reply(self) -> dict[str, Any]:
+        return {"decisions": self.decisions, "policy": self.policy}
+
+
+def decide(served: Served, body: Any, seed: int, logged: bool) -> Answer:
+    """What `Policy.decide` or `Policy.explore` gives for the posted cases."""
+    policy, options = served.policy, options_of(body, ("cases", "explore", "cap", "seed", *_LIMITS))
+    capacity, wanted = _capacity(options), _wanted(policy.schema)
+    if capacity and capacity.by:
+        wanted = wanted | {folded(capacity.by)}
+    cases = Posted(options, "cases", policy.schema, wanted)
+    cases.require(policy.schema.encoder.columns)
+    columns: dict[str, list[Any]]
+    if switch(options, "explore"):
+        rolled = policy.explore(
+            cases, seed=options.get("seed", seed), cap=options.get("cap", 1.0), capacity=capacity
+        )
+        columns = {"action": rolled.actions.tolist(), "propensity": _numbers(rolled.propensities)}
+        columns["flag"] = rolled.flags.tolist()
+    else:
+        if "cap" in options:
+            raise InputError('`cap` limits exploring. Add "explore": true, or leave `cap` out.')
+        found = policy.decide(cases, capacity=capacity)
+        actions = found.actions.tolist()
+        columns = {"action": actions, "propensity": [None if a is None else 1.0 for a in actions]}
+        columns["flag"] = found.flags.tolist()
+        if found.priority is not None and found.next_best is not None:
+            columns |= {"priority": _numbers(found.priority), "next_best": found.next_best.tolist()}
+    decisions = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    rows = entries.decided(policy.ask(cases)) if logged else []
+    return Answer(decisions, served.fingerprint, capacity is not None, rows)
+
+
+def outcomes(schema: Schema, body: Any) -> tuple[list[entries.Entry], bool]:
+    """The posted outcomes, and whether they may replace earlier ones."""
+    options = options_of(body, ("outcomes", "correct"))
+    posted = Posted(options, "outcomes", schema, _wanted(schema))
+    return entries.reported(schema, posted), switch(options, "correct")
+
+
+def _capacity(options: dict[str, Any]) -> Capacity | None:
+    if options.keys().isdisjoint(_LIMITS):
+        return None
+    if not isinstance(options.get("by", ""), str):
+        raise InputError("`by` must be the name of one column.")
+    if not options.get("capacity") and options.keys().isdisjoint(("budget", "costs")):
+        if "by" in options:
+            raise InputError("`by` groups the limits. Add `capacity` or `budget`, or leave `by` out.")
+        return None
+    return Capacity(
+        options.get("capacity", {}), options.get("budget"), options.get("costs"), options.get("by")
+    )
+
+
+@lru_cache(2)
+def _wanted(schema: Schema) -> frozenset[str]:
+    """Every column that the policy or the log may read."""
+    names = [*schema.columns_read, *entries.case_columns(schema), *entries.outcome_columns(schema), "ended"]
+    return frozenset(map(folded, [*names, *(name for name, _ in schema.wide)]))
+
+
+def _numbers(values: np.ndarray) -> list[float | None]:
+    return [value if isfinite(value) else None for value in values.tolist()]
