@@ -244,3 +244,10 @@ def test_several_files_are_one_table_in_any_order(tmp_path, monkeypatch):
             f"{first}, column 'n', row 3",
             f"{second}, column 'n', row 1",
         ]
+
+
+def test_durations_are_days_as_in_a_frame(tmp_path):
+    frame = FRAME.assign(x_age=pd.to_timedelta(FRAME.x_age.where(FRAME.episode > 0), "D"))
+    frame.to_parquet(tmp_path / "log.parquet")
+    days = FRAME.assign(x_age=FRAME.x_age.where(FRAME.episode > 0))
+    assert_same_log(tp.read_log(tmp_path / "log.parquet", "x_*"), tp.read_log(days, "x_*"))

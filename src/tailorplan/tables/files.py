@@ -92,6 +92,9 @@ class FileTable(Table):
 
     def _column(self, name: str, numeric: bool) -> Column:
         j, place = self.positions[name], partial(self.place, name)
+        if pa.types.is_duration(kind := self._stored[j].type):
+            ticks = arrays.to_numpy(self.cells(j).cast(pa.int64()))
+            return Column.of(np.ma.filled(ticks.astype(f"m8[{kind.unit}]"), np.timedelta64("NaT")), place)
         cells = arrays.simplified(self.cells(j))
         if labels := self.source.labels.get(name):
             numbered = ((label, code) for code, label in labels.items() if not isinstance(code, str))
@@ -99,7 +102,7 @@ class FileTable(Table):
             return Column(*_coded(cells), place, coded=coded)
         if arrays.is_number(cells.type):
             return Column.of(_filled(arrays.to_numpy(cells)) if numeric else arrays.to_numpy(cells), place)
-        decimals = pa.types.is_decimal(self._stored[j].type)
+        decimals = pa.types.is_decimal(kind)
         cells = arrays.as_text(cells)
         if numeric and (row := self.source.doubt(cells)) is not None:
             raise InputError(
