@@ -13,6 +13,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 from clinic import assert_same_episodes, assert_same_log, clinic, refusal
+from commands import run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -251,3 +252,14 @@ def test_durations_are_days_as_in_a_frame(tmp_path):
     frame.to_parquet(tmp_path / "log.parquet")
     days = FRAME.assign(x_age=FRAME.x_age.where(FRAME.episode > 0))
     assert_same_log(tp.read_log(tmp_path / "log.parquet", "x_*"), tp.read_log(days, "x_*"))
+
+
+def test_cases_are_decided_from_each_format(tmp_path):
+    tp.fit(tp.read_log(clinic(60), "x_*")).save(tmp_path / "p.tplan")
+    cases = pd.DataFrame({"x_age": [1.5, -1.5], "x_site": ["north", "south"], "note": ["a, b", None]})
+    for suffix, write in WRITERS.items():
+        write(cases, path := tmp_path / f"cases.{suffix}")
+        run("decide", tmp_path / "p.tplan", path, "-o", tmp_path / "out.csv")
+        pd.testing.assert_frame_equal(
+            pd.read_csv(tmp_path / "out.csv"), cases.assign(action=["drug", "wait"])
+        )
