@@ -138,6 +138,8 @@ def test_an_unseen_combination_of_bins_gets_the_nearest_state():
     assert near == "bp>=145 & pulse>=105 & mood=low"
     assert nearest in (near, "130<=bp<145 & 90<=pulse<105 & mood=low")
     assert asked.flags().tolist() == ["", "unseen state"]
+    between = read_cases(schema, {"bp": 100, "pulse": 100, "mood": "low"}).at.state[0]
+    assert schema.space.states[between] == "115<=bp<130 & 75<=pulse<90 & mood=low"
 
 
 def test_no_edge_of_a_bin_is_one_cases_own_value():

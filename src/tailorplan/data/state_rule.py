@@ -56,8 +56,8 @@ class StateRule:
     def locate(self, states: Column, space: Space) -> tuple[np.ndarray, np.ndarray]:
         """(n,) the positions of states that `apply` named, and (n,) flags for those that `space` lacks.
 
-        For these the nearest state stands in: the fewest bins away, among those with the most categories
-        in common.
+        For these the nearest state stands in: by Euclidean distance in bins, among those with the most
+        categories in common.
         """
         found, codes = states.distinct()
         positions, known = space.state_finder(found), np.flatnonzero(~space.is_terminal)
@@ -66,7 +66,7 @@ class StateRule:
             bins, rest = zip(*(self._parts(str(space.states[state])) for state in known), strict=True)
             for i in np.flatnonzero(unseen):
                 own_bins, own_rest = self._parts(str(found[i]))
-                apart = np.nan_to_num(np.abs(np.array(bins) - own_bins)).sum(1)
+                apart = np.nansum((np.array(bins) - own_bins) ** 2, axis=1)
                 positions[i] = known[np.lexsort((apart, [len(own_rest ^ other) for other in rest]))[0]]
         return positions[codes], unseen[codes]
 
