@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: browser demo docs lint test
+.PHONY: browser demo docs lint sql test
 
 demo: .venv/.product
 	$(BIN)/tailorplan demo
@@ -12,6 +12,10 @@ test: .venv/.dev
 
 browser: .venv/.dev
 	$(BIN)/pytest tests/browser
+
+# Trees' SQL on a throwaway PostgreSQL too; `make test` has only SQLite and DuckDB.
+sql: .venv/.dev
+	tests/with-postgres $(BIN)/pytest tests/explaining/test_sql.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ from tailorplan.deciding.allocation import Limit, allocate, assign
 from tailorplan.deciding.capacity import Given, Resource
 from tailorplan.deciding.baseline import Baseline
 from tailorplan.errors import InputError, number_between
-from tailorplan.explaining import decisions, summary, tree
+from tailorplan.explaining import decisions, growing, summary, tree
 from tailorplan.persistence import archive
 from tailorplan.planning.mdps import MDPs
 from tailorplan.tables.cases import Asked, labelled, read_cases
@@ -207,21 +207,32 @@ class Policy(Displayed):
 
     def explain(self, contexts: Any, state: Any = None, step: Any = None) -> decisions.Explanation:
         """The actions of `act`, each with the values, margin, data and features behind it."""
-        asked = self.ask(contexts, state, step)
-        return decisions.explain(self.schema, self.learned, self.training, asked.at, asked.cases.novel)
+        read = read_cases(self.schema, contexts, state, step, self.learned.uses_history)
+        return decisions.explain(self.learned, self.training, read, self.decide(contexts, state, step).flags)
 
-    def approximate(self, cases: Any = None, state: Any = None, leaves: int = 8) -> tree.Tree:
-        """A small decision tree that acts much like the policy, with how often it agrees and what it loses.
+    def approximate(self, cases: Any = None, state: Any = None, leaves: int = 8) -> "TreePolicy":
+        """A small decision tree, over the log's own columns, that keeps as much of the value as it can.
 
-        cases: a log, or contexts that begin in `state`. By default the policy's own log.
+        Args:
+            cases: A log, or a table of cases' rows; by default the policy's own log. For a policy without
+                measurements, contexts will do.
+            state: Where such contexts begin.
+            leaves: The most rules. One that adds next to nothing is left out.
+
+        Returns:
+            A `Tree`, which is itself a policy, with how often it agrees with this one and what it loses.
         """
         if cases is None and (cases := self.log) is None:
             raise InputError("This policy has no log. Give `approximate` a log or some cases' contexts.")
+        learned = self.learned
         if isinstance(cases, Log):
-            starts = tree.starts_of(self.schema, cases.episodes_in(self.schema))
+            at, past = self.schema.situations(cases.episodes_in(self.schema))
         else:
-            starts = self.ask(cases, state, self.schema.space.step_labels(np.zeros(1, int))).at
-        return tree.approximate(self.schema, self.tabular, starts, leaves)
+            at, past = (asked := read_cases(self.schema, cases, state, None, True)).at, asked.past
+            if learned.uses_history and not self.schema.measured.width and not at.step.any():
+                learned = self.tabular  # only it can carry the cases on from their contexts
+        grown = growing.approximate(self.schema, learned, learned.situate(at, past), past, leaves)
+        return TreePolicy(self.schema, *grown, training=self.training)
 
     def sheet(self) -> Sheet:
         return summary.policy_sheet(self.schema, self.report)
@@ -354,3 +365,9 @@ class Policy(Displayed):
                 "`action_values` on the cases' rows so far."
             )
         return model
+
+
+@saveable("tree")
+@dataclass(frozen=True, eq=False, repr=False)
+class TreePolicy(tree.Tree, Policy):
+    """What `Policy.approximate` returns."""

@@ -23,6 +23,7 @@ from tailorplan.cli.options import Command
 from tailorplan.cli.serve import serve
 from tailorplan.cli.start import start
 from tailorplan.cli.stopping import stopping_cleanly
+from tailorplan.cli.tree import tree
 from tailorplan.errors import InputError
 
 # Without markup, brackets in help and in users' text are printed as they are.
@@ -71,6 +72,7 @@ _register(decide)
 _register(evaluate)
 _register(serve)
 _register(check)
+_register(tree)
 _register(budget)
 
 

@@ -44,6 +44,11 @@ class Tails:
         """
         return self._rounded(2 * self.outer - self.inner)
 
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """(c,) about the means of the columns (m, c) inside `range`; NaN for one that few cases have."""
+        means = np.nansum(values.clip(*self.range()), 0) / (~np.isnan(values)).sum(0).clip(1)
+        return np.where(self.cases < _FEWEST, np.nan, np.round(means / self.unit) * self.unit)
+
     def fences(self) -> np.ndarray:
         """(2, c) beyond these a value is far outside: by half the spread, or more if the tail is long."""
         (low, high), tails = self.outer, np.abs(self.outer - self.inner)

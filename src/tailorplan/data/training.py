@@ -25,6 +25,7 @@ class Training:
     # (2, d + k) for the context's features and the measurements: beyond these a value is far outside
     fences: np.ndarray | None = field(default=None, metadata=OPTIONAL)
     sketch: Sketch | None = field(default=None, metadata=OPTIONAL)
+    usual: np.ndarray | None = field(default=None, metadata=OPTIONAL)  # (k,) the measurements' rounded means
 
     @classmethod
     def of(cls, schema: Schema, episodes: Episodes) -> "Training":
@@ -35,9 +36,8 @@ class Training:
         low, high = np.where(numbers[: x.shape[1]], context.range(), [[0], [1]])
         fences = np.where(numbers, np.hstack([context.fences(), measured.fences()]), [[0], [1]])
         mean = x.clip(low, high).mean(0)
-        return cls(
-            fingerprints_of(episodes, timed), low, high, mean, timed, fences, Sketch.of(episodes, timed)
-        )
+        sketch, usual = Sketch.of(episodes, timed), measured.means(episodes.measurements)
+        return cls(fingerprints_of(episodes, timed), low, high, mean, timed, fences, sketch, usual)
 
     def shared_with(self, episodes: Episodes) -> int:
         """About how many of these episodes were trained on; 0 if there is no sign that any was."""

@@ -1,65 +1,92 @@
 """The reasons for single decisions."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from tailorplan._runtime.display import Displayed, Sheet, Table, number
 from tailorplan.data.schema import Schema
-from tailorplan.data.situations import Situations
+from tailorplan.data.situations import Past, Situations
 from tailorplan.data.training import Training
+from tailorplan.tables.cases import Asked
 from tailorplan.values.protocol import ActionValues
 
-_DRAWS = 16
 _DRIVERS = 3
 _SHOWN = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation(Displayed):
-    """n decisions. Axis A follows `policy.actions`, and axis C follows `features`.
+    """The reasons for n decisions. It comes from `Policy.explain`.
 
-    Values are in the user's units, so they are costs for a policy that minimises one. A margin is
-    positive when the action is better than the runner-up, and NaN where there is no other to choose.
+    Axis A follows `policy.actions`, and axis C follows `features`. Values are in the user's units, so they
+    are costs for a policy that minimises one.
+
+    Attributes:
+        states: (n,) labels.
+        steps: (n,) labels.
+        actions: (n,) labels, as `act` gives them.
+        runner_up: (n,) the next best action, or None where there is no other to choose.
+        values: (n, A) as `action_values` gives them.
+        now: (n, A) the part of each value that is expected at this step.
+        later: (n, A) and after it.
+        margin: (n,) how much better the action is than the runner-up; NaN where there is none.
+        margin_sd: (n,) its standard deviation over draws from the model's uncertainty.
+        rows: (n, A) training rows with this state and action, at any step.
+        rows_at_step: (n, A) and at this step.
+        features: The context columns and the measurements. A policy that reads a case's rows so far also
+            has "earlier action" and "earlier reward", under the log's names for those.
+        outside: (n, C) whether a feature is beyond the training range, or a category never seen.
+        effects: (n, C) the margin, less what it would be if that one feature were average in all the
+            case's rows.
+        flags: (n,) as `decide` gives them.
+
+    Examples:
+        >>> import numpy as np
+        >>> import tailorplan as tp
+        >>> age, action = np.repeat(np.arange(21, 81), 8), np.resize(["pill", "rest"], 480)
+        >>> table = {"age": age, "action": action, "reward": (age - 50.5) * (action == "pill")}
+        >>> why = tp.fit(tp.read_log(table, "age", episode=None)).explain({"age": 70})
+        >>> why.actions[0], why.runner_up[0], why.drivers(0).split()[0]
+        ('pill', 'rest', 'age')
     """
 
     schema: Schema
-    states: np.ndarray  # (n,) labels
-    steps: np.ndarray  # (n,)
-    actions: np.ndarray  # (n,) labels
-    runner_up: np.ndarray  # (n,) labels, or None
-    values: np.ndarray  # (n, A) as `action_values` gives them
-    now: np.ndarray  # (n, A) the part that is expected at this step
-    later: np.ndarray  # (n, A) and after it
-    margin: np.ndarray  # (n,)
-    margin_sd: np.ndarray  # (n,) its standard deviation over draws from the model's uncertainty
-    rows: np.ndarray  # (n, A) training rows with this state and action, at any step
-    rows_at_step: np.ndarray  # (n, A) and at this step
-    outside: np.ndarray  # (n, C) bool: beyond the training range, or a category never seen
-    effects: np.ndarray  # (n, C) the margin, less what it would be if that one feature were average
+    states: np.ndarray
+    steps: np.ndarray
+    actions: np.ndarray
+    runner_up: np.ndarray
+    values: np.ndarray
+    now: np.ndarray
+    later: np.ndarray
+    margin: np.ndarray
+    margin_sd: np.ndarray
+    rows: np.ndarray
+    rows_at_step: np.ndarray
+    features: tuple[str, ...]
+    outside: np.ndarray
+    effects: np.ndarray
+    flags: np.ndarray
 
     def __len__(self) -> int:
         return len(self.actions)
 
-    @property
-    def features(self) -> tuple[str, ...]:
-        """The context columns."""
-        return self.schema.encoder.columns
-
     def drivers(self, case: int) -> str:
-        """The features that moved one case's choice most, each with its effect on the margin."""
+        """The features that moved the choice at position `case` most, each with its effect on the margin."""
         sizes = np.abs(np.nan_to_num(self.effects[case]))
         top = [j for j in np.argsort(-sizes, kind="stable")[:_DRIVERS] if sizes[j] > 0.05 * sizes.max()]
         return "; ".join(f"{self.features[j]} ({self.effects[case, j]:+.3g})" for j in top)
 
     def out_of_range(self, case: int) -> str:
-        """The features in which one case lies outside the training range."""
+        """The features in which the case at position `case` lies outside the training range."""
         return "; ".join(self.features[j] for j in np.flatnonzero(self.outside[case]))
 
     def columns(self) -> dict[str, np.ndarray]:
         """A table with a row for each decision, as `decide --explain` adds it."""
         space, cases = self.schema.space, np.arange(len(self))
-        chosen, measure = (cases, space.action_index(self.actions)), "cost" if self.schema.cost else "reward"
+        chosen, measure = (cases, space.action_finder(self.actions)), "cost" if self.schema.cost else "reward"
         values = np.where(np.isfinite(self.values), self.values, np.nan)
         return {
             **{f"value_{action}": values[:, a] for a, action in enumerate(space.actions)},
@@ -84,9 +111,10 @@ class Explanation(Displayed):
 
     def _story(self, case: int) -> list[str | Table]:
         margin, spread = self.margin[case], self.margin_sd[case]
-        said = [
-            f"Case {case + 1}, in state {self.states[case]} at step {self.steps[case]}: {self.actions[case]}."
-        ]
+        if self.actions[case] is None:
+            return [f"Case {case + 1} has ended, so there is nothing to decide."]
+        state = f"in state {self.states[case]} " * (len(self.schema.space.states) > 1)
+        said = [f"Case {case + 1}, {state}at step {self.steps[case]}: {self.actions[case]}."]
         if self.runner_up[case] is None:
             said.append("No other action is both permitted and tried here.")
         else:
@@ -100,6 +128,8 @@ class Explanation(Displayed):
             said.append(f"Against an average case, the margin was moved by {drivers}.")
         if outside := self.out_of_range(case):
             said.append(f"The case lies outside the training range in {outside}.")
+        if self.flags[case] and not self.flags[case].startswith("outside"):
+            said.append(f"It is flagged: {self.flags[case]}.")
         rows = [
             (
                 str(action),
@@ -115,54 +145,99 @@ class Explanation(Displayed):
         return [" ".join(said), Table(header, rows)]
 
 
-def explain(
-    schema: Schema, model: ActionValues, training: Training | None, at: Situations, novel: np.ndarray
-) -> Explanation:
-    """Plan once as `act` does, once for each of a few draws of the model, and once for each feature.
+def explain(learned: ActionValues, training: Training | None, read: Asked, flags: np.ndarray) -> Explanation:
+    """Work out the values as `act` does, for each of a few draws, and with each feature made average.
 
-    novel: (n,) or (1,) whether a case has a category that the log never showed.
+    `read` are the rows as they were read, without their history.
     """
-    cases, chosen = np.arange(len(at)), model.choose(at).actions
-    values, now = model.values(at), model.immediate(at)
-    others = values.copy()
-    others[cases, chosen] = -np.inf
+    asked, schema = read.situated(learned.situate), read.links.schema
+    at, cases = asked.at, np.arange(len(asked.at))
+    chosen, values = learned.choose(at).actions, learned.values(at)
+    values[asked.idle] = np.nan
+    others = np.where(np.arange(values.shape[1]) == chosen[:, None], -np.inf, values)
     second, contested = others.argmax(1), np.isfinite(others).any(1)
 
     def margin(of: np.ndarray) -> np.ndarray:
-        return np.subtract(
-            of[cases, chosen], of[cases, second], out=np.full(len(at), np.nan), where=contested
-        )
+        blank = np.full(len(at), np.nan)
+        return np.subtract(of[cases, chosen], of[cases, second], out=blank, where=contested)
 
-    draws = model.draws(_DRAWS, 0)
-    spread = np.std([margin(draw.values(at)) for draw in draws], axis=0, ddof=1)
-    effects = np.zeros((len(at), len(schema.encoder.columns)))
-    outside = np.zeros(effects.shape, bool)
-    if training is not None:
-        beyond = (at.contexts < training.low) | (at.contexts > training.high)
-        categories = {feature.name for feature in schema.encoder.features if feature.levels is not None}
-        for column, name in enumerate(schema.encoder.columns):
-            own = schema.encoder.sources == column
-            unnamed = novel & (name in categories) & (at.contexts[:, own] != 1).all(1)
-            outside[:, column] = beyond[:, own].any(1) | unnamed
-            average = replace(at, contexts=np.where(own, training.mean, at.contexts))
-            effects[:, column] = margin(values) - margin(model.values(average))
-        rounding = 1e-5 * np.abs(values[cases, chosen, None])  # of single precision
-        effects[np.abs(effects) < rounding] = 0
-    now = np.where(np.isfinite(values), now, np.nan)
-    labels, (rows, rows_at_step) = schema.space.action_labels, model.counts(at)
+    def margin_if(rows: Situations, past: Past) -> np.ndarray:
+        changed = replace(read, at=rows, past=past).situated(learned.situate).at
+        found = learned.values(changed)
+        if (np.isinf(found) & np.isfinite(values)).any():  # such a case would be without precedent
+            found = np.where(np.isinf(found), learned.values(changed, untried=True), found)
+        return margin(found)
+
+    averaged = dict(_averaged(schema, learned, training, read))
+    effects, outside = np.zeros((len(at), len(averaged))), _outside(schema, training, asked)
+    for j, change in enumerate(averaged.values()):
+        effects[:, j] = margin(values) - margin_if(*change())
+    effects[np.abs(effects) < 1e-5 * np.abs(values[cases, chosen, None])] = 0  # single precision's rounding
+    now = np.where(np.isfinite(values), learned.immediate(at), np.nan)
+    rows, rows_at_step = learned.counts(at)
     return Explanation(
         schema=schema,
         states=np.array(schema.space.states, object)[at.state],
-        steps=at.step + schema.space.first_step,
-        actions=labels[chosen],
-        runner_up=np.where(contested, labels[second].astype(object), np.array(None)),
+        steps=schema.space.step_labels(at.step),
+        actions=asked.labels(chosen),
+        runner_up=np.where(contested, schema.space.action_labels[second].astype(object), np.array(None)),
         values=schema.sign * values,
         now=schema.sign * now,
         later=schema.sign * (values - now),
         margin=margin(values),
-        margin_sd=spread,
+        margin_sd=np.std([margin(draw.values(at)) for draw in learned.fixed_draws], axis=0, ddof=1),
         rows=rows,
         rows_at_step=rows_at_step,
-        outside=outside,
+        features=tuple(averaged),
+        outside=np.array([outside.get(name, np.zeros(len(at))) for name in averaged], bool)
+        .reshape(effects.T.shape)
+        .T,
         effects=effects,
+        flags=flags,
     )
+
+
+def _averaged(
+    schema: Schema, learned: ActionValues, training: Training | None, read: Asked
+) -> Iterator[tuple[str, Callable[[], tuple[Situations, Past]]]]:
+    """Each feature, and a function that gives the rows with it made average. A gap stays a gap."""
+    at, past, measured = read.at, read.past, schema.measured
+
+    def context(column: int) -> tuple[Situations, Past]:
+        average = at.contexts if training is None else training.mean
+        return replace(at, contexts=np.where(schema.encoder.sources == column, average, at.contexts)), past
+
+    def measurement(column: int) -> tuple[Situations, Past]:
+        x = at.measurements
+        average = x if training is None or training.usual is None else training.usual
+        return replace(
+            at, measurements=np.where((measured.sources == column) & ~np.isnan(x), average, x)
+        ), past
+
+    yield from ((name, partial(context, j)) for j, name in enumerate(schema.encoder.columns))
+    yield from ((name, partial(measurement, j)) for j, name in enumerate(measured.columns))
+    if learned.uses_history:
+        yield f"earlier {schema.names.action}", lambda: (at, replace(past, action=np.full(len(at), -1)))
+        yield f"earlier {schema.names.reward}", lambda: (at, replace(past, reward=np.full(len(at), np.nan)))
+
+
+def _outside(schema: Schema, training: Training | None, asked: Asked) -> dict[str, np.ndarray]:
+    """{column: (n,) bool}."""
+    if training is None:
+        return {}
+    at, novel = asked.at, asked.doubts["unseen category"]
+    outside, beyond = (
+        training.outside(schema, at),
+        (at.contexts < training.low) | (at.contexts > training.high),
+    )
+    for feature, place, mark in schema.encoder.layout:
+        outside[feature.name] = beyond[:, place.start]
+        if feature.levels and not feature.is_ignored:
+            known = (at.contexts[:, place] == 1).any(1) | (mark is not None and at.contexts[:, mark] == 1)
+            outside[feature.name] = novel & ~known
+    for feature in schema.measured.features:
+        if feature.levels and not feature.is_ignored:
+            outside[feature.name] = novel & np.isnan(
+                at.measurements[:, schema.measured.places[feature.name].start]
+            )
+    return outside

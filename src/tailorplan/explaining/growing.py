@@ -1,0 +1,148 @@
+"""Grow a tree on a policy's action values, and measure what it gives up."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tailorplan.data.masks import narrowed
+from tailorplan.data.schema import Schema
+from tailorplan.data.situations import Past, Situations, joined
+from tailorplan.errors import InputError, whole_number
+from tailorplan.explaining.branches import Branches, Fork, Leaf
+from tailorplan.explaining.questions import Question, menus, step_axis
+from tailorplan.explaining.search import Split, best_tree
+from tailorplan.explaining.tree import Fidelity, Rule
+from tailorplan.explaining.wording import conditions
+from tailorplan.values.protocol import ActionValues, masked
+
+_ROWS = 12_000
+_FEWEST_CASES = 300
+_HELD_OUT = 4  # one case in so many
+_MOST_LEAVES = 100
+_LONGEST_WALK = 100
+_NUDGE = 0.02  # of a typical gap between actions: it is plainer to name an action that is open
+
+
+@dataclass(frozen=True, eq=False)
+class _Sample:
+    """Decisions that cases face, with what the policy makes of them."""
+
+    at: Situations
+    merits: np.ndarray  # (m, A)
+    weight: np.ndarray  # (m,) such that a weighted sum over the rows is a mean over the cases
+
+
+def approximate(
+    schema: Schema, learned: ActionValues, at: Situations, past: Past, leaves: int
+) -> tuple[Branches, Fidelity]:
+    """Grow a tree on three quarters of the cases behind the rows `at`, and measure it on the others.
+
+    Where the action values can say what follows an action, the cases are walked from their first rows: under
+    the policy, and then also under the tree so far (Ross and Bagnell, 2014). Otherwise the rows are used.
+    """
+    leaves = min(whole_number(leaves, "leaves", 2), _MOST_LEAVES)
+    rng, firsts = np.random.default_rng(0), np.flatnonzero(past.previous < 0)
+    if len(firsts) < 2:
+        raise InputError(f"Found {len(firsts)} cases; growing and checking a tree takes at least 2.")
+    held, seen = np.split(rng.permutation(firsts), [max(1, len(firsts) // _HELD_OUT)])
+    probe = at.take(firsts[:1])
+    moves = learned.next_states(probe, probe.permitted.argmax(1), np.zeros(1)) is not None
+    walks, lasts = moves and not schema.measured.width, schema.ongoing or schema.space.horizon > 1
+    if not (walks or schema.ongoing or at.step.any()) and lasts:
+        raise InputError(
+            "Every case is at its first step, and only a log can show what this policy meets later. Give "
+            "`approximate` a log, or cases' rows so far."
+        )
+
+    def sample(cases: np.ndarray, actor: ActionValues) -> _Sample:
+        if walks:
+            rows, weight = _walked(schema, learned, actor, at.take(cases), rng)
+        else:
+            rows, weight = _logged(schema, at, past, cases, rng)
+        merits = learned.merits(rows)
+        return _Sample(rows, masked(merits, np.isfinite(merits), learned.offered(rows)), weight)
+
+    grown_on, faced = sample(seen, learned), sample(held, learned)
+    branches = _grown(schema, learned, [grown_on], leaves)
+    if walks and lasts:
+        branches = _grown(schema, learned, [grown_on, sample(seen, branches)], leaves)
+    return branches, _fidelity(schema, learned, branches, faced, sample(held, branches) if walks else faced)
+
+
+def _walked(
+    schema: Schema, learned: ActionValues, actor: ActionValues, starts: Situations, rng: np.random.Generator
+) -> tuple[Situations, np.ndarray]:
+    space, discount = schema.space, schema.discount
+    steps = min(int(3 / (1 - discount)), _LONGEST_WALK) if schema.ongoing else space.horizon
+    n = max(_ROWS // steps, min(_FEWEST_CASES, len(starts)))
+    now, rows = starts.take(np.resize(np.arange(len(starts)), n)), list[Situations]()
+    while len(now) and len(rows) < steps:
+        rows.append(now)
+        state = np.asarray(learned.next_states(now, actor.choose(now).actions, rng.random(len(now))))
+        going = ~np.append(space.is_terminal, True)[state] & (schema.ongoing | (now.step + 1 < steps))
+        now = replace(now, state=state, step=now.step + 1).take(going)
+        now = replace(now, permitted=schema.permitted(now.eligible, now.state, now.measurements))
+        now = narrowed(schema.masks, now).take(np.flatnonzero(now.permitted.any(1)))
+    return joined(rows), np.repeat(discount ** np.arange(len(rows)), [len(part) for part in rows]) / n
+
+
+def _logged(
+    schema: Schema, at: Situations, past: Past, firsts: np.ndarray, rng: np.random.Generator
+) -> tuple[Situations, np.ndarray]:
+    origin = np.where(past.previous < 0, np.arange(len(at)), past.previous)
+    while (origin != (earlier := origin[origin])).any():
+        origin = earlier
+    own = np.flatnonzero(np.isin(origin, firsts) & at.permitted.any(1))
+    rows = at.take(rng.permutation(own)[: 2 * _ROWS])
+    if schema.ongoing:
+        return rows, np.full(len(rows), 1 / len(rows) / (1 - schema.discount))
+    return rows, schema.discount**rows.step * len(own) / len(rows) / len(firsts)
+
+
+def _grown(schema: Schema, learned: ActionValues, samples: list[_Sample], leaves: int) -> Branches:
+    at, merits = joined([s.at for s in samples]), np.concatenate([s.merits for s in samples])
+    weight, is_open = np.concatenate([s.weight for s in samples]), np.isfinite(merits)
+    advantages = np.where(is_open, merits - merits.max(1, keepdims=True), 0)
+    # Naming an action that is closed to a row gets it another, which the overall ranking foretells.
+    overall = weight @ advantages / (weight @ is_open).clip(1e-300)
+    fallback = merits[np.arange(len(at)), np.where(is_open, overall, -np.inf).argmax(1), None]
+    nudge = _NUDGE * np.mean(merits.max(1, keepdims=True) - fallback) + 1e-9 * np.abs(fallback).mean()
+    values = np.where(is_open, merits, fallback - nudge)
+    offered, questions = menus(schema, at, gains := weight[:, None] * (values - fallback))
+
+    def built(split: Split | None, inside: np.ndarray) -> Fork | Leaf:
+        if split is None:
+            return Leaf(np.average(values[inside], 0, weight[inside]))
+        question: Question = questions[split.question[0]][split.question[1]]
+        said = question.answers(at)
+        return Fork(question, built(split.no, inside & ~said), built(split.yes, inside & said))
+
+    horizon, n_states, n_actions = schema.space.shape
+    in_each_state = replace(at.take(np.zeros(n_states, np.int64)), state=np.arange(n_states))
+    rows, by_step = learned.counts(in_each_state)[0], np.ones((horizon, n_actions), bool)
+    if step_axis(schema) is not None:
+        could, was = np.zeros((2, horizon, n_actions), bool)
+        np.logical_or.at(could, at.step, at.permitted & (rows[at.state] > 0))
+        np.logical_or.at(was, at.step, learned.offered(at))
+        by_step = was | ~could
+    return Branches(built(best_tree(offered, gains, leaves), np.ones(len(at), bool)), rows, by_step)
+
+
+def _fidelity(
+    schema: Schema, learned: ActionValues, branches: Branches, faced: _Sample, led_to: _Sample
+) -> Fidelity:
+    """`faced` are the policy's decisions, and `led_to` the tree's.
+
+    By the performance difference lemma, the loss is the sum of the policy's advantages along the tree's way.
+    """
+    actions, labels = branches.choose(faced.at).actions, schema.space.actions
+    agrees, rules = actions == learned.choose(faced.at).actions, []
+    for (leaf, path), (_, inside) in zip(branches.leaves(), branches.sort(faced.at), strict=True):
+        given = [action for action in leaf.ranking if action in actions[inside]] or leaf.ranking[:1]
+        share, agreement = float(inside.mean()), float(agrees[inside].sum() / max(inside.sum(), 1))
+        otherwise = tuple(labels[action] for action in given[1:])
+        rules.append(Rule(conditions(path), labels[given[0]], share, agreement, otherwise))
+    at, row = led_to.at, np.arange(len(led_to.at))
+    values = learned.values(at, untried=True) - learned.price(at)
+    lost = values[row, led_to.merits.argmax(1)] - values[row, branches.choose(at).actions]
+    return Fidelity(tuple(rules), float(agrees.mean()), float(led_to.weight @ lost))
