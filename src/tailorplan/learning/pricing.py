@@ -42,7 +42,7 @@ def with_prices(
 
     def prices_for(values: ActionValues) -> np.ndarray:
         demand = values.demand(at, steps)
-        prices = _clearing(lambda prices: demand(prices @ use) @ use.T > amounts + 1e-6, stride)
+        prices = clearing_prices(lambda prices: demand(prices @ use) @ use.T > amounts + 1e-6, stride)
         if prices is None:
             raise InputError(
                 f"No policy keeps to {' and '.join(each.name for each in limited)}: too many cases may get "
@@ -60,7 +60,7 @@ def with_prices(
     return learned.priced(prices)
 
 
-def _clearing(exceeded: Callable[[np.ndarray], np.ndarray], stride: np.ndarray) -> np.ndarray | None:
+def clearing_prices(exceeded: Callable[[np.ndarray], np.ndarray], stride: np.ndarray) -> np.ndarray | None:
     """About the least prices at which no limit is `exceeded`, or None if there are none.
 
     Each price follows the sign of its excess demand, by a stride that halves at each turn (as in Rprop).
