@@ -30,11 +30,15 @@ def tamed(
     """
     if not (wild := _wild(y)).any():
         return y
-    kept, ordinary = y.copy(), y[~wild]
-    for side in (wild & (y > ordinary.max()), wild & (y < ordinary.min())):
+    kept, low, high = y.copy(), y[~wild].min(), y[~wild].max()
+    for side, bound in ((y > high, high), (y < low, low)):
         if side.any() and not _explained(side, groupings, x, slice(None) if row is None else row):
-            excess = side * (y - y.clip(ordinary.min(), ordinary.max()))
-            kept += excess.mean() * (side.sum() > 1) - excess
+            kept[side] = bound
+            kept += (y[side] - bound).sum() / len(y) * (side.sum() > 1)
+        elif side.any():  # one may be wild even among the real ones
+            second, first = np.flatnonzero(side)[np.abs(y[side] - bound).argsort()[-2:]]
+            if abs(y[first] - bound) > _FAR * abs(y[second] - bound):
+                kept[first] = kept[second]
     return kept
 
 
@@ -43,12 +47,12 @@ def _wild(y: np.ndarray) -> np.ndarray:
     if len(y) < 3:
         return np.zeros(len(y), bool)
     distance = np.abs(y - np.median(y))
-    squares = np.sort(distance / (distance.max() or 1)) ** 2
+    ranked = np.sort(distance)
     others = np.arange(len(y) - 1 - int(_MOST_WILD * len(y)), len(y))
-    rest = np.cumsum(squares)[others - 1]
+    rest = np.hypot.accumulate(ranked)[others - 1]
     # Where the rest never vary, as with a rare success, there is nothing else to learn from.
-    gaps = (rest > 0) & (squares[others] > rest * np.maximum(1, _FAR**2 / others))
-    return distance >= np.sort(distance)[others[gaps.argmax()]] if gaps.any() else np.zeros(len(y), bool)
+    gaps = (rest > 0) & (ranked[others] > rest * np.maximum(1, _FAR / np.sqrt(others)))
+    return distance >= ranked[others[gaps.argmax()]] if gaps.any() else np.zeros(len(y), bool)
 
 
 def _explained(

@@ -26,6 +26,7 @@ from tailorplan.values.tabular.periods import ByPeriod, age_matters, age_periods
 from tailorplan.values.tabular.pessimism import penalty
 from tailorplan.values.tabular.pooled.oracle import PooledOracle
 from tailorplan.values.tabular.rows import known_moves, logged_rows, with_survivors, with_tamed_rewards
+from tailorplan.values.tabular.sparse import SteadyOracle
 from tailorplan.values.tabular.support import find_support
 
 
@@ -58,7 +59,7 @@ def fit_model(
     its word. With no horizon, the model is the same at all ages unless held-out cases show otherwise.
     """
     space, ongoing = schema.space, schema.ongoing
-    oracles = [_as_oracle(each) for each in split_oracle(oracle)]
+    oracles = [_as_oracle(each, ongoing) for each in split_oracle(oracle)]
     if cautious:
         episodes = with_tamed_rewards(space, episodes)
     rank = state_ranks(space, episodes)
@@ -126,7 +127,7 @@ def _fit_parts(
 def check_choices(schema: Schema, oracle: Any, dynamics: Any) -> None:
     """Refuse a bad `oracle` or `dynamics` before any episode is spent."""
     for given in split_oracle(oracle):
-        _as_oracle(given)
+        _as_oracle(given, schema.ongoing)
     # Terminal states may not be known yet, so only the shape of the dynamics can be judged.
     if dynamics is not None:
         known_dynamics(dynamics, replace(schema, allowed=np.zeros_like(schema.allowed)))
@@ -151,9 +152,9 @@ def _classifies(oracle: Any) -> bool:
     return not isinstance(oracle, type) and is_classifier(oracle)
 
 
-def _as_oracle(given: Any) -> Oracle:
+def _as_oracle(given: Any, ongoing: bool) -> Oracle:
     if given is None:
-        return PooledOracle()
+        return SteadyOracle() if ongoing else PooledOracle()
     return (
         given
         if hasattr(given, "fit_transitions") or hasattr(given, "fit_rewards")

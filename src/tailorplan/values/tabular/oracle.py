@@ -1,6 +1,6 @@
 """What an oracle is given, and what it returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +11,8 @@ from tailorplan.values.tabular.model import Part
 
 FOLDS = 5
 CONTEXT_FREE = "context-blind"
+_MAX_OUTCOMES = 8  # of moves that continue, and again of those that end
+_BY_ROW = ("case", "step", "pair", "edge", "reward", "weight", "at_horizon")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,35 @@ class Rows:
     weight: np.ndarray  # (m,) they sum to the effective number of rows
     at_horizon: np.ndarray  # (m,) bool: no step follows, so a row with no edge need not have continued
     continues: np.ndarray  # (E,) bool: the edge leads to a state that is not terminal
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        """The rows picked by a mask or by positions, which must keep the episodes in order."""
+        taken: dict = {name: getattr(self, name)[rows] for name in _BY_ROW}
+        return replace(self, **taken)
+
+    def outcomes(self, stays: bool = True) -> np.ndarray:
+        """(E,) labels that mean the same from every state: the next state, or the move along the order.
+
+        Whichever varies less in the rows is used, or without `stays` in those that change their state.
+        Where there are many, neighbours are merged.
+        """
+        support, rank = self.support, np.append(self.rank, len(self.rank))
+        level = rank[support.following]
+        move = level - rank[support.pair // support.n_actions]
+        seen = np.bincount(self.edge, self.weight, len(support)) + 1e-6
+        counted = np.where(stays | (move != 0), seen, 1e-6)
+
+        def grouped(labels: np.ndarray, edges: np.ndarray) -> tuple[float, np.ndarray]:
+            label = np.unique(labels[edges], return_inverse=True)[1]
+            share, varying = (np.bincount(label, each[edges]) / each[edges].sum() for each in (seen, counted))
+            if len(share) > _MAX_OUTCOMES:
+                label = ((np.cumsum(share) - share / 2) * _MAX_OUTCOMES).astype(np.int64)[label]
+            return -varying @ np.log(varying), label
+
+        outcome, going = np.zeros(len(support), np.int64), self.continues
+        outcome[going] = min(grouped(level, going), grouped(move, going), key=lambda option: option[0])[1]
+        outcome[~going] = _MAX_OUTCOMES + grouped(level, ~going)[1]
+        return np.unique(outcome, return_inverse=True)[1]
 
 
 @saveable("validation")

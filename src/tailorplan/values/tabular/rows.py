@@ -12,8 +12,6 @@ from tailorplan.regression.outliers import tamed
 from tailorplan.values.tabular.oracle import FOLDS, Rows
 from tailorplan.values.tabular.ordering import action_ranks
 
-_BY_ROW = ("case", "step", "pair", "edge", "reward", "weight", "at_horizon")
-
 
 def logged_rows(
     space: Space,
@@ -90,7 +88,5 @@ def known_moves(rows: Rows, seed: int) -> Rows:
     )
     order = rows.case[source].argsort(kind="stable")
     own, source = own[order], source[order]
-    moves: dict = {name: getattr(rows, name)[source] for name in _BY_ROW}
     scale = rows.weight[known].sum() / (weight[own].sum() or 1)  # no evidence has been added
-    moves.update(step=rows.step[own], weight=weight[own] * scale)
-    return replace(rows, **moves)
+    return replace(rows.take(source), step=rows.step[own], weight=weight[own] * scale)

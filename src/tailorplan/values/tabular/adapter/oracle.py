@@ -17,7 +17,6 @@ from tailorplan.values.tabular.oracle import CONTEXT_FREE, Fitted, Rows, Validat
 _MIN_ROWS = 20
 _ENOUGH_HELD_OUT = 5_000
 _RESAMPLES = 4
-_MAX_OUTCOMES = 8  # of moves that continue, and again of those that end
 _SHARES = np.arange(21) / 20
 
 Loss = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
@@ -36,7 +35,7 @@ class EstimatorOracle:
         check_estimator(self.estimator)
 
     def fit_transitions(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted:
-        outcome, classifies = _outcomes(rows), is_classifier(self.estimator)
+        outcome, classifies = rows.outcomes(), is_classifier(self.estimator)
         taken = outcome[rows.edge]
 
         def task(weight: np.ndarray) -> tuple[np.ndarray, Loss]:
@@ -151,29 +150,6 @@ def _resamples(rows: Rows, seed: int) -> Iterator[np.ndarray]:
     cases, case = np.unique(rows.case, return_inverse=True)
     for _ in range(_RESAMPLES):
         yield rows.weight * np.bincount(rng.integers(len(cases), size=len(cases)), minlength=len(cases))[case]
-
-
-def _outcomes(rows: Rows) -> np.ndarray:
-    """(E,) labels that mean the same from every state: the next state, or the move along the order.
-
-    Whichever varies less in the rows is used. Where there are many, neighbours are merged.
-    """
-    support, rank = rows.support, np.append(rows.rank, len(rows.rank))
-    seen = np.bincount(rows.edge, rows.weight, len(support)) + 1e-6
-    level = rank[support.following]
-
-    def grouped(labels: np.ndarray, edges: np.ndarray) -> tuple[float, np.ndarray]:
-        label = np.unique(labels[edges], return_inverse=True)[1]
-        share = np.bincount(label, seen[edges]) / seen[edges].sum()
-        if len(share) > _MAX_OUTCOMES:
-            label = ((np.cumsum(share) - share / 2) * _MAX_OUTCOMES).astype(np.int64)[label]
-        return -share @ np.log(share), label
-
-    outcome, going = np.zeros(len(support), np.int64), rows.continues
-    move = level - rank[support.pair // support.n_actions]
-    outcome[going] = min(grouped(level, going), grouped(move, going), key=lambda option: option[0])[1]
-    outcome[~going] = _MAX_OUTCOMES + grouped(level, ~going)[1]
-    return np.unique(outcome, return_inverse=True)[1]
 
 
 def _is_linear(estimator: Any) -> bool:
