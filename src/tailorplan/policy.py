@@ -16,8 +16,8 @@ from tailorplan.data.training import Training
 from tailorplan.deciding import capacity as limiting
 from tailorplan.deciding import choosing, exploring
 from tailorplan.deciding.allocation import Limit, allocate, assign
-from tailorplan.deciding.capacity import Given, Resource
 from tailorplan.deciding.baseline import Baseline
+from tailorplan.deciding.capacity import Given, Resource
 from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, growing, summary, tree
 from tailorplan.persistence import archive
@@ -224,15 +224,16 @@ class Policy(Displayed):
         """
         if cases is None and (cases := self.log) is None:
             raise InputError("This policy has no log. Give `approximate` a log or some cases' contexts.")
-        learned = self.learned
+        learned, episodes = self.learned, None
         if isinstance(cases, Log):
-            at, past = self.schema.situations(cases.episodes_in(self.schema))
+            at, past = self.schema.situations(episodes := growing.sample_of(cases.episodes_in(self.schema)))
         else:
             at, past = (asked := read_cases(self.schema, cases, state, None, True)).at, asked.past
             if learned.uses_history and not self.schema.measured.width and not at.step.any():
                 learned = self.tabular  # only it can carry the cases on from their contexts
-        grown = growing.approximate(self.schema, learned, learned.situate(at, past), past, leaves)
-        return TreePolicy(self.schema, *grown, training=self.training)
+        branches, fidelity = growing.approximate(self.schema, learned, at, past, leaves)
+        baseline = None if episodes is None else Baseline.of(self.schema, branches, episodes)
+        return TreePolicy(self.schema, branches, fidelity, training=self.training, baseline=baseline)
 
     def sheet(self) -> Sheet:
         return summary.policy_sheet(self.schema, self.report)
@@ -371,3 +372,7 @@ class Policy(Displayed):
 @dataclass(frozen=True, eq=False, repr=False)
 class TreePolicy(tree.Tree, Policy):
     """What `Policy.approximate` returns."""
+
+    @property
+    def tabular(self) -> Model:
+        raise InputError("A tree has no model of transitions and rewards. Ask the policy that it came from.")

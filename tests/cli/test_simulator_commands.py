@@ -97,3 +97,25 @@ def test_resume_keeps_the_earlier_episodes_and_adds_new_ones(folder, env):
     assert both.episode.nunique() == 50
     pd.testing.assert_frame_equal(both[: len(first)], first)
     assert tp.load("p.tplan").report.totals[[0, -1]].tolist() == [30, 50]
+
+
+@pytest.mark.parametrize(
+    "options", ["-o other.csv", "-o p --log other.csv", "-o other.csv --resume other.csv"]
+)
+def test_learn_replaces_no_file_of_another_kind(folder, options):
+    pd.DataFrame(tp.problem("migraine").log(5).columns()).assign(notes="keep").to_csv(
+        "other.csv", index=False
+    )
+    before = (folder / "other.csv").read_bytes()
+    assert "other.csv" in run(f"learn migraine --episodes 5 {options}", code=2)
+    assert [path.read_bytes() for path in folder.iterdir()] == [before]
+
+
+@pytest.mark.parametrize("env", ["fermenter", "Blackjack-v1 --horizon 3"])
+def test_a_run_with_measurements_is_resumed_and_may_replace_its_own_log(env):
+    run(f"learn {env} --episodes 12 -o p.tplan --log first.csv --discount 0.9")
+    (first := pd.read_csv("first.csv")).to_csv("both.csv", index=False)
+    run(f"learn {env} --episodes 3 -o p.tplan --resume first.csv --log both.csv")
+    both = pd.read_csv("both.csv")
+    assert both.episode.nunique() == 15
+    pd.testing.assert_frame_equal(both[: len(first)], first, check_dtype=False)

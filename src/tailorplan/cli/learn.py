@@ -14,7 +14,6 @@ from tailorplan.errors import InputError
 
 if TYPE_CHECKING:
     from tailorplan.environments.simulator import Simulator
-    from tailorplan.tables.log import Log
 
 
 def learn(
@@ -101,7 +100,8 @@ def learn(
     if dynamics is not None:
         options["dynamics"] = _array(dynamics)
     if resume is not None:
-        options["resume"] = _earlier(resume, simulator, context)
+        columns = context or simulator.context
+        options["resume"] = tp.read_log(resume, columns, measurements=simulator.measurements)
     try:
         with on_cluster(scheduler), warnings.catch_warnings(record=True) as caught:
             policy = tp.learn(simulator, episodes, seed=seed, **options)
@@ -149,14 +149,6 @@ def _is_a_run_of(simulator: "Simulator", path: Path) -> bool:
             return needed <= set(table.names) and others <= {"state", *simulator.measurements}
     except InputError:
         return False
-
-
-def _earlier(path: Path, simulator: "Simulator", context: list[str] | None) -> "Log":
-    """A log of the environment's own columns."""
-    from tailorplan.tables.reading import read_log
-
-    measurements = [] if simulator.is_tabular else list(simulator.measurements)
-    return read_log(path, context or list(simulator.context), measurements=measurements)
 
 
 def _array(path: Path) -> Any:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tailorplan.data.episodes import Episodes
 from tailorplan.data.masks import narrowed
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Past, Situations, joined
@@ -32,6 +33,17 @@ class _Sample:
     weight: np.ndarray  # (m,) such that a weighted sum over the rows is a mean over the cases
 
 
+def sample_of(episodes: Episodes) -> Episodes:
+    """Enough episodes to grow a tree on, drawn by their weights if they have any."""
+    rng, n = np.random.default_rng(0), len(episodes)
+    if episodes.weight is None:
+        order = rng.permutation(n)
+    else:
+        order = rng.choice(n, n, p=episodes.weight / episodes.weight.sum())
+    enough = np.searchsorted(episodes.lengths[order].cumsum(), 3 * _ROWS) + 1
+    return replace(episodes.take(order[: max(enough, _FEWEST_CASES)]), weight=None)
+
+
 def approximate(
     schema: Schema, learned: ActionValues, at: Situations, past: Past, leaves: int
 ) -> tuple[Branches, Fidelity]:
@@ -45,6 +57,7 @@ def approximate(
     if len(firsts) < 2:
         raise InputError(f"Found {len(firsts)} cases; growing and checking a tree takes at least 2.")
     held, seen = np.split(rng.permutation(firsts), [max(1, len(firsts) // _HELD_OUT)])
+    at = learned.situate(at, past)
     probe = at.take(firsts[:1])
     moves = learned.next_states(probe, probe.permitted.argmax(1), np.zeros(1)) is not None
     walks, lasts = moves and not schema.measured.width, schema.ongoing or schema.space.horizon > 1
