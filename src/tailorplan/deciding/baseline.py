@@ -70,6 +70,13 @@ class Watched:
         taken = values[row, episodes.action]
         return episodes.reward + self.schema.discount * future - taken, taken - np.nanmean(values, 1)
 
+    @cached_property
+    def favoured(self) -> np.ndarray:
+        """(m,) with mean 0: higher where the forecast favours the logged action."""
+        residual, lead = self.forecast
+        sign = np.where(np.isnan(residual), np.nan, np.sign(lead))
+        return sign - np.nansum(sign) / max(np.isfinite(sign).sum(), 1)
+
     def moments(self, values: np.ndarray, rows: np.ndarray | bool = True) -> np.ndarray:
         """(3, c) for `values` (m, c) with NaN for gaps: the mean, one unit's variance, and the units."""
         from scipy import sparse
@@ -91,7 +98,7 @@ class Baseline:
     edges: np.ndarray  # (d + k, 5) rounded quantiles of the context's features and the measurements
     shares: np.ndarray  # (steps, A) of the logged actions; the last step holds from then on
     bounds: np.ndarray  # (2,) to which TD residuals are clipped
-    spread: float  # the standard deviation of those
+    spread: float  # of the outcomes, by noise and by the actions' effects together
     ended: bool  # episodes that stopped early had all ended
     moments: dict[str, np.ndarray]  # what `describe` gave for the training log
 
@@ -102,9 +109,9 @@ class Baseline:
         assert rows.episodes is not None
         counts = np.zeros((1 if schema.ongoing else rows.at.step.max() + 1, len(schema.space.actions)))
         np.add.at(counts, (rows.at.step.clip(max=len(counts) - 1), rows.episodes.action), 1)
-        residuals = rows.forecast[0]
+        residuals, lead = rows.forecast
         bounds = np.nan_to_num(Tails.of_rows(rows.episodes, residuals[:, None]).range()[:, 0])
-        spread = float(np.std(np.append(residuals[~np.isnan(residuals)].clip(*bounds), 0))) or 1.0
+        spread = float(np.nanstd(np.append(residuals.clip(*bounds) + lead, 0))) or 1.0
         shares = counts / counts.sum(1, keepdims=True)
         scales = cls(_edges(rows), shares, bounds, spread, ended, {})
         return replace(scales, moments=scales.describe(rows))
@@ -151,15 +158,15 @@ class Baseline:
         return found
 
     def _outcomes(self, rows: Watched, action: np.ndarray) -> np.ndarray:
-        """(3, 1 + commonest, 2 + features) residuals times: 1, the forecast lead, and each feature's rank.
+        """(3, 1 + commonest, 2 + features) residuals times: 1, `favoured`, and each feature's rank.
 
         They are taken over all rows, and then over those of each common action.
         """
-        residual, lead = rows.forecast
+        residual = rows.forecast[0]
         ranks = [
             np.nan_to_num(2 - 4 * self._below(rows, j).mean(1)) for j in range(len(self.edges))[:_FEATURES]
         ]
-        factors = np.column_stack([np.ones(len(lead)), np.sign(lead), *ranks])
+        factors = np.column_stack([np.ones(len(residual)), rows.favoured, *ranks])
         products = (residual.clip(*self.bounds) / self.spread)[:, None] * factors
         parts = [rows.moments(products), *(rows.moments(products, action == a) for a in self.commonest)]
         return np.stack(parts, axis=1)

@@ -16,7 +16,7 @@ from tailorplan.serving.watching import watched
 
 _LEVEL = 0.005  # for each of seven families of tests, so that chance sets off under 5% of checks
 _SHARE = 0.02  # a share that moves by less has not moved to any purpose
-_RESIDUAL = 0.05  # nor has an outcome, in standard deviations of the residuals
+_RESIDUAL = 0.05  # nor has an outcome, in its standard deviations
 _FAR = 0.05  # the share of far values that needs no test
 
 
@@ -172,11 +172,13 @@ def _taken(baseline: Baseline, seen: Watched, found: dict[str, np.ndarray]) -> I
 
 
 def _outcomes(baseline: Baseline, seen: Watched, new: np.ndarray) -> Iterator[str]:
-    old, (residual, lead) = baseline.moments["outcomes"], seen.forecast
-    # The policy has seen the training outcomes, so its edge there is flattered. Half of it may go.
-    edge = np.abs(lead[~np.isnan(residual)]).mean() / baseline.spread
-    if _evidence(old[:, 0, 1], new[:, 0, 1], -max(edge / 2, _RESIDUAL / 2), np.inf) < -1:
-        kept = 1 + (new[0, 0, 1] - old[0, 0, 1]) / edge
+    old = baseline.moments["outcomes"]
+    # The policy has seen the training outcomes, which flatters it. So what it gained there beyond its own
+    # forecast is not expected again, and half of the forecast lead may go too.
+    edge = np.nanmean(seen.forecast[1] * seen.favoured) / baseline.spread
+    expected = np.minimum(old[:, 0, 1], [0, np.inf, np.inf])
+    if edge > 0 and _evidence(expected, new[:, 0, 1], -max(edge / 2, _RESIDUAL / 2), np.inf) < -1:
+        kept = 1 + (new[0, 0, 1] - expected[0]) / edge
         yield (
             "The actions' effects have reversed: those that the policy favours now do worse than the others."
             if kept < 0

@@ -133,8 +133,7 @@ class Ledger(ExitStack):
         if len(rows := self._database.execute(query, (episode, step)).fetchall()) != 1:
             found = "several decisions" if rows else "no decision" + (f" at step {step}" if step else "")
             raise InputError(
-                f"{entry.place}: the log has {found} for this case. Give the id and step that "
-                "/decide had."
+                f"{entry.place}: the log has {found} for this case. Give the id and step that /decide had."
             )
         old = json.loads(rows[0][1])
         for name, value in entry.outcome.items():

@@ -1,17 +1,22 @@
 """A request's JSON, checked: its options, and its records as a table whose messages name the case."""
 
 from collections.abc import Mapping, Sequence, Set
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from tailorplan.data.cells import EXACT
+from tailorplan.data.column import Column
 from tailorplan.data.labels import listed, suggestion
 from tailorplan.data.schema import Schema
-from tailorplan.data.table import MappingTable, folded
+from tailorplan.data.table import Table, folded
 from tailorplan.errors import InputError
 
 _MOST_CELLS = 4_000_000
 
 
-class Posted(MappingTable):
+class Posted(Table):
     """The records under `key`. Columns that `wanted` lacks, in any letter case, are not read."""
 
     def __init__(self, body: Mapping[str, Any], key: str, schema: Schema, wanted: Set[str]) -> None:
@@ -26,24 +31,39 @@ class Posted(MappingTable):
         names = [name for name in given if name in wanted or folded(name) in wanted]
         if len(names) * len(records) > _MOST_CELLS:
             raise InputError(f"The request spans over {_MOST_CELLS:,} cells. Send fewer {key} at a time.")
-        columns = {name: [record.get(name) for record in records] for name in names}
-        for name, cells in columns.items():
-            self._check(name, cells)
-        super().__init__(columns, "The request")
-        self.rows = len(records)
+        super().__init__("The request", names, len(records))
+        self._cells = {name: [record.get(name) for record in records] for name in names}
+        self._numeric = {name for name, cells in self._cells.items() if all(map(_is_plain_number, cells))}
+        for name in names:
+            if name not in self._numeric:
+                self._check(name, self._cells[name])
 
     def require(self, names: Sequence[str]) -> None:
         """Refuse a case with no such column on any of its rows. Only null says that a value is unknown."""
-        ids = self._cells.get(self.find(self._episode) or "")
-        for name in names:
+        ids = self._cells.get(self.find(self._episode) or "", [None] * len(self))
+        for name in (name for name in names if name not in self._numeric):
             found = self.find(name)
-            if lacking := [row for row, record in enumerate(self._records) if found not in record]:
-                having = {ids[row] for row, record in enumerate(self._records) if ids and found in record}
-                for row in (row for row in lacking if not ids or ids[row] not in having - {None}):
+            having = {id_ for id_, record in zip(ids, self._records, strict=True) if found in record} - {None}
+            for row, record in enumerate(self._records):
+                if found not in record and ids[row] not in having:
                     raise InputError(
-                        f"{self.place(None, row)} has no column {name!r}."
-                        f"{suggestion(name, list(self._records[row]))} Give it, with null if it is unknown."
+                        f"{self.place(None, row)} has no column {name!r}.{suggestion(name, list(record))} "
+                        "Give it, with null if it is unknown."
                     )
+
+    def matrix(self, names: tuple[str, ...]) -> np.ndarray | None:
+        if not names or not self._numeric.issuperset(names):
+            return None
+        return np.ascontiguousarray(np.array([self._cells[name] for name in names], float).T)
+
+    def _column(self, name: str, numeric: bool) -> Column:
+        cells, place = self._cells[name], partial(self.place, name)
+        if numeric and name in self._numeric:
+            return Column(np.array(cells, float), None, place)
+        return Column.of_objects(cells, place)
+
+    def find(self, name: str) -> str | None:
+        return name if name in self._cells else super().find(name)
 
     def resolve(self, name: str, role: str = "") -> str:
         if (found := self.find(name)) is None:
@@ -73,6 +93,10 @@ class Posted(MappingTable):
                 cells[row] = str(cell)
             if isinstance(cell, float) and abs(cell) == float("inf"):
                 raise InputError(f"{self.place(name, row)}: expected a finite number, found {cell}.")
+
+
+def _is_plain_number(cell: Any) -> bool:
+    return type(cell) in (int, float) and -EXACT < cell < EXACT
 
 
 def options_of(body: Any, known: tuple[str, ...]) -> dict[str, Any]:

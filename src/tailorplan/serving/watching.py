@@ -17,9 +17,13 @@ from tailorplan.tables.files import Dialect, open_file
 from tailorplan.tables.log import Log
 from tailorplan.tables.placing import Links
 from tailorplan.tables.reading import read_log
+from tailorplan.tables.roles import names_in
 from tailorplan.tables.views import Rows
+from tailorplan.tables.wide import is_wide
 
 _CASES, _ROWS = 20_000, 100_000  # more would show no change that matters
+_ROLES: tuple[str, ...] = ("episode", "step", "action", "reward", "cost", "propensity", "next_state")
+_ROLES += ("ended", "censored", "cluster", "weight")
 
 
 def watched(policy: Policy, baseline: Baseline, rows: Any, options: Mapping[str, Any]) -> Watched:
@@ -33,10 +37,10 @@ def watched(policy: Policy, baseline: Baseline, rows: Any, options: Mapping[str,
             table = as_table(rows, schema.encoder.columns)
             if not len(table):
                 raise InputError(f"{table.title} is empty: it has column names but no rows.")
-            keywords = schema.declarations | schema.reading | {"decimal": table.decimal} | dict(options)
+            keywords = _keywords(schema, table) | dict(options)
             if not _has_outcomes(schema, table, keywords):
                 return _cases(policy, table)
-            rows = read_log(table, **_defaults(schema, baseline, table) | _present(keywords, table))
+            rows = read_log(table, **_defaults(schema, baseline, table) | keywords)
     return Watched.of_log(schema, policy.learned, rows.episodes_in(schema), _CASES, _ROWS)
 
 
@@ -52,16 +56,18 @@ def _has_outcomes(schema: Schema, table: Table, keywords: Mapping[str, Any]) -> 
 
 def _defaults(schema: Schema, baseline: Baseline, table: Table) -> dict[str, Any]:
     """What the policy's log needed to be read, but its schema does not say."""
-    lone = schema.space.horizon == 1 and not table.find(schema.names.episode)
+    lone = schema.space.horizon == 1 and schema.column_in(table, "episode") is None
     return {"short_episodes": "ended" if baseline.ended else "censored"} | ({"episode": None} if lone else {})
 
 
-def _present(keywords: dict[str, Any], table: Table) -> dict[str, Any]:
-    """The keywords, less those for columns that the table lacks and `check` can do without."""
-    spare = ("propensity", "cluster", "weight", "next_state", "censored")
-    named = {role: np.ravel(keywords[role]) for role in spare if keywords.get(role) and not keywords["wide"]}
-    absent = {"outcomes", *(role for role, names in named.items() if not all(map(table.find, names)))}
-    return {role: value for role, value in keywords.items() if role not in absent}
+def _keywords(schema: Schema, table: Table) -> dict[str, Any]:
+    """How the policy's log was read. Where the table lacks a part's column, the usual name stands in."""
+    keywords = schema.declarations | schema.reading | {"decimal": table.decimal, "outcomes": None}
+    if not is_wide(schema, table):
+        for role in filter(keywords.get, _ROLES):
+            if not all(map(table.find, names_in(keywords[role]))):
+                del keywords[role]
+    return keywords | ({"cost": "cost"} if schema.cost and "cost" not in keywords else {})
 
 
 def _cases(policy: Policy, table: Table) -> Watched:
