@@ -69,6 +69,14 @@ class Steps:
         """From one table for all steps, or one for each."""
         return cls(tables, np.arange(horizon) if len(tables) == horizon else np.zeros(horizon, np.int64))
 
+    @classmethod
+    def joined(cls, parts: list["Steps"]) -> "Steps":
+        """The cases of all the parts, one part after another."""
+        phases = np.array([part.phases for part in parts])
+        new = np.append(True, (phases[:, 1:] != phases[:, :-1]).any(0))
+        tables = [part.tables[own] for part, own in zip(parts, phases[:, new], strict=True)]
+        return cls(np.concatenate(tables, -1), new.cumsum() - 1)
+
     def __getitem__(self, step: int) -> np.ndarray:
         return self.tables[self.phases[step]]
 

@@ -10,6 +10,7 @@ from tailorplan.data.tags import saveable
 from tailorplan.learning.paper.erm import Fit
 from tailorplan.planning.induction import reach
 from tailorplan.planning.mdps import MDPs, Steps, Support
+from tailorplan.values.protocol import ActionValues
 from tailorplan.values.tabular.model import Model
 
 
@@ -114,6 +115,8 @@ class Approximation(Model):
             sink,
             self.discount,
         )
+
+    drawn_merits = ActionValues.drawn_merits  # each draw makes its own MDPs
 
     def flags(self, contexts: np.ndarray, step: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
         left_out = ~self.accepted[step, state]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -105,7 +105,13 @@ class Model(ActionValues):
 
     def mdps(self, contexts: np.ndarray, eligible: np.ndarray | None = None, untried: bool = False) -> MDPs:
         """The MDPs of one block of cases (see `blocks`)."""
-        probabilities, payments = self.transitions.predict(contexts), self.rewards.predict(contexts)
+        return self._assembled(
+            self.transitions.predict(contexts), self.rewards.predict(contexts), eligible, untried
+        )
+
+    def _assembled(
+        self, probabilities: Steps, payments: Steps, eligible: np.ndarray | None, untried: bool
+    ) -> MDPs:
         if probabilities.tables.itemsize < payments.tables.itemsize:  # rounding must not leak a large reward
             tables = probabilities.tables.astype(float)
             sums = self.support.per_pair(tables)[:, self.support.pair]
@@ -132,14 +138,11 @@ class Model(ActionValues):
 
     def blocks(self, n: int) -> Iterator[slice]:
         """Cut n cases into blocks whose MDPs take a few megabytes."""
-        numbers = len(self.visits) * max(len(self.support), self.allowed.size)
-        # An odd number of vectors keeps a table's rows from competing for the same cache sets.
-        size = min((_BLOCK_NUMBERS // numbers // WIDTH | 1) * WIDTH, _BLOCK_CASES)
-        return (slice(first, min(first + size, n)) for first in range(0, n, size))
+        return (slice(first, min(first + self._block_size, n)) for first in range(0, n, self._block_size))
 
     def values(self, at: Situations, untried: bool = False) -> np.ndarray:
         """Later actions pay their prices and keep to their steps, but no charge counts in the values."""
-        restraint = self._bonus(self.lacking * self.bar if self.lacking.any() else None)
+        restraint = self._restraint
 
         def solve(mdps: MDPs, active: np.ndarray) -> Solution:
             best = plan(mdps, bonus=restraint, active=active, keep_q=restraint is None)
@@ -201,19 +204,25 @@ class Model(ActionValues):
         return masked(np.zeros(1), at.permitted, ~self.lacking[self.step_of(at), at.state]) == 0
 
     def drawn_merits(self, at: Situations) -> np.ndarray:
-        charges = self._bonus(self.lacking * self.bar if self.lacking.any() else None)
+        """The draws lie side by side on the axis of cases, so that one plan serves them all."""
+        draws, active, step = cast(list[Model], self.fixed_draws), self._remaining(at), self.step_of(at)
 
-        def solve(mdps: MDPs, active: np.ndarray) -> Solution:
-            return plan(mdps, bonus=charges, active=active, keep_q=True)
+        def work(rows: slice) -> np.ndarray:
+            x, eligible = at.contexts[rows], np.tile(at.eligible[rows], (len(draws), 1))
+            moves = Steps.joined([draw.transitions.predict(x) for draw in draws])
+            mdps = self._assembled(
+                moves, Steps.joined([draw.rewards.predict(x) for draw in draws]), eligible, True
+            )
+            q = plan(mdps, bonus=self._restraint, active=active, keep_q=True).q
+            return q[step[rows], at.state[rows], :, np.arange(len(mdps)).reshape(len(draws), -1)]
 
-        return np.stack([draw._q(at, solve, True) for draw in self.fixed_draws if isinstance(draw, Model)])
+        size = max(1, self._block_size // 4)
+        return np.hstack(in_threads(work, [slice(i, i + size) for i in range(0, len(at), size)]), dtype=float)
 
     def demand(self, at: Situations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
         """Plan at the prices, and follow the cases from their first rows, or with no end from any."""
         rows = np.flatnonzero(self.ongoing | (at.step == 0))
-        rows = np.random.default_rng(0).permutation(rows)[
-            : _DEMAND_BLOCKS * next(self.blocks(len(rows))).stop
-        ]
+        rows = np.random.default_rng(0).permutation(rows)[: _DEMAND_BLOCKS * self._block_size]
         x, eligible, start = at.contexts[rows], at.eligible[rows], at.state[rows]
         blocks = [(self.mdps(x[block], eligible[block]), start[block]) for block in self.blocks(len(rows))]
 
@@ -229,6 +238,17 @@ class Model(ActionValues):
     def step_of(self, at: Situations) -> np.ndarray:
         """(m,) each row's step in this model, whose last step stands for all later ones."""
         return np.minimum(at.step, len(self.visits) - 1)
+
+    @cached_property
+    def _block_size(self) -> int:
+        numbers = len(self.visits) * max(len(self.support), self.allowed.size)
+        # An odd number of vectors keeps a table's rows from competing for the same cache sets.
+        return min((_BLOCK_NUMBERS // numbers // WIDTH | 1) * WIDTH, _BLOCK_CASES)
+
+    @cached_property
+    def _restraint(self) -> np.ndarray | None:
+        """The bonus under which actions pay their prices and keep to their steps."""
+        return self._bonus(self.lacking * self.bar if self.lacking.any() else None)
 
     def _bonus(self, penalty: np.ndarray | None) -> np.ndarray | None:
         """(H, S, A) what a plan adds to the rewards, for this `penalty` and the prices."""

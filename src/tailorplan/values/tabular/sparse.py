@@ -5,6 +5,7 @@ fits err differently, since one shares effects between cells and the other picks
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -43,15 +44,20 @@ class SparseTransitions:
             contexts[:, self.columns],
         )
         found = self.classifier.probabilities(x.reshape(-1, x.shape[2])).reshape(*x.shape[:2], -1)
-        _, group = np.unique(pair * found.shape[2] + self.outcome, return_inverse=True)
-        totals = np.zeros((group.max() + 1, len(contexts)))
-        np.add.at(totals, group, base[0])
-        own = base[0] / totals[group] * found[pair, :, self.outcome]
+        order, first, group = self._groups
+        own = base[0] / np.add.reduceat(base[0][order], first)[group] * found[pair, :, self.outcome]
         mixed = base[0] + self.share * (own / self.support.per_pair(own)[pair] - base[0])
         return Steps(mixed[None].astype(base.tables.dtype), base.phases)
 
     def draw(self, rng: np.random.Generator) -> Part:
         return self.pooled.draw(rng)
+
+    @cached_property
+    def _groups(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The edges in order of pair and outcome; where each such group starts; and each edge's group."""
+        key = self.support.pair * (self.outcome.max() + 1) + self.outcome
+        _, group, size = np.unique(key, return_inverse=True, return_counts=True)
+        return key.argsort(kind="stable"), size.cumsum() - size, group
 
 
 class SteadyOracle(PooledOracle):
