@@ -48,13 +48,13 @@ class BlendReport(Displayed):
 
     episodes: int
     weights: dict[str, float]  # of each way that was tried
-    held_out: bool  # False if there were too few episodes to weigh the ways by evidence
+    held_out: bool  # False if held-out episodes could not weigh the ways
     reason: str  # why the state alone would not do
     tabular: FitReport | None = None
 
     def sheet(self) -> Sheet:
         rows = [(way, _MEANINGS[way], f"{weight:.0%}") for way, weight in self.weights.items()]
-        basis = "their fit to held-out episodes" if self.held_out else "default, since the log is short"
+        basis = "their fit to held-out episodes" if self.held_out else "default"
         said = f"It reads each case's rows so far, because {self.reason}. The ways are weighed by {basis}."
         parts: list[str | Table] = [said, Table(("Way", "What it does", "Weight"), rows)]
         return Sheet(
@@ -85,15 +85,16 @@ def fit_blend(
         *steps, precedent, reward = oracles.side_by_side(
             call, [*jobs, partial(Precedent.fit, rows, seed), partial(_immediate, rows, seed)]
         )
-        returns = Returns(rows, precedent, step.innovations(rows), seed)
+        sketch = partial(plan, precedent=precedent, effort=ROUGH, seed=seed)
+        rough = oracles.side_by_side(
+            lambda each: sketch(*each), zip(steps or [step], halves or [rows], strict=True)
+        )
+        guess = np.mean([each.level(rows.at) for each in rough], 0)
+        returns = Returns(rows, precedent, step.innovations(rows), guess, seed)
         advance()
 
         # Each way gives its fit to all the episodes, and then its fits to the halves.
         def simulated() -> list[Member]:
-            rough = [
-                plan(*each, precedent, ROUGH, seed)
-                for each in zip(steps or [step], halves or [rows], strict=True)
-            ]
             return [plan(step, rows, precedent, THOROUGH, seed, rough[0]), *rough]
 
         def backward() -> list[Member]:
@@ -109,7 +110,9 @@ def fit_blend(
         )
         weights = np.array([_BELIEF[way] for way in ways])
         weights /= weights.sum()
-        if held_out:
+        if fits[0][0].forgiving:  # the true gaps are nearly 0, so the other ways would add only noise
+            weights, held_out = np.eye(len(ways))[0], False
+        elif held_out:
             unseen = np.empty((len(ways), *returns.probabilities.shape))
             for k in range(2):
                 at = rows.at.take(others := fold[rows.episodes.case] != k)

@@ -27,12 +27,18 @@ class Ramps:
     probe: np.ndarray  # (R,) bool: tried on every input, and not only on those already in use
 
     @classmethod
-    def of(cls, columns: np.ndarray, linear: np.ndarray) -> "Ramps":
-        """For inputs (f, n). Those marked `linear` (f,) enter only as they are."""
+    def of(cls, columns: np.ndarray, linear: np.ndarray, rare: np.ndarray | None = None) -> "Ramps":
+        """For inputs (f, n). Those marked `linear` (f,) enter only as they are.
+
+        rare: the rows of a rare event, among which half of the knots are then placed.
+        """
         sample = np.sort(columns[:, :: -(-columns.shape[1] // _SAMPLE)], axis=1)
         lows, highs, means = columns.min(1), columns.max(1), sample.mean(1)
         spreads = np.maximum(sample.std(1), (highs - lows) / 50)
-        knots = sample[:, (np.array(_KNOTS) * sample.shape[1]).astype(int)]
+        placed = sample
+        if rare is not None:
+            placed = np.sort(np.hstack([sample, columns[:, np.resize(rare, sample.shape[1])]]), axis=1)
+        knots = placed[:, (np.array(_KNOTS) * placed.shape[1]).astype(int)]
         rows: list[tuple] = [(0, 1, 1, 0, 1, 1, False, False)]
         for j in np.flatnonzero(highs > lows).tolist():
             if linear[j]:
@@ -70,6 +76,10 @@ def _ramps(
             (knot, ceiling, knot, 1 / spread, share, False, probe),
             (floor, knot, knot, 1 / spread, share, False, False),
         ]
+    ramps += [
+        (knot - unit / 16, knot + unit / 16, knot - unit / 16, 8 / unit, 0.06 / len(inner), False, False)
+        for knot in inner
+    ]
     if knots[1] < knots[-2]:
         ramps.append((knots[1], knots[-2], centre, 1 / spread, 0.05, False, False))
         ramps.append((knots[0], knots[-1], centre, 1 / spread, 0.05, False, False))

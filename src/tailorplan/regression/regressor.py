@@ -110,7 +110,7 @@ def fit_regression(
 
     columns = np.ascontiguousarray(np.asarray(x, np.float32)[rows].T[inputs])
     gated = np.zeros(len(inputs), bool) if gates is None else gates[inputs]
-    ramps, search = Ramps.of(columns, gated), None
+    ramps, search = Ramps.of(columns, gated, task.rare), None
     stages: list[tuple[Any, int]] = [(slice(None), rounds)]
     if len(rows) > 1.5 * _SEARCH_ROWS:
         stages = [(rng.permutation(len(rows))[:_SEARCH_ROWS], rounds), (slice(None), -(-rounds // 4))]

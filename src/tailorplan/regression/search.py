@@ -12,6 +12,12 @@ from tailorplan.regression.proposals import Pool, Proposals
 _BURN_IN, _SWEEPS = 3, 30
 _FAINT_SLABS = (8.0, 150.0)  # a coefficient's prior variance, over its sampling variance
 _WIDE_SLAB = (600.0, 3e5)  # any wider, and taking a term out again would lose too many digits
+_WIDEST = (
+    0.0,
+    1.0,
+    9.0,
+    100.0,
+)  # in log odds or the outcome's variance, so that a term on few rows stays modest
 _NOISE_FLOOR = 2e-5  # of the outcome's variance
 _SURE = 12.0  # log odds
 _PATIENT_ROWS = 12_000  # up to which a round that gains nothing gets a second try
@@ -39,6 +45,12 @@ class Task:
     @cached_property
     def spread(self) -> float:
         return float(np.sqrt(self.weight @ (self.y - self.constant) ** 2 / len(self.y)))
+
+    @property
+    def rare(self) -> np.ndarray | None:
+        """The rows of the rarer class, if there are classes and it is far rarer."""
+        rows = np.flatnonzero((self.y > 0.5) == (self.constant < 0))
+        return rows if self.logistic and 0 < len(rows) < len(self.y) / 8 else None
 
     @cached_property
     def floor(self) -> float:
@@ -116,10 +128,13 @@ class Search:
         size = np.diag(gram)[:-1] + 1e-9 * weight.sum()
         wide = 9 * weight.sum() if task.logistic else gram[-1, -1] / noise / 3
         slabs = np.array([0, *_FAINT_SLABS, np.clip(wide, *_WIDE_SLAB)])
+        widths = np.minimum(
+            slabs / size[:, None], np.array(_WIDEST) * (1 if task.logistic else task.spread**2 / noise)
+        )
         log_odds = proposals.log_odds(self.pool, pool.terms, pool.included) - np.log(len(slabs) - 1)
         rows = 0.0 if task.logistic else len(weight) / task.repeats
         dice = proposals.rng.random((_BURN_IN + _SWEEPS, 2, len(size)))
-        variances, means = averaging.sample(gram, slabs / size[:, None], log_odds, pool.slab, rows, dice)
+        variances, means = averaging.sample(gram, widths, log_odds, pool.slab, rows, dice)
         mean, included = means[_BURN_IN:].mean(0), (variances[_BURN_IN:] > 0).mean(0)
         kept = (included > 0.04) | (mean**2 * size > 0.1 * noise)
         mean *= kept

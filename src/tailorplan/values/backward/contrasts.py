@@ -20,6 +20,7 @@ from tailorplan.values.rows import LoggedRows, action_columns, action_relevance,
 _ROUNDS = (3, 4, 6)  # of each regression's search, in each pass
 _FULL_RETURNS = 8  # the longest horizon at which returns are not cut short by a fitted value
 _TRACE = 0.88
+_HOPELESS = 2.0  # log odds of being censored
 
 
 @saveable("backward")
@@ -36,29 +37,26 @@ class Backward:
 
 
 class Returns:
-    """The logged returns, and their parts."""
+    """The logged returns, and their parts.
 
-    def __init__(self, rows: LoggedRows, precedent: Precedent, innovations: np.ndarray, seed: int) -> None:
+    guess (m,): the rows' values by another way. They stand in for censored futures until a level is fitted.
+    """
+
+    def __init__(
+        self, rows: LoggedRows, precedent: Precedent, innovations: np.ndarray, guess: np.ndarray, seed: int
+    ) -> None:
         history, self.rows, self.seed = rows.history, rows, seed
         self.probabilities, actions = precedent.probabilities(rows.at), action_columns(history.n_actions)
         self.open = precedent.open(rows.at)
         self.innovations, self.taken = innovations, (np.arange(len(rows.x)), rows.episodes.action)
         self.gates = (actions[rows.episodes.action] - self.probabilities @ actions).astype(np.float32)
-        self.weight = rows.weight * ~rows.lost
-        self.carried = 1.0 * ~rows.lost
-        if rows.lost.any():
-            # A censored row had not ended, so the rows like it that went on stand in for it.
-            x, risk = np.hstack([rows.x, self.gates]), rows.weight * (rows.followed | rows.lost)
-            odds = np.exp(
-                fit_regression(x, rows.lost, risk, logistic=True, rounds=4, seed=seed).predict(x).clip(max=2)
-            )
-            self.carried *= 1 + odds * rows.followed
-            self.weight = rows.weight * self.carried
+        self.carried = _carried(rows, self.gates, seed)
+        self.weight = rows.weight * self.carried
         self.trace = 1.0 if history.horizon <= _FULL_RETURNS and not history.ongoing else _TRACE
         self.by_step = np.split(
             np.argsort(rows.episodes.step, kind="stable"), np.cumsum(np.bincount(rows.episodes.step))[:-1]
         )
-        self.level, self.luck = np.zeros((2, len(rows.x)))
+        self.level, self.guess, self.luck = guess, guess, np.zeros(len(guess))
 
     def targets(self, advantages: np.ndarray, trace: float) -> np.ndarray:
         """(m,) each row's return, had the later actions been the best, and their luck average."""
@@ -89,11 +87,11 @@ class Returns:
         """It also reads what the episode's earlier rows should have brought, and has not been paid yet."""
         episodes, relevance = self.rows.episodes, self.rows.history.relevance
         owed = episodes.before(self.luck - self.regrets(advantages) - episodes.reward)
-        x = np.column_stack([self.rows.x, owed.astype(np.float32)])
+        x = np.hstack([self.rows.x, np.column_stack([owed, self.guess])], dtype=np.float32)
         rest = y - advantages[self.taken] - self.luck
-        self.level = self.regress(x, rest, np.append(relevance, 0.2 * relevance.sum()), rounds).predict(x)
+        self.level = self.regress(x, rest, np.r_[relevance, [0.2 * relevance.sum()] * 2], rounds).predict(x)
         self.unexplained, self.precisions = y - self.level, self.precision(rest - self.level)
-        self.variance = float(np.average((rest - self.level) ** 2, weights=self.weight))
+        self.variance = float(np.average((rest - self.level) ** 2, weights=self.weight + 1e-12))
 
     def fit_contrasts(self, rounds: int, part: np.ndarray | None = None) -> Regression:
         """Fit what the level leaves: on the episodes `part`, or else on all, and then renew the luck too."""
@@ -120,7 +118,7 @@ class Returns:
     def precision(self, residual: np.ndarray) -> np.ndarray:
         """(m,) the weights, over the residuals' variance at each step."""
         step, squares = self.rows.episodes.step, self.weight * residual**2
-        overall = squares.sum() / self.weight.sum() + 1e-300
+        overall = squares.sum() / (self.weight.sum() + 1e-12) + 1e-300
         variance = (np.bincount(step, squares) + 20 * overall) / (np.bincount(step, self.weight) + 20)
         return self.weight / np.maximum(variance, 0.1 * overall)[step]
 
@@ -134,6 +132,19 @@ def fit_backward(returns: Returns) -> Backward:
         advantages -= (advantages * returns.probabilities).sum(1, keepdims=True)
     best = returns.targets(advantages, returns.trace) + returns.regrets(advantages) - returns.luck
     return Backward(returns.regress(rows.x, best, rows.history.relevance, _ROUNDS[0]), contrasts)
+
+
+def _carried(rows: LoggedRows, gates: np.ndarray, seed: int) -> np.ndarray:
+    """(m,) how many rows each stands for. A censored one had not ended, so like ones that went on stand in.
+
+    Where hardly any went on, the rows that ended would tell a false tale, and are left out too.
+    """
+    if not rows.lost.any():
+        return np.ones(len(gates))
+    x, at_risk = np.hstack([rows.x, gates]), rows.weight * (rows.followed | rows.lost)
+    log_odds = fit_regression(x, rows.lost, at_risk, logistic=True, rounds=4, seed=seed).predict(x)
+    known = ~rows.lost & (rows.final | (log_odds < _HOPELESS))
+    return known * (1 + np.exp(log_odds.clip(max=_HOPELESS)) * rows.followed)
 
 
 def _by_action(contrasts: Regression, x: np.ndarray, n_actions: int) -> np.ndarray:
