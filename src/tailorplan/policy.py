@@ -69,7 +69,7 @@ class DenseModel:
     rewards: np.ndarray  # (n, H, S, A), or costs
 
 
-@saveable("policy")
+@saveable("policy", posterior_regret="shortfalls")
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy(Displayed):
     """What to do for each case. It comes from `fit`, `learn`, `start` or `load`.
@@ -84,7 +84,7 @@ class Policy(Displayed):
     report: Any = None  # how it was learned: each way of learning has its own saveable record
     log: Log | None = field(default=None, metadata=UNSAVED)
     training: Training | None = None  # what is saved in place of the log
-    shortfalls: bound.Shortfalls | None = None  # behind `regret_bound`; worked out from the log on first use
+    posterior_regret: bound.PosteriorRegret | None = None  # worked out from the log on first use
     capacity: tuple[Resource, ...] = ()  # the limits for one case that `fit` planned for
     baseline: Baseline | None = field(default=None, metadata=OPTIONAL)  # for `check`; made on first use
 
@@ -187,17 +187,17 @@ class Policy(Displayed):
         the problem, that cases are like those of the log, and that no reward lies outside the range
         given in the space or else seen. Reachable pairs that were never tried count at their worst.
         """
-        return self._shortfalls().bound(number_between(delta, "delta", 0, 1))
+        return self._posterior_regret().bound(number_between(delta, "delta", 0, 1))
 
-    def _shortfalls(self) -> bound.Shortfalls:
-        if self.shortfalls is None and self.log is not None and len(self.log):
+    def _posterior_regret(self) -> bound.PosteriorRegret:
+        if self.posterior_regret is None and self.log is not None and len(self.log):
             learned, episodes = self.learned, self.log.episodes
             if isinstance(learned, Model):
-                found = bound.shortfalls(learned, episodes, learned.draws(bound.DRAWS, 0))
+                found = bound.posterior_regret(learned, episodes, learned.draws(bound.DRAWS, 0))
             else:
-                found = bound.Shortfalls(*drawn_regrets(learned, self.schema, episodes))
-            vars(self)["shortfalls"] = found
-        return self.shortfalls or bound.NO_EVIDENCE
+                found = bound.PosteriorRegret(*drawn_regrets(learned, self.schema, episodes))
+            vars(self)["posterior_regret"] = found
+        return self.posterior_regret or bound.NO_EVIDENCE
 
     def drift_baseline(self) -> Baseline | None:
         """What `check` compares new rows with; None if the policy has no record of a log."""
@@ -281,7 +281,7 @@ class Policy(Displayed):
         allow_rows: accept an oracle that keeps its training rows, as nearest neighbours do.
         allow_pickle: accept an oracle that cannot be stored as data only; `load` will need this option too.
         """
-        self._shortfalls()
+        self._posterior_regret()
         self.drift_baseline()
         archive.write(path, self, allow_rows=allow_rows, allow_pickle=allow_pickle)
 

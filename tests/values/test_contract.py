@@ -32,7 +32,12 @@ def table(n, seed):
     age, may = np.repeat(rng.uniform(20, 80, n), 2), np.repeat(rng.random(n) > 0.1, 2)
     action = np.where(may & (rng.random(2 * n) < 0.5), "pill", "rest")
     reward = ((action == "pill") == (age > 50)) + rng.normal(0, 0.3, 2 * n)
-    cells = {"episode": np.arange(2 * n) // 2 + seed * 10_000, "step": np.arange(2 * n) % 2, "age": age, "may": may}
+    cells = {
+        "episode": np.arange(2 * n) // 2 + seed * 10_000,
+        "step": np.arange(2 * n) % 2,
+        "age": age,
+        "may": may,
+    }
     return pd.DataFrame(cells | {"pulse": rng.normal(70, 9, 2 * n), "action": action, "reward": reward})
 
 
@@ -46,7 +51,7 @@ def policy_of(way):
     if way in ("tabular", "blend"):
         return tp.fit(read(600, 0, way))
     if way == "few lines":
-        return replace(policy_of("tabular"), learned=ByAge(), report=None, shortfalls=None)
+        return replace(policy_of("tabular"), learned=ByAge(), report=None, posterior_regret=None)
     blend = policy_of("blend")
     (member,) = (each for each in blend.learned.members if TAGS[type(each)] == way)
     return replace(blend, learned=replace(blend.learned, members=(member,), weights=np.ones(1)))

@@ -15,7 +15,7 @@ from tailorplan.learning.explorer import Explorer
 from tailorplan.learning.thompson import Thompson
 from tailorplan.policy import Policy
 from tailorplan.tables.log import Log
-from tailorplan.values.tabular.bound import shortfalls
+from tailorplan.values.tabular.bound import posterior_regret
 from tailorplan.values.tabular.fitting import FitReport, check_choices, fit_model
 from tailorplan.values.tabular.model import Model
 
@@ -126,7 +126,7 @@ class _ByState:
         """The next batch's behaviour and the regret bound, from a quick fit that starts at the last one."""
         self.model = model = self._fit(log, warm=self.model, cautious=False)[0]
         draws = model.draws(_DRAWS, int(rng.integers(2**63)))
-        return Explorer.of(model, draws, rng), shortfalls(model, log.episodes, draws).bound(delta)
+        return Explorer.of(model, draws, rng), posterior_regret(model, log.episodes, draws).bound(delta)
 
     def policy(self, log: Log) -> Policy:
         """Fitted afresh and validated."""

@@ -192,11 +192,30 @@ def budget(
 ) -> Budget:
     """The episodes that the paper prescribes for accuracy `epsilon` with confidence 1 - `delta`.
 
-    layers: the number of states at each step; the terminal layer is not counted.
-    dimension: the function classes' pseudo-dimension, or with `fat_shattering` their fat-shattering one.
-    reach: the best probability of reaching a state: one for all, or one for each state, layer after layer.
-        Only KCFD and UCFD depend on it; the others are costed as if AGC accepted every state.
-    constant: the factor that the paper's O(...) leaves open in its sample sizes.
+    The schedules are those of Levy and Mansour, "Learning Efficiently Function Approximation for
+    Contextual MDP".
+
+    Args:
+        method: "kcfd", "ucfd", "kcdd" or "ucdd".
+        layers: The number of states at each step. The terminal layer is not counted.
+        actions: The number of actions.
+        epsilon: The regret to allow, for rewards from 0 to 1.
+        delta: The probability of failing.
+        dimension: The function classes' pseudo-dimension, or with `fat_shattering` their fat-shattering one.
+        loss: "squared" or "absolute".
+        reach: The best probability of reaching a state: one for all, or one for each state, layer after
+            layer. Only KCFD and UCFD depend on it; the others are costed as if AGC accepted every state.
+        constant: The factor that the paper's O(...) leaves open in its sample sizes.
+        fat_shattering: Use the sample sizes for a fat-shattering dimension.
+
+    Returns:
+        The schedule: `episodes` in all as an exact int, `by_layer`, and `rows` for each state or layer.
+
+    Examples:
+        >>> import tailorplan as tp
+        >>> plan = tp.budget("ucdd", layers=[1, 4, 4, 4], actions=2, reach=0.5)
+        >>> f"{plan.episodes:.3e}"
+        '2.084e+51'
     """
     widths = _widths(layers)
     if whole_number(actions, "actions", 1) > MAX_ACTIONS:

@@ -10,7 +10,7 @@ from tailorplan.data.episodes import Episodes
 from tailorplan.data.tags import saveable
 from tailorplan.planning.induction import plan
 from tailorplan.planning.mdps import MDPs, Steps
-from tailorplan.values.tabular.model import Model, cautious_plan
+from tailorplan.values.tabular.model import Model
 
 DRAWS = 24
 _CASES = 192
@@ -19,7 +19,7 @@ _MODEL_ERROR = 0.42  # how far the log of the true regret strays from that of th
 
 @saveable("shortfalls")
 @dataclass(frozen=True, eq=False)
-class Shortfalls:
+class PosteriorRegret:
     """The policy's mean regret in each draw of its model, on cases like those that it was learned from."""
 
     drawn: np.ndarray  # (draws,)
@@ -33,10 +33,10 @@ class Shortfalls:
         return float(min(max(np.median(self.drawn) * stretch, np.quantile(self.drawn, 1 - delta)), self.most))
 
 
-NO_EVIDENCE = Shortfalls(np.empty(0), np.inf)
+NO_EVIDENCE = PosteriorRegret(np.empty(0), np.inf)
 
 
-def shortfalls(model: Model, episodes: Episodes, draws: list[Model]) -> Shortfalls:
+def posterior_regret(model: Model, episodes: Episodes, draws: list[Model]) -> PosteriorRegret:
     """In each draw, the best plan's value minus that of the model's own plan.
 
     A pair never tried pays the best plan the highest reward for as long as that helps, and our plan the
@@ -69,7 +69,7 @@ def shortfalls(model: Model, episodes: Episodes, draws: list[Model]) -> Shortfal
             episodes.state[first],
             alike[inside] - block.start,
         )
-        ours = cautious_plan(model, model.mdps(x, eligible)).actions
+        ours = plan(model.mdps(x, eligible), bonus=model.caution).actions
         for k, draw in enumerate(draws):
             mdps = _ended(draw.mdps(x, eligible, untried=True), untried)
             optimism = unseen * (
@@ -79,7 +79,7 @@ def shortfalls(model: Model, episodes: Episodes, draws: list[Model]) -> Shortfal
             drawn[k] += (best - plan(mdps, follow=ours, bonus=fear).values[start]).clip(0) @ weight[inside]
     ends_early = model.terminal.any() or (model.support.following == model.support.n_states).any()
     most = max(high, high * steps) - min(low, low * steps) if ends_early else (high - low) * steps
-    return Shortfalls(drawn / weight.sum(), most)
+    return PosteriorRegret(drawn / weight.sum(), most)
 
 
 def _ended(mdps: MDPs, pairs: np.ndarray) -> MDPs:

@@ -160,7 +160,7 @@ class Model(ActionValues):
         active = self._remaining(at)
 
         def work(mdps: MDPs, rows: slice, here: Cells) -> None:
-            actions[rows] = cautious_plan(self, mdps, active).choices[here]
+            actions[rows] = plan(mdps, bonus=self.caution, active=active).choices[here]
             if mdps.cut is not None:
                 cut[rows] = mdps.cut[here]
 
@@ -314,17 +314,13 @@ def over_blocks(
     return in_threads(run, model.blocks(len(contexts)))
 
 
-def cautious_plan(model: Model, mdps: MDPs, active: np.ndarray | None = None) -> Solution:
-    """The plan that decisions follow: the best one after the penalty for uncertainty and the prices."""
-    return plan(mdps, bonus=model.caution, active=active)
-
-
 def action_table(model: Model, contexts: np.ndarray, eligible: np.ndarray | None = None) -> np.ndarray:
     """(n, H, S) each case's action at every step and state; -1 where there is none."""
     table = np.empty((len(contexts), *model.visits.shape[:2]), np.int16)
 
     def work(mdps: MDPs, block: slice) -> None:
-        table[block] = np.moveaxis(cautious_plan(model, mdps).choices, -1, 0)[: block.stop - block.start]
+        choices = plan(mdps, bonus=model.caution).choices
+        table[block] = np.moveaxis(choices, -1, 0)[: block.stop - block.start]
 
     over_blocks(model, contexts, eligible, work)
     return table
