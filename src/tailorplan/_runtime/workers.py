@@ -4,6 +4,7 @@
 """
 
 import pickle
+import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -59,7 +60,9 @@ def in_workers(work: Callable[[T], R], items: Iterable[T], n_jobs: int | None) -
         return
     calls = (delayed(_run)(packed, job, max(1, threads() // count)) for job in jobs)
     if _backend().supports_return_generator:
-        yield from Parallel(count, return_as="generator")(calls)
+        with _unheard_interrupts():  # this call starts the workers, and returns at once
+            results = Parallel(count, return_as="generator")(calls)
+        yield from results
         return
     with Parallel(count) as parallel:  # as for "multiprocessing": a few jobs at a time keep the map lazy
         while few := list(islice(calls, 4 * count)):
@@ -94,6 +97,25 @@ def _backend() -> Any:
     from joblib.parallel import get_active_backend
 
     return get_active_backend()[0]
+
+
+@contextmanager
+def _unheard_interrupts() -> Iterator[None]:
+    """Processes that start in this block leave Ctrl-C to their parent, and so print no traceback."""
+    if not hasattr(signal, "pthread_sigmask") or getattr(_backend(), "uses_threads", False):
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    from joblib.externals.loky.backend import resource_tracker as loky_tracker
+
+    for tracker in (resource_tracker, loky_tracker):  # each unblocks the signal when it starts
+        tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _dask() -> Any:
