@@ -4,7 +4,18 @@ from numbers import Integral, Real
 
 
 class InputError(ValueError):
-    """Bad input. The message says where it is, what was found and what to do."""
+    """Bad input. The message says where it is, what was found and what to do.
+
+    No file has been changed when it is raised. The command line prints the message and exits with 2.
+
+    Examples:
+        >>> import tailorplan as tp
+        >>> try:
+        ...     tp.read_log({"age": [61], "action": ["pill"], "reward": [1]}, "agee", episode=None)
+        ... except tp.InputError as error:
+        ...     print(str(error)[:51])
+        The table has no column 'agee'. Did you mean 'age'?
+    """
 
 
 def whole_number(value: object, name: str, lowest: int = 0) -> int:

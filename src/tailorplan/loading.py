@@ -5,11 +5,15 @@ import os
 import pkgutil
 from typing import Any
 
+import numpy as np
+
 from tailorplan import explaining, learning, regression, values
+from tailorplan.data.situations import Situations
 from tailorplan.data.tags import CLASSES
 from tailorplan.errors import InputError
 from tailorplan.persistence import archive
 from tailorplan.policy import Policy
+from tailorplan.tables.placing import no_past
 from tailorplan.values.tabular.known import KnownFunction
 from tailorplan.values.tabular.model import Model
 from tailorplan.values.tabular.soundness import check_model
@@ -18,25 +22,52 @@ from tailorplan.values.tabular.soundness import check_model
 def load(path: str | os.PathLike[str], *, dynamics: Any = None, allow_pickle: bool = False) -> Policy:
     """Read a file written by `Policy.save`. By default, loading runs no code from the file.
 
-    dynamics: the function that the policy was learned with, if it was; a file cannot hold it.
-    allow_pickle: accept an oracle that was saved as a pickle. Only for a file that you trust.
+    Args:
+        path: A policy file from this release or an earlier one.
+        dynamics: The function that the policy was learned with, if it was. A file cannot hold it.
+        allow_pickle: Accept an oracle that was saved as a pickle. Only for a file that you trust.
+
+    Returns:
+        The policy, or the tree, which decides as it did when it was saved. It has no `log`.
+
+    Raises:
+        InputError: The file is damaged, is no policy, or needs a newer tailorplan or another scikit-learn.
+
+    Examples:
+        >>> import tempfile
+        >>> import tailorplan as tp
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     tp.start(tp.Space(["low", "high"], ["wait", "call"], horizon=2)).save(f"{folder}/p.tplan")
+        ...     tp.load(f"{folder}/p.tplan").actions
+        ['wait', 'call']
     """
-
-    def check(root: Any, records: list[Any]) -> None:
-        if not hasattr(root, "act"):
-            raise ValueError(f"it holds a {type(root).__name__}")
-        for record in records:
-            if isinstance(record, Model):
-                check_model(record, root.schema)
-            if hasattr(record, "check_saved"):
-                record.check_saved(root.schema)
-        if dynamics is not None and not any(isinstance(record, KnownFunction) for record in records):
-            raise InputError(
-                f"{path} holds its own transitions, so `dynamics` would go unused. Leave it out."
-            )
-
-    policy: Policy = archive.read(path, _class_of, check, dynamics=dynamics, allow_pickle=allow_pickle)
+    policy: Policy = archive.read(path, _class_of, _check, dynamics=dynamics, allow_pickle=allow_pickle)
+    if dynamics is not None and not _calls_dynamics(policy):
+        raise InputError(f"{path} holds its own transitions, so `dynamics` would go unused. Leave it out.")
     return policy
+
+
+def _check(root: Any, records: list[Any]) -> None:
+    """Raise unless each record is sound by its own test, and the whole gives values for a made-up row."""
+    if not isinstance(root, Policy):
+        raise ValueError(f"it holds a {type(root).__name__}")
+    schema, learned = root.schema, root.learned
+    for record in records:
+        if isinstance(record, Model):
+            check_model(record, schema)
+        if hasattr(record, "check_saved"):
+            record.check_saved(schema)
+    if not isinstance(learned, Model):  # whose own test is thorough, and never calls the user's function
+        first, every = np.zeros(1, np.int64), np.ones((1, len(schema.space.actions)), bool)
+        contexts, measured = np.zeros((1, len(schema.encoder.sources))), np.zeros((1, schema.measured.width))
+        at = Situations(contexts, every, first + schema.space.is_terminal.argmin(), first, every, measured)
+        found = learned.values(learned.situate(at, no_past(1)))
+        if found.shape != every.shape or np.isnan(found).any():
+            raise ValueError("it gives no value for each action")
+
+
+def _calls_dynamics(policy: Policy) -> bool:
+    return isinstance(policy.learned, Model) and isinstance(policy.learned.transitions, KnownFunction)
 
 
 def _class_of(tag: str) -> type:

@@ -25,6 +25,7 @@ from sklearn.svm import SVR
 from small_logs import switch_log
 
 import tailorplan as tp
+from tailorplan.explaining.branches import Leaf
 from tailorplan.persistence import archive, formats
 from tailorplan.regression.estimator import FittedEstimator
 
@@ -111,6 +112,13 @@ def test_a_newer_format_asks_for_an_upgrade(path):
     with zipfile.ZipFile(path, "w") as file:
         file.writestr("policy.json", json.dumps({"tailorplan": formats.NEWEST + 1}))
     with pytest.raises(tp.InputError, match="Upgrade tailorplan"):
+        tp.load(path)
+
+
+def test_any_action_values_must_fit_the_schema(policy, path):
+    tree = policy.approximate(leaves=2)
+    replace(tree, learned=replace(tree.learned, root=Leaf(np.zeros(5)))).save(path)
+    with pytest.raises(tp.InputError, match="damaged"):
         tp.load(path)
 
 

@@ -23,7 +23,7 @@ def saveable(tag: str, **saved_names: str) -> Callable[[type[T]], type[T]]:
     holds anything else defines `to_saved(self, **options) -> dict` and the class method
     `from_saved(fields, **options)`, which get the options of `archive.write` and `archive.read`.
     A class may define `check_saved(self, schema)`, which `load` calls, to raise ValueError unless its
-    arrays fit together.
+    arrays fit together. A field that format 1 lacks is left out of the file while it is at its default.
 
     Args:
         tag: The class's name in the file.

@@ -72,9 +72,6 @@ class Branches(ActionValues):
         horizon, n_states, n_actions = schema.space.shape
         if (self.rows.shape, self.offered_at.shape) != ((n_states, n_actions), (horizon, n_actions)):
             raise ValueError("its tree does not match its steps, states and actions")
-        first, every = np.zeros(1, np.int64), np.ones((1, n_actions), bool)
-        contexts, measured = np.zeros((1, len(schema.encoder.sources))), np.zeros((1, schema.measured.width))
-        self.values(Situations(contexts, every, first, first, every, measured))
 
 
 def _leaves(node: Fork | Leaf, path: Path) -> Iterator[tuple[Leaf, Path]]:
