@@ -1,21 +1,18 @@
-"""Write the policies that every later release must open: `python tests/saved_policies.py`.
+"""Write the newest format's policies, which every later release must open: `python tests/saved_policies.py`.
 
-Each is stored with cases and its answers to them. Run this once for a new format, and never again after
-that format's release.
+Each is stored with cases and its answers to them. Run this until that format is released, and never after.
 """
 
 import json
 from pathlib import Path
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression, Ridge
 
 import tailorplan as tp
 from tailorplan.persistence.formats import NEWEST
 
 FOLDER = Path(__file__).parent / "policies"
 HORIZON = 3
-N_CASES = 12
 # Action 0 drifts down a scale of three states, and action 1 up.
 DRIFT = np.array(
     [
@@ -40,63 +37,72 @@ def population(n, rng):
 LADDER = tp.Problem("ladder", tp.Space(3, 2, HORIZON, start=0), ("price", "slip"), population, law, 0.1)
 
 
-def clinic_cases(n, rng):
+def rows_of(table, cases=12):
+    """The first cases' rows, as JSON holds them."""
+    kept = np.isin(table["episode"], np.unique(table["episode"])[:cases])
     return {
-        "age": [None if rng.random() < 0.1 else int(age) for age in rng.integers(20, 80, n)],
-        "marker": rng.lognormal(0, 1, n).round(2).tolist(),
-        "site": rng.choice(["north", "south", "007"], n).tolist(),
-        "operable": (rng.random(n) < 0.8).tolist(),
+        name: [None if cell != cell else cell for cell in cells[kept].tolist()]
+        for name, cells in table.items()
     }
 
 
-def clinic_log(n, rng):
-    """Costs, categories, gaps, eligibility and binned states. The best action is not linear in the case."""
-    import pandas as pd
+def trial(n, rng):
+    """A wide table. The first treatment acts only at the end, and the second suits a high score."""
+    age, score = rng.integers(20, 80, n), rng.normal(size=n).round(2)
+    first, second = rng.choice(["a", "b"], (2, n))
+    outcome = ((first == "a") == (age > 50)) + (second == "a") * score + rng.normal(0, 0.3, n)
+    return {"episode": np.arange(n), "age": age, "A1": first, "score": score, "A2": second, "reward": outcome}
 
-    cases, pain, steps = pd.DataFrame(clinic_cases(n, rng)), rng.uniform(0, 10, n), []
-    responds = (cases.age.fillna(50) > 50) != (cases.marker > 1)
-    for step in range(1, HORIZON + 1):
-        operate = cases.operable & (rng.random(n) < 0.5)
-        after = pain + np.where(operate == responds, -2, 2) + rng.normal(0, 1, n)
-        cost = 1.0 * (operate != responds) + 0.5 * operate * (cases.site == "south") + 0.1 * pain
-        action = np.where(operate, "operate", "wait")
-        steps.append(cases.assign(episode=range(n), step=step, pain=pain, action=action, cost=cost))
-        pain = after
-    return tp.read_log(
-        pd.concat(steps),
-        ["age", "marker", "site"],
-        state="pain",
-        bins={"pain": [3, 7]},
-        cost="cost",
-        eligible={"operate": "operable"},
-    )
+
+def estimators():
+    """Between them they have every kind of stage."""
+    from sklearn import ensemble, linear_model, pipeline, preprocessing
+
+    squares = preprocessing.PolynomialFeatures(2, interaction_only=True)
+    classifier = linear_model.LogisticRegression(C=0.1)
+    return {
+        "transitions": pipeline.make_pipeline(preprocessing.MaxAbsScaler(), squares, classifier),
+        "rewards": ensemble.AdaBoostRegressor(n_estimators=4),
+    }
 
 
 def policies():
-    """Each policy's name, the policy and cases for it."""
-    rng = np.random.default_rng(0)
-    yield "pooled", tp.fit(clinic_log(400, rng)), clinic_cases(N_CASES, rng)
-    log, cases = LADDER.log(400), population(N_CASES, rng).round(3).tolist()
-    yield "adaptive", tp.learn(LADDER, episodes=200), cases
-    yield "scikit-learn", tp.fit(log, {"transitions": LogisticRegression(), "rewards": Ridge()}), cases
-    yield "known-array", tp.fit(log, dynamics=LADDER.dynamics([0, 0])[0]), cases
-    yield "known-function", tp.fit(log, dynamics=LADDER.dynamics), cases
-    yield "paper", tp.learn(LADDER, episodes=3000, method="ucdd"), cases
+    """Each policy's name, the policy and rows for it."""
+    wound, saplings, rng = tp.problem("wound"), tp.problem("saplings"), np.random.default_rng(0)
+    measured, rows = tp.fit(wound.log(400, seed=0)), rows_of(wound.table(12, seed=1))
+    yield "measurements", measured, rows
+    yield "tree", measured.approximate(leaves=6), rows
+    limited = tp.fit(saplings.log(400, 8, seed=0), capacity=saplings.capacity)
+    yield "ongoing", limited, rows_of(saplings.table(12, 4, seed=1))
+    wide = {"action": ["A1", "A2"], "score": [None, "score"]}
+    yield (
+        "wide",
+        tp.fit(tp.read_log(trial(300, rng), "age", wide=wide, no_repeat="b")),
+        rows_of(trial(12, rng)),
+    )
+    yield "plain-estimators", tp.fit(LADDER.log(300), estimators()), rows_of(LADDER.log(12, seed=1).columns())
 
 
-def answers(policy, cases):
-    """The actions (cells, n) and values (cells, n, A) at every step and state."""
-    first = policy.schema.space.first_step
-    cells = [(state, first + step) for step in range(policy.horizon) for state in policy.states]
+def answers(policy, stored):
+    """The actions and values for what a policy's JSON has: `rows`, or `cases` at every step and state."""
+    if "rows" in stored:
+        asked = [(stored["rows"],)]
+    else:
+        first = policy.schema.space.first_step
+        asked = [
+            (stored["cases"], state, first + h) for h in range(policy.horizon) for state in policy.states
+        ]
     return {
-        "actions": [policy.act(cases, *cell).tolist() for cell in cells],
-        "values": [policy.action_values(cases, *cell).astype(float).round(6).tolist() for cell in cells],
+        "actions": [policy.act(*each).tolist() for each in asked],
+        "values": [policy.action_values(*each).astype(float).round(6).tolist() for each in asked],
     }
 
 
 if __name__ == "__main__":
     folder = FOLDER / f"format-{NEWEST}"
     folder.mkdir(parents=True, exist_ok=True)
-    for name, policy, cases in policies():
+    for name, policy, rows in policies():
         policy.save(folder / f"{name}.tplan")
-        (folder / f"{name}.json").write_text(json.dumps({"cases": cases, **answers(policy, cases)}) + "\n")
+        (folder / f"{name}.json").write_text(
+            json.dumps({"rows": rows} | answers(policy, {"rows": rows})) + "\n"
+        )

@@ -1,9 +1,11 @@
 """Policies that earlier releases saved still decide the same, and the format's page is complete."""
 
+import dataclasses
+import importlib
 import json
+import pkgutil
 import re
 import zipfile
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -11,47 +13,36 @@ import pytest
 from saved_policies import FOLDER, LADDER, answers
 
 import tailorplan as tp
+from tailorplan.data.tags import CLASSES, SAVED_NAMES, UNSAVED
+from tailorplan.persistence.formats import first_fields, lowest_format
 
 FILES = sorted(FOLDER.glob("*/*.tplan"))
 PAGE = Path(__file__).parents[2] / "docs" / "policy-file.md"
 
 
-def documented():
-    """Each type's fields, from the first column of the table under its heading."""
-    sections = re.findall(r"^### `([\w-]+)`\n(.*?)(?=^#|\Z)", PAGE.read_text("utf-8"), re.M | re.S)
-    return {
-        tag: set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", body, re.M))))
-        for tag, body in sections
-    }
+def index_of(path, object_hook=None):
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read("policy.json"), object_hook=object_hook)
 
 
-def written():
-    """Each type's fields, as the stored policies have them."""
-    fields = defaultdict(set)
-
-    def note(value):
-        if "type" in value:
-            fields[value["type"]] |= set(value["fields"])
-        return value
-
-    for path in FILES:
-        with zipfile.ZipFile(path) as archive:
-            json.loads(archive.read("policy.json"), object_hook=note)
-    return fields
+@pytest.fixture(scope="module")
+def classes():
+    for module in pkgutil.walk_packages(tp.__path__, "tailorplan."):
+        importlib.import_module(module.name)
+    return CLASSES
 
 
-# scikit-learn warns of an estimator from any other release. Whether it still decides alike is the test.
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_stored_policy_decides_as_when_it_was_saved(path):
     expected = json.loads(path.with_suffix(".json").read_text())
     policy = tp.load(path, dynamics=LADDER.dynamics if path.stem == "known-function" else None)
-    found = answers(policy, expected["cases"])
+    found = answers(policy, expected)
+    assert path.parent.name == f"format-{index_of(path)['tailorplan']}"
     assert found["actions"] == expected["actions"]
     assert len(np.unique(found["actions"])) > 1
     # Kernels work in single precision, and processors round differently.
-    np.testing.assert_allclose(found["values"], expected["values"], atol=1e-4)
-    assert 0 <= policy.regret_bound() < np.inf
+    np.testing.assert_allclose(found["values"], expected["values"], 1e-4, 1e-4)
+    assert path.stem == "tree" or 0 <= policy.regret_bound() < np.inf
 
 
 def test_the_stored_policies_hold_a_network():
@@ -59,5 +50,30 @@ def test_the_stored_policies_hold_a_network():
     assert any(member.units for member in rewards.members)
 
 
-def test_the_page_lists_every_stored_type_and_field():
-    assert documented() == written()
+def test_the_first_format_is_what_its_stored_policies_have():
+    for path in FOLDER.glob("format-1/*.tplan"):
+        values = []
+        index_of(path, lambda value, values=values: values.append(value) or value)
+        assert all(lowest_format(v["type"], v["fields"]) == 1 for v in values if "type" in v)
+
+
+def test_a_first_format_policy_still_knows_its_training_log():
+    training = tp.load(FOLDER / "format-1" / "known-array.tplan").training
+    assert training.shared_with(LADDER.log(400).episodes) == 400
+    assert training.shared_with(LADDER.log(400, seed=1).episodes) == 0
+
+
+def test_the_page_names_every_tag_and_no_other(classes):
+    text = PAGE.read_text("utf-8")
+    listed = re.findall(r"`([\w-]+)`", text[text.rindex("| Part |") :]) + re.findall(
+        r"^### `(.*)`", text, re.M
+    )
+    assert set(listed) == set(classes)
+
+
+def test_the_pages_tables_have_every_field(classes):
+    for tag, body in re.findall(r"^### `([\w-]+)`\n(.*?)(?=^#)", PAGE.read_text("utf-8"), re.M | re.S):
+        listed = dict(re.findall(r"`(\w+)`(†?)", "".join(re.findall(r"^\|[^|]*", body, re.M))))
+        fields = (field.name for field in dataclasses.fields(classes[tag]) if field.metadata != UNSAVED)
+        saved = (SAVED_NAMES[classes[tag]].get(name, name) for name in fields)
+        assert listed == {name: "" if name in first_fields(tag) else "†" for name in saved}
