@@ -20,6 +20,7 @@ nav:
       - judging.md
       - own-oracle.md
       - scaling-up.md
+      - in-production.md
   - Background:
       - methods.md
       - paper.md
