@@ -71,6 +71,13 @@ def test_capacity_holds_over_all_blocks_and_files(policy, saved, folder):
     np.testing.assert_allclose(out.priority, expected.priority, atol=1e-5)
 
 
+def test_a_users_own_column_is_not_taken_for_ours(saved):
+    frame = rows_so_far().assign(priority="urgent", propensity=0.5)
+    out = decided(saved, frame, "--capacity", "pill=3")
+    assert (out.priority == "urgent").all() and (out.action_priority.notna() == (out.step == 1)).all()
+    assert (out.propensity == np.where(out.step == 1, 1, 0.5)).all()
+
+
 def test_capacity_is_for_the_open_rows(remembering):
     out = decided(remembering, rows_so_far(), "--capacity", "pill=3")
     assert (out.action[out.step == 1] == "pill").sum() == 3 and out.priority[out.step == 0].isna().all()

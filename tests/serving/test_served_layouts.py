@@ -86,10 +86,13 @@ def test_a_wide_layout(tmp_path):
 def test_a_missed_outcome_splits_an_ongoing_case_and_loses_no_other_row(tmp_path):
     frame, options = LAYOUTS["ongoing"]
     policy = tp.fit(tp.read_log(frame, "age", **options))
-    weeks = pd.DataFrame({"episode": "a", "step": range(20, 25), "age": 30, "reward": [1, 2, None, 4, 5]})
+    weeks = pd.DataFrame(
+        {"episode": "a", "step": range(20, 25), "age": range(30, 35), "reward": [1, 2, None, 4, 5]}
+    )
     with Ledger(tmp_path / "log") as ledger:
         ledger.describe(policy.schema)
         post(ledger, policy, weeks.drop(columns="reward"))
         post(ledger, policy, outcomes=weeks.dropna())
     episodes = tp.read_log(tmp_path / "log", "age", **options).episodes
     assert (episodes.lengths.tolist(), episodes.reward.tolist()) == ([2, 2], [1, 2, 4, 5])
+    assert (episodes.contexts == 30).all()

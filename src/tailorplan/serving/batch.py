@@ -130,7 +130,7 @@ def _bids(job: Job, block: FileTable) -> Columns:
 def _shared_out(job: Job, table: FileTable, whole: Columns) -> Columns:
     """The actions of all rows within the job's limits, in place of their bids."""
     bids = {name.removeprefix(_BID): whole.pop(name) for name in list(whole) if name.startswith(_BID)}
-    if "step" in whole:  # a wide row that has had all its actions takes no share
+    if "open" in whole:  # a row that keeps its action takes no share
         bids["idle"] = bids["idle"] | ~whole["open"]
     period = periods(bids["moments"], bids["idle"], bool(bids["several"].any()))
     limits = capacity.limits(job.limited, period, capacity.group_columns(job.limited, table))

@@ -49,8 +49,13 @@ def case_columns(schema: Schema) -> list[str]:
     names, rule = schema.names, schema.state_rule
     state = rule.columns if rule else [names.state] * (len(schema.space.states) > 1)
     measured = (name for name in schema.measured.columns if name != ELAPSED)
-    fixed = (*schema.encoder.columns, *(name for _, name in schema.eligibility))
-    return list(dict.fromkeys([*state, *fixed, *measured, *filter(None, [names.cluster, names.weight])]))
+    return list(dict.fromkeys([*state, *fixed_columns(schema), *measured]))
+
+
+def fixed_columns(schema: Schema) -> list[str]:
+    """Those of `case_columns` that may not change within an episode."""
+    sampling = filter(None, [schema.names.cluster, schema.names.weight])
+    return [*schema.encoder.columns, *(name for _, name in schema.eligibility), *sampling]
 
 
 def outcome_columns(schema: Schema) -> list[str]:

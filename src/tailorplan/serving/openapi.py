@@ -1,6 +1,7 @@
 """The service's OpenAPI document, with the policy's own columns, and a page that shows it."""
 
 import json
+from datetime import date
 from html import escape
 from typing import Any
 
@@ -139,7 +140,9 @@ def _case(schema: Schema) -> Json:
         )
     }
     if schema.clock:
-        time = 2030 if schema.clock.calendar else 0
+        time = (
+            date(2030, 1, 7).strftime(schema.clock.date_format or "%Y-%m-%d") if schema.clock.calendar else 0
+        )
         case[names.step] = _field(["string", "number"], "The row's time, as in the policy's log.", time)
     elif space.horizon > 1 or schema.ongoing:
         first = space.step_labels(np.zeros(1, int)).tolist()[0]

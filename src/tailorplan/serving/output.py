@@ -67,15 +67,19 @@ class _Layout:
 
     def __init__(self, job: Job, table: FileTable) -> None:
         self.job, self.table, self.schema = job, table, job.policy.schema
-        self.action = job.column or "action"
-        self.steps = _listed(self.schema, self.schema.names.action) if job.writes_wide(table) else ()
+        self.action, names = job.column or "action", self.schema.names
+        self.steps = _listed(self.schema, names.action) if job.writes_wide(table) else ()
         self.merged: set[str] = set()  # the columns in which only the open rows are written
         # A log's propensities belong to its own actions, and to no others.
-        own = folded(self.action) in {"action", folded(self.schema.names.action)}
-        self.logged = list(filter(table.find, dict.fromkeys([self.schema.names.propensity, "propensity"])))
-        self.replaces = table.find(self.action) is not None and (own or not self._has_logged_actions())
-        beside = self.logged and self._has_logged_actions() and not self.replaces
+        self.logged = list(filter(table.find, dict.fromkeys([names.propensity, "propensity"])))
+        theirs = table.find(names.action) or table.find("action")
+        self.replaces = theirs is not None and theirs == table.find(self.action)
+        beside = self.logged and not self.replaces and (theirs or job.column)
         self.propensity = f"{self.action}_propensity" if beside else next(iter(self.logged), "propensity")
+        listed = _listed(self.schema, names.propensity) or [None] * len(self.steps)
+        self.step_propensities = [
+            own or f"{a}_propensity" for own, a in zip(listed, self.steps, strict=False)
+        ]
 
     def columns(self, part: Columns) -> tuple[Columns, Summary]:
         """A part's answers under the output's names, with gaps where nothing is to be written."""
@@ -86,12 +90,15 @@ class _Layout:
         if "priority" in part:
             part["priority"] = np.ma.masked_invalid(part["priority"])
         if open_ is not None:
+            if any(map(self.table.find, self.step_propensities or [self.propensity])):
+                part.setdefault("propensity", np.ones(len(open_)))
             part = {name: np.ma.masked_where(~open_, cells) for name, cells in part.items()}
         notes = (_KEPT,) if open_ is not None and not open_.all() else ()
         summary = Summary(_counted(part["action"]), _counted(part["flag"]), notes)
         new = {} if step is None else self._by_step(part, step)
         names = {"action": self.action, "flag": f"{self.action}_flag", "propensity": self.propensity}
-        plain = {names.get(name, name): cells for name, cells in part.items()}
+        names |= self._further([name for name in part if name not in names], open_ is not None)
+        plain = {names[name]: cells for name, cells in part.items()}
         if open_ is not None:
             self.merged.update(plain if step is None else new)
         elif not self.job.overwrite:
@@ -107,16 +114,20 @@ class _Layout:
 
     def _by_step(self, part: Columns, step: np.ndarray) -> Columns:
         """Move the actions and their propensities from `part` into a wide table's columns."""
-        listed = _listed(self.schema, self.schema.names.propensity) or [None] * len(self.steps)
-        propensities = [own or f"{name}_propensity" for own, name in zip(listed, self.steps, strict=True)]
         new: Columns = {}
-        for answer, names in (("action", self.steps), ("propensity", propensities)):
+        for answer, names in (("action", self.steps), ("propensity", self.step_propensities)):
             if (cells := part.pop(answer, None)) is not None:
                 new |= {name: np.ma.masked_where(step != h, cells) for h, name in enumerate(names) if name}
         return new
 
-    def _has_logged_actions(self) -> bool:
-        return self.schema.column_in(self.table.between(0, 1), "action") is not None
+    def _further(self, names: list[str], fills: bool) -> dict[str, str]:
+        """Names such as 'priority' give way to the user's own columns. An earlier run's come all together."""
+        find = self.table.find
+        earlier = (fills or self.job.overwrite) and all(map(find, names))
+        longer = {name: f"{self.action}_{name}" for name in names}
+        return {
+            name: own if find(own) or (find(name) and not earlier) else name for name, own in longer.items()
+        }
 
     def _refuse_clashes(self, names: Iterable[str]) -> None:
         for old in filter(None, map(self.table.find, names)):
@@ -154,10 +165,8 @@ def _refuse_unrelated(output: Path, table: FileTable, layout: _Layout) -> None:
     actions = {folded(name) for name in (layout.action, "action", *layout.steps) if name}
     with suppress(Exception), reader_of(output)(output, Request(Dialect(), list(actions))) as source:
         found = set(map(folded, source.names or source.schema.names))  # or else it is no table at all
-    outcomes = {names.reward, *_listed(layout.schema, names.reward)} - {None}
-    if not found & actions or any(
-        folded(str(name)) in found and not table.find(str(name)) for name in outcomes
-    ):
+    outcomes = filter(None, (names.reward, *_listed(layout.schema, names.reward)))
+    if not found & actions or any(folded(name) in found and not table.find(name) for name in outcomes):
         raise InputError(
             f"{output} exists and holds more than earlier decisions, so it was not replaced. Choose another "
             "name, or add --overwrite."

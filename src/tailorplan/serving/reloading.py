@@ -38,8 +38,8 @@ class PolicyFile:
             return False
         try:
             self.served, self.fault = self._read(), None
-        except InputError as error:
-            self.fault = str(error)
+        except Exception as error:  # whatever a new file does, the old policy goes on serving
+            self.fault = str(error) if isinstance(error, InputError) else f"{self._path} failed: {error!r}."
         return True
 
     def _stamp(self) -> tuple[int, ...] | None:

@@ -29,6 +29,7 @@ from tailorplan.serving.reloading import PolicyFile
 _SECONDS_BETWEEN_LOOKS = 0.2
 _SECONDS_TO_FINISH = 10
 _INLINE_BYTES = 16_000  # a larger request is worked on in a thread, so that it holds up no other
+_STATUS: dict[type, int] = {Conflict: 409, Unwritable: 503}
 _logger = logging.getLogger("uvicorn.error")
 
 Handler = Callable[[Request], Awaitable[Any]]
@@ -129,12 +130,8 @@ class Service(ExitStack):
                 401, "Send the header 'Authorization: Bearer TOKEN'.", {"WWW-Authenticate": "Bearer"}
             )
         # Any web page can make its visitor's browser call loopback, but not without naming its own site.
-        if all(
-            map(
-                _names_loopback,
-                ("//" + headers.get("host", "localhost"), headers.get("origin", "//localhost")),
-            )
-        ):
+        sites = ("//" + headers.get("host", "localhost"), headers.get("origin", "//localhost"))
+        if all(map(_names_loopback, sites)):
             return None
         return HTTPException(
             403, "Without a token, only requests to and from localhost are served. Set TAILORPLAN_TOKEN."
@@ -150,9 +147,7 @@ class Service(ExitStack):
             except HTTPException:
                 raise
             except InputError as error:
-                raise HTTPException(
-                    {Conflict: 409, Unwritable: 503}.get(type(error), 422), str(error)
-                ) from None
+                raise HTTPException(_STATUS.get(type(error), 422), str(error)) from None
             except Exception as error:  # its message may quote a case, so only its type and place are logged
                 _logger.error(
                     "%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
@@ -183,11 +178,8 @@ class Service(ExitStack):
             while True:
                 await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
                 if await asyncio.to_thread(self._file.refresh):
-                    _logger.info(
-                        "%s Serving policy %s.",
-                        self._file.fault or "Reloaded.",
-                        self._file.served.fingerprint,
-                    )
+                    news = self._file.fault or "Reloaded."
+                    _logger.info("%s Serving policy %s.", news, self._file.served.fingerprint)
 
         watcher = asyncio.create_task(watch())
         yield
