@@ -48,8 +48,8 @@ def log_view(schema: Schema, earlier: Sequence[str]) -> tuple[str, list[str]]:
             others[name] = f"coalesce({', '.join(_cell(record, json_key(name)) for record in records)}, null)"
     if len(taken) > _MOST_COLUMNS:
         raise InputError(
-            f"The log would have {len(taken):,} columns, and SQLite's limit is {_MOST_COLUMNS:,}. Leave --log "
-            "out, and keep each reply beside its case."
+            f"The log would have {len(taken):,} columns, and SQLite's limit is {_MOST_COLUMNS:,}. Leave "
+            "--log out, and keep each reply beside its case."
         )
     columns = ", ".join(f"{sql} as {_identifier(name)}" for name, sql in (parts | others).items())
     paid = f"{_cell('outcome', REWARD)} is not null"

@@ -1,5 +1,7 @@
 """Write a file of cases back with their decisions."""
 
+import csv
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,14 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 
+from tailorplan.data.labels import unguarded
 from tailorplan.data.schema import Schema
 from tailorplan.data.table import folded
 from tailorplan.errors import InputError
 from tailorplan.serving.batch import Columns, Job, answers
-from tailorplan.tables.files import FileTable
-from tailorplan.tables.formats import reader_of
-from tailorplan.tables.formats.source import Dialect, Request
+from tailorplan.tables.files import FileTable, is_parquet
+from tailorplan.tables.formats.source import open_text
+from tailorplan.tables.formats.text import MAX_ROW_BYTES
 from tailorplan.tables.placing import Links
 from tailorplan.tables.wide import is_wide
 from tailorplan.tables.writing import Writer, check_output
@@ -138,7 +142,7 @@ class _Layout:
 
 
 def _counted(cells: np.ndarray) -> Counter:
-    counts = Counter(cells.tolist())
+    counts = Counter(np.ma.compressed(cells).tolist())
     del counts[None]
     return counts
 
@@ -161,13 +165,26 @@ def _refuse_unrelated(output: Path, table: FileTable, layout: _Layout) -> None:
     """Only earlier decisions may be replaced: a table of actions, with no outcomes that the cases lack."""
     if not output.is_file() or not output.stat().st_size:
         return
-    names, found = layout.schema.names, set()
+    names, found = layout.schema.names, set(map(folded, _header(output, table.source.delimiter or ",")))
     actions = {folded(name) for name in (layout.action, "action", *layout.steps) if name}
-    with suppress(Exception), reader_of(output)(output, Request(Dialect(), list(actions))) as source:
-        found = set(map(folded, source.names or source.schema.names))  # or else it is no table at all
     outcomes = filter(None, (names.reward, *_listed(layout.schema, names.reward)))
     if not found & actions or any(folded(name) in found and not table.find(name) for name in outcomes):
         raise InputError(
             f"{output} exists and holds more than earlier decisions, so it was not replaced. Choose another "
             "name, or add --overwrite."
         )
+
+
+def _header(path: Path, delimiter: str) -> list[str]:
+    """The columns of a file that `decide` may have written; none if it cannot be such a file."""
+    with suppress(OSError, EOFError, ValueError, csv.Error, zlib.error):
+        if is_parquet(path):
+            return pq.read_schema(path).names
+        with open_text(path) as file:
+            line = file.readline(MAX_ROW_BYTES)
+        return [
+            unguarded(name)
+            for mark in {delimiter, *",;\t"}
+            for name in next(csv.reader([line], delimiter=mark))
+        ]
+    return []

@@ -49,13 +49,23 @@ def from_numpy(cells: np.ndarray) -> pa.Array:
         kind, buffers = pa.bool_(), [np.packbits(cells, bitorder="little")]
     elif cells.dtype.kind in "iuf":
         kind, buffers, gaps = pa.from_numpy_dtype(cells.dtype), [np.array(cells)], gaps | (cells != cells)
+    elif (coded := _few_texts(values := cells.tolist())) is not None:
+        return from_numpy(coded[0]).take(from_numpy(np.ma.array(coded[1], mask=gaps)))
     else:
-        texts = [None if cell is None else str(cell).encode() for cell in cells.tolist()]
+        texts = [None if cell is None else str(cell).encode() for cell in values]
         gaps = gaps | np.array([text is None for text in texts], bool)
         ends = np.cumsum([0, *(len(text or b"") for text in texts)], dtype=np.int32)
         kind, buffers = pa.string(), [ends, b"".join(filter(None, texts))]
     valid = np.packbits(~gaps, bitorder="little")
     return pa.Array.from_buffers(kind, len(cells), [pa.py_buffer(buffer) for buffer in (valid, *buffers)])
+
+
+def _few_texts(cells: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
+    """The distinct cells and each one's position among them, if they are labels that repeat."""
+    if set(map(type, cells)) <= {str, type(None)} and 2 * len(distinct := dict.fromkeys(cells)) < len(cells):
+        position = {cell: code for code, cell in enumerate(distinct)}
+        return np.fromiter(distinct, object), np.fromiter(map(position.__getitem__, cells), np.int32)
+    return None
 
 
 def is_text(kind: pa.DataType) -> bool:
