@@ -30,7 +30,7 @@ def explore_kcdd(run: Run) -> Approximation:
     """Algorithm 10: for each good state, sample the contexts' own law, restricted to p(c) >= beta.
 
     A round arrives with probability p(c) and is kept with beta / p(c), so every good context has the
-    same chance. That coin does not depend on the trajectory, so it is tossed first, and a round that
+    same probability. That coin does not depend on the trajectory, so it is tossed first, and a round that
     would be thrown away costs no episode.
     """
     known = run.guide()

@@ -24,7 +24,7 @@ class PaperReport(Displayed):
     contexts: int  # drawn in all, with or without an episode
     aimed: np.ndarray  # (H, S, A) the episodes that headed for each pair
     samples: np.ndarray  # (H, S, A) those that arrived, and were fitted
-    reach: np.ndarray  # (H, S) the best chance of arriving; in KCDD and UCDD, the share of good contexts
+    reach: np.ndarray  # (H, S) the best probability of arriving; in KCDD and UCDD, the share of good contexts
     left_out: tuple[tuple[int, Label], ...]  # (step, state)
     short: tuple[tuple[int, Label, Label], ...]  # (step, state, action) with too few samples
     oracle_calls: int

@@ -40,7 +40,7 @@ def find_fast_policies(model: Model, contexts: np.ndarray, step: int, targets: n
 
 
 def policies_and_probabilities(model: Model, cases: Start, step: int) -> tuple[Routes, np.ndarray]:
-    """PaP, for context-free dynamics: a route to each state at `step`, and (S,) its chance of arriving."""
+    """PaP, for context-free dynamics: a route to each state at `step`, and (S,) its probability."""
     states = np.arange(len(model.terminal))
     routes = find_fast_policies(model, cases.contexts[np.zeros_like(states)], step, states)
     begin = np.bincount(cases.states, minlength=len(states)) / len(cases.states)
@@ -48,7 +48,7 @@ def policies_and_probabilities(model: Model, cases: Start, step: int) -> tuple[R
 
 
 def reach_by_context(model: Model, cases: Start, step: int, states: np.ndarray) -> np.ndarray:
-    """(len(states), n) p(c): each case's best chance of being in each of `states` at `step`."""
+    """(len(states), n) p(c): each case's best probability of being in each of `states` at `step`."""
     if step == 0:
         return 1.0 * (states[:, None] == cases.states)
     probabilities = np.zeros((len(states), len(cases.states)))
@@ -67,7 +67,7 @@ def reach_by_context(model: Model, cases: Start, step: int, states: np.ndarray) 
 class Aim:
     """The behaviour in rounds `first_id`, `first_id + 1`, ...: head for a state, and take an action there.
 
-    Off its route, and after its target, a case gets random actions. A round whose best chance p of
+    Off its route, and after its target, a case gets random actions. A round whose best probability p of
     arriving is outside `[least, most]` is turned away before its first step.
     """
 

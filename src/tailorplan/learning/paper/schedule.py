@@ -65,7 +65,7 @@ class Schedule:
 
     @property
     def delta_1(self) -> Decimal:
-        """The chance of failure allowed to one fit."""
+        """The probability of failure allowed to one fit."""
         pairs, horizon = self.states * self.actions, self.horizon
         shares = {"kcfd": 4 * pairs, "ucfd": 6 * pairs * horizon, "kcdd": 6 * pairs, "ucdd": 8 * horizon}
         return _exact(self.delta) / shares[self.method]

@@ -7,7 +7,7 @@ from tailorplan.values.tabular.oracle import Validation
 
 
 def families_sheet(episodes: int, transitions: Sequence[Validation], rewards: Sequence[Validation]) -> Sheet:
-    """Which families were chosen, and their held-out fit beside the context-blind one, which comes first."""
+    """Which families were chosen, and their held-out fit beside the context-free one, which comes first."""
     parts: list[str | Table] = []
     for part, loss, families in [
         ("Transitions", "Log loss", transitions),

@@ -68,7 +68,7 @@ def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Su
 
 
 def _plausibility(kind: np.ndarray, due: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """The chance that each edge is possible, where it would have been `due` so many times.
+    """The probability that each edge is possible, where it would have been `due` so many times.
 
     The share of each kind that is possible comes from expectation-maximisation. Kind 0 has no backing.
     """
