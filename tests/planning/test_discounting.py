@@ -25,7 +25,7 @@ def value_iteration(p, r, allowed, discount, sweeps):
     return q.argmax(2), values
 
 
-@pytest.mark.parametrize("states", [1, 5, 60])
+@pytest.mark.parametrize("states", [1, 5, 90])
 @pytest.mark.parametrize("horizon", [4, None])
 def test_solve_equals_value_iteration(states, horizon):
     p, r, allowed = random_problem(5, states)

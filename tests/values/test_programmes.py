@@ -87,7 +87,9 @@ def test_a_scarce_action_goes_where_its_effect_lasts(tmp_path):
     broken = {"frail": [0, 1], "state": 0}
     assert tp.fit(repairs()).act(broken, capacity={1: 1}).tolist() == [0, 1]
     tp.fit(repairs(), capacity={1: 0.03}).save(tmp_path / "p")
-    assert tp.load(tmp_path / "p").act(broken, capacity={1: 1}).tolist() == [1, 0]
+    priced = tp.load(tmp_path / "p")
+    assert priced.act(broken, capacity={1: 1}).tolist() == [1, 0]
+    assert priced.action_values(broken)[1] == pytest.approx([0, 4.1], abs=0.3)  # it is never repaired again
 
 
 def test_the_averaged_transitions_are_probabilities_near_the_truth():

@@ -4,7 +4,7 @@ import numpy as np
 
 from tailorplan.planning.mdps import Support
 
-_MOST_DENSE = 48  # states
+_MOST_DENSE = 80  # states
 
 
 def accumulated(

@@ -19,6 +19,7 @@ R = TypeVar("R")
 _BLOCK_NUMBERS = 2_000_000
 _BLOCK_CASES = 63 * WIDTH
 _DEMAND_BLOCKS = 4
+_DEMAND_STATES = 20_000  # of all the cases that are followed
 _DUE = 8  # rows
 
 Cells = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -222,7 +223,8 @@ class Model(ActionValues):
     def demand(self, at: Situations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
         """Plan at the prices, and follow the cases from their first rows, or with no end from any."""
         rows = np.flatnonzero(self.ongoing | (at.step == 0))
-        rows = np.random.default_rng(0).permutation(rows)[: _DEMAND_BLOCKS * self._block_size]
+        most = min(_DEMAND_BLOCKS * self._block_size, 4 * WIDTH + _DEMAND_STATES // len(self.terminal))
+        rows = np.random.default_rng(0).permutation(rows)[:most]
         x, eligible, start = at.contexts[rows], at.eligible[rows], at.state[rows]
         blocks = [(self.mdps(x[block], eligible[block]), start[block]) for block in self.blocks(len(rows))]
 
@@ -290,6 +292,7 @@ class Model(ActionValues):
         active, step = np.zeros(self.visits.shape[:2], bool), self.step_of(at)
         active[step.min(initial=len(active)) + 1 :] = True
         active[step, at.state] = True
+        active[-1] |= self.ongoing  # that step follows itself
         return active
 
 
