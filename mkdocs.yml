@@ -17,6 +17,7 @@ nav:
       - files.md
       - from-a-simulator.md
       - live-batches.md
+      - programmes.md
       - judging.md
       - own-oracle.md
       - scaling-up.md
