@@ -297,8 +297,8 @@ def test_the_three_forms_of_known_dynamics_agree():
 
 
 @pytest.mark.parametrize("method", ["kcfd", "kcdd", "adaptive"])
-def test_dynamics_that_the_episodes_contradict_are_reported(method):
-    with pytest.warns(UserWarning, match="action 0 led from state 0 to 1"):
+def test_dynamics_that_the_episodes_contradict_are_refused(method):
+    with pytest.raises(tp.InputError, match="action 0 led from state 0 to 1"):
         tp.learn(fork(lambda c: 0.5), 500, method=method, dynamics=fork(lambda c: 0.0).dynamics)
 
 
