@@ -78,6 +78,11 @@ def test_a_users_own_column_is_not_taken_for_ours(saved):
     assert (out.propensity == np.where(out.step == 1, 1, 0.5)).all()
 
 
+def test_rows_that_keep_their_action_use_none_of_the_budget(saved):
+    out = decided(saved, rows_so_far(), "--budget", "64", "--cost", "pill=2", "--cost", "rest=1")
+    assert (out.action[out.step == 1] == "pill").sum() == 4
+
+
 def test_capacity_is_for_the_open_rows(remembering):
     out = decided(remembering, rows_so_far(), "--capacity", "pill=3")
     assert (out.action[out.step == 1] == "pill").sum() == 3 and out.priority[out.step == 0].isna().all()

@@ -28,6 +28,7 @@ def test_following_the_policy_is_no_drift(policy):
     [
         ({"age": FRESH.age * 12}, "columns", "'age' is far outside"),
         ({"age": FRESH.age * 0.8}, "columns", "'age' is below"),
+        ({"age": FRESH.reward, "reward": FRESH.age}, "columns", "'age' is far outside"),
         ({"site": "n"}, "columns", "'site' is"),
         ({"reward": 1 - FRESH.reward}, "outcomes", "reversed"),
         ({"reward": FRESH.reward - 0.3}, "outcomes", "worse than forecast"),

@@ -130,13 +130,17 @@ def _bids(job: Job, block: FileTable) -> Columns:
 def _shared_out(job: Job, table: FileTable, whole: Columns) -> Columns:
     """The actions of all rows within the job's limits, in place of their bids."""
     bids = {name.removeprefix(_BID): whole.pop(name) for name in list(whole) if name.startswith(_BID)}
-    if "open" in whole:  # a row that keeps its action takes no share
-        bids["idle"] = bids["idle"] | ~whole["open"]
-    period = periods(bids["moments"], bids["idle"], bool(bids["several"].any()))
-    limits = capacity.limits(job.limited, period, capacity.group_columns(job.limited, table))
-    if job.explore:
-        return _columns_of(job.policy.share_out_at_random(bids, limits, job.cap)) | whole
-    return _columns_of(job.policy.share_out(bids, limits)) | whole
+    several, groups = bool(bids["several"].any()), capacity.group_columns(job.limited, table)
+    if (open_ := whole.get("open")) is not None and open_.any():  # a row that keeps its action takes no share
+        bids = {name: cells[open_] for name, cells in bids.items()}
+        groups = {name: column.take(np.flatnonzero(open_)) for name, column in groups.items()}
+    limits = capacity.limits(job.limited, periods(bids["moments"], bids["idle"], several), groups)
+    policy = job.policy
+    found = (
+        policy.share_out_at_random(bids, limits, job.cap) if job.explore else policy.share_out(bids, limits)
+    )
+    rows = slice(None) if open_ is None else open_.cumsum() - 1  # what the others get is never written
+    return {name: cells[rows] for name, cells in _columns_of(found).items()} | whole
 
 
 def _columns_of(found: Decisions | Exploration) -> Columns:

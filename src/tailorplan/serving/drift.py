@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,7 +13,8 @@ from tailorplan.data.training import feature_columns, is_number
 from tailorplan.deciding.baseline import Baseline, Watched
 from tailorplan.errors import InputError
 from tailorplan.policy import Policy
-from tailorplan.serving.watching import watched
+from tailorplan.serving.watching import as_cases, opened, watched
+from tailorplan.tables.log import Log
 
 _LEVEL = 0.005  # for each of seven families of tests, so that chance sets off under 5% of checks
 _SHARE = 0.02  # a share that moves by less has not moved to any purpose
@@ -82,7 +84,21 @@ def check(policy: Policy, rows: Any, **options: Any) -> Drift:
             "This policy has no record of its training data to compare with: it was declared with `start`, "
             "or saved by an earlier release. Fit it again from its log."
         )
-    seen = watched(policy, baseline, rows, options)
+    with opened(policy.schema, rows, options) as source:
+        try:
+            return _drift(policy, baseline, watched(policy, baseline, source, options))
+        except InputError:
+            # Swapped columns can make a log unreadable, as when a context column now changes within a case.
+            with suppress(InputError):
+                if (
+                    not isinstance(source, Log)
+                    and (drift := _drift(policy, baseline, as_cases(policy, source))).columns
+                ):
+                    return drift
+            raise
+
+
+def _drift(policy: Policy, baseline: Baseline, seen: Watched) -> Drift:
     found = baseline.describe(seen)
     columns = dict(_columns(baseline, seen, found)) | dict(_far(policy, seen))
     actions = [*_chosen(baseline, seen, found), *_taken(baseline, seen, found)]

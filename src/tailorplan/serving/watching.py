@@ -1,8 +1,8 @@
 """Read the rows that `check` is given: as a log if they have outcomes, or else as cases to decide."""
 
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
@@ -26,22 +26,28 @@ _ROLES: tuple[str, ...] = ("episode", "step", "action", "reward", "cost", "prope
 _ROLES += ("ended", "censored", "cluster", "weight")
 
 
-def watched(policy: Policy, baseline: Baseline, rows: Any, options: Mapping[str, Any]) -> Watched:
-    """A sample of a `Log`, a file or a frame. `options` are keywords of `read_log`."""
+@contextmanager
+def opened(schema: Schema, rows: Any, options: Mapping[str, Any]) -> Iterator[Log | Table]:
+    """A `Log` as it is, and a file or a frame as a table. `options` are keywords of `read_log`."""
+    if isinstance(rows, str | os.PathLike):
+        dialect = Dialect(**{f.name: options[f.name] for f in fields(Dialect) if f.name in options})
+        with open_file(rows, dialect, schema.columns_read, schema.encoder.columns) as table:
+            yield table
+    else:
+        yield rows if isinstance(rows, Log) else as_table(rows, schema.encoder.columns)
+
+
+def watched(policy: Policy, baseline: Baseline, source: Log | Table, options: Mapping[str, Any]) -> Watched:
+    """A sample of the rows, as a log if they are one."""
     schema = policy.schema
-    with ExitStack() as stack:
-        if isinstance(rows, str | os.PathLike):
-            dialect = Dialect(**{f.name: options[f.name] for f in fields(Dialect) if f.name in options})
-            rows = stack.enter_context(open_file(rows, dialect, schema.columns_read, schema.encoder.columns))
-        if not isinstance(rows, Log):
-            table = as_table(rows, schema.encoder.columns)
-            if not len(table):
-                raise InputError(f"{table.title} is empty: it has column names but no rows.")
-            keywords = _keywords(schema, table) | dict(options)
-            if not _has_outcomes(schema, table, keywords):
-                return _cases(policy, table)
-            rows = read_log(table, **_defaults(schema, baseline, table) | keywords)
-    return Watched.of_log(schema, policy.learned, rows.episodes_in(schema), _CASES, _ROWS)
+    if not len(source):
+        raise InputError("There are no rows to check. Give recent cases, or a recent log.")
+    if isinstance(source, Table):
+        keywords = _keywords(schema, source) | dict(options)
+        if not _has_outcomes(schema, source, keywords):
+            return as_cases(policy, source)
+        source = read_log(source, **_defaults(schema, baseline, source) | keywords)
+    return Watched.of_log(schema, policy.learned, source.episodes_in(schema), _CASES, _ROWS)
 
 
 def _has_outcomes(schema: Schema, table: Table, keywords: Mapping[str, Any]) -> bool:
@@ -70,13 +76,13 @@ def _keywords(schema: Schema, table: Table) -> dict[str, Any]:
     return keywords | ({"cost": "cost"} if schema.cost and "cost" not in keywords else {})
 
 
-def _cases(policy: Policy, table: Table) -> Watched:
+def as_cases(policy: Policy, table: Table) -> Watched:
+    """A sample of the rows, as `decide` reads them."""
     schema = policy.schema
     if len(table) > _ROWS:
         case = Links(schema, table, None).case
-        table = Rows(
-            table, np.flatnonzero(np.random.default_rng(0).random(len(table))[case] < _ROWS / len(table))
-        )
+        lots = np.random.default_rng(0).random(len(table))[case]
+        table = Rows(table, np.flatnonzero(lots < _ROWS / len(table)))
     asked = policy.ask(table)
     rows, own = np.flatnonzero(~asked.idle), np.arange(len(asked.at))
     first = own if asked.wide else asked.links.first
