@@ -187,7 +187,7 @@ def decided(engine, tree, rows):
 def test_sql_decides_as_the_tree_does(layout, engine):
     tree, rows = grown(layout)
     expected = tree.act(rows).tolist()
-    assert len(set(expected)) == 3 and tree.agreement > 0.85
+    assert len(set(expected)) == 3 and tree.loss < 0.15
     assert decided(engine, tree, rows) == expected
 
 

@@ -93,7 +93,7 @@ def test_a_stump_is_the_best_of_all(seed):
         said = menus[menu].says_yes[j][menus[menu].bins]
         return gains[said].sum(0).max() + gains[~said].sum(0).max()
 
-    found = best_tree(menus, gains, 2)
+    found = best_tree(menus, gains, 2, 3)
     best = max(value(*question) for question in product(range(3), range(4)))
     assert (value(*found.question) if found else gains.sum(0).max()) >= best - 0.002 * 60
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.masks import narrowed
+from tailorplan.data.rules import actions_so_far
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Past, Situations, joined
 from tailorplan.errors import InputError, whole_number
@@ -19,8 +20,10 @@ from tailorplan.values.protocol import ActionValues, masked
 _ROWS = 12_000
 _FEWEST_CASES = 300
 _HELD_OUT = 4  # one case in so many
+_TRIALS = 60  # for up to eight leaves; a larger tree gets fewer, since each takes longer
 _MOST_LEAVES = 100
 _LONGEST_WALK = 100
+_DEPARTURE, _MOST_DEPARTURES = 0.6, 6  # a logged row's weight falls so for each earlier action of another's
 _NUDGE = 0.02  # of a typical gap between actions: it is plainer to name an action that is open
 
 
@@ -40,8 +43,8 @@ def sample_of(episodes: Episodes) -> Episodes:
         order = rng.permutation(n)
     else:
         order = rng.choice(n, n, p=episodes.weight / episodes.weight.sum())
-    enough = np.searchsorted(episodes.lengths[order].cumsum(), 3 * _ROWS) + 1
-    return replace(episodes.take(order[: max(enough, _FEWEST_CASES)]), weight=None)
+    enough = np.searchsorted(episodes.lengths[order].cumsum(), 2 * _ROWS) + 1
+    return replace(episodes.take(order[: max(enough, _FEWEST_CASES // 3)]), weight=None)
 
 
 def approximate(
@@ -49,8 +52,8 @@ def approximate(
 ) -> tuple[Branches, Fidelity]:
     """Grow a tree on three quarters of the cases behind the rows `at`, and measure it on the others.
 
-    Where the action values can say what follows an action, the cases are walked from their first rows: under
-    the policy, and then also under the tree so far (Ross and Bagnell, 2014). Otherwise the rows are used.
+    It is grown on the rows that the policy meets, and again with those that this first tree meets (Ross and
+    Bagnell, 2014). They are simulated where the action values say what follows an action, and else logged.
     """
     leaves = min(whole_number(leaves, "leaves", 2), _MOST_LEAVES)
     rng, firsts = np.random.default_rng(0), np.flatnonzero(past.previous < 0)
@@ -71,15 +74,15 @@ def approximate(
         if walks:
             rows, weight = _walked(schema, learned, actor, at.take(cases), rng)
         else:
-            rows, weight = _logged(schema, at, past, cases, rng)
+            rows, weight = _logged(schema, actor, at, past, cases)
         merits = learned.merits(rows)
         return _Sample(rows, masked(merits, np.isfinite(merits), learned.offered(rows)), weight)
 
-    grown_on, faced = sample(seen, learned), sample(held, learned)
-    branches = _grown(schema, learned, [grown_on], leaves)
-    if walks and lasts:
-        branches = _grown(schema, learned, [grown_on, sample(seen, branches)], leaves)
-    return branches, _fidelity(schema, learned, branches, faced, sample(held, branches) if walks else faced)
+    samples, faced = [sample(seen, learned)], sample(held, learned)
+    if lasts:
+        samples.append(sample(seen, _grown(schema, learned, samples, leaves, 0)))
+    branches = _grown(schema, learned, samples, leaves, _TRIALS * 8 // max(leaves, 8))
+    return branches, _fidelity(schema, learned, branches, faced, sample(held, branches))
 
 
 def _walked(
@@ -100,19 +103,28 @@ def _walked(
 
 
 def _logged(
-    schema: Schema, at: Situations, past: Past, firsts: np.ndarray, rng: np.random.Generator
+    schema: Schema, actor: ActionValues, at: Situations, past: Past, firsts: np.ndarray
 ) -> tuple[Situations, np.ndarray]:
+    """The rows of the cases that begin at `firsts`. Within a step, those count more whose earlier actions
+    were the actor's: a tempered importance weight, which needs no propensities.
+    """
     origin = np.where(past.previous < 0, np.arange(len(at)), past.previous)
     while (origin != (earlier := origin[origin])).any():
         origin = earlier
     own = np.flatnonzero(np.isin(origin, firsts) & at.permitted.any(1))
-    rows = at.take(rng.permutation(own)[: 2 * _ROWS])
+    rows, departs = at.take(own), np.zeros(len(at), np.int64)
+    departs[own] = actor.choose(rows).actions != past.action[own]
+    departures = actions_so_far(replace(past, action=departs), 2)[0][own, 1]
+    weight = _DEPARTURE ** departures.clip(max=_MOST_DEPARTURES)
+    weight *= np.bincount(rows.step)[rows.step] / np.bincount(rows.step, weight)[rows.step]
     if schema.ongoing:
-        return rows, np.full(len(rows), 1 / len(rows) / (1 - schema.discount))
-    return rows, schema.discount**rows.step * len(own) / len(rows) / len(firsts)
+        return rows, weight / len(rows) / (1 - schema.discount)
+    return rows, weight * schema.discount**rows.step / len(firsts)
 
 
-def _grown(schema: Schema, learned: ActionValues, samples: list[_Sample], leaves: int) -> Branches:
+def _grown(
+    schema: Schema, learned: ActionValues, samples: list[_Sample], leaves: int, trials: int
+) -> Branches:
     at, merits = joined([s.at for s in samples]), np.concatenate([s.merits for s in samples])
     weight, is_open = np.concatenate([s.weight for s in samples]), np.isfinite(merits)
     advantages = np.where(is_open, merits - merits.max(1, keepdims=True), 0)
@@ -138,7 +150,7 @@ def _grown(schema: Schema, learned: ActionValues, samples: list[_Sample], leaves
         np.logical_or.at(could, at.step, at.permitted & (rows[at.state] > 0))
         np.logical_or.at(was, at.step, learned.offered(at))
         by_step = was | ~could
-    return Branches(built(best_tree(offered, gains, leaves), np.ones(len(at), bool)), rows, by_step)
+    return Branches(built(best_tree(offered, gains, leaves, trials), np.ones(len(at), bool)), rows, by_step)
 
 
 def _fidelity(

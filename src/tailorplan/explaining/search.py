@@ -1,18 +1,20 @@
 """Search for the small tree whose actions have the highest total value (Zhou, Athey and Wager, 2023).
 
-An exact search is out of reach beyond two levels. This one follows a few promising questions at each node,
-shares the leaves among the branches exactly, and then improves one question at a time with the rest fixed
-(Carreira-Perpiñán and Tavallali, 2018).
+An exact search is out of reach beyond two levels. This one grows too large a tree greedily, prunes it
+exactly, and improves one question at a time with the rest fixed (Carreira-Perpiñán and Tavallali, 2018). It
+escapes local optima by putting a random question at a random node, and improving that tree in turn.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-_WIDTHS = (4, 3, 2)  # the questions to follow at each of the top levels; one below them
-_ROUNDS = 3
+_ROWS_TO_WANDER = 5000
+_TOLERANCE = 0.03  # of the loss: so much worse a tree may be the next to change
+_PATIENCE = 30  # trials in a row that find nothing better
+_ROUNDS = 2
 _SMALLEST_LEAF = 0.01  # of the rows
 _LEAF_COST = 0.002  # of what the best single action loses
 _MOST_AXES = 40
@@ -36,26 +38,26 @@ class Split:
     yes: "Split | None" = None
 
 
-Frontier = list[tuple[float, Split | None]]
-"""The best score and tree found with at most 1, 2, 3, ... leaves."""
+Scored = tuple[float, Split | None]
 
 
-def best_tree(menus: Sequence[Menu], gains: np.ndarray, leaves: int) -> Split | None:
-    """A tree of at most `leaves`, for rows whose actions are worth `gains` (m, A)."""
+def best_tree(menus: Sequence[Menu], gains: np.ndarray, leaves: int, trials: int) -> Split | None:
+    """A tree of at most `leaves`, for rows whose actions are worth `gains` (m, A), from at most `trials`."""
     if not menus:
         return None
-    search, rows, tree = _Search(dict(enumerate(menus)), gains), np.arange(len(gains)), None
+    rng, rows = np.random.default_rng(0), np.arange(len(gains))
+    some, kept = rng.permutation(rows)[:_ROWS_TO_WANDER], dict(enumerate(menus))
     if len(menus) > _MOST_AXES:
-        kept = {menu for menu, _ in search.promising(rows, _MOST_AXES)}
-        search = _Search({menu: menus[menu] for menu in sorted(kept)}, gains)
-    depth = int(np.log2(leaves)) + 2
-    for _ in range(_ROUNDS):
-        before, tree = tree, search.grown(rows, leaves, depth, tree, _WIDTHS)[-1][1]
-        for _ in range(_ROUNDS):
-            tree = search.refined(rows, tree)
-        if tree == before:
-            break
-    return tree
+        kept = {menu: menus[menu] for menu, _ in _Search(kept, gains).promising(rows)[:_MOST_AXES]} or kept
+    search = _Search({key: replace(menu, bins=menu.bins[some]) for key, menu in kept.items()}, gains[some])
+    best = current = search.improved(leaves, None)
+    fruitless = 0
+    while (trials := trials - 1) >= 0 and fruitless < _PATIENCE and not search.is_near_perfect(best, leaves):
+        found = search.improved(leaves, search.shaken(search.rows, current[1], rng))
+        if found[0] > best[0] * (1 + _TOLERANCE):  # scores are losses, so none is positive
+            current = found
+        best, fruitless = (found, 0) if found[0] > best[0] * (1 - 1e-9) else (best, fruitless + 1)
+    return _Search(kept, gains).improved(leaves, best[1])[1]
 
 
 class _Search:
@@ -70,66 +72,101 @@ class _Search:
         self._menu_of = np.array([key for key, _ in self._questions])
         self._leaf_cost = -_LEAF_COST * self._gains.sum(0).max() + 1e-12
         self._costs = self._leaf_cost * np.concatenate([menu.clumsiness for menu in menus.values()])
-        self._fewest = max(1, _SMALLEST_LEAF * len(gains))
+        self.rows, self._fewest = np.arange(len(gains)), max(1, _SMALLEST_LEAF * len(gains))
 
-    def grown(
-        self, rows: np.ndarray, leaves: int, depth: int, hint: Split | None, widths: tuple[int, ...]
-    ) -> Frontier:
-        """The best trees over the promising questions and those of the tree `hint`."""
+    def improved(self, leaves: int, tree: Split | None) -> Scored:
+        """A local optimum near `tree`."""
+        rows, depth = self.rows, int(np.log2(leaves)) + 2
+        for _ in range(_ROUNDS):
+            tree = self._pruned(rows, leaves, tree, depth, 2 if tree else depth)[-1][1]
+            tree = self._refined(rows, self._refined(rows, tree))
+        return self._pruned(rows, leaves, tree, 0, 0)[-1]
+
+    def is_near_perfect(self, scored: Scored, leaves: int) -> bool:
+        """Whether a tree loses no more than a full one would cost."""
+        return -scored[0] <= leaves * self._leaf_cost
+
+    def shaken(self, rows: np.ndarray, tree: Split | None, rng: np.random.Generator) -> Split | None:
+        """With a promising question, or one that halves the rows, in place of some node's, or above it."""
+        if tree is not None and rng.random() < 0.6:
+            said = self._answers(tree.question, rows)
+            if rng.random() < said.mean():
+                return replace(tree, yes=self.shaken(rows[said], tree.yes, rng))
+            return replace(tree, no=self.shaken(rows[~said], tree.no, rng))
+        if not (questions := self.promising(rows)):
+            return tree
+        menu, j = questions[min(rng.geometric(0.2), len(questions)) - 1]
+        if rng.random() < 0.5:
+            bins, says_yes = self._menus[menu].bins[rows], self._menus[menu].says_yes
+            shares = says_yes @ np.bincount(bins, minlength=says_yes.shape[1]) / len(rows)
+            j = int(np.abs(shares - rng.uniform(0.3, 0.7)).argmin())
+        return Split((menu, j), *[tree if rng.random() < 0.5 else None] * 2)
+
+    def _pruned(
+        self, rows: np.ndarray, leaves: int, tree: Split | None, depth: int, beyond: int
+    ) -> list[Scored]:
+        """The best subtrees with at most 1, 2, 3, ... leaves, of `tree` grown greedily past its own.
+
+        It grows to `depth`, but by no more than `beyond` levels below a leaf.
+        """
         alone = float(self._gains[rows].sum(0).max())
-        best: Frontier = [(alone, None)] * leaves
+        best: list[Scored] = [(alone, None)] * leaves
         if leaves == 1 or -alone <= self._leaf_cost:
             return best
-        questions = self.promising(rows, widths[0] if widths else 1) if depth > 0 else []
-        for question in dict.fromkeys([*([hint.question] if hint else []), *questions]):
-            said, cost = self._answers(question, rows), self._leaf_cost + self._cost(question)
-            hints = (hint.no, hint.yes) if hint and hint.question == question else (None, None)
-            # Beside a tree to improve on, the search is wide only along that tree.
-            narrower = widths[1:] if hint is None else widths[-1:] * (hint.question == question)
-            no, yes = (
-                self.grown(side, leaves - 1, depth - 1, below, narrower)
-                for side, below in zip((rows[~said], rows[said]), hints, strict=True)
-            )
-            for k in range(1, leaves):
-                i = max(range(k), key=lambda i: no[i][0] + yes[k - 1 - i][0])
-                if (score := no[i][0] + yes[k - 1 - i][0] - cost) > best[k][0]:
-                    best[k] = score, Split(question, no[i][1], yes[k - 1 - i][1])
+        if tree is None:
+            if (levels := min(depth, beyond, leaves - 1)) <= 0:
+                return best
+            if not (questions := self.promising(rows) if levels > 1 else self._richest(rows)):
+                return best
+            tree, beyond = Split(questions[0]), beyond - 1
+        said = self._answers(tree.question, rows)
+        if min(said.sum(), (~said).sum()) < self._fewest:
+            return self._pruned(rows, leaves, tree.yes if said.mean() > 0.5 else tree.no, depth, beyond)
+        no = self._pruned(rows[~said], leaves - 1, tree.no, depth - 1, beyond)
+        yes = self._pruned(rows[said], leaves - 1, tree.yes, depth - 1, beyond)
+        cost = self._leaf_cost + self._cost(tree.question)
+        for k in range(1, leaves):
+            i = max(range(k), key=lambda i: no[i][0] + yes[k - 1 - i][0])
+            if (score := no[i][0] + yes[k - 1 - i][0] - cost) > alone:
+                best[k] = score, Split(tree.question, no[i][1], yes[k - 1 - i][1])
         return best
 
-    def promising(self, rows: np.ndarray, count: int) -> list[tuple[int, int]]:
-        """Questions about different columns that best part the rows' preferences, and the most valuable.
+    def promising(self, rows: np.ndarray) -> list[tuple[int, int]]:
+        """For each column, the question that best parts the rows' preferences, best first.
 
-        Value alone is blind to a question that pays only after the next one.
+        Value alone would be blind to a question that pays only after the next one.
         """
         gains = self._gains[rows]
         lost = gains[:, gains.sum(0).argmax()]
         liking = np.maximum(gains, 2 * lost.sum() / max(np.count_nonzero(lost), 1))
-        sums, sizes, possible = self._sums(rows, np.hstack([gains, liking - liking.mean(0)]))
-        if not possible.any():
-            return []
-        yes, contrast = np.hsplit(sums, 2)
-        value = yes.max(1) + (gains.sum(0) - yes).max(1) - self._costs
+        contrast, sizes, possible = self._sums(rows, liking - liking.mean(0))
         parting = (contrast**2).sum(1) / np.maximum(sizes * (len(rows) - sizes), 1)
         ranked = np.flatnonzero(possible)[np.argsort(-parting[possible], kind="stable")]
-        picked = list(ranked[np.sort(np.unique(self._menu_of[ranked], return_index=True)[1])])
-        if value[richest := np.where(possible, value, -np.inf).argmax()] > lost.sum() + self._leaf_cost:
-            picked.insert(0, richest)
-        return [self._questions[j] for j in list(dict.fromkeys(picked))[:count]]
+        return [self._questions[j] for j in ranked[np.sort(np.unique(self._menu_of[ranked], True)[1])]]
 
-    def refined(self, rows: np.ndarray, tree: Split | None) -> Split | None:
+    def _richest(self, rows: np.ndarray) -> list[tuple[int, int]]:
+        """The question that is worth most if no other follows it, if any may be asked."""
+        gains = self._gains[rows]
+        yes, _, possible = self._sums(rows, gains)
+        value = np.where(possible, yes.max(1) + (gains.sum(0) - yes).max(1) - self._costs, -np.inf)
+        return [self._questions[value.argmax()]] if possible.any() else []
+
+    def _refined(self, rows: np.ndarray, tree: Split | None) -> Split | None:
         """From the root down, ask the question that best sends the rows to the two branches as they are."""
         if tree is None:
             return None
         said = self._answers(tree.question, rows)
         by_no, by_yes = (self._paid(b, rows, own) for b, own in ((tree.no, ~said), (tree.yes, said)))
         sums, _, possible = self._sums(rows, (by_yes - by_no)[:, None])
-        if not possible.any():
-            return None
-        scores = np.column_stack([sums[:, 0], (by_yes - by_no).sum() - sums[:, 0]]) - self._costs[:, None]
-        j, swapped = divmod(int(np.where(possible[:, None], scores, -np.inf).argmax()), 2)
+        lead = (by_yes - by_no).sum()
+        scores = np.column_stack([sums[:, 0], lead - sums[:, 0]]) - self._costs[:, None]
+        scores[~possible] = -np.inf
+        if scores.max() - self._leaf_cost <= max(lead, 0):  # one branch does as well for all the rows
+            return self._refined(rows, tree.yes if lead > 0 else tree.no)
+        j, swapped = divmod(int(scores.argmax()), 2)
         no, yes = (tree.yes, tree.no) if swapped else (tree.no, tree.yes)
         said = self._answers(question := self._questions[j], rows)
-        return Split(question, self.refined(rows[~said], no), self.refined(rows[said], yes))
+        return Split(question, self._refined(rows[~said], no), self._refined(rows[said], yes))
 
     def _paid(self, tree: Split | None, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
         """What each row would gain in this tree, whose leaves act for the rows that are its `own`."""

@@ -1,7 +1,5 @@
 """A tree's questions in plain words."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from tailorplan.data.column import LARGEST
@@ -19,12 +17,14 @@ def conditions(path: Path) -> tuple[str, ...]:
     )
 
 
-def unseen_gaps(branches: Branches) -> Iterator[str]:
+def unseen_gaps(branches: Branches) -> list[str]:
     """Where a missing value goes, in the columns that had none to learn from."""
-    for question in dict.fromkeys(question for _, path in branches.leaves() for question, _ in path):
+    asked: dict[Axis, Path] = {}
+    for question, _ in (step for _, path in branches.leaves() for step in path):
         axis = question.axis
         if axis.kind != "category" and axis.part in ("contexts", "measurements") and not question.gaps_seen:
-            yield _range(axis, ((question, question.gap),))
+            asked[axis] = (*asked.get(axis, ()), (question, question.gap))
+    return [_range(axis, path) for axis, path in asked.items()]
 
 
 def figure(number: float) -> str:
