@@ -190,14 +190,12 @@ def _sample(episodes: Episodes, among: np.ndarray, rows: int, rng: np.random.Gen
 
 
 def _immediate(rows: LoggedRows, seed: int) -> Any:
-    history, some = rows.history, slice(None, None, len(rows.x) // 10_000 + 1)
-    x = np.hstack([rows.x[some], action_columns(history.n_actions)[rows.episodes.action[some]]])
+    history = rows.history
+    x = np.hstack([rows.x, action_columns(history.n_actions)[rows.episodes.action]])
     relevance = np.append(
         history.relevance / history.relevance.sum(), action_relevance(history.n_actions) / 2
     )
-    return fit_regression(
-        x, rows.episodes.reward[some], rows.weight[some], relevance=relevance, rounds=4, seed=seed
-    )
+    return fit_regression(x, rows.episodes.reward, rows.weight, relevance=relevance, rounds=3, seed=seed)
 
 
 def _errors(returns: Returns, precedent: Precedent) -> np.ndarray:

@@ -20,6 +20,7 @@ _MOST_ROWS = 60_000
 _MOST_NUMBERS = 12_000_000  # in the rows that are used
 _SEARCH_ROWS = 6_000  # for the first rounds
 _ROUNDS = 10
+_ROUNDS_FOR_ALL = 4  # rounds on those rows, for each one that follows on all
 
 
 @saveable("regression")
@@ -94,12 +95,13 @@ def fit_regression(
     dense: inputs that may each have a slight linear effect, and inputs that may change all those effects.
     repeats: how many rows are worth one independent one.
     leeway: noise to allow for beyond what the rows show, as a variance at the mean weight.
-    rounds: the most rounds of search; fewer give a quicker and plainer fit.
+    rounds: the most rounds of search; fewer give a quicker and plainer fit, and under 4 use only a sample.
     """
     rng, weight = np.random.default_rng(seed), np.ones(len(y)) if weight is None else weight
     relevance = np.ones(x.shape[1]) if relevance is None else relevance
     rows, inputs = np.flatnonzero(weight), np.flatnonzero(relevance)
-    if len(rows) > (most := int(np.clip(_MOST_NUMBERS // max(len(inputs), 1), _SEARCH_ROWS, _MOST_ROWS))):
+    most = _MOST_NUMBERS // max(len(inputs), 1) * (rounds >= _ROUNDS_FOR_ALL)
+    if len(rows) > (most := int(np.clip(most, 1.5 * _SEARCH_ROWS, _MOST_ROWS))):
         rows = np.sort(rng.choice(rows, most, replace=False))
     weight = weight[rows] * len(rows) / max(weight[rows].sum(), 1e-300)
     task = Task(np.asarray(y[rows], float), weight, logistic, gates is not None, repeats, leeway)
@@ -113,7 +115,10 @@ def fit_regression(
     ramps, search = Ramps.of(columns, gated, task.rare), None
     stages: list[tuple[Any, int]] = [(slice(None), rounds)]
     if len(rows) > 1.5 * _SEARCH_ROWS:
-        stages = [(rng.permutation(len(rows))[:_SEARCH_ROWS], rounds), (slice(None), -(-rounds // 4))]
+        stages = [
+            (rng.permutation(len(rows))[:_SEARCH_ROWS], rounds),
+            (slice(None), rounds // _ROUNDS_FOR_ALL),
+        ]
     for some, most in stages:
         proposals = Proposals(ramps, np.ascontiguousarray(columns[:, some]), relevance[inputs], gated, rng)
         search = Search(replace(task, y=task.y[some], weight=weight[some]), proposals, search).run(most)

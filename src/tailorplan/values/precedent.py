@@ -14,7 +14,7 @@ from tailorplan.values.rows import LoggedRows
 _DUE = 8  # rows that a step should have had of an action, before its absence is no accident
 _RARE = 0.004  # a behaviour probability below which a case is not shown to get an action,
 _RARE_SHARE = 0.03  # if it is also below this share of the action's overall rate
-_MOST_ROWS = 20_000
+_MOST_ROWS = 16_000
 
 
 @saveable("precedent")

@@ -17,7 +17,7 @@ from tailorplan.regression.regressor import Regression, fit_regression
 from tailorplan.values.precedent import Precedent
 from tailorplan.values.rows import LoggedRows, action_columns, action_relevance, dense_inputs
 
-_ROUNDS = (3, 4, 6)  # of each regression's search, in each pass
+_ROUNDS = ((3, 3), (3, 4), (5, 7))  # of the search for the level and for the contrasts, in each pass
 _FULL_RETURNS = 8  # the longest horizon at which returns are not cut short by a fitted value
 _TRACE = 0.88
 _HOPELESS = 2.0  # log odds of being censored
@@ -125,13 +125,13 @@ class Returns:
 
 def fit_backward(returns: Returns) -> Backward:
     rows, advantages = returns.rows, np.zeros_like(returns.probabilities)
-    for turn, rounds in enumerate(_ROUNDS):
-        returns.fit_level(returns.targets(advantages, returns.trace if turn else 1.0), advantages, rounds)
-        contrasts = returns.fit_contrasts(rounds)
+    for turn, (for_level, for_contrasts) in enumerate(_ROUNDS):
+        returns.fit_level(returns.targets(advantages, returns.trace if turn else 1.0), advantages, for_level)
+        contrasts = returns.fit_contrasts(for_contrasts)
         advantages = _by_action(contrasts, rows.x, advantages.shape[1])
         advantages -= (advantages * returns.probabilities).sum(1, keepdims=True)
     best = returns.targets(advantages, returns.trace) + returns.regrets(advantages) - returns.luck
-    return Backward(returns.regress(rows.x, best, rows.history.relevance, _ROUNDS[0]), contrasts)
+    return Backward(returns.regress(rows.x, best, rows.history.relevance, 3), contrasts)
 
 
 def _carried(rows: LoggedRows, gates: np.ndarray, seed: int) -> np.ndarray:

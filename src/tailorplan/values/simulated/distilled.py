@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tailorplan._runtime.compiling import kernel
 from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
 from tailorplan.regression.network import Network
@@ -26,10 +27,10 @@ class Simulated:
     forgiving: bool = False  # the gaps are those of a policy that often slips
 
     def standardised(self, at: Situations) -> np.ndarray:
-        low, high, centre, spread = self.scaling
-        x = np.ones((len(at), len(self.inputs) + 1), np.float32)
-        x[:, :-1] = (at.features[:, self.inputs].clip(low, high) - centre) / spread
-        return x
+        """(m, inputs + 1) what the networks read."""
+        if self.inputs.max(initial=-1) >= at.features.shape[1] or self.inputs.min(initial=0) < 0:
+            raise ValueError("a network reads a feature that is not there")
+        return _standardised(at.features, self.inputs, self.scaling.reshape(4, len(self.inputs)))
 
     def advantages(self, at: Situations) -> np.ndarray:
         gaps = np.empty(at.permitted.shape)
@@ -48,3 +49,15 @@ class Simulated:
         for phase in np.flatnonzero(np.bincount(phases)).tolist():
             rows = np.flatnonzero(phases == phase)
             yield phase, rows, x[rows]
+
+
+@kernel
+def _standardised(features: np.ndarray, inputs: np.ndarray, scaling: np.ndarray) -> np.ndarray:
+    x = np.empty((len(features), len(inputs) + 1), np.float32)
+    for i in range(len(x)):
+        for j in range(len(inputs)):
+            x[i, j] = (
+                min(max(features[i, inputs[j]], scaling[0, j]), scaling[1, j]) - scaling[2, j]
+            ) / scaling[3, j]
+        x[i, -1] = 1
+    return x
