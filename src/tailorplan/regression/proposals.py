@@ -23,13 +23,18 @@ class Pool:
     slab: np.ndarray  # (p,) the sampler's state
     mean: np.ndarray  # (p,) the coefficients' posterior means
     included: np.ndarray  # (p,) their posterior probabilities
+    earned: np.ndarray  # (p,) the same, less for terms too slight to have been put to any test
 
     def joined(self, terms: np.ndarray) -> "Pool":
         """With any of these terms that are new."""
         terms = _distinct(np.vstack([self.terms, terms]))
         new = len(terms) - len(self.terms)
         return Pool(
-            terms, *(np.append(a, np.zeros(new, a.dtype)) for a in (self.slab, self.mean, self.included))
+            terms,
+            *(
+                np.append(a, np.zeros(new, a.dtype))
+                for a in (self.slab, self.mean, self.included, self.earned)
+            ),
         )
 
 
@@ -63,7 +68,7 @@ class Proposals:
         others = (usage[source] - np.reshape(own, (-1, 1)) * times.sum(2)).clip(0)
         by_input = (_CONCENTRATION * self._relevance[source] + others) / (_CONCENTRATION + total)
         probability = np.where(terms > 0, by_input * self.ramps.share[terms], 1).prod(1)
-        found = np.bincount(_order(pool.terms), pool.included, ORDER + 1)[order] - own
+        found = np.bincount(_order(pool.terms), pool.earned, ORDER + 1)[order] - own
         return np.log(
             probability * (_EXPECTED[order] + found.clip(0) / 2) * _ARRANGEMENTS[order - self._gated]
         )
@@ -96,7 +101,7 @@ class Proposals:
         """(f,) the expected number of terms that read each input."""
         real = pool.terms > 0
         return np.bincount(
-            self.ramps.source[pool.terms][real], np.repeat(pool.included, real.sum(1)), len(self.columns)
+            self.ramps.source[pool.terms][real], np.repeat(pool.earned, real.sum(1)), len(self.columns)
         )
 
     def _gains(
@@ -117,7 +122,7 @@ class Proposals:
 
     def _parents(self, pool: Pool, usage: np.ndarray) -> np.ndarray:
         """Terms with a free first place: the constant, those in use, their parts, and likely inputs."""
-        held = pool.terms[pool.included > _IN_USE]
+        held = pool.terms[pool.earned > _IN_USE]
         parts = [np.sort(np.where(np.arange(ORDER) == k, 0, held), axis=1) for k in range(ORDER)]
         own = _distinct(np.vstack([np.zeros((1, ORDER), np.int64), *parts]))
         own = own[np.append(0, 1 + self.rng.permutation(len(own) - 1))[: _PARENTS * 2 // 3]]
@@ -129,7 +134,7 @@ class Proposals:
 
     def _siblings(self, pool: Pool) -> np.ndarray:
         """Terms in use, each with one ramp changed for another of the same input, or left out."""
-        if not len(held := pool.terms[pool.included > _IN_USE]):
+        if not len(held := pool.terms[pool.earned > _IN_USE]):
             return held
         terms = held[self.rng.integers(len(held), size=_SIBLINGS)]
         at = np.arange(_SIBLINGS), ORDER - 1 - self.rng.integers(_order(terms))

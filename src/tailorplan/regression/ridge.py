@@ -37,6 +37,7 @@ def dense_effects(
             _PRIOR
             + (shrunk @ score**2 / noise - np.log1p(_VARIANCES[:, None] * eigenvalues.clip(0)).sum(1)) / 2
         )
+        evidence[0] += np.log(len(factors)) * (k > 0 and not task.gated)  # these are many tries at one claim
         posterior = np.exp(evidence - evidence.max())
         if posterior[1:].sum() > _WORTH_KEEPING[task.gated] * posterior.sum():
             mean = axes @ (posterior @ shrunk / posterior.sum() * score)

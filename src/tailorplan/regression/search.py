@@ -19,6 +19,7 @@ _WIDEST = (
     100.0,
 )  # in log odds or the outcome's variance, so that a term on few rows stays modest
 _NOISE_FLOOR = 2e-5  # of the outcome's variance
+_TELLING = 12.0  # the squared z-score at which a term starts to speak for its inputs
 _SURE = 12.0  # log odds
 _PATIENT_ROWS = 12_000  # up to which a round that gains nothing gets a second try
 
@@ -75,7 +76,9 @@ class Task:
         if not self.logistic:
             return self.weight / self.repeats, self.y - fitted
         probability = 1 / (1 + np.exp(-fitted.clip(-_SURE, _SURE)))
-        least = 0.01 * self.y.var() * (np.abs(self.y - probability) + 0.01)
+        # A quadratic that promised more than a row's deviance would make one surprise pass for evidence.
+        deviance = -2 * np.log(1 - np.abs(self.y - probability)) + 1e-12
+        least = np.maximum((self.y - probability) ** 2 / deviance, 1e-4 * self.y.var())
         curvature = np.maximum(probability * (1 - probability), least)
         return self.weight * curvature / self.repeats, (self.y - probability) / curvature
 
@@ -85,7 +88,7 @@ class Search:
 
     def __init__(self, task: Task, proposals: Proposals, earlier: "Search | None" = None) -> None:
         self.task, self.proposals = task, proposals
-        empty = Pool(np.empty((0, ORDER), np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0))
+        empty = Pool(np.empty((0, ORDER), np.int64), np.empty(0, np.int64), *np.empty((3, 0)))
         self.pool: Pool = earlier.pool if earlier else empty
         self.intercept: float = earlier.intercept if earlier else task.constant
         self.fitted = self.intercept + (
@@ -131,7 +134,7 @@ class Search:
         widths = np.minimum(
             slabs / size[:, None], np.array(_WIDEST) * (1 if task.logistic else task.spread**2 / noise)
         )
-        log_odds = proposals.log_odds(self.pool, pool.terms, pool.included) - np.log(len(slabs) - 1)
+        log_odds = proposals.log_odds(self.pool, pool.terms, pool.earned) - np.log(len(slabs) - 1)
         rows = 0.0 if task.logistic else len(weight) / task.repeats
         dice = proposals.rng.random((_BURN_IN + _SWEEPS, 2, len(size)))
         variances, means = averaging.sample(gram, widths, log_odds, pool.slab, rows, dice)
@@ -144,7 +147,8 @@ class Search:
             if task.loss(fitted) > before + 5:
                 mean, intercept = (mean + pool.mean) / 2, (intercept + self.intercept) / 2
                 fitted, kept = (fitted + self.fitted) / 2, mean != 0
-        self.pool = Pool(pool.terms[kept], pool.slab[kept], mean[kept], included[kept])
+        earned = included * -np.expm1(-(mean**2) * size / noise / _TELLING)
+        self.pool = Pool(pool.terms[kept], pool.slab[kept], mean[kept], included[kept], earned[kept])
         self.intercept, self.fitted = intercept, fitted
         self._centre, self._gram = centre[kept], gram[:-1, :-1][np.ix_(kept, kept)]
         return before - task.loss(fitted)
