@@ -1,16 +1,20 @@
-"""Do the 95% intervals cover the exact value, stay useful, and claim no gain where there is none?
+"""Do the 95% intervals cover the true value, stay useful, and claim no gain where there is none?
 
     python -m benchmarks.coverage evaluate                   # one policy, judged on fresh logs
     python -m benchmarks.coverage cross-validate             # against the value of what `fit` learns
     python -m benchmarks.coverage shuffled                   # actions shuffled, so that no gain exists
     python -m benchmarks.coverage evaluate migraine --logs 20 --bad-model --no-propensities
+    python -m benchmarks.coverage evaluate wound fermenter   # measurements, and no logged propensities
+    python -m benchmarks.coverage evaluate saplings          # discounted, with no horizon
+    python -m benchmarks.coverage evaluate saplings --capacity
 
 It exits with 1 if a problem misses a target.
 """
 
 import argparse
 import sys
-from dataclasses import replace
+import time
+from dataclasses import dataclass, replace
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -20,8 +24,26 @@ import tailorplan as tp
 from benchmarks.problems import ONLINE_ONLY, PROBLEMS
 
 MODES = ("evaluate", "cross-validate", "shuffled")
+FORMS = {
+    "covers": ".0%",
+    "width": ".1f",
+    "plain": ".2f",
+    "claims": ".0%",
+    "gain": "z.2f",
+    "bias": "z.3f",
+    "fits": ".1f",
+}
 TRAINING_SEED = 10_000
+TEST_CASES = 20_000
 REAL_GAIN = 0.25  # in standard deviations of the logged return; smaller gains need longer logs
+
+
+@dataclass(frozen=True)
+class Settings:
+    episodes: int = 2000
+    oracle: object = None
+    propensities: bool = True
+    capacity: dict | None = None
 
 
 def shuffled(log, seed):
@@ -35,79 +57,116 @@ def shuffled(log, seed):
     return replace(log, episodes=replace(episodes, action=action, propensity=propensity))
 
 
-def exact_value(problem, policy):
-    """The mean over several sets of test contexts, since one set's mean is itself a little off."""
+def true_value(problem, policy, capacity=None):
+    """By simulation, or exactly on several sets of test contexts, since one set's mean is a little off."""
+    if not isinstance(problem, tp.Problem):
+        return problem.value(
+            policy, cases=TEST_CASES, **{"capacity": capacity or {}} if hasattr(problem, "week") else {}
+        )
     samples = (problem.population(1000, np.random.default_rng(seed)) for seed in range(5))
     return np.mean([replace(problem, population=lambda n, rng, x=x: x).value(policy) for x in samples])
 
 
-def trial(mode, problem, policy, seed, episodes=2000, oracle=None, propensities=True):
-    """One log's estimate, and the exact value where it is not the same for every log."""
-    log = problem.log(episodes, seed)
+def plain_width(estimate):
+    """That of the per-decision doubly robust interval from the same model, with no calibration."""
+    scorer, episodes = estimate.appraisal.policy.scores[0].scorer, estimate.log.episodes
+    ratio, agrees = np.where(scorer.ratio > 0, scorer.ratio, 1), scorer.ratio > 0
+    weight = ratio * np.exp(episodes.before(np.log(ratio))) * agrees * (episodes.before(~agrees) == 0)
+    terms = weight * estimate.log.schema.discount**episodes.step * scorer.td_residual[:, 0]
+    scores = scorer.nuisances.value[episodes.first, 0] + np.bincount(episodes.case, terms)
+    return 2 * 1.96 * scores.std() / np.sqrt(len(scores))
+
+
+def trial(mode, problem, policy, seed, settings):
+    """What one log's estimate shows."""
+    log = problem.log(settings.episodes, seed=seed)
     if mode == "shuffled":
         log = shuffled(log, seed)
-    if not propensities:
+    if not settings.propensities:
         log = replace(log, episodes=replace(log.episodes, propensity=log.episodes.propensity * np.nan))
-    estimate = tp.evaluate(policy, log, oracle, seed) if policy else tp.cross_validate(log, oracle, seed)
-    truth = exact_value(problem, estimate.policy) if mode == "cross-validate" else np.nan
-    return estimate, truth
-
-
-def measure(mode, problem, logs, episodes=2000, oracle=None, propensities=True, n_jobs=None):
-    """The shares of logs that cover the truth and that claim a gain, the median width, and the true gain."""
-    policy = tp.fit(problem.log(episodes, TRAINING_SEED)) if mode == "evaluate" else None
-    jobs = (
-        delayed(trial)(mode, problem, policy, seed, episodes, oracle, propensities) for seed in range(logs)
-    )
-    estimates, truths = zip(*Parallel(n_jobs)(jobs), strict=True)
-    returns = np.concatenate([each.log.episodes.returns for each in estimates])
-    if mode != "cross-validate":
-        truths = [exact_value(problem, policy) if policy else returns.mean()] * logs
-    return {
-        "covers": np.mean(
-            [each.low <= truth <= each.high for each, truth in zip(estimates, truths, strict=True)]
-        ),
-        "width": np.median(
-            [(each.high - each.low) / (each.logged.high - each.logged.low) for each in estimates]
-        ),
-        "claims": np.mean([each.gain_low > 0 for each in estimates]),
-        "gain": (np.mean(truths) - returns.mean()) / returns.std(),
+    began = time.process_time()
+    if policy:
+        estimate = tp.evaluate(policy, log, settings.oracle, seed)
+    else:
+        estimate = tp.cross_validate(log, settings.oracle, seed, capacity=settings.capacity)
+    judged, width = time.process_time(), estimate.high - estimate.low
+    found = {
+        "value": estimate.value,
+        "low": estimate.low,
+        "high": estimate.high,
+        "width": width / (estimate.logged.high - estimate.logged.low),
+        "plain": np.nan if log.schema.ongoing else plain_width(estimate),
+        "claims": estimate.gain_low > 0,
+        "logged": estimate.logged.value,
+        "spread": log.episodes.discounted(log.schema.discount).std(),
+        "fits": np.nan,
     }
+    if mode == "cross-validate":
+        learned = estimate.policy
+        found["fits"] = (judged - began) / (time.process_time() - judged)
+        found["truth"] = true_value(problem, learned, settings.capacity)
+    return found
 
 
-def meets_targets(mode, result):
+def measure(mode, problem, logs, settings, n_jobs=None):
+    """The shares of logs that cover the truth and that claim a gain, median widths, and the true gain."""
+    policy = None
+    if mode == "evaluate":
+        policy = tp.fit(problem.log(settings.episodes, seed=TRAINING_SEED), capacity=settings.capacity)
+    trials = Parallel(n_jobs)(delayed(trial)(mode, problem, policy, seed, settings) for seed in range(logs))
+    found = {name: np.array([each[name] for each in trials]) for name in trials[0]}
+    truth = (
+        true_value(problem, policy, settings.capacity)
+        if policy
+        else found.get("truth", found["logged"].mean())
+    )
+    return {
+        "covers": np.mean((found["low"] <= truth) & (truth <= found["high"])),
+        "bias": np.mean(found["value"] - truth) / found["spread"].mean(),
+        "claims": found["claims"].mean(),
+        "gain": np.mean(truth - found["logged"]) / found["spread"].mean(),
+        # Most logs miss the plain estimator's heaviest weights, so its variance is averaged over the logs.
+        "plain": np.median(found["high"] - found["low"]) / np.sqrt(np.mean(found["plain"] ** 2)),
+    } | {name: np.median(found[name]) for name in ("width", "fits")}
+
+
+def meets_targets(mode, result, tabular):
     if mode == "shuffled":
         return result["claims"] <= 0.05
     detects = result["claims"] >= 0.7 or result["gain"] < REAL_GAIN
-    return result["covers"] >= 0.9 and result["width"] <= 5 and detects
+    narrow = result["plain"] <= 0.5 or not tabular
+    return result["covers"] >= 0.9 and narrow and detects and not result["fits"] > 8
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("mode", choices=MODES)
-    parser.add_argument("problems", nargs="*", help="by default, all with 6 to 10 steps")
+    parser.add_argument("problems", nargs="*", help="by default, the tabular ones with 5 to 10 steps")
     parser.add_argument("--logs", type=int, default=60)
     parser.add_argument("--episodes", type=int, default=2000)
     parser.add_argument("--bad-model", action="store_true", help="use an oracle that ignores the context")
     parser.add_argument("--no-propensities", action="store_true", help="hide the logged propensities")
+    parser.add_argument("--capacity", action="store_true", help="keep to a programme's own limits")
     parser.add_argument("--n-jobs", type=int, default=-1)
     given = parser.parse_args()
     names = given.problems or [
         name
         for name, make in PROBLEMS.items()
-        if 6 <= make(0).space.horizon <= 10 and name not in ONLINE_ONLY
+        if 5 <= make(0).space.horizon <= 10 and name not in ONLINE_ONLY
     ]
     oracle, met = DummyRegressor() if given.bad_model else None, True
-    print("| Problem | Covers | Width over the logged mean's | Claims a gain | True gain, in deviations |")
-    print("|---|---|---|---|---|")
+    print(
+        "| Problem | Covers | Width over the logged mean's | Over plain per-decision | Claims a gain "
+        "| True gain, in deviations | Bias, in deviations | Cost, in fits |\n" + "|---" * 8 + "|"
+    )
     for name in names:
-        options = given.logs, given.episodes, oracle, not given.no_propensities, given.n_jobs
-        result = measure(given.mode, PROBLEMS[name](0), *options)
-        print(
-            "| {} | {covers:.0%} | {width:.1f} | {claims:.0%} | {gain:z.2f} |".format(name, **result),
-            flush=True,
-        )
-        met &= meets_targets(given.mode, result)
+        problem = PROBLEMS[name](0) if name in PROBLEMS else tp.problem(name)
+        capacity = dict(problem.capacity) if given.capacity else None
+        settings = Settings(given.episodes, oracle, not given.no_propensities, capacity)
+        result = measure(given.mode, problem, given.logs, settings, given.n_jobs)
+        cells = ["" if np.isnan(result[key]) else format(result[key], form) for key, form in FORMS.items()]
+        print(f"| {' | '.join([name, *cells])} |", flush=True)
+        met &= meets_targets(given.mode, result, name in PROBLEMS)
     sys.exit(0 if met else 1)
 
 

@@ -59,7 +59,7 @@ def test_the_verdict_comes_first(browser, headline):
 
 def test_every_plot_is_drawn_and_nothing_is_fetched(browser, headline):
     images = browser.find_elements(By.TAG_NAME, "img")
-    assert len(images) == (5 if headline.startswith("Better") else 3)  # else no gains, and no features
+    assert len(images) == (7 if headline.startswith("Better") else 5)  # else no gains or subgroups
     assert all(image.get_property("naturalWidth") > 0 for image in images)
     assert all(
         image.get_attribute("src").startswith("data:") and image.get_attribute("alt") for image in images

@@ -68,7 +68,7 @@ def test_shuffled_actions_claim_no_gain():
 
 
 def test_the_benchmark_measures_against_exact_values():
-    result = coverage.measure("evaluate", tp.problem("migraine"), 1, 1000, QUICK["oracle"])
+    result = coverage.measure("evaluate", tp.problem("migraine"), 1, coverage.Settings(1000, QUICK["oracle"]))
     assert result["covers"] == 1 and 1 < result["width"] < 5 and result["gain"] > 0
 
 

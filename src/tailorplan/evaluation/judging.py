@@ -239,15 +239,13 @@ def _check_unseen(policy: Policy, log: Log) -> None:
 
 
 def _as_judged(log: Log, policies: Sequence[Policy]) -> Log:
-    """In the first policy's space and under its rules, unless that would drop a column to adjust for."""
+    """In the first policy's space and under its rules, but with every column that there is to adjust for."""
     if not policies:
         return log
     own, schema = log.schema, policies[0].schema
-    more = len(own.encoder.columns) > len(schema.encoder.columns) or set(own.measured.columns).difference(
-        schema.measured.columns
-    )
-    if not more or (schema.space.horizon > own.space.horizon and not own.ongoing):
-        return log.in_schema(schema)
+    longer = schema.space.horizon > own.space.horizon and not own.ongoing
+    if longer or set(own.measured.columns) <= set(schema.measured.columns):
+        return log.in_schema(replace(schema, encoder=own.encoder, names=own.names))
     return replace(log, schema=replace(own, discount=schema.discount))
 
 

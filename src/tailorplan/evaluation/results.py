@@ -187,7 +187,7 @@ class Estimate(Displayed):
 
         Returns:
             {term: its coefficient}: "intercept", a numeric column's name, and "column=level" for each level
-            of a category but its first.
+            of a category but its first. A term that follows from those before it has an infinite interval.
         """
         gain = self.appraisal.policy.against(self.appraisal.logged)
         return subgroups.projection(gain, self.among, names_in(columns))

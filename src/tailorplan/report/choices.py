@@ -60,7 +60,10 @@ class Choices:
         figure, plots = panels(len(top), 2.7)
         for axes, (_, name, labels, codes) in zip(plots, top, strict=True):
             _stack(axes, codes, self.wanted, len(labels))
-            axes.set_xticks(range(len(labels)), labels, fontsize=7)
+            crowded = (
+                max(len(line) for label in labels for line in label.splitlines() or [""]) * len(labels) > 40
+            )
+            axes.set_xticks(range(len(labels)), labels, fontsize=7, rotation=30 * crowded)
             axes.set_title(short(name))
         return image(figure)
 

@@ -99,10 +99,7 @@ class Contrast:
         if np.sqrt(variance) + abs(value) <= self._rounding and not np.any(violated):
             return Interval(0.0, 0.0, 0.0)
         half = stdtrit(freedoms, 1 - alpha / 2) * np.sqrt(variance)
-        events = _event_sizes(
-            self.sides[0].noise, self.rows.stage, self.pull * share[self.rows.episodes.case]
-        )
-        down, up = (shift + np.hypot(half, shift) + slack for shift in ndtri(alpha / 2) ** 2 / 2 * events)
+        down, up = slack + margins(half, self.sides[0], self.pull * share[self.rows.episodes.case], alpha)
         return Interval(value, float(value - down), float(value + up))
 
     def moments(self, among: np.ndarray, loading: np.ndarray | None = None) -> tuple[float, float, float]:
@@ -122,13 +119,22 @@ class Contrast:
             1 / (1 - schema.discount) if schema.ongoing else schema.discount ** np.arange(len(violated[0]))
         )
         unseen = sum(
-            np.sum(share * steps) * side.noise.span for share, side in zip(violated, self.sides, strict=True)
+            (share * steps) @ side.noise.span for share, side in zip(violated, self.sides, strict=True)
         )
         return unseen + self._rounding
 
     @property
     def _rounding(self) -> float:
         return _ROUNDING * float(np.abs(self.sides[0].values).mean())
+
+
+def margins(half: float, scores: Scores, pull: np.ndarray, alpha: float = ALPHA) -> np.ndarray:
+    """How far an interval reaches down and up, once its `half` width allows for rare events.
+
+    Each end d solves d² = half² + z² d size, since the events needed to reach it would add to the variance.
+    """
+    shift = ndtri(alpha / 2) ** 2 / 2 * _event_sizes(scores.noise, scores.scorer.behaviour.rows.stage, pull)
+    return shift + np.hypot(half, shift)
 
 
 def _event_sizes(noise: Noise, stage: np.ndarray, pull: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ class Noise:
     variance: np.ndarray
     up: np.ndarray  # the size of a rare event above the mean; about 0 for normal noise
     down: np.ndarray
-    span: float  # the residuals' range: how wrong the model may be where nothing checks it
+    span: np.ndarray  # the largest from there on: how wrong the model may be where nothing checks it
 
     @classmethod
     def of(cls, residual: np.ndarray, stage: np.ndarray, stages: int) -> "Noise":
@@ -51,9 +51,10 @@ class Noise:
             far = mean(tail * tail * tail) / (mean(tail * tail) + 1e-300) - 2 * np.sqrt(variance)
             return unit * np.maximum(skew, far).clip(0)
 
-        return cls(
-            unit**2 * variance, size(centred), size(-centred), float(np.ptp(residual)) if len(stage) else 0
-        )
+        largest = np.zeros(stages)
+        np.maximum.at(largest, stage, np.abs(residual))
+        span = np.maximum.accumulate(largest[::-1])[::-1]
+        return cls(unit**2 * variance, size(centred), size(-centred), np.where(span > 0, span, largest.max()))
 
 
 @dataclass(frozen=True, eq=False)

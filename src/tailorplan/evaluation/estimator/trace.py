@@ -10,13 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailorplan.evaluation.estimator.intervals import Contrast
+from tailorplan.evaluation.estimator.intervals import Contrast, margins
 from tailorplan.evaluation.estimator.scoring import Scorer, Scores
 
 _TRACES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _EVIDENCE = 0.01  # the level of each comparison
+_WITNESSES = 20
 # No test sees a bias as small as the standard error. So, as in undersmoothing, the trace goes on from the
-# shortest that shows none, until the standard error has grown by this factor.
+# shortest that shows none, until the interval has grown by this factor.
 _UNDERSMOOTHING = 1.3
 _FOR_NO_ASSUMPTION = 2.0  # the same, for going all the way
 # A policy learned inside the folds ties them together: each pair of episodes counts twice, once with
@@ -53,15 +54,27 @@ def score(scorers: Sequence[Scorer], learned: bool) -> Scored:
     first = scorers[0]
     traces = _TRACES if first.behaviour.rows.kept.any() else _TRACES[-1:]
     ladder = [first.scores(first.weights(trace))[0] for trace in traces]
-    accepted = next(i for i, each in enumerate(ladder) if not any(_differ(each, b) for b in ladder[i + 1 :]))
-    errors, chosen = _standard_errors(ladder), accepted
-    while chosen + 1 < len(ladder) and errors[chosen + 1] <= _UNDERSMOOTHING * errors[accepted]:
+    widths = _expected_widths(ladder)
+    if first.behaviour.rows.schema.ongoing and len(ladder) > 1:
+        widths[-1] = np.inf  # no trace reaches past the log's end, so none is free of assumptions
+    witnesses = [i for i, each in enumerate(ladder) if _can_witness(each, ladder[0])]
+    chosen = accepted = next(
+        i for i, each in enumerate(ladder) if not any(_differ(each, ladder[j]) for j in witnesses if j > i)
+    )
+    while chosen + 1 < len(ladder) and widths[chosen + 1] <= _UNDERSMOOTHING * widths[accepted] < np.inf:
         chosen += 1
-    if errors[-1] <= _FOR_NO_ASSUMPTION * errors[accepted]:
+    if widths[-1] <= _FOR_NO_ASSUMPTION * widths[accepted] < np.inf:
         chosen = len(ladder) - 1
     scores = [ladder[chosen], *(each.scores(each.weights(traces[chosen]))[0] for each in scorers[1:])]
-    tie = learned * ((errors[0] / errors[chosen]) ** 2 if np.inf > errors[chosen] > errors[0] else 1.0)
+    tie = learned * ((widths[0] / widths[chosen]) ** 2 if np.inf > widths[chosen] > widths[0] else 1.0)
     return Scored(scores, traces[chosen], accepted > 0, ladder[0], ladder[-1], float(tie))
+
+
+def _can_witness(longer: Scores, marginal: Scores) -> bool:
+    """Whether its weights leave enough effective cases for a test to hold its level."""
+    everyone = np.ones(len(longer.values), bool)
+    least = np.minimum(_WITNESSES, marginal.overlap(everyone).effective / 2)
+    return bool((longer.overlap(everyone).effective >= least).all())
 
 
 def _differ(shorter: Scores, longer: Scores) -> bool:
@@ -73,17 +86,22 @@ def _differ(shorter: Scores, longer: Scores) -> bool:
     return abs(gap.value) > (alone.high - alone.low) / 8
 
 
-def _standard_errors(ladder: list[Scores]) -> list[float]:
-    """Up to a factor, from the weights and not from the luck of the rows that got them.
+def _expected_widths(ladder: list[Scores]) -> list[float]:
+    """Of the intervals, from the weights and not from the luck of the rows that got them.
 
-    It is infinite for a longer trace whose weights leave more cases uncovered.
+    One is infinite for a longer trace whose weights leave more cases uncovered.
     """
     scorer = ladder[0].scorer
     rows, everyone = scorer.behaviour.rows, np.ones(len(ladder[0].values), bool)
     noise = scorer.typical(scorer.td_residual[:, 0] ** 2)
     between = scorer.nuisances.value[rows.episodes.first, 0].var() * (rows.weight @ rows.weight)
     violated = [each.overlap(everyone).violated.sum() for each in ladder]
+
+    def width(scores: Scores) -> float:
+        error = np.sqrt(between + scores.pull**2 @ noise) / len(everyone)
+        return float(margins(2 * error, scores, scores.pull / len(everyone)).sum())
+
     return [
-        float(np.sqrt(between + each.pull**2 @ noise)) if share <= violated[0] + 0.01 else np.inf
+        width(each) if share <= violated[0] + 0.01 else np.inf
         for each, share in zip(ladder, violated, strict=True)
     ]

@@ -13,6 +13,7 @@ from tailorplan.evaluation.nuisances.rows import Rows, indicators, standardised
 
 _IMPOSSIBLE_Z = 6.0
 _MOST_LABELS = 12
+_MARKOV_ROWS = 4000  # or one for each episode
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,8 @@ class Behaviour:
         if width := len(contexts.relevance):
             x, relevance = actions.inputs(contexts.values[self.rows.episodes.case], contexts.relevance)
             in_a_typical_cell = np.tile(x[:, width:].mean(0), (len(by_case), 1))
-            fit = actions.fit(x, relevance, slice(None), self.seed)
+            sample = np.random.default_rng(0).permutation(len(x))[: max(len(by_case), _MARKOV_ROWS)]
+            fit = actions.fit(x, relevance, sample, self.seed)
             tilted = fit.probabilities(np.column_stack([contexts.values, in_a_typical_cell])) + 1e-9
             by_case[:] = np.log(tilted / tilted.mean(0))
         return MarkovBehaviour(np.log(actions.shares()).swapaxes(0, 1).astype(np.float32), by_case)

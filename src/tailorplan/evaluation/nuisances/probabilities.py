@@ -49,7 +49,7 @@ class Choices:
         weight = np.full(more.shape[1], max(relevance.sum(), 1) / more.shape[1])
         return np.column_stack([features, more]), np.append(relevance, weight)
 
-    def fit(self, x: np.ndarray, relevance: np.ndarray, rows: np.ndarray | slice, seed: int) -> Classifier:
+    def fit(self, x: np.ndarray, relevance: np.ndarray, rows: np.ndarray, seed: int) -> Classifier:
         """Our classifier, on some rows of `inputs`."""
         return fit_classifier(
             x[rows], self.made[rows], self.shape[2], relevance=relevance, rounds=ROUNDS, seed=seed

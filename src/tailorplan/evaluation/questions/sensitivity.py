@@ -16,7 +16,8 @@ from tailorplan.evaluation.estimator.scoring import Scores
 from tailorplan.evaluation.nuisances.behaviour import Behaviour
 from tailorplan.evaluation.questions.subgroups import levels, recorded
 
-_LARGEST = 1e4
+LARGEST = 1000.0
+"""The odds ratio at which the search stops."""
 _SMALLEST_LEVEL = 0.05  # as a share of the rows
 
 
@@ -49,7 +50,7 @@ def least_odds_ratio(scores: Scores, gain: Interval, among: np.ndarray) -> float
             loss += mass @ (gap * (share - (gap < 0)))
         return 2 * np.sinh(log_ratio) * loss - margin
 
-    return float(np.exp(brentq(excess, 0, np.log(_LARGEST))) if excess(np.log(_LARGEST)) > 0 else np.inf)
+    return float(np.exp(brentq(excess, 0, np.log(LARGEST))) if excess(np.log(LARGEST)) > 0 else LARGEST)
 
 
 def strongest_column(behaviour: Behaviour) -> Benchmark | None:

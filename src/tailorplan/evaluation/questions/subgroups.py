@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.data.labels import listed, sort_key
+from tailorplan.data.labels import sort_key
 from tailorplan.data.table import MappingTable
-from tailorplan.errors import InputError
 from tailorplan.evaluation.estimator.intervals import Contrast, Interval
 from tailorplan.evaluation.nuisances.rows import Rows
 
@@ -65,16 +64,18 @@ def projection(gain: Contrast, among: np.ndarray, columns: Sequence[Any]) -> dic
     x = np.column_stack(list(terms.values()))
     scale = np.sqrt(weight @ x**2) + 1e-300
     scaled = x * np.sqrt(weight)[:, None] / scale
-    if np.linalg.matrix_rank(scaled, 1e-7) < len(terms) or among.sum() <= len(terms):
-        raise InputError(
-            f"The effects of {listed(list(terms)[1:])} cannot be told apart, since one follows from the "
-            "others or there are too few cases. Leave a column out."
-        )
-    loadings = np.linalg.pinv(scaled) * weight.sum() / scale[:, None] / np.sqrt(gain.rows.weight)
+    gram, kept = scaled.T @ scaled, [0]
+    for j in range(1, len(terms)):  # a term that follows from those before it cannot be told from them
+        own = gram[j, j] - gram[j, kept] @ np.linalg.solve(gram[np.ix_(kept, kept)], gram[kept, j])
+        if own > 1e-11 and len(kept) + 1 < among.sum():
+            kept.append(j)
+    x, loadings = x[:, kept], np.linalg.pinv(scaled[:, kept]) / scale[kept, None]
+    loadings *= weight.sum() / np.sqrt(gain.rows.weight)
     leverage = np.einsum("np,pn->n", x, loadings * weight / weight.sum()).clip(0, 0.9)
     residual = gain.adjusted - x @ (loadings @ (weight * gain.adjusted)) / weight.sum()
     left = replace(gain, adjusted=residual / np.sqrt(1 - leverage))
-    return {name: left.interval(among, loading=each) for name, each in zip(terms, loadings, strict=True)}
+    found = {j: left.interval(among, loading=each) for j, each in zip(kept, loadings, strict=True)}
+    return {name: found.get(j, Interval(0.0, -np.inf, np.inf)) for j, name in enumerate(terms)}
 
 
 def _terms(name: str, cells: np.ndarray, among: np.ndarray) -> dict[str, np.ndarray]:

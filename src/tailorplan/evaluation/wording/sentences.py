@@ -9,6 +9,7 @@ from tailorplan.evaluation.diagnostics import Diagnostics
 from tailorplan.evaluation.estimator.intervals import ALPHA, Interval
 from tailorplan.evaluation.estimator.overlap import LEAST_EFFECTIVE, MOST_VIOLATED
 from tailorplan.evaluation.questions.capacity import CapacityCurve
+from tailorplan.evaluation.questions.sensitivity import LARGEST
 
 if TYPE_CHECKING:
     from tailorplan.evaluation.comparison import Comparison
@@ -162,11 +163,12 @@ def basis(estimate: "Estimate") -> str:
     return f"{facts.episodes:,} episodes{clusters}{weighted}; {facts.folds} folds{repeats}.{discounted}"
 
 
-def cells(each: Interval) -> tuple[str, str]:
-    """The estimate and the interval, with as many places as give its half-width two digits."""
+def cells(each: Interval, like: Interval | None = None) -> tuple[str, str]:
+    """The estimate and the interval, with the places that give two digits to its half-width, or `like`'s."""
     if not each.known:
         return "unknown", "cannot tell"
-    half = (each.high - each.low) / 2
+    like = like if like is not None and like.known else each
+    half = (like.high - like.low) / 2
     places = max(1 - math.floor(math.log10(max(half, 1e-300))), 0)
     form = f"z,.{places}f" if places <= 6 and half > 1e-5 * abs(each.value) else "z.3g"
     value, low, high = (format(bound, form) for bound in (each.value, each.low, each.high))
@@ -186,7 +188,7 @@ def _sensitivity(estimate: "Estimate") -> list[str]:
     ratio, strongest = estimate.sensitivity, estimate.strongest_column
     said = [
         "No unrecorded cause of any likely strength could undo this verdict."
-        if math.isinf(ratio)
+        if ratio >= LARGEST
         else "To undo this verdict, something that was not recorded would have to change the odds of an "
         f"action by a factor of {number(ratio)} or more, and be closely tied to the outcome."
     ]

@@ -121,7 +121,11 @@ def costs(estimate: "Estimate") -> Table:
 def changes(title: str, found: Mapping[Any, Change]) -> Table:
     """Outcomes under the policy and as logged."""
     rows = [
-        (str(name), cells(each.policy)[0], cells(each.logged)[0], ranged(each.difference, ""))
+        (
+            str(name),
+            *(cells(side, each.difference)[0] for side in (each.policy, each.logged)),
+            ranged(each.difference, ""),
+        )
         for name, each in found.items()
     ]
     return Table((title, "Would be", "Was", "Change (95% interval)"), rows)
