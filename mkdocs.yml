@@ -24,6 +24,7 @@ nav:
       - in-production.md
   - Background:
       - methods.md
+      - estimates.md
       - paper.md
       - benchmarks.md
       - limits.md
