@@ -142,3 +142,18 @@ def test_the_command_prints_and_saves_a_tree(policy, tmp_path):
     assert run("tree", output, "--sql").strip() == policy.approximate(leaves=2).to_sql()
     assert "Give a LOG" in run("tree", saved, code=2)
     assert "is the input" in run("tree", saved, log, "-o", saved, code=2)
+
+
+def test_states_and_steps_are_named_once_and_in_short():
+    rng = np.random.default_rng(0)
+    table = {
+        "episode": np.repeat(range(500), 4),
+        "step": np.tile([1, 2, 3, 4], 500),
+        "reward": np.zeros(2000),
+    }
+    log = tp.read_log(
+        table | {"state": rng.integers(10, size=2000), "action": rng.choice(["a", "b"], 2000)}, []
+    )
+    tree = policy_of(log, lambda c: (0.5, np.isin(c["state"], [2, 7]) & (c["step"] > 1))).approximate()
+    conditions = {condition for rule in tree.rules for condition in rule.conditions}
+    assert conditions == {"state is one of 2, 7", "state is none of 2, 7", "step is 1", "step is 2 to 4"}

@@ -166,8 +166,11 @@ def _fidelity(
         given = [action for action in leaf.ranking if action in actions[inside]] or leaf.ranking[:1]
         share, agreement = float(inside.mean()), float(agrees[inside].sum() / max(inside.sum(), 1))
         otherwise = tuple(labels[action] for action in given[1:])
-        rules.append(Rule(conditions(path), labels[given[0]], share, agreement, otherwise))
-    at, row = led_to.at, np.arange(len(led_to.at))
-    values = learned.values(at, untried=True) - learned.price(at)
-    lost = values[row, led_to.merits.argmax(1)] - values[row, branches.choose(at).actions]
+        rules.append(Rule(conditions(path, schema.space), labels[given[0]], share, agreement, otherwise))
+    at, merits = led_to.at, led_to.merits
+    cells = np.arange(len(at))[:, None], np.column_stack([merits.argmax(1), branches.choose(at).actions])
+    pairs = learned.values(at, untried=True)[cells]
+    if learned.prices is not None:  # only the merits charge for limited actions, now and later
+        pairs = np.where(np.isfinite(merits[cells]).all(1, keepdims=True), merits[cells], pairs)
+    lost = pairs[:, 0] - pairs[:, 1]
     return Fidelity(tuple(rules), float(agrees.mean()), float(led_to.weight @ lost))

@@ -3,18 +3,25 @@
 import numpy as np
 
 from tailorplan.data.column import LARGEST
-from tailorplan.data.labels import listed
+from tailorplan.data.labels import Label, listed
+from tailorplan.data.space import Space
 from tailorplan.explaining.branches import Branches, Path
 from tailorplan.explaining.questions import Axis
 
 
-def conditions(path: Path) -> tuple[str, ...]:
+def conditions(path: Path, space: Space) -> tuple[str, ...]:
     """One for each column that the path asks about."""
-    axes = dict.fromkeys(question.axis for question, _ in path)
-    return tuple(
-        (_levels if axis.kind == "category" else _range)(axis, tuple(s for s in path if s[0].axis == axis))
-        for axis in axes
-    )
+    by_column: dict[tuple[str, str], Path] = {}
+    for question, answer in path:
+        key = question.axis.part, question.axis.name
+        by_column[key] = (*by_column.get(key, ()), (question, answer))
+
+    def words(axis: Axis, own: Path) -> str:
+        if axis.part in ("state", "step"):
+            return _places(axis, own, space.terminal if axis.part == "state" else ())
+        return _levels(axis, own) if axis.kind == "category" else _range(axis, own)
+
+    return tuple(words(own[0][0].axis, own) for own in by_column.values())
 
 
 def unseen_gaps(branches: Branches) -> list[str]:
@@ -32,12 +39,26 @@ def figure(number: float) -> str:
     return repr(number + 0.0).removesuffix(".0")
 
 
+def _places(axis: Axis, path: Path, never: tuple[Label, ...]) -> str:
+    """States or steps. No row lies outside the labels, so a run or the shorter list will do."""
+    kept = np.all([question.by_label() == answer for question, answer in path], 0)
+    possible = [(label, k) for label, k in zip(axis.labels, kept, strict=True) if label not in never]
+    inside, outside = ([label for label, k in possible if k == side] for side in (True, False))
+    if len(inside) > 1 and not any(isinstance(label, str | bool) for label in axis.labels):
+        low, high = min(inside), max(inside)
+        if not any(float(low) < float(label) < float(high) for label in outside):
+            return f"{axis.name} is {low} to {high}"
+    negated = 0 < len(outside) < len(inside) - 1
+    return _named(axis, outside if negated else inside, negated)
+
+
 def _levels(axis: Axis, path: Path) -> str:
-    kept = np.all([question.of(np.arange(-1, len(axis.labels))) == answer for question, answer in path], 0)
-    others, kept = kept[0], kept[1:]
-    # No state or step lies outside the labels, so the shorter list will do.
-    negated = others if axis.part in ("contexts", "measurements") else 2 * kept.sum() > len(kept) + 1
-    labels = [label for label, named in zip(axis.labels, kept != negated, strict=True) if named]
+    """Where a category that is in no question goes this way too, the others are named."""
+    others, *kept = np.all([q.of(np.arange(-1, len(axis.labels))) == answer for q, answer in path], 0)
+    return _named(axis, [label for label, k in zip(axis.labels, kept, strict=True) if k != others], others)
+
+
+def _named(axis: Axis, labels: list[Label], negated: bool) -> str:
     verb = ["is", "is one of", "is not", "is none of"][2 * negated + (len(labels) > 1)]
     return f"{axis.name} {verb} {listed(labels, len(labels))}"
 
@@ -48,9 +69,6 @@ def _range(axis: Axis, path: Path) -> str:
     gap = all(question.gaps_seen and question.gap == answer for question, answer in path)
     if low >= high:
         return f"{axis.name} is missing"
-    if axis.labels:
-        within = [label for label in axis.labels if low < float(label) <= high]
-        return f"{axis.name} is {min(within)}" + f" to {max(within)}" * (len(within) > 1)
     if low == -np.inf and high == LARGEST:
         return f"{axis.name} is known"
     if axis.kind == "binary":
