@@ -8,8 +8,6 @@ from contextvars import ContextVar
 from threading import current_thread
 from typing import Any, TypeVar
 
-import numba
-
 T = TypeVar("T")
 R = TypeVar("R")
 _POOL_NAME = "tailorplan"
@@ -18,6 +16,8 @@ _share = ContextVar("share", default=0)
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, release the GIL, and keep the machine code where a folder is writable."""
+    import numba  # here, so that reading a table does not wait for it
+
     compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})(function)
     with suppress(RuntimeError):
         compiled.enable_caching()
@@ -32,7 +32,8 @@ def threads() -> int:
     if current_thread().name.startswith(_POOL_NAME):
         return 1
     asked = os.environ.get("NUMBA_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
-    return _share.get() or (asked.isdecimal() and int(asked)) or vars(numba.config)["NUMBA_NUM_THREADS"]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _share.get() or (asked.isdecimal() and int(asked)) or cores or 1
 
 
 @contextmanager
@@ -48,8 +49,7 @@ def limited_to(cores: int) -> Iterator[None]:
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Map in order. The pool lives for one call, so forking and users' own threads stay safe."""
     jobs = list(items)
-    workers = min(threads(), len(jobs))
-    if workers <= 1:
+    if len(jobs) <= 1 or (workers := min(threads(), len(jobs))) == 1:
         return [work(job) for job in jobs]
     with ThreadPoolExecutor(workers, _POOL_NAME) as pool:
         return list(pool.map(work, jobs))

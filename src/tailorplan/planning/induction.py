@@ -1,6 +1,7 @@
 """The best policy, a given policy's value, occupancies and reach, for a batch of MDPs."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -175,13 +176,17 @@ def backups(mdps: MDPs, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 def mean_rewards(support: Support, probabilities: Steps, payments: Steps) -> Steps:
     """Each pair's expected reward, from the reward paid on each edge."""
-    count, n = len(payments.tables), probabilities.tables.shape[-1]
-    keys, phases = np.unique(probabilities.phases * count + payments.phases, return_inverse=True)
-    p = padded(probabilities.tables)
-    rewards = np.empty((len(keys), len(support.offsets) - 1, p.shape[-1]), p.dtype)
-    tables = np.column_stack(np.divmod(keys, count))
+    tables, phases = _paired(*zip(probabilities.phases.tolist(), payments.phases.tolist(), strict=True))
+    p, n = padded(probabilities.tables), probabilities.tables.shape[-1]
+    rewards = np.empty((len(tables), len(support.offsets) - 1, p.shape[-1]), p.dtype)
     kernels.average(support.offsets, p, padded(payments.tables, p.dtype), tables, rewards)
     return Steps(rewards[..., :n], phases)
+
+
+@lru_cache(16)
+def _paired(*phases: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct pairs of phases (k, 2), and (H,) each step's position among them."""
+    return np.unique(phases, axis=0, return_inverse=True)
 
 
 def _probabilities(mdps: MDPs, follow: np.ndarray) -> np.ndarray:

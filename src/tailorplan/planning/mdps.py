@@ -1,7 +1,7 @@
 """A batch of small MDPs, one for each case. Cases lie on the last axis of every array."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -109,6 +109,7 @@ class MDPs:
         return len(self.chances.phases), self.support.n_states, self.support.n_actions
 
 
+@lru_cache(16)
 def annuity(horizon: int, discount: float, ongoing: bool) -> np.ndarray:
     """(H,) the worth, at each step, of being paid 1 then and at every later step."""
     return (

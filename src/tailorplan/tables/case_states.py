@@ -11,7 +11,8 @@ from tailorplan.data.table import MappingTable, Table, named_table
 from tailorplan.errors import InputError
 from tailorplan.tables.placing import Links
 
-_SEEN = np.zeros(1, bool)
+NO_DOUBT = np.zeros(1, bool)
+"""A flag that no row has."""
 
 
 def with_argument(schema: Schema, table: Table, state: Any) -> tuple[Table, Any]:
@@ -36,22 +37,22 @@ def states_in(schema: Schema, table: Table, given: Any) -> tuple[np.ndarray, np.
     """(m,) or (1,) twice: the states' positions, with -1 for a blank, and flags for those never seen."""
     space, rule = schema.space, schema.state_rule
     if given is not None:
-        return space.state_index(given), _SEEN
+        return space.state_index(given), NO_DOUBT
     labels = schema.column_in(table, "state")
     if rule is not None and (labels is None or any(map(table.find, rule.columns))):
         return rule.locate(rule.apply(rule.read(table)), space)
     if labels is not None:
         if (unknown := (positions := labels.find(space.state_finder)) < 0).any():
             labels.take(np.flatnonzero(unknown & ~labels.gaps())).positions(space.state_finder, "state")
-        return positions, _SEEN
+        return positions, NO_DOUBT
     if len(space.states) == 1:
-        return np.zeros(1, np.int64), _SEEN
+        return np.zeros(1, np.int64), NO_DOUBT
     if space.start is None:
         raise InputError(
             f"{table.title} has no column {schema.names.state!r}, and cases do not all start in one state. "
             "Give each case's `state`."
         )
-    return space.state_index(space.start), _SEEN
+    return space.state_index(space.start), NO_DOUBT
 
 
 def acting_states(links: Links, states: np.ndarray, case: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Users' cases as rows to decide: their rows so far, in a log's layout, or one row for each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from tailorplan.data.schema import Cases, Schema
 from tailorplan.data.situations import Past, Situations
 from tailorplan.data.table import ArrayTable, Table, as_table
 from tailorplan.errors import InputError
-from tailorplan.tables.case_states import acting_states, states_in, with_argument
+from tailorplan.tables.case_states import NO_DOUBT, acting_states, states_in, with_argument
 from tailorplan.tables.features import elapsed
 from tailorplan.tables.placing import Links, no_past
 from tailorplan.tables.views import Filled, Rows
@@ -39,7 +39,7 @@ class Asked:
         """One row for each of the user's, with the history that `situate` adds."""
         at = situate(self.at, self.past)
         if self.wide is None:
-            return replace(self, at=at)
+            return self if at is self.at else replace(self, at=at)
         rows, cases = self.wide.newest, self.cases
         doubts = {flag: np.broadcast_to(doubted, len(at))[rows] for flag, doubted in self.doubts.items()}
         past = Past(np.full(len(rows), -1), self.past.action[rows], self.past.reward[rows])
@@ -144,13 +144,7 @@ def read_cases(
     if wide and labels is not None:
         states = np.resize(states, len(table))
         states[wide.newest] = np.resize(schema.space.state_index(labels), len(wide.newest))
-    try:
-        case, states, steps = np.broadcast_arrays(np.arange(len(cases)), states, links.step)
-    except ValueError:
-        raise InputError(
-            f"Found {len(cases)} cases, {len(states)} states and {len(links.step)} steps. "
-            "Give one state and step for all cases, or one for each."
-        ) from None
+    case, states, steps = _aligned(np.arange(len(cases)), states, links.step)
     one_each = len(case) == len(cases)
     rows = slice(None) if one_each else case
     states, idle = acting_states(links, states, case)
@@ -163,8 +157,9 @@ def read_cases(
     at = narrowed(
         schema.masks, Situations(cases.contexts[rows], eligible, states, steps, permitted, measurements)
     )
-    if len(stuck := np.flatnonzero(~at.permitted.any(1))):
-        raise InputError(f"{cases.place(case[stuck[0]])}: {schema.no_action(states[stuck[0]])}")
+    if not (possible := at.permitted.any(1)).all():
+        row = possible.argmin()
+        raise InputError(f"{cases.place(case[row])}: {schema.no_action(states[row])}")
     doubts = {"missing value": cases.filled, "missing measurement": blank}
     if looks_back:
         doubts["incomplete history"] = links.incomplete(at, past, rewards=history)
@@ -172,6 +167,19 @@ def read_cases(
         doubts["incomplete history"] = links.begun_earlier(at)
     doubts |= {"unseen category": cases.novel | novel, "unseen state": unseen, NOTHING_TO_DECIDE: idle}
     return Asked(cases, at, past, doubts, idle, links, wide)
+
+
+def _aligned(case: np.ndarray, states: np.ndarray, steps: np.ndarray) -> Sequence[np.ndarray]:
+    """Each of length 1 or m, as all of length m."""
+    if len(case) == len(states) == len(steps):
+        return case, states, steps
+    try:
+        return np.broadcast_arrays(case, states, steps)
+    except ValueError:
+        raise InputError(
+            f"Found {len(case)} cases, {len(states)} states and {len(steps)} steps. "
+            "Give one state and step for all cases, or one for each."
+        ) from None
 
 
 def rows_are_linked(schema: Schema, table: Table) -> bool:
@@ -188,7 +196,7 @@ def _measurements(
     schema, m = links.schema, len(steps)
     x = schema.measured.plain(table) if schema.measured.features else np.empty((m, 0))
     if x is not None and len(x) == m and not schema.row_eligibility:
-        return x, np.zeros(1, bool), np.zeros(1, bool)
+        return x, NO_DOUBT, NO_DOUBT
     if len(table) not in (1, m):
         raise InputError(f"Found {m} cases and {len(table)} rows of measurements. Give one, or one for each.")
     columns: dict[str, Column] = {

@@ -10,7 +10,6 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tailorplan.data.labels import FORMULA
 from tailorplan.tables import arrays
@@ -61,6 +60,8 @@ def write_parquet(scratch: Path, columns: list[Output], rows: int, table: FileTa
     if any(map(pa.types.is_interval, schema.types)):  # Arrow does not write these
         _copy(schema, batches, "from cells", scratch, "format parquet")
         return
+    import pyarrow.parquet as pq  # it is slow to import, and a text file does not need it
+
     with pq.ParquetWriter(scratch, schema) as file:
         for batch in batches:
             file.write_batch(batch)

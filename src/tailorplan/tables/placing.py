@@ -56,8 +56,8 @@ class Links:
     @cached_property
     def when(self) -> np.ndarray | None:
         """(m,) or (1,) the rows' times, if the policy's log had times and these steps are not positions."""
-        clock, column = self.schema.clock, self.column
-        if clock is None or column is None or self._are_positions(clock, column):
+        clock = self.schema.clock
+        if clock is None or (column := self.column) is None or self._are_positions(clock, column):
             return None
         times = read_times(column, clock.date_format)
         if (when := times.on_calendar() if clock.calendar else times.values) is None:
@@ -72,7 +72,7 @@ class Links:
         schema, space = self.schema, self.schema.space
         if self.known_cases is not None:
             return self._ranks(np.arange(len(self.table)))
-        if self.column is None:
+        if self.given is None and self.column is None:
             return self._listed()
         if self.when is None:
             return space.step_index(self.column if self.given is None else self.given, endless=schema.ongoing)

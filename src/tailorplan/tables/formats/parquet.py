@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
 from tailorplan.tables.arrays import database, literal
 from tailorplan.tables.formats.source import Request, Source
 from tailorplan.tables.spool import batch_rows
@@ -14,6 +12,8 @@ from tailorplan.tables.spool import batch_rows
 
 @contextmanager
 def read_parquet(path: Path, request: Request) -> Iterator[Source]:
+    import pyarrow.parquet as pq  # it is slow to import, and a text file does not need it
+
     # Buffered, so that a large row group is not held whole. In nanoseconds, Spark's year 9999 would overflow.
     options = {"buffer_size": 1 << 16, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
     with path.open("rb") as opened, pq.ParquetFile(opened, **options) as file:

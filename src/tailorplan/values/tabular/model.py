@@ -274,6 +274,10 @@ class Model(ActionValues):
     ) -> None:
         """Call `work` on blocks of rows. Neighbouring rows of one case share an MDP."""
         x, eligible, step = at.contexts, at.eligible, self.step_of(at)
+        if len(x) == 1:  # as a service asks, where each microsecond shows
+            here = step, at.state, np.zeros(1, np.int64)
+            over_blocks(self, x, eligible, lambda mdps, rows: work(mdps, rows, here), untried)
+            return
         new = np.ones(len(at) + 1, bool)
         new[1:-1] = (x[1:, :1] != x[:-1, :1]).any(1)
         rows = np.flatnonzero(~new)
