@@ -40,10 +40,10 @@ DATE = re.compile(
 )
 
 _AMOUNT = r"[-+\u2212]?[.,]?\d[\d.,:]*"
-_UNIT = r"(?!(st|nd|rd|th)$)([^\W\d]|[°%/'\"])[^\d]{0,14}[23]?"
+_UNIT = r"(?!(st|nd|rd|th|(?<=0)s)$)([^\W\d]|[°%/'\"])([^\d]{0,14}[23]?|\S*/\S+)"
 _QUANTITY = re.compile(
-    rf"([<>≤≥~₹₩₽]=?|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|[A-Z]+\$|Rs\.?|kr\.?)?\s?{_AMOUNT}\s?"
-    rf"({_UNIT}|(['/]|ft|h|days?)\s?{_AMOUNT}[^\d]*)?"
+    rf"([<>≤≥~$€£¥₹₩₽]=?|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|[A-Z]+\$|Rs\.?|kr\.?)?\s?{_AMOUNT}\s?"
+    rf"({_UNIT}|(['/]|ft|h|y|yrs?|w|days?)\s?{_AMOUNT}[^\d]*)?"
 )
 _MOST_GRADES = 8  # such as '10 mg' and '20 mg', which do well as categories
 _CODE = re.compile(r"[A-Z]{2,5}")
@@ -116,5 +116,5 @@ def have_lost_digits(ids: Iterable[Label], dtype: np.dtype) -> np.ndarray:
 def gap_words_among(categories: Iterable[Label | None]) -> frozenset[str]:
     """Among codes such as 'DE' and 'EMEA', 'NA' is one more: Namibia, or North America."""
     others = [str(label) for label in categories if label is not None and label not in GAP_WORDS]
-    coded = others and all(_CODE.fullmatch(label) and label.lower() not in TRUTHS for label in others)
-    return GAP_WORDS - {"NA"} if coded else GAP_WORDS
+    codes = [label for label in others if _CODE.fullmatch(label) and label.lower() not in TRUTHS]
+    return GAP_WORDS - {"NA"} if 2 * len(codes) > len(others) else GAP_WORDS

@@ -206,7 +206,8 @@ class Column:
     def unified(self, way_out: str | None = "declare them in `space` (--space)") -> "Column":
         """The column with one spelling for each label.
 
-        Spellings that may be different labels are refused with `way_out`, or without one stay apart.
+        Spellings that may be different labels are refused with `way_out`, or without one stay apart. So do
+        categories such as the genotypes 'AA' and 'Aa', which are safe apart.
         """
         if self.codes is None:
             return self
@@ -218,7 +219,7 @@ class Column:
             spellings = sorted((found[i] for i in group), key=sort_key)
             if not may_differ(spellings, found):
                 groups.append(group)
-            elif way_out:
+            elif way_out and not (self.categorical and len(str(spellings[0])) > 1):
                 self.fail(
                     int(np.isin(codes, group).argmax()),
                     f"{listed(spellings)} could be one label in several spellings. If they are, write it in "

@@ -1,5 +1,6 @@
 """Tables whose columns are found by name, and those of them that are already in memory."""
 
+import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -20,6 +21,11 @@ from tailorplan.errors import InputError
 def folded(name: str) -> str:
     """A column's name as people retype it: 'Next State ' is 'next_state'."""
     return "_".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def words_of(name: str) -> list[str]:
+    """The words in a column's name: 'patientID_2' has 'patient', 'id' and '2'."""
+    return re.findall(r"[^\W\d_]+|\d{1,9}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def matches(name: str, pattern: str) -> bool:

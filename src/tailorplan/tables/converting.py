@@ -84,7 +84,7 @@ def convert(table: Table, options: Options) -> Log:
         steps.space,
         Encoder.learn(contexts, roles.encoding_order),
         rules.allowed_mask(steps.space, options.allowed),
-        cost=options.named["cost"] is not None,
+        cost=roles.cost is not None,
         eligibility=tuple((a, name) for a, name in opening.items() if name not in by_row),
         state_rule=states.rule,
         names=roles.names(plain_state=states.rule is None),
@@ -153,6 +153,8 @@ def _long(table: Table, options: Options, wide: Wide) -> tuple[Table, Roles]:
         named["episode"] = None
     if named["next_state"] is ... and not long.is_listed("next_state"):
         named["next_state"] = None
+    if named["ended"] is None and long.is_listed("ended"):
+        named["ended"] = "ended"
     roles = assign(long, named, bool(options.bins))
     return long, long.with_measurements(roles, eligibility)
 
@@ -182,7 +184,7 @@ def _courses(table: Table, roles: Roles, options: Options) -> tuple[Courses, Tim
         )
     begun = order.count(acts) > 0
     order, acts = order.keep(begun[order.case]), acts[begun[order.case]]
-    final = None if wide is None else {name for name in roles.used if not wide.is_listed(name)}
+    final = None if wide is None else {name for name in roles.used if wide.is_once(name)}
     courses = read_courses(table, roles, order, acts, options.courses, final)
     if not begun.all():
         note = f"left out for having no action and no reward: episode {listed(ids[~begun].tolist(), 3)}"

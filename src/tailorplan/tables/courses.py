@@ -4,24 +4,18 @@ After its last action an episode may have rows with none. The first is its closi
 the case got to. Any others are padding.
 """
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tailorplan.data.column import Column
-from tailorplan.data.table import Table, folded
+from tailorplan.data.table import Table
 from tailorplan.tables import rewards
 from tailorplan.tables.marks import censored_marks, ended_marks
 from tailorplan.tables.ordering import Order
 from tailorplan.tables.roles import Roles
-from tailorplan.tables.survival import restricted_times
+from tailorplan.tables.survival import is_time_to_event, restricted_outcomes
 from tailorplan.tables.views import Rows
-
-_TIME_TO_EVENT = re.compile(
-    r"(.*_)?(surv\w*|follow_?up|futime|os|pfs|tte|tenure|(time|days|weeks|months|years)_(to|until))(_.*)?"
-    r"|time(_(days|weeks|months|years))?|days|weeks|months|years"
-)
 
 
 @dataclass(frozen=True)
@@ -83,7 +77,10 @@ def read_courses(
     if roles.ended:  # a final outcome may stand on any row, so it is no sign of life
         ended, acts = ended_marks(rows.column(roles.ended), order, acts, values * (not at_end))
     lengths = order.count(acts)
-    survival = (at_end or lengths.max() == 1) and _is_time_to_event(roles, values)
+    one_step = lengths.max() == 1 and not options.ongoing and options.horizon in (None, 1)
+    survival = bool(roles.event) or (
+        (at_end or one_step) and is_time_to_event(rows, roles, order.latest(values), ended, one_step)
+    )
     sure = options.short_episodes == "ended" or survival
     said, roles, notes = _censoring(rows, roles, order, acts, values, sure)
     said[ended] = 0
@@ -94,7 +91,8 @@ def read_courses(
     if at_end or survival:
         outcome = rewards.final_outcomes(column, values, order, acts)
         if survival:
-            outcome, limit = _restricted(rows, roles, order, outcome, said == 0, options.follow_up)
+            seen = ended if roles.ended else said != 1
+            outcome, limit = restricted_outcomes(rows, roles, order, outcome, seen, options.follow_up)
             said[:], notes = 0, (*notes, f"{roles.reward!r} is a time to an event, counted up to {limit:g}")
         unpaid = np.isnan(outcome)
         said[~unpaid & np.isnan(said)] = 0
@@ -102,7 +100,7 @@ def read_courses(
         went_on = (lengths < (options.horizon or lengths.max())) & np.where(unpaid, stated, said == 1)
         paid = rewards.paid_at_end(np.where(went_on, 0, outcome), order, acts)
     else:
-        if once is None:
+        if once is None and not (options.short_episodes and not np.nan_to_num(values[~acts]).any()):
             _refuse_stray_rewards(rows, roles, order, acts, values, ended)
         paid = rewards.paid_by_step(values, order, acts)
         unpaid = np.isnan(paid[last])
@@ -137,29 +135,6 @@ def _censoring(
         note = f"{name!r} has 1 on the rows that others follow, so 0 was read as censored"
         return said, replace(roles, observed=name, censored=None), (note,)
     return said, roles, ()
-
-
-def _is_time_to_event(roles: Roles, values: np.ndarray) -> bool:
-    """An outcome named like 'survival_days' is one, if a column marks the episodes that ended or did not."""
-    marked = roles.ended or roles.censored or roles.observed
-    return bool(
-        roles.event or (marked and _TIME_TO_EVENT.fullmatch(folded(roles.reward)) and (values > 1).any())
-    )
-
-
-def _restricted(
-    rows: Table, roles: Roles, order: Order, time: np.ndarray, ended: np.ndarray, limit: float | None
-) -> tuple[np.ndarray, float]:
-    """As `restricted_times`, with an arm for each first action."""
-    advice = "Give the time until the event, or until follow-up stopped."
-    rows.column(roles.reward).take(order.first).require(time >= 0, "a time of 0 or more", advice)
-    if roles.event:
-        column = rows.column(roles.event, numeric=True)
-        marks = column.truths()
-        known = ~np.isnan(order.latest(marks))
-        column.take(order.last).require(known, "true or false", "Say whether the event was seen.")
-        ended = order.count(marks == 1) > 0
-    return restricted_times(time, ended, rows.column(roles.action).distinct()[1][order.first], limit)
 
 
 def _states_given(rows: Table, roles: Roles, at: np.ndarray) -> np.ndarray:

@@ -1,9 +1,14 @@
 """The true/false columns that say which episodes ended, and which were lost to follow-up."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tailorplan.data.column import Column
 from tailorplan.tables.ordering import Order
+
+_HAPPENED = {"dead": 1, "died": 1, "death": 1, "deceased": 1, "event": 1, "alive": 0, "censored": 0}
+_CENSORED = {"censored": 1, "uncensored": 0, "not censored": 0, "observed": 0}
 
 
 def ended_marks(
@@ -13,19 +18,28 @@ def ended_marks(
 
     The mark may be on the row after which the case has no future, from there on, or on all its rows.
     """
-    marked = column.truths() == 1
+    marks = _truths(column, _HAPPENED)
+    marked = marks == 1
     count = order.count(marked)
     if ((count == 0) | (count == order.lengths)).all():
         return count > 0, acts
     before = np.cumsum(marked) - marked
     after = acts & (before > before[order.first][order.case])
-    if (goes_on := after & ((np.nan_to_num(rewards) != 0) | (column.truths() == 0))).any():
+    if (goes_on := after & ((np.nan_to_num(rewards) != 0) | (marks == 0))).any():
         column.fail(
             row := int(goes_on.argmax()),
             f"episode {order.ids[order.case[row]]} goes on here, though an earlier row says that it ended. "
             "Correct the mark, or give a case that comes back a new episode label.",
         )
     return count > 0, acts & ~after
+
+
+def event_marks(column: Column, order: Order) -> np.ndarray:
+    """(n,) the episodes whose event was seen, as any of their rows says."""
+    marks = _truths(column, _HAPPENED)
+    known = ~np.isnan(order.latest(marks))
+    column.take(order.last).require(known, "true or false", "Say whether the event was seen.")
+    return order.count(marks == 1) > 0
 
 
 def censored_marks(
@@ -36,7 +50,8 @@ def censored_marks(
     The mark may be on the last row, or on all. observed: the user said that 1 means still followed.
     sure: the user said that short episodes without the mark have ended.
     """
-    marks, lengths = column.truths(), order.count(acts)
+    words = {word: 1 - mark for word, mark in _CENSORED.items()} if observed else _CENSORED
+    marks, lengths = _truths(column, words), order.count(acts)
     last = order.first + lengths - 1
     goes_on = order.step < lengths[order.case] - 1
     said, awaited = order.latest(marks), np.isnan(rewards[last])
@@ -68,3 +83,11 @@ def censored_marks(
             "rows. Mark only its last row, or clear this mark.",
         )
     return np.where(marks[last] == 1, 1, said), observed
+
+
+def _truths(column: Column, words: dict[str, int]) -> np.ndarray:
+    """As `Column.truths`, with these words too."""
+    if column.codes is not None:
+        values = [words.get(str(value).casefold(), value) for value in column.values]
+        column = replace(column, values=np.array(values, object))
+    return column.truths()

@@ -28,6 +28,7 @@ class Roles:
     next_state: tuple[str, ...]
     action: str
     reward: str
+    cost: str | None  # the same column, if it is to be minimised
     propensity: str | None
     censored: str | None
     observed: str | None
@@ -107,17 +108,19 @@ def assign(table: Table, named: Mapping[str, Any], binned: bool) -> Roles:
         if (made or named["state"] is None) and is_default("next_state")
         else several("next_state"),
         reward=reward,
+        cost=reward if outcome == "cost" else None,
         ignored=tuple(k for k in _FOUND_BY_NAME if named[k] is None and table.find(k)),
         **single,
     )
-    _refuse_overlaps(table.title, roles, outcome)
+    _refuse_overlaps(table.title, roles)
     return roles
 
 
-def _refuse_overlaps(title: str, roles: Roles, outcome: str) -> None:
+def _refuse_overlaps(title: str, roles: Roles) -> None:
     """What a policy reads may not be what was done, or what came of it."""
     taken = dict.fromkeys(roles.outcomes, "outcomes") | dict.fromkeys(roles.next_state, "next_state")
-    taken |= {getattr(roles, part): part for part in _SINGLE if part != "weight"} | {roles.reward: outcome}
+    taken |= {getattr(roles, part): part for part in _SINGLE if part != "weight"}
+    taken[roles.reward] = "cost" if roles.cost else "reward"
     for keyword, known in (("context", "at an episode's start"), ("measurements", "before the row's action")):
         for name in getattr(roles, keyword):
             if part := taken.get(name):

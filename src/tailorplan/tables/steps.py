@@ -118,7 +118,8 @@ def _needed(at_end: bool | None) -> tuple[str, str]:
         )
     return "a reward", (
         "It may be missing only on a censored episode's last row (see `censored` and `short_episodes`). "
-        "Write 0 for a step that paid nothing."
+        "Write 0 for a step that paid nothing. If the column holds one outcome for the whole episode, pass "
+        "outcome_at_end=True (--outcome-at-end)."
     )
 
 

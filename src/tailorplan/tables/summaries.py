@@ -11,11 +11,9 @@ from tailorplan.data.table import Table
 from tailorplan.errors import InputError
 
 _BOTTOM = 8  # the last rows, which may be summaries without saying so
-_SUMMARY = re.compile(
-    r"((grand|sub|overall|column)[- ]?)?(totals?|sum|summary|mean|average|avg|median|all|overall)\b.*"
-    r"|.* total",
-    re.IGNORECASE,
-)
+_WORD = r"((grand|sub|overall|column)[- ]?)?(totals?|sum|summary|mean|average|avg|median|overall)"
+_TITLE = re.compile(rf"{_WORD}\W*(\(.*\))?", re.IGNORECASE)
+_LIKE_A_TITLE = re.compile(rf"({_WORD}|all)\b.*|.* total", re.IGNORECASE)  # as 'total hip replacement' is
 
 
 def summary_rows(
@@ -23,20 +21,21 @@ def summary_rows(
 ) -> np.ndarray:
     """(m,) booleans. `keys` are the columns of episodes and steps, where the table has them.
 
-    A summary has no action, or one that is no other row's. It also says what it is and lacks what a case
-    has, or else stands at the bottom and holds the sum of the rewards above it.
+    A summary has no action that a case has. It also shows two of these signs: it has a title such as 'Total',
+    it lacks what a case has or holds the sum of the rewards above it, and it stands at the table's end.
     """
-    actions = table.column(action)
-    codes, bottom = actions.distinct()[1] + 1, np.arange(len(table)) >= len(table) - _BOTTOM
-    idle, named, times = actions.gaps(), says_summary(actions), np.bincount(codes)[codes]
-    odd = idle | named | (bottom & (times <= np.bincount(codes, bottom)[codes]))
+    actions, row = table.column(action), np.arange(len(table))
+    codes, idle, bottom = actions.distinct()[1] + 1, actions.gaps(), row >= len(table) - _BOTTOM
+    times, titled = np.bincount(codes)[codes], says_summary(actions)
+    odd = idle | titled | (bottom & (times == np.bincount(codes, bottom)[codes]))
     if odd.all() or not odd.any():
         return np.zeros(len(table), bool)
 
     labels = {name: table.column(name) for name in filter(None, [table.names[0], *keys])}
+    plainly = says_summary(actions, _TITLE)
     for column in labels.values():
-        says = says_summary(column)
-        named |= says & ~says[~odd].any()
+        if not (says := says_summary(column))[~odd].any():
+            titled, plainly = titled | says, plainly | says_summary(column, _TITLE)
     # A first column of text may hold the row's title, whatever else it is for.
     title = next((name for name in table.names[:1] if name and labels[name].codes is not None), None)
     others = [name for name in (*keys, *context[:_BOTTOM]) if name != title]
@@ -44,28 +43,31 @@ def summary_rows(
     rewards = np.full(len(table), np.nan)
     with suppress(InputError):  # text among the rewards is refused later, unless it is in a summary
         rewards = rewards if reward is None else table.column(reward, numeric=True).numbers()
-    is_sum, is_mean = _adds_up(rewards, ~named)
-    summary = odd & named & (idle | bare | (bottom & (is_sum | is_mean)))
+    is_sum = _adds_up(rewards, titled)
+    odd &= idle | (times == 1) | (np.bincount(codes, ~(bare | is_sum))[codes] == 0)
 
     if keys:  # an episode's closing row may hold its total too
         ids = labels[keys[0]].distinct()[1]
         bottom &= ~np.isin(ids, ids[~odd])
-    untitled, note = is_sum & (idle | bare | (times == 1)), idle & bare & np.isnan(rewards)
-    summary |= odd & bottom & (untitled | note)
+    at_an_end = (bottom | (row == 0)) & (len(table) > _BOTTOM)
+    summary = odd & ((titled & (idle | bare | is_sum)) | (plainly & at_an_end))
+    summary |= odd & bottom & (is_sum | (idle & bare & np.isnan(rewards)))
     trailing = np.logical_and.accumulate(odd[::-1])[::-1]
     return summary | (trailing & np.logical_or.accumulate(summary & bottom))
 
 
-def says_summary(column: Column) -> np.ndarray:
+def says_summary(column: Column, pattern: re.Pattern = _LIKE_A_TITLE) -> np.ndarray:
+    """(m,) the cells that could be a summary's title."""
     if column.codes is None:
         return np.zeros(len(column), bool)
-    return np.array([isinstance(v, str) and bool(_SUMMARY.fullmatch(v)) for v in column.values])[column.codes]
+    return np.array([isinstance(v, str) and bool(pattern.fullmatch(v)) for v in column.values])[column.codes]
 
 
-def _adds_up(values: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(m,) twice: whether a value is the sum, or the mean, of the `counted` ones above it, as rounded."""
-    counted = counted & ~np.isnan(values)
-    parts = np.where(counted, values, 0)
-    total, count = np.cumsum(parts) - parts, np.cumsum(counted) - counted
-    is_sum = np.isclose(values, total, rtol=1e-3) & (count > _BOTTOM) & (total != 0)
-    return is_sum, np.isclose(values, total / np.maximum(count, 1), rtol=0.01, atol=0.005)
+def _adds_up(values: np.ndarray, titled: np.ndarray) -> np.ndarray:
+    """(m,) whether a value is the sum of the untitled ones above it, or of those since the last title."""
+    parts = np.where(titled, 0, np.nan_to_num(values))
+    total, count = np.cumsum(parts) - parts, np.cumsum(parts != 0) - (parts != 0)
+    last = np.maximum.accumulate(np.append(0, (np.arange(len(values)) * titled)[:-1]))
+    grand = np.isclose(values, total, rtol=1e-3) & (count > _BOTTOM)
+    partial = np.isclose(values, total - total[last], rtol=1e-3) & (count - count[last] > 1) & titled
+    return (grand | partial) & (values != 0)

@@ -5,10 +5,56 @@ influence on it. If follow-up ends for reasons that have nothing to do with the 
 group of cases is that group's mean time up to the limit. With no time cut short, they are the times.
 """
 
+import re
+
 import numpy as np
 
+from tailorplan.data.table import Table, words_of
+from tailorplan.tables.marks import event_marks
+from tailorplan.tables.ordering import Order
+from tailorplan.tables.roles import Roles
+
+_UNIT = r"(time|duration|days|weeks|months|years|yrs)"
+_DURATION = re.compile(rf"{_UNIT}( (in )?{_UNIT})?")
+_SURVIVAL = re.compile(
+    rf"(\w+ (free )?(?=surv))?(surv(ival)?|os|[pder]fs|tte|follow ?up|tenure|(fu|life|event)(?= ?{_UNIT}))"
+    rf"( ?(in )?{_UNIT})*|{_UNIT} ((to|until) .*|alive|survived|(of )?follow ?up)|aval"
+)
 _FEWEST_IN_AN_ARM = 30
 _LEAST_FOLLOWED = 0.1  # the share still under follow-up at the default limit
+
+
+def is_time_to_event(rows: Table, roles: Roles, time: np.ndarray, ended: np.ndarray, one_step: bool) -> bool:
+    """Whether the outcomes `time` (n,) are times to an event though the user named no `event`.
+
+    They are if their name says so, and a column marks the episodes that ended or did not. An `ended` column
+    that may be the event of any other outcome is refused.
+    """
+    if not (roles.ended or roles.censored or roles.observed) or not (time >= 0).all() or time.max() <= 1:
+        return False
+    name = " ".join(words_of(roles.reward))
+    duration = bool(_DURATION.fullmatch(name))
+    # A stay in days that a death cut short is no time until death.
+    if _SURVIVAL.fullmatch(name) or (duration and not (roles.cost and roles.ended)):
+        return True
+    if (duration or (one_step and time.min() > 0)) and 0 < ended.mean() < 1:
+        rows.column(roles.reward).fail(
+            -1,
+            f"this may be the time until the event that {roles.ended!r} marks. If so, name that column in "
+            "`event` (--event) in place of `ended`. If it is the whole outcome, leave `ended` out.",
+        )
+    return False
+
+
+def restricted_outcomes(
+    rows: Table, roles: Roles, order: Order, time: np.ndarray, seen: np.ndarray, limit: float | None
+) -> tuple[np.ndarray, float]:
+    """As `restricted_times`, with an arm for each first action. An `event` column overrules `seen` (n,)."""
+    advice = "Give the time until the event, or until follow-up stopped."
+    rows.column(roles.reward).take(order.first).require(time >= 0, "a time of 0 or more", advice)
+    if roles.event:
+        seen = event_marks(rows.column(roles.event, numeric=True), order)
+    return restricted_times(time, seen, rows.column(roles.action).distinct()[1][order.first], limit)
 
 
 def restricted_times(

@@ -10,19 +10,29 @@ from tailorplan.data.column import Column
 
 _DAY = 86_400
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = re.compile(
-    r"(jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?(?:ember)?"
-    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?(?:[-/ ]?(\d{4}))?"
+_MONTH = (
+    r"(?P<name>jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sept?(ember)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
 )
-_PERIODS = (
-    re.compile(r"(?P<year>\d{4})(?:[-/]|-?m)(?P<month>0?[1-9]|1[0-2])"),
-    re.compile(r"(?P<month>0?[1-9]|1[0-2])[-/](?P<year>\d{4})"),
-    re.compile(r"(?P<year>\d{4})[-/ ]?q(?P<quarter>[1-4])"),
-    re.compile(r"q(?P<quarter>[1-4])[-/ ]?(?P<year>\d{4})"),
+_CALENDAR = tuple(
+    re.compile(form.replace("Y", r"(?P<year>\d{4})").replace("D", r"(?P<day>[0-2]?\d|3[01])"))
+    for form in (
+        r"Y([-/]|-?m)(?P<month>0?[1-9]|1[0-2])",
+        r"(?P<month>0?[1-9]|1[0-2])[-/]Y",
+        r"Y[-/ ]?q(?P<quarter>[1-4])",
+        r"q(?P<quarter>[1-4])[-/ ]?Y",
+        rf"(D[-/ ]?)?{_MONTH}[-/ ]?Y",
+        rf"{_MONTH} D,? Y",
+    )
 )
-_NUMBERED = re.compile(r"(\D*?)((?<!\w)-)?(\d+(?:\.\d+)?)(?:st|nd|rd|th)?(\D*)")
+_ORDINALS = {
+    word: str(number)
+    for words in ("first second third fourth fifth sixth", "i ii iii iv v vi vii viii ix x")
+    for number, word in enumerate(words.split(), 1)
+}
+_NUMBERED = re.compile(r"(\D*?)(-)?(\d+(?:\.\d+)?)(?:st|nd|rd|th)?(\D*)")
 _UNITS = {"day": 1.0, "week": 7.0, "month": 30.4375, "year": 365.25}
-_BEFORE = ("screening", "baseline")  # in their order, before any numbered visit
+_BEFORE = ("screening", "baseline", "bl")  # in their order, before any numbered visit
 _ADVICE = (
     "List the steps' names in order in `visits` (--visits), or for dates give their form in `date_format` "
     "(--date-format), such as '%d/%m/%Y'."
@@ -56,7 +66,7 @@ def read_times(column: Column, date_format: str | None = None) -> Times:
     column = column.take(filled)
     found, codes = column.distinct()
     texts = [str(label).casefold() for label in found]
-    forms = (("names", _school_years), ("dates", _periods), ("names", _months), ("names", _visits))
+    forms = (("names", _school_years), ("dates", _days), ("names", _months), ("names", _visits))
     for kind, read in () if date_format else forms:
         if (numbers := read(texts)) is not None:
             values[filled] = np.array(numbers, float)[codes]
@@ -95,38 +105,45 @@ def _school_years(texts: list[str]) -> list | None:
     return years if len(years) == len(texts) > 1 else None
 
 
-def _periods(texts: list[str]) -> list | None:
-    """Months and quarters of a year, such as 2024-01, Jan 2024 and 2024Q1, as their first days."""
+def _days(texts: list[str]) -> list | None:
+    """Dates with a month's name, and the first days of months and quarters: 5 Jan 2024, 2024-01, 2024Q1."""
     days = []
     for text in texts:
-        if (named := _MONTH.fullmatch(text)) and named[2]:
-            days.append(_first_day(int(named[2]), _MONTHS.index(named[1][:3]) + 1))
-        elif match := next(filter(None, (form.fullmatch(text) for form in _PERIODS)), None):
-            parts = {name: int(digits) for name, digits in match.groupdict().items()}
-            days.append(_first_day(parts["year"], parts.get("month") or 3 * parts["quarter"] - 2))
-        else:
+        if not (match := next(filter(None, (form.fullmatch(text) for form in _CALENDAR)), None)):
             return None
+        parts = match.groupdict()
+        if "name" in parts:
+            month = _MONTHS.index(parts["name"][:3]) + 1
+        else:
+            month = int(parts["month"]) if "month" in parts else 3 * int(parts["quarter"]) - 2
+        days.append(_first_day(int(parts["year"]), month) + int(parts.get("day") or 1) - 1)
     return days
 
 
 def _months(texts: list[str]) -> list | None:
-    """Months with no year. They begin after the longest pause: November comes before January."""
-    if not texts or not all(map(_MONTH.fullmatch, texts)):
+    """Months with no year. Only an even run may cross the new year, as November to January does."""
+    if not texts or not all(re.fullmatch(_MONTH, text) for text in texts):
         return None
     months = [_MONTHS.index(text[:3]) for text in texts]
     seen = np.unique(months)
-    first = seen[np.diff(seen, prepend=seen[-1] - 12).argmax()]
-    return [(month - first) % 12 for month in months]
+    pauses = np.diff(seen, prepend=seen[-1] - 12)
+    if (first := pauses.argmax()) and (len(seen) < 3 or set(np.delete(pauses, first)) not in ({1}, {2})):
+        return None
+    return [(month - seen[first]) % 12 for month in months]
 
 
 def _visits(texts: list[str]) -> list | None:
     """Names that differ only in a number, or are lengths of time: V2 and V10, or Week 2 and 3 months."""
-    numbers, stems = {}, {}
+    matches = {}
     for text in set(texts).difference(_BEFORE):
-        if not (match := _NUMBERED.fullmatch(text)):
+        spelt = " ".join(_ORDINALS.get(word, word) for word in text.split())
+        if not (match := _NUMBERED.fullmatch(text) or _NUMBERED.fullmatch(spelt)):
             return None
-        numbers[text] = -float(match[3]) if match[2] else float(match[3])
-        stems[text] = re.sub(r"[\W_]|s$", "", match[1] + match[4])
+        matches[text] = match
+    # A hyphen that joins every name to its number, as in 'V-1', is no minus.
+    sign = 1 if all(match[2] and match[1][-1:].isalpha() for match in matches.values()) else -1
+    numbers = {text: float(match[3]) * (sign if match[2] else 1) for text, match in matches.items()}
+    stems = {text: re.sub(r"[\W_]|s$", "", match[1] + match[4]) for text, match in matches.items()}
     if len(set(stems.values())) > 1:
         if not _UNITS.keys() >= set(stems.values()):
             return None

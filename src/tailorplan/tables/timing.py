@@ -46,6 +46,8 @@ def read_timing(column: Column, times: Times, order: Order, options: StepOptions
     """From the rows in `order`, which all have an action. A gap in a schedule is refused."""
     column, when = column.take(order.rows), times.values[order.rows]
     column.require(np.abs(when) < _LARGEST_STEP, "a step number or a date", "Fill it in, or remove the row.")
+    advice = "Correct it, or list the columns in `wide` earliest first."
+    column.require((order.step == 0) | (when >= np.roll(when, 1)), "a time after the last step's", advice)
     if options.visits:
         _refuse_gaps(column, order, when != order.step, [repr(visit) for visit in options.visits])
         return Timing(visits=options.visits)
@@ -53,6 +55,8 @@ def read_timing(column: Column, times: Times, order: Order, options: StepOptions
     counted = times.kind == "numbers" and start[0].is_integer() and (when == start[0] + order.step).all()
     if counted and not options.timed:
         return Timing(int(start[0]), when=times.values if options.ongoing else None)
+    if times.kind == "numbers":
+        _refuse_new_year(column, order, when)
     calendar = times.on_calendar()
     timed = options.timed or options.ongoing or times.kind == "dates"
     if not timed and (visits := _schedule(column, order, when, calendar)):
@@ -76,9 +80,8 @@ def _schedule(
     if (shared := (reached > 1).sum()) > 1 and (usual == np.arange(len(usual)))[:shared].all():
         usual = np.arange(len(usual), dtype=float)  # one case alone does not change the count
     astray = ~np.isclose(offset, usual[order.step], rtol=1e-9)
-    if (order.count(astray) > 0).sum() > (order.lengths > 1).sum() / 4 and len(np.unique(offset)) > 1.5 * len(
-        usual
-    ):
+    strays, several = (order.count(astray) > 0).sum(), (order.lengths > 1).sum()
+    if strays > several / 4 and len(np.unique(offset)) > 1.5 * len(usual):
         return ()
     row = astray.argmax()
     named = {value: column.shown(i) for value, i in zip(*np.unique(when, return_index=True), strict=True)}
@@ -86,6 +89,21 @@ def _schedule(
         column.require(~astray, "a whole number", _TIMED)
     _refuse_gaps(column, order, astray, [named.get(value, f"{value:g}") for value in origin[row] + usual])
     return () if staggered else tuple(_whole(column[i]) for i in typical)
+
+
+def _refuse_new_year(column: Column, order: Order, when: np.ndarray) -> None:
+    """Weeks or months of the year start again at 1, so their sizes are not their order."""
+    last, leap = when[order.last], np.where(order.step > 0, when - np.roll(when, 1), 0)
+    found = (when[order.first] == 1) & np.isin(last, (12, 52, 53)) & (order.lengths > 2)
+    found &= order.count(leap > last[order.case] / 2) > 0
+    # The table lists the steps after the leap first, and is otherwise in order.
+    turns = (order.step > 0) & (order.rows < np.roll(order.rows, 1))
+    if found.any() and (turns == (leap > 1))[found[order.case]].all():
+        column.fail(
+            row := order.last[found.argmax()],
+            f"episode {order.ids[found.argmax()]} goes from step {column.shown(row)} to 1, as if a new year "
+            "began. Write dates, or list the steps in order in `visits` (--visits).",
+        )
 
 
 def _refuse_gaps(column: Column, order: Order, astray: np.ndarray, expected: list[str]) -> None:

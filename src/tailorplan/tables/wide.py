@@ -76,6 +76,10 @@ class Lengthened(Table):
     def is_listed(self, name: str) -> bool:
         return self.find(name) in self._listed
 
+    def is_once(self, name: str) -> bool:
+        """Whether a case has one value of it: it is not listed, or only for the last step."""
+        return not any(self._listed.get(self.resolve(name), ())[:-1])
+
     def source(self, name: str, step: int) -> str | None:
         """The wide table's column for a listed name at a step."""
         return self._listed[self.resolve(name)][step]
@@ -94,7 +98,19 @@ class Lengthened(Table):
                         f"{self.title}: {column!r} is listed in `wide` for {name!r}, and is not known at an "
                         "episode's start. Leave it out of `context`, `state` and `measurements`."
                     )
+        for name in before_action.intersection(self._listed):
+            self._refuse_results(name, roles)
         return replace(roles, measurements=tuple(measurements))
+
+    def _refuse_results(self, name: str, roles: Roles) -> None:
+        """What is read before an action may not be that action, a later one, or what they paid."""
+        for step, column in enumerate(self._listed[name]):
+            for part in (roles.action, roles.reward) if column else ():
+                if column in self._listed.get(part, [part] * self.horizon)[step:]:
+                    raise InputError(
+                        f"{self.title}: {column!r} is listed in `wide` for {name!r}, and is not known before "
+                        "that step's action. A name with no other part is a measurement, so leave it out."
+                    )
 
     def _column(self, name: str, numeric: bool) -> Column:
         if name not in self._listed:
@@ -118,8 +134,13 @@ class Lengthened(Table):
 
 
 def lengthened(table: Table, wide: Wide, state: str | None, reward: str, eligible: list[str]) -> Lengthened:
-    """At a step that lacks their columns, nothing is paid, all are eligible, and the state is 'start'."""
-    fill: dict[str, tuple[Any, Any]] = {reward: (0.0, 0.0)} | dict.fromkeys(eligible, (1, 1))
+    """At a step that lacks their columns, nothing is paid, all are eligible, and the state is 'start'.
+
+    A reward that only the last step has is the final outcome, and stays empty before.
+    """
+    fill: dict[str, tuple[Any, Any]] = dict.fromkeys(eligible, (1, 1))
+    if any(any(columns[:-1]) for name, columns in wide if folded(name) == folded(reward)):
+        fill[reward] = (0.0, 0.0)
     return Lengthened(table, wide, fill | ({state: (START, "not recorded")} if state else {}))
 
 

@@ -1,6 +1,6 @@
 """What the names of columns hint at. Within a list, an earlier word is the stronger hint."""
 
-import re
+from tailorplan.data.table import words_of
 
 _WORDS = {
     "case": "episode patient subject usubjid subjid participant person customer client user member pupil "
@@ -26,11 +26,6 @@ _WORDS = {
 _RANKS = {role: {word: i for i, word in enumerate(words.split())} for role, words in _WORDS.items()}
 _ORDINALS = {"baseline": 0, "first": 1, "second": 2, "third": 3, "fourth": 4}
 _UNITS = {*_RANKS["step"], "m", "w", "wk", "v"}
-
-
-def words_of(name: str) -> list[str]:
-    """'patientID_2' has 'patient', 'id' and '2'."""
-    return re.findall(r"[^\W\d_]+|\d{1,9}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def hint(name: str, role: str) -> float:

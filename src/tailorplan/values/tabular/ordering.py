@@ -46,8 +46,10 @@ def state_ranks(space: Space, episodes: Episodes) -> np.ndarray:
             while (costs := cost(near := _neighbours(ranks))).min() < cost(ranks[None])[0] - 1e-9:
                 orders[i] = ranks = near[costs.argmin()]
     costs = cost(np.array(orders))
-    if not _named(space.states):
-        natural = _ranked(np.array(space.states))
+    # A start with a name, as a wide table's has, comes before states with numbers.
+    labels = [-np.inf if s == space.start and isinstance(s, str) else s for s in space.states]
+    if not _named(tuple(labels)):
+        natural = _ranked(np.array(labels))
         if costs.min() >= _CLEARLY_BETTER * cost(natural[None])[0]:
             return natural
     return orders[costs.argmin()]

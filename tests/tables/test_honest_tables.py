@@ -1,0 +1,155 @@
+"""What only looks like a summary, a step or a time to an event is read as it stands."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from clinic import assert_same_episodes, assert_same_log, refusal
+
+import tailorplan as tp
+
+RNG = np.random.default_rng(0)
+ONCE = pd.DataFrame(
+    {"action": ["a", "b"] * 20, "age": np.arange(40.0), "reward": RNG.integers(2, 30, 40) / 1}
+)
+LONG = pd.DataFrame({"episode": np.arange(60) // 3, "step": np.arange(60) % 3, "reward": RNG.random(60)})
+LONG = LONG.assign(action=RNG.choice(["a", "b"], 60), age=LONG.episode + 20)
+WIDE = pd.DataFrame({"age": [1, 2, 3], "A1": list("aab"), "A2": ["b", None, "a"], "y": [5.0, 6.0, 7.0]})
+ACTIONS = {"action": ["A1", "A2"]}
+
+
+def once(frame, **options):
+    return tp.read_log(frame, "age", episode=None, **options)
+
+
+def read(frame, **options):
+    return tp.read_log(frame, "age", **options)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        ONCE.assign(action=["total", "partial"] * 20, age=ONCE.age.where(ONCE.age % 5 > 0)),
+        ONCE.assign(action=["physio", "Total hip replacement"] * 20, reward=1),
+        ONCE.assign(action=["email"] * 37 + ["all channels"] * 3, reward=1),
+        ONCE.assign(action=["a"] * 39 + ["b"], reward=ONCE.age.isin([7, 39])),
+    ],
+)
+def test_a_case_is_never_taken_for_a_summary(frame):
+    assert len(once(frame)) == 40
+
+
+def test_summaries_with_every_column_filled_are_left_out():
+    def summary(rows, title="Total"):
+        return pd.DataFrame({"action": [title], "age": rows.age.sum(), "reward": rows.reward.sum()})
+
+    halves = ONCE[:20], ONCE[20:]
+    for parts in (
+        [summary(ONCE), ONCE],
+        [ONCE, summary(ONCE, "Median").assign(reward=ONCE.reward.median())],
+        [halves[0], summary(halves[0]), halves[1], summary(halves[1]), summary(ONCE)],
+    ):
+        assert once(pd.concat(parts)).episodes.reward.tolist() == ONCE.reward.tolist()
+
+
+@pytest.mark.parametrize("name", ["survey_score", "bmi_followup", "os_sales", "survival_score"])
+def test_an_outcome_that_is_no_time_stays_as_it_is(name):
+    frame = ONCE.rename(columns={"reward": name}).assign(censored=ONCE.age % 4 == 0)
+    assert once(frame, reward=name).episodes.reward.tolist() == ONCE.reward.tolist()
+
+
+@pytest.mark.parametrize("name", ["OS_months", "fu_days", "os.time", "daysToRelapse", "duration", "AVAL"])
+def test_a_time_to_an_event_is_read_alike_however_the_event_is_marked(name):
+    frame = ONCE.rename(columns={"reward": name}).assign(died=ONCE.age % 3 == 0)
+    expected = once(frame, reward=name, event="died").episodes.reward
+    words = frame.assign(status=np.where(frame.died, "Dead", "Alive"), lost=ONCE.age % 3 == 1)
+    words = words.assign(C=np.where(frame.died, "uncensored", "censored"))
+    for marks in ({"event": "status"}, {"ended": "died", "censored": "lost"}, {"censored": "C"}):
+        np.testing.assert_allclose(once(words, reward=name, **marks).episodes.reward, expected)
+
+
+def test_an_end_that_may_be_the_outcomes_event_is_refused():
+    frame = ONCE.assign(died=ONCE.age % 3 == 0, days=ONCE.reward)
+    assert "`event`" in refusal(once, frame, ended="died")
+    assert "`event`" in refusal(once, frame, cost="days", ended="died")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"response_time": RNG.random(60)},
+        {"visit_cost": RNG.random(60)},
+        {"weeks_left": 3 - LONG.step},
+        {"day_of_week": (3 * LONG.step + LONG.episode) % 7},
+    ],
+    ids=lambda column: next(iter(column)),
+)
+def test_a_column_that_only_speaks_of_time_is_no_step(column):
+    assert_same_log(read(LONG.drop(columns="step").assign(**column)), read(LONG))
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d%b%Y"])
+def test_dates_of_any_form_are_not_read_backwards(form):
+    dates = (pd.Timestamp("2024-01-20") + pd.to_timedelta(7 * LONG.step, "D")).dt.strftime(form)
+    frame = LONG.drop(columns="step").assign(seen=dates)
+    assert_same_log(read(frame), read(LONG))
+    assert "step='seen'" in refusal(read, frame[::-1])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["T-2", "T-1", "T0"],
+        ["V-1", "V-2", "V-10"],
+        ["BL", "M3", "M12"],
+        ["Stage I", "Stage II", "Stage IV"],
+        ["first", "second", "third"],
+        ["28JAN2024", "4 February 2024", "Feb 11, 2024"],
+        [1, 2, 12],
+    ],
+    ids=str,
+)
+def test_steps_with_one_order_need_no_option(steps):
+    frame = LONG.assign(step=np.array(steps)[LONG.step])
+    for rows in (frame[::-1], frame.sample(frac=1, random_state=0)):
+        assert_same_episodes(read(rows).episodes, read(LONG).episodes)
+
+
+@pytest.mark.parametrize("steps", [["Jan", "Jun", "Dec"], [51, 52, 1], [11, 12, 1]], ids=str)
+def test_steps_that_may_cross_a_new_year_are_refused_until_they_are_listed(steps):
+    frame = LONG.assign(step=np.array(steps)[LONG.step])
+    assert "`visits`" in refusal(read, frame)
+    assert_same_episodes(read(frame, visits=steps).episodes, read(LONG).episodes)
+
+
+def test_a_padded_row_may_hold_a_reward_of_zero():
+    gone = (LONG.step == 2) & (LONG.episode < 5)
+    padded = LONG.assign(action=LONG.action.mask(gone), reward=LONG.reward.mask(gone, 0))
+    assert_same_log(read(padded, short_episodes="ended"), read(LONG[~gone], short_episodes="ended"))
+
+
+def test_genotypes_are_categories_and_numbers_with_long_units_are_not():
+    features = once(ONCE.assign(age=["AA", "Aa", "aa", "Aa"] * 10)).schema.encoder.features
+    assert len(features[0].levels) == 3
+    for form in ("{} mL/min/1.73m2", "${}.5k", "{}y 3m"):
+        assert "no unit" in refusal(once, ONCE.assign(age=list(map(form.format, range(40)))))
+
+
+def test_a_wide_reward_of_the_last_step_alone_is_the_final_outcome():
+    assert_same_log(read(WIDE, wide=ACTIONS | {"reward": [None, "y"]}), read(WIDE, wide=ACTIONS, reward="y"))
+
+
+def test_a_wide_table_leaks_nothing_into_its_measurements():
+    for later in ("y", "A2"):
+        assert "not known before" in refusal(read, WIDE, wide=ACTIONS | {"x": [None, later]}, reward="y")
+    log = read(WIDE.assign(d1=[0, 1, 0]), wide=ACTIONS | {"ended": ["d1", None]}, reward="y")
+    assert not log.schema.measured.columns
+    dated = WIDE.assign(t1="2024-03-01", t2="2024-01-01")
+    assert "earliest first" in refusal(read, dated, wide=ACTIONS | {"step": ["t1", "t2"]}, reward="y")
+
+
+def test_a_named_start_changes_no_value():
+    frame = pd.DataFrame(tp.problem("tutoring").log(60).columns()).query("step < 2")
+    frame["state"] = (1 + pd.factorize(frame.state)[0] + frame.episode % 3) * frame.step
+    named = frame.assign(state=frame.state.astype(object).mask(frame.step == 0, "start"))
+    policies = [tp.fit(tp.read_log(rows, "x*", next_state=None)) for rows in (frame, named)]
+    np.testing.assert_allclose(*(policy.action_values(frame.filter(regex="^x")) for policy in policies))
