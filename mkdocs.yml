@@ -13,6 +13,7 @@ nav:
   - index.md
   - Guides:
       - from-a-log.md
+      - measurements.md
       - layouts.md
       - files.md
       - from-a-simulator.md
@@ -55,9 +56,10 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_style: null
-            extensions: [docs/hooks.py:PlainDocstrings]
-            filters: ["!^_", "!^(sheet|situations|episodes_in|.*_finder|.*_index)$"]
+            docstring_style: google
+            docstring_options: {warn_missing_types: false}
+            extensions: [docs/hooks.py:FieldComments]
+            filters: ["!^_", "!^(sheet|ask|bid|share_out.*|flags_of|drift_baseline|tabular|episodes_in|in_schema|.*_finder|.*_index)$"]
             heading_level: 3
             members_order: source
             separate_signature: true

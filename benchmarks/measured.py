@@ -1,4 +1,4 @@
-"""Regret and speed on the problems with measurements, beside fitted Q and A-learning on an analyst's features.
+"""Regret and speed on the problems with measurements, beside fitted Q and A-learning.
 
 python -m benchmarks.measured regret
 python -m benchmarks.measured speed
@@ -18,7 +18,7 @@ EPISODES = (500, 2000, 8000)
 
 
 class Features:
-    """The context; each measurement's latest value, its last change and its mean; the last action and counts."""
+    """What an analyst would build: the context, latest values, changes, means, last actions and counts."""
 
     def __init__(self, problem, log):
         self.problem, self.columns = problem, None

@@ -1,14 +1,10 @@
-"""What the site takes from the source as it is built: the commands' help, and docstrings as Markdown."""
-
-import re
+"""What the site takes from the source as it is built: the commands' help, and fields' comments."""
 
 import griffe
 from typer.main import get_command
 from typer.testing import CliRunner
 
 from tailorplan.cli import app
-
-_ARGUMENT = re.compile(r"^(\w+(?:, \w+)*): ", re.MULTILINE)
 
 
 def on_page_markdown(markdown, page, **_):
@@ -23,13 +19,9 @@ def _help(command):
     return CliRunner().invoke(app, [command, "--help"], catch_exceptions=False).stdout
 
 
-class PlainDocstrings(griffe.Extension):
-    """Give each `name: meaning` line a paragraph of its own, and each field the comment beside it."""
+class FieldComments(griffe.Extension):
+    """Give each field the comment beside it as its docstring."""
 
     def on_attribute_instance(self, *, attr, **_):
         if not attr.docstring and (comment := attr.source.partition("  # ")[2]):
             attr.docstring = griffe.Docstring(comment, parent=attr)
-
-    def on_instance(self, *, obj, **_):
-        if obj.docstring:
-            obj.docstring.value = _ARGUMENT.sub(r"\n**\1**: ", obj.docstring.value)

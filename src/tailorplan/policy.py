@@ -1,4 +1,4 @@
-"""A model and the planner, in the user's labels."""
+"""Action values, in the user's labels."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -21,15 +21,14 @@ from tailorplan.deciding.capacity import Given, Resource
 from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, growing, summary, tree
 from tailorplan.persistence import archive
-from tailorplan.planning.mdps import MDPs
 from tailorplan.tables.cases import Asked, labelled, read_cases
 from tailorplan.tables.log import Log
+from tailorplan.values.blend import Blend
 from tailorplan.values.protocol import ActionValues
 from tailorplan.values.regret import drawn_regrets
 from tailorplan.values.tabular import bound
-from tailorplan.values.tabular.model import Model, action_table, over_blocks
-
-_MAX_DENSE_NUMBERS = 500_000_000
+from tailorplan.values.tabular.dense import dense_arrays
+from tailorplan.values.tabular.model import Model, action_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +73,18 @@ class DenseModel:
 class Policy(Displayed):
     """What to do for each case. It comes from `fit`, `learn`, `start` or `load`.
 
-    `contexts` is a frame or a mapping, matched by column name, or an array (n, d); one case works like
-    many. `state` and `step` are one value for all cases or one for each. They default to the frame's
-    own columns, and where it has none to the start. `n_jobs` shares many cases among joblib's workers.
+    Attributes:
+        report: How it was learned. Print it.
+        log: The episodes that it was learned from; None once it has been saved and loaded.
+
+    Examples:
+        >>> import tailorplan as tp
+        >>> tutoring = tp.problem("tutoring")
+        >>> policy = tp.fit(tutoring.log(200))
+        >>> policy.act(tutoring.test_contexts[:3], state=1, step=0).shape
+        (3,)
+        >>> policy.action_values(tutoring.test_contexts[0], state=1, step=0).shape == (1, len(policy.actions))
+        True
     """
 
     schema: Schema
@@ -114,10 +122,20 @@ class Policy(Displayed):
         mask: Any = None,
         n_jobs: int | None = None,
     ) -> np.ndarray:
-        """The action label (n,) for each case.
+        """The best action for each row.
 
-        capacity: {action: the most of these cases that may get it}, or a `Capacity`, or a list of those.
-        mask: (A,) or (n, A) the actions that are open now, such as a simulator's `info["action_mask"]`.
+        Args:
+            contexts: The cases' rows so far, as a frame or a mapping matched by column name. The newest may
+                lack its action and reward. An array (n, d) of contexts, or one case, works too.
+            state: One for all rows or one for each, or a simulator's observation. By default the rows' own
+                column, or else the start state.
+            step: Likewise. By default the rows' own column, or else their order.
+            capacity: {action: the most of these cases that may get it}, a `Capacity`, or a list of those.
+            mask: (A,) or (n, A) the actions that are open now, such as a simulator's `info["action_mask"]`.
+            n_jobs: How many of joblib's workers share the rows.
+
+        Returns:
+            Labels (n,), each chosen from what was known before that row's own action.
         """
         asked = self.ask(contexts, state, step, mask)
         if capacity is not None:
@@ -135,7 +153,14 @@ class Policy(Displayed):
         mask: Any = None,
         n_jobs: int | None = None,
     ) -> Decisions:
-        """The actions of `act`, with a flag on each one that the data does not fully support."""
+        """The actions of `act`, with a flag on each one that the data does not fully support.
+
+        Args:
+            contexts: The rows to decide. This and the other arguments are those of `act`.
+
+        Returns:
+            The actions and flags, and under `capacity` each case's priority and next-best action.
+        """
         asked = self.ask(contexts, state, step, mask)
         if capacity is not None:
             limited, limits = self._limits(capacity, asked)
@@ -146,11 +171,16 @@ class Policy(Displayed):
     def action_values(
         self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
     ) -> np.ndarray:
-        """(n, A) each action's expected return from here on, in the order of `actions`.
+        """Each action's expected return from here on, with the best actions after it.
 
-        These carry no penalty for uncertainty, so in a close call `act` may prefer a better-known action.
-        An action that is not permitted, was never tried in the state, or belongs to other steps,
-        gets -inf (inf for costs).
+        They carry no penalty for uncertainty, so in a close call `act` may prefer a better-known action.
+
+        Args:
+            contexts: The rows. This and the other arguments are those of `act`.
+
+        Returns:
+            (n, A) in the order of `actions`. An action that is not permitted, was never tried for such a
+            case, or belongs to other steps, gets -inf (inf for costs).
         """
         at = self.ask(contexts, state, step).at
         parts = choosing.over_workers(self.learned.values, at, n_jobs)
@@ -167,11 +197,17 @@ class Policy(Displayed):
         cap: float = 1.0,
         capacity: Given | None = None,
     ) -> Exploration:
-        """Randomised actions for live cases, mostly plausibly best ones, with their exact probabilities.
+        """Randomised actions for live cases, mostly plausibly best ones.
 
-        episode: each case's id, unless the cases have that column. One seed, id and step always roll alike.
-        cap: the highest probability, for any case, of departing from the action of `act`.
-        capacity: as in `act`. Every draw keeps to it, so a case's action then depends on the other cases.
+        Args:
+            contexts: The rows to decide. This, `state` and `step` are as in `act`.
+            episode: Each case's id, unless the rows have that column.
+            seed: One seed, id and step always roll alike.
+            cap: The highest probability, for any case, of departing from the action of `act`.
+            capacity: As in `act`. Every draw keeps to it, so a case's action then depends on the others.
+
+        Returns:
+            The actions with their exact probabilities, to be appended to the log.
         """
         asked = self.ask(contexts, state, step)
         if capacity is not None:
@@ -186,6 +222,12 @@ class Policy(Displayed):
         It is no guarantee. It comes from draws of the model, and so assumes that the model can express
         the problem, that cases are like those of the log, and that no reward lies outside the range
         given in the space or else seen. Reachable pairs that were never tried count at their worst.
+
+        Args:
+            delta: The probability that the bound fails.
+
+        Returns:
+            The bound, in the units of a return. It is infinite while every reward has been the same.
         """
         return self._posterior_regret().bound(number_between(delta, "delta", 0, 1))
 
@@ -206,7 +248,14 @@ class Policy(Displayed):
         return self.baseline
 
     def explain(self, contexts: Any, state: Any = None, step: Any = None) -> decisions.Explanation:
-        """The actions of `act`, each with the values, margin, data and features behind it."""
+        """The reasons for the actions of `act`.
+
+        Args:
+            contexts: The rows to decide. This and the other arguments are those of `act`.
+
+        Returns:
+            For each row, the values, the margin, the data behind it and the columns that moved it most.
+        """
         read = read_cases(self.schema, contexts, state, step, self.learned.uses_history)
         return decisions.explain(self.learned, self.training, read, self.decide(contexts, state, step).flags)
 
@@ -239,38 +288,27 @@ class Policy(Displayed):
         return summary.policy_sheet(self.schema, self.report)
 
     def action_table(self, contexts: Any) -> np.ndarray:
-        """(n, H, S) each case's action at every step and state, as a position in `actions`; -1 for none."""
+        """Each case's action at every step and state. The policy must have states.
+
+        Args:
+            contexts: A frame, a mapping or an array (n, d).
+
+        Returns:
+            (n, H, S) positions in `actions`; -1 where there is none.
+        """
         cases = self.schema.cases(contexts)
         return action_table(self.tabular, cases.contexts, cases.eligible)
 
     def model(self, contexts: Any) -> DenseModel:
-        """The learned transitions and rewards of each case, as dense arrays."""
-        x, support = self.schema.cases(contexts).contexts, self.tabular.support
-        horizon, n_states, n_actions = self.tabular.visits.shape
-        if (size := len(x) * horizon * n_states**2 * n_actions) > _MAX_DENSE_NUMBERS:
-            raise InputError(
-                f"The dense model of {len(x):,} cases has {size:,} numbers; the limit is "
-                f"{_MAX_DENSE_NUMBERS:,}. Ask for fewer cases at a time."
-            )
-        p = np.zeros((len(x), horizon, n_states * n_actions, n_states))
-        r = np.zeros(p.shape[:-1])
-        named = support.following < n_states
+        """The learned transitions and rewards of each case. The policy must have states.
 
-        def work(mdps: MDPs, block: slice) -> None:
-            n = block.stop - block.start
-            for h in range(horizon):
-                p[block, h, support.pair[named], support.following[named]] = mdps.chances[h][named, :n].T
-                r[block, h] = mdps.rewards[h][:, :n].T
+        Args:
+            contexts: A frame, a mapping or an array (n, d).
 
-        over_blocks(self.tabular, x, None, work)
-        sums = p.sum(-1, keepdims=True)
-        np.divide(p, sums, out=p, where=np.abs(sums - 1) < 1e-4)  # undo float32's rounding
-        p, r = (
-            p.reshape(-1, horizon, n_states, n_actions, n_states),
-            r.reshape(-1, horizon, n_states, n_actions),
-        )
-        ends = self.tabular.terminal
-        p[:, :, ends], r[:, :, ends] = np.eye(n_states)[ends, None], 0
+        Returns:
+            Dense arrays.
+        """
+        p, r = dense_arrays(self.tabular, self.schema.cases(contexts).contexts)
         return DenseModel(p, self.schema.sign * r)
 
     def save(
@@ -278,8 +316,10 @@ class Policy(Displayed):
     ) -> None:
         """Write the policy to one file, atomically. By default it holds no code and no row of the log.
 
-        allow_rows: accept an oracle that keeps its training rows, as nearest neighbours do.
-        allow_pickle: accept an oracle that cannot be stored as data only; `load` will need this option too.
+        Args:
+            path: The file. One that exists must be a policy.
+            allow_rows: Accept an oracle that keeps its training rows, as nearest neighbours do.
+            allow_pickle: Accept an oracle that cannot be stored as data only. `load` will need this too.
         """
         self._posterior_regret()
         self.drift_baseline()
@@ -358,8 +398,7 @@ class Policy(Displayed):
     @property
     def tabular(self) -> Model:
         """The model of transitions and rewards by state, for what only such a model can answer."""
-        members = getattr(self.learned, "members", ())
-        model = getattr(members[-1], "learned", None) if members else self.learned
+        model = self.learned.by_state if isinstance(self.learned, Blend) else self.learned
         if not isinstance(model, Model):
             raise InputError(
                 "This policy reads measurements and no state, so it has no table. Use `act` or "

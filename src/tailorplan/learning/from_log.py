@@ -15,12 +15,32 @@ from tailorplan.tables.log import Log, check_log
 def fit(
     log: Log, oracle: Any = None, seed: int = 0, *, dynamics: Any = None, capacity: Given | None = None
 ) -> Policy:
-    """Fit rewards and transitions to the log, and return the policy that plans on them.
+    """Learn a policy from a log.
 
-    oracle: any scikit-learn regressor or pipeline; None is our own.
-    dynamics: the transitions, if they are known.
-    capacity: {action: the share of the cases that can get it at a step}, or a `Capacity` for one case.
-        The policy charges each limited action a price that keeps to it on average, and plans with that.
+    It fits what one step does by supervised learning, and plans inside the fit (Levy and Mansour, 2023).
+    Where there are measurements, or the past tells what the state does not, it also fits the actions'
+    contrasts directly (Murphy, 2003), and weighs the ways on held-out episodes.
+
+    Args:
+        log: What `read_log` returns.
+        oracle: Any scikit-learn estimator or pipeline, or a dict of them under "rewards" and "transitions".
+            None is our own.
+        seed: The same seed and log give the same policy.
+        dynamics: The moves between states, if they are known: (S, A, S), (H, S, A, S), or a function from
+            contexts to (n, H, S, A, S).
+        capacity: {action: the share of the cases that can get it at a step}, or a `Capacity` for one case.
+            The policy charges each limited action a price that keeps to it on average, and plans with that.
+
+    Returns:
+        The policy. Its `report` says how it was learned.
+
+    Examples:
+        >>> import tailorplan as tp
+        >>> ages = list(range(20, 80))
+        >>> table = {"age": ages * 2, "action": ["pill"] * 60 + ["rest"] * 60}
+        >>> table["reward"] = [age / 50 for age in ages] + [1.0] * 60
+        >>> tp.fit(tp.read_log(table, "age", episode=None)).act({"age": [30, 70]}).tolist()
+        ['rest', 'pill']
     """
     check_log(log, "fit")
     limited = () if capacity is None else tuple(resources(capacity, log.schema.space, per_case=True))

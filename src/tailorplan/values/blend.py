@@ -65,6 +65,11 @@ class Blend(ActionValues):
     def uses_history(self) -> bool:
         return self.history.remembers
 
+    @property
+    def by_state(self) -> ActionValues | None:
+        """The tabular member's own action values, if there is one."""
+        return next((member.learned for member in self.members if isinstance(member, Wrapped)), None)
+
     def situate(self, at: Situations, past: Past) -> Situations:
         return replace(at, history=self.history.features(at, past))
 

@@ -1,0 +1,19 @@
+"""Imports point down the layers that `pyproject.toml` lists, and no modules import each other in a ring."""
+
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import grimp
+from importlinter.cli import lint_imports
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_imports_point_down():
+    assert lint_imports(str(ROOT / "pyproject.toml"), no_cache=True) == 0
+
+
+def test_there_is_no_cycle():
+    graph = grimp.build_graph("tailorplan", exclude_type_checking_imports=True, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(imports)
