@@ -8,6 +8,7 @@ from clinic import assert_same_episodes, clinic, refusal
 import tailorplan as tp
 from tailorplan.data.column import as_column
 from tailorplan.data.labels import Finder
+from tailorplan.tables.identities import identities
 
 FRAME = clinic(40)
 SPELLINGS = [
@@ -78,7 +79,7 @@ def test_a_known_label_is_found_as_written_before_any_other_spelling():
 )
 def test_ids_are_merged_unless_their_spelling_tells_them_apart(ids, steps, expected):
     within = steps and as_column(steps, "step")
-    assert as_column(ids, "id").identities("an id", within)[1].tolist() == expected
+    assert identities(as_column(ids, "id"), "an id", within)[1].tolist() == expected
 
 
 def test_cases_are_decided_in_any_spelling():

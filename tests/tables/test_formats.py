@@ -4,6 +4,7 @@ import json
 import sqlite3
 import sys
 import tempfile
+import zipfile
 from contextlib import closing
 from decimal import Decimal
 
@@ -95,6 +96,21 @@ def test_a_sheet_is_chosen_by_name_where_several_would_do(tmp_path):
     assert "'2023', 'Final data'. Name one with `sheet`" in refusal(tp.read_log, path, "x_*")
     assert "Did you mean 'Final data'?" in refusal(names_of, path, sheet="final")
     assert names_of(path, sheet="final DATA") == names_of(path, sheet=2023) == tuple(FRAME)
+
+
+def test_an_opendocument_workbook_reads_like_the_frame(tmp_path):
+    def cell(value):
+        if isinstance(value, str):
+            return f'<table:table-cell office:value-type="string"><text:p>{value}</text:p></table:table-cell>'
+        return f'<table:table-cell office:value-type="float" office:value="{value}"/>'
+
+    lines = [["The trial"], FRAME.columns, *FRAME.itertuples(index=False)]
+    rows = "".join(f"<table:table-row>{''.join(map(cell, line))}</table:table-row>" for line in lines)
+    with zipfile.ZipFile(path := tmp_path / "log.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="data">{rows}</table:table>')
+    assert_same_log(tp.read_log(path, "x_*"), CLEAN)
 
 
 def test_a_workbooks_merged_ids_errors_and_rows_are_read_as_they_look(tmp_path):

@@ -147,6 +147,17 @@ def test_a_wide_table_leaks_nothing_into_its_measurements():
     assert "earliest first" in refusal(read, dated, wide=ACTIONS | {"step": ["t1", "t2"]}, reward="y")
 
 
+def test_a_wide_glob_minds_letter_case_where_it_can():
+    assert_same_log(read(WIDE, wide={"action": "A*"}, reward="y"), read(WIDE, wide=ACTIONS, reward="y"))
+
+
+def test_labels_and_ids_read_alike_however_they_are_typed():
+    typed = ONCE.assign(action=["5 mg", "rest", "5mg", "rest."] * 10)
+    assert len(once(typed).schema.space.actions) == 2
+    pointed = read(LONG.assign(episode=LONG.episode.astype(float).astype(str)))
+    assert pointed.episodes.reward.tolist() == LONG.reward.tolist()
+
+
 def test_a_named_start_changes_no_value():
     frame = pd.DataFrame(tp.problem("tutoring").log(60).columns()).query("step < 2")
     frame["state"] = (1 + pd.factorize(frame.state)[0] + frame.episode % 3) * frame.step

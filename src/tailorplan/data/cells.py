@@ -28,7 +28,6 @@ EXACT = 2**53
 """Floats hold every whole number below this."""
 
 DRESSED_NUMBER = re.compile(r"[-+(\u2212]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s?[%$€£¥)]?")
-_ROUNDED_ID = re.compile(r"[1-9][.,][0-9]{1,16}[eE]\+(1[1-9]|[2-9][0-9])")  # as a spreadsheet shortens one
 THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]*)?")
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -99,18 +98,6 @@ def quantities(texts: Collection[str]) -> np.ndarray:
     units = Counter(re.sub(_AMOUNT, "", text) for text in compress(texts, found))
     many = max(units.values(), default=0) > _MOST_GRADES
     return (found & many) | np.array([bool(DRESSED_NUMBER.fullmatch(text)) for text in texts], bool)
-
-
-def have_lost_digits(ids: Iterable[Label], dtype: np.dtype) -> np.ndarray:
-    """Flags for long ids that have been through a float, in which different ones become the same."""
-    exact = 2**24 if dtype == np.float32 else EXACT
-    lost = (
-        _ROUNDED_ID.fullmatch(label)
-        if isinstance(label, str)
-        else (dtype.kind == "f" or isinstance(label, float)) and abs(label) > exact
-        for label in ids
-    )
-    return np.fromiter(map(bool, lost), bool)
 
 
 def gap_words_among(categories: Iterable[Label | None]) -> frozenset[str]:

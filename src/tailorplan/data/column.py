@@ -15,11 +15,9 @@ from tailorplan.data.cells import (
     GAP_WORDS,
     TRUTHS,
     gap_words_among,
-    have_lost_digits,
     number,
     plain,
     quantities,
-    seconds,
 )
 from tailorplan.data.labels import (
     Finder,
@@ -28,7 +26,7 @@ from tailorplan.data.labels import (
     may_differ,
     respellings,
     sort_key,
-    tells_apart,
+    sorted_labels,
     usual_spellings,
 )
 from tailorplan.errors import InputError
@@ -214,7 +212,7 @@ class Column:
         found, codes = self.distinct()
         gaps = self.gap_words if self.categorical else ()
         groups = []
-        for group in respellings([self._pointed(label) for label in found]):
+        for group in respellings([self.pointed(label) for label in found]):
             group = [i for i in group if found[i] not in gaps]
             spellings = sorted((found[i] for i in group), key=sort_key)
             if not may_differ(spellings, found):
@@ -240,35 +238,15 @@ class Column:
                 -1,
                 f"found {len(found):,} {what}, such as {listed(found[:3])}; the limit is {limit:,}. {advice}",
             )
-        ordered, codes = _sorted(found, codes, sort_key)
+        ordered, codes = sorted_labels(found, codes, sort_key)
         return tuple(ordered), codes
-
-    def identities(self, what: str, within: "Column | None" = None) -> tuple[np.ndarray, np.ndarray]:
-        """As `labels`, for any number of them and with no cell empty.
-
-        within: a column, such as the step, in which no identity has a value twice.
-        """
-        if self.codes is None and self.values.dtype.kind == "i":
-            return np.unique(self.values.astype(np.int64), return_inverse=True)
-        found, codes = self.distinct()
-        self.require(codes >= 0, what, "Fill it in, or remove the row.")
-        advice = "It is too long for a floating-point number, and has lost digits. Keep such ids as text."
-        self.require(~have_lost_digits(found, self.values.dtype)[codes], what, advice)
-        groups = [] if self.codes is None else respellings([self._pointed(label) for label in found])
-        if groups and not tells_apart(found, codes, groups, None if within is None else within.distinct()[1]):
-            usual = usual_spellings(found, groups, np.bincount(codes))
-            found, codes = Column(np.array(usual, object), codes, self.place).distinct()
-        ordered, codes = _sorted(
-            found, codes, str if any(isinstance(label, str) for label in found) else None
-        )
-        return np.array(ordered, object), codes
 
     def find(self, finder: Finder) -> np.ndarray:
         """(n,) each row's position among known labels, or -1. A value label also goes by its code."""
         found, codes = self.distinct()
         positions = finder(found)
         for i in np.flatnonzero(positions < 0) if self.coded or self.decimal == "," else ():
-            positions[i] = finder([self.coded.get(found[i], self._pointed(found[i]))])[0]
+            positions[i] = finder([self.coded.get(found[i], self.pointed(found[i]))])[0]
         return np.append(positions, -1)[codes]
 
     def positions(self, finder: Finder, what: str) -> np.ndarray:
@@ -283,21 +261,8 @@ class Column:
         """Whether most cells are numbers."""
         return 2 * self._parse(False)[1].sum() <= len(self)
 
-    def times(self, date_format: str | None) -> np.ndarray:
-        """(n,) seconds, for dates written year first or in `date_format`."""
-        values, codes = self._coded()
-        times = np.array([seconds(str(plain(value)), date_format) for value in values])[codes]
-        self.require(
-            ~np.isnan(times),
-            f"a date in the form {date_format!r}"
-            if date_format
-            else "a step number or a date like 2024-01-31",
-            "For other dates, give their form in `date_format` (--date-format), such as '%d/%m/%Y'. "
-            "If these are names of steps, list them in order in `visits` (--visits).",
-        )
-        return times
-
-    def _pointed(self, label: Label) -> Label:
+    def pointed(self, label: Label) -> Label:
+        """A label with a point for its decimal comma."""
         return label.replace(",", ".") if self.decimal == "," and isinstance(label, str) else label
 
     def _coded(self) -> tuple[np.ndarray, np.ndarray]:
@@ -329,9 +294,3 @@ def as_column(given: Any, where: str) -> Column:
     if cells.ndim != 1:
         raise InputError(f"{where}: expected one value or one for each case, found shape {cells.shape}.")
     return Column.of(cells, lambda row: where if row < 0 or len(cells) == 1 else f"{where}, row {row + 1}")
-
-
-def _sorted(labels: list, codes: np.ndarray, key: Callable | None) -> tuple[list, np.ndarray]:
-    keys = labels if key is None else list(map(key, labels))
-    order = sorted(range(len(labels)), key=keys.__getitem__)
-    return [labels[i] for i in order], np.append(np.argsort(order), -1)[codes]

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
@@ -19,6 +19,7 @@ FORMULA = r"'*\s*[-=+@]"
 _GUARDED = re.compile("'" + FORMULA)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 _ANY_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,99})(\.[0-9]*(e[-+]?[0-9]{1,2})?)?|\.[0-9]+)")
+_BEFORE_UNIT = re.compile(r"(?<=[0-9]) (?=[a-z%])")
 _TRUTHS = {"true": True, "false": False}
 _TYPESET = str.maketrans("\u2018\u2019\u2010\u2013\u2014\u2212", "''----", "\ufeff\u200b\u200e\u200f\xad")
 _LETTER_CODE = re.compile(r"[^\W\d]|(([^\W\d])\2)+")  # as grades, alleles and genotypes are
@@ -46,11 +47,11 @@ def canonical(label: Any) -> Any:
         label = unicodedata.normalize("NFKC", label.translate(_TYPESET))
     text = " ".join(label.casefold().split())
     if text[:1].isalpha():
-        return _TRUTHS.get(text, text)
+        return _TRUTHS.get(text, text.removesuffix("."))
     if _GUARDED.match(text):
         text = text.lstrip("' ")
     if not _ANY_NUMBER.fullmatch(text):
-        return text
+        return _BEFORE_UNIT.sub("", text) if " " in text else text
     number = Decimal(text)
     return int(number) if number == int(number) else float(number)
 
@@ -95,30 +96,19 @@ def may_differ(spellings: Sequence[Label], among: Sequence[Label], odd: int = 2)
     )
 
 
-def tells_apart(
-    ids: Sequence[Label], codes: np.ndarray, groups: list[list[int]], steps: np.ndarray | None
-) -> bool:
-    """Whether ids that differ only in spelling are different ones, as keys in mixed letter case are.
-
-    codes, steps: (m,) each row's position in `ids`, and a code for its step.
-    """
-    if any(may_differ([ids[i] for i in group], (), odd=1) for group in groups):
-        return True
-    if steps is None:
-        return len(ids) == len(codes)
-    merged = np.arange(len(ids))
-    for group in groups:
-        merged[group] = group[0]
-    apart, together = (len(np.unique(case * (steps.max() + 2) + steps)) for case in (codes, merged[codes]))
-    return together < apart
-
-
 def sort_key(label: Label) -> tuple:
     """Numbers by size, then text with its digits by size: 2, 10, 's2', 's10'."""
     if not isinstance(value := meaning(label), str):
         return 0, value, str(label)
     parts = re.split(r"([0-9]{1,18})", value.casefold())
     return 1, [int(part) if i % 2 else part for i, part in enumerate(parts)], label
+
+
+def sorted_labels(labels: list, codes: np.ndarray, key: Callable) -> tuple[list, np.ndarray]:
+    """The labels in order, and the `codes` (m,) that then point to them. A code of -1 stays."""
+    keys = list(map(key, labels))
+    order = sorted(range(len(labels)), key=keys.__getitem__)
+    return [labels[i] for i in order], np.append(np.argsort(order), -1)[codes]
 
 
 class Finder:

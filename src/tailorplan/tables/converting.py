@@ -16,6 +16,7 @@ from tailorplan.data.table import MappingTable, Table, folded, matches
 from tailorplan.errors import InputError
 from tailorplan.tables import features
 from tailorplan.tables.courses import CourseOptions, Courses, acting_rows, read_courses
+from tailorplan.tables.identities import identities
 from tailorplan.tables.log import Log
 from tailorplan.tables.ordering import in_order, misordered, refuse_long
 from tailorplan.tables.roles import Roles, assign, names_in
@@ -168,7 +169,7 @@ def _courses(table: Table, roles: Roles, options: Options) -> tuple[Courses, Tim
         ids = np.arange(case[-1] + 1)
     else:
         episode = table.column(roles.episode)
-        ids, case = episode.identities("an episode's label", within=step)
+        ids, case = identities(episode, "an episode's label", within=step)
         refuse_long(episode, ids, case)
         if wide is not None and (twice := np.bincount(case)[case] > wide.horizon).any():
             episode.require(~twice, "an id that no other row has", "A wide table has one row for each case.")

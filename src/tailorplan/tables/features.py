@@ -11,6 +11,7 @@ from tailorplan.data.space import MAX_STATES
 from tailorplan.data.state_rule import CUT_IT, StateRule
 from tailorplan.data.table import Table
 from tailorplan.tables.courses import Courses
+from tailorplan.tables.identities import identities
 from tailorplan.tables.ordering import Order
 from tailorplan.tables.steps import Steps
 from tailorplan.tables.timing import Timing
@@ -102,7 +103,7 @@ def elapsed(when: np.ndarray, previous: np.ndarray, step: np.ndarray) -> Column:
 
 def read_clusters(column: Column, order: Order) -> np.ndarray:
     """(n,) each episode's cluster, as a code. `column` has the sorted rows."""
-    codes = column.identities("a cluster's label")[1]
+    codes = identities(column, "a cluster's label")[1]
     order.at_first(column, codes, "An episode belongs to one cluster; use its first.")
     return codes[order.first]
 

@@ -13,6 +13,7 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Past, Situations
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
+from tailorplan.tables.identities import identities
 from tailorplan.tables.ordering import misordered
 from tailorplan.tables.times import read_times
 
@@ -37,7 +38,7 @@ class Links:
         case = np.arange(len(self.table))
         if len(case) > 1 and (ids := self.schema.column_in(self.table, "episode")) is not None:
             named, within = np.flatnonzero(~ids.gaps()), self.schema.column_in(self.table, "step")
-            codes = ids.take(named).identities("a case's id", within and within.take(named))[1]
+            codes = identities(ids.take(named), "a case's id", within and within.take(named))[1]
             case[named] = named[np.unique(codes, return_index=True)[1]][codes]
         return case
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.cells import seconds
 from tailorplan.data.column import Column
 
 _DAY = 86_400
@@ -23,6 +24,7 @@ _CALENDAR = tuple(
         r"q(?P<quarter>[1-4])[-/ ]?Y",
         rf"(D[-/ ]?)?{_MONTH}[-/ ]?Y",
         rf"{_MONTH} D,? Y",
+        r"Y-(?P<month>0[1-9]|1[0-2])-D/\d{4}-\d\d-\d\d",  # a week, as pandas writes it
     )
 )
 _ORDINALS = {
@@ -33,6 +35,7 @@ _ORDINALS = {
 _NUMBERED = re.compile(r"(\D*?)(-)?(\d+(?:\.\d+)?)(?:st|nd|rd|th)?(\D*)")
 _UNITS = {"day": 1.0, "week": 7.0, "month": 30.4375, "year": 365.25}
 _BEFORE = ("screening", "baseline", "bl")  # in their order, before any numbered visit
+_EXPECTED = "a step's number, a date like 2024-01-31 or a name like V2"
 _ADVICE = (
     "List the steps' names in order in `visits` (--visits), or for dates give their form in `date_format` "
     "(--date-format), such as '%d/%m/%Y'."
@@ -71,10 +74,10 @@ def read_times(column: Column, date_format: str | None = None) -> Times:
         if (numbers := read(texts)) is not None:
             values[filled] = np.array(numbers, float)[codes]
             return Times(values, kind)
-    if not date_format:
-        dated = np.array([text[:1].isdigit() for text in texts], bool)
-        column.require(dated[codes], "a step's number, a date like 2024-01-31 or a name like V2", _ADVICE)
-    values[filled] = column.times(date_format) / _DAY
+    days = np.array([seconds(str(label), date_format) for label in found])[codes] / _DAY
+    expected = f"a date in the form {date_format!r}" if date_format else _EXPECTED
+    column.require(~np.isnan(days), expected, _ADVICE)
+    values[filled] = days
     return Times(values, "dates")
 
 

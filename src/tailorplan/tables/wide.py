@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,14 @@ def find_wide(table: Table, lists: Mapping[str, list[str | None]], action: str) 
     wide: dict[str, list[str | None]] = {name: [] for name in lists}
     for name, columns in lists.items():
         for column in columns:
-            wide[name] += [None] if column is None else sorted(table.expand(column, "wide"), key=sort_key)
+            wide[name] += [None] if column is None else _expanded(table, column)
     return checked_wide(wide, action)
+
+
+def _expanded(table: Table, pattern: str) -> list[str]:
+    """Letter case counts where it can, so that 'A*' has 'A1' and not 'age'."""
+    found = sorted(table.expand(pattern, "wide"), key=sort_key)
+    return [name for name in found if fnmatchcase(name, pattern)] or found
 
 
 def checked_wide(wide: Mapping[str, list[str | None]], action: str) -> Wide:
@@ -79,10 +86,6 @@ class Lengthened(Table):
     def is_once(self, name: str) -> bool:
         """Whether a case has one value of it: it is not listed, or only for the last step."""
         return not any(self._listed.get(self.resolve(name), ())[:-1])
-
-    def source(self, name: str, step: int) -> str | None:
-        """The wide table's column for a listed name at a step."""
-        return self._listed[self.resolve(name)][step]
 
     def with_measurements(self, roles: Roles, eligibility: list[str]) -> Roles:
         """A listed name that has no other part is a measurement. One step's column may not pass for all."""

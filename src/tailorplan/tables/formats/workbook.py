@@ -60,7 +60,7 @@ def _chosen(path: Path, book: Any, request: Request) -> _Sheet:
         titles = [named] if named in titles else titles
     else:
         titles = [sheet.name for sheet in book.sheets_metadata if str(sheet.visible).endswith(".Visible")]
-    found = (_headed(book.get_sheet_by_name(title, load_merged_cells=True), request) for title in titles)
+    found = (_headed(_cells(path, book, title), request) for title in titles)
     if not (sheets := [sheet for sheet in found if sheet]):
         raise InputError(f"{path} is empty. It needs a header of column names, and then the rows.")
     most = max(request.found(sheet.names) for sheet in sheets)
@@ -70,6 +70,14 @@ def _chosen(path: Path, book: Any, request: Request) -> _Sheet:
             "Name one with `sheet` (--sheet)."
         )
     return best[0]
+
+
+def _cells(path: Path, book: Any, title: str) -> Any:
+    """A sheet, with its merged cells unless it is OpenDocument."""
+    try:
+        return book.get_sheet_by_name(title, load_merged_cells=True)
+    except from_extra("python_calamine", path).MergedCellsNotSupported:
+        return book.get_sheet_by_name(title, load_merged_cells=False)
 
 
 def _headed(cells: Any, request: Request) -> _Sheet | None:
