@@ -18,7 +18,9 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, release the GIL, and keep the machine code where a folder is writable."""
     import numba  # here, so that reading a table does not wait for it
 
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)(
+        function
+    )
     with suppress(RuntimeError):
         compiled.enable_caching()
     return compiled

@@ -11,6 +11,7 @@ fit or a decision against LLVM's exp, and `copy_transposed` 10 to 25% of `solve`
 numba's cache does not notice edits to this file. Delete the `__pycache__` folders after one.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +20,7 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.extending import models, register_model
 
 intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument
 
@@ -33,6 +34,12 @@ def padded(array: np.ndarray, dtype: Any = None) -> np.ndarray:
     if n % WIDTH:
         array = array.take(np.arange(n + -n % WIDTH), axis=-1, mode="clip")
     return np.ascontiguousarray(array, dtype)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector lies across two."""
+    room = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % 64)
 
 
 class Vector(types.Type):
@@ -189,18 +196,21 @@ def decay(_: Any, value: Any) -> Any:
 
 
 def _define(instruction: str, *operators: Any) -> None:
-    @intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        return _elementwise(
-            lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)), a, b
-        )
+    """Emit the instruction in place. An overload would be compiled anew for each pair of types."""
+
+    def result(a: Any, b: Any) -> Any:
+        return a if isinstance(a, Vector) else b if isinstance(b, Vector) else None
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return getattr(builder, instruction)(a, b, flags=("contract",))
+
+    def build(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        return _elementwise(emit, *signature.args)[1](context, builder, signature, given)
 
     for symbol in operators:
-
-        @overload(symbol)
-        def choose(a, b):  # type: ignore[no-untyped-def]  # numba compares the two signatures
-            if isinstance(a, Vector) or isinstance(b, Vector):
-                return lambda a, b: apply(a, b)
+        extending.type_callable(symbol)(lambda _: result)
+        for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+            extending.lower_builtin(symbol, *kinds)(build)
 
 
 _define("fadd", operator.add, operator.iadd)

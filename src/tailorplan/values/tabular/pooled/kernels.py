@@ -2,6 +2,8 @@
 
 A score is `weights[slot] . (x, z, u)`. x is the scaled context, z = activate(x) a layer on the context
 alone, and u = activate(x, z, the cell's shift) a layer that also knows the step, state and action.
+
+Python calls the large loops one after another, since numba compiles a kernel again inside each caller.
 """
 
 from typing import Any
@@ -10,10 +12,19 @@ import numpy as np
 from numpy import ndarray
 
 from tailorplan._runtime.compiling import kernel
-from tailorplan._runtime.simd import WIDTH, decay, load, root, spread, store, total, where_above
+from tailorplan._runtime.simd import (
+    WIDTH,
+    aligned_zeros,
+    decay,
+    load,
+    root,
+    spread,
+    store,
+    total,
+    where_above,
+)
 
 SOFTMAX, IDENTITY, LOGISTIC = 0, 1, 2
-SCORE, GRADIENT, CURVATURE = 0, 1, 2
 POINT, MEANS, DEVIATIONS, CURVATURES, SLOPES, SPEEDS, SWINGS = range(7)
 """The tables of a fit's `state`, each (effects, features)."""
 
@@ -24,10 +35,10 @@ _SWING_DAMPING = 0.05
 _LONGEST_MOVE = 0.15
 
 
-@kernel
-def _live_vectors(live: ndarray) -> list[tuple[int, int]]:
-    """Each live group, with the first feature of each of its live vectors."""
-    return [(g, v * WIDTH) for g in range(len(live)) for v in range(live.shape[1]) if live[g, v]]
+def live_vectors(live: ndarray) -> ndarray:
+    """(k, 2) the group and the first feature of each vector that holds one of `live` (groups, features)."""
+    found = np.flatnonzero(live.reshape(-1, WIDTH).any(1)) * WIDTH
+    return np.column_stack(np.divmod(found, live.shape[1]))
 
 
 @kernel
@@ -41,16 +52,16 @@ def activate(value: Any, odd: Any) -> Any:
 
 @kernel
 def sweep(
-    data: Any, cases: ndarray, weights: ndarray, mode: int, sums: ndarray, noise: ndarray, out: ndarray
+    data: Any, cases: ndarray, weights: ndarray, sums: ndarray | None, noise: ndarray | None, out: ndarray
 ) -> None:
-    """Go through the rows of `cases`.
+    """Go through the rows of `cases`. numba compiles only the branches that a None leaves.
 
-    SCORE writes their scores to `out`. GRADIENT adds the loss's gradient to `sums[0]`. CURVATURE adds
-    the Fisher information's diagonal, by a random probe for the inner layers. Under a softmax that is
+    With no `sums`, write their scores to `out`. With no `noise`, add the loss's gradient to `sums[0]`. Else
+    add the Fisher information's diagonal, by a random probe for the inner layers. Under a softmax that is
     left as moments for `curvatures`: p * feature^2 in `sums[0]`, (1 - |p|^2) * feature^2 in `sums[1]`.
     """
     x, starts, first_slot, n_slots, taken, cell, target, precision, n_inputs, link, odd = data
-    z0, width, at, squared = x.shape[1], len(odd), 0, mode == CURVATURE
+    z0, width, at, squared = x.shape[1], len(odd), 0, noise is not None
     u0 = (z0 + width) // 2
     features, back = np.zeros(width, np.float32), np.zeros(width, np.float32)
     base, tilt, summed = np.zeros(width, np.float32), np.zeros(width, np.float32), np.zeros(width, np.float32)
@@ -85,7 +96,7 @@ def sweep(
                     dot += load(weights, (slot + k, v)) * load(features, (v,))
                 scores[k] = total(dot)
                 highest = max(highest, scores[k])
-            if mode == SCORE:
+            if sums is None:
                 for k in range(count):
                     out[row, k] = scores[k]
                 continue
@@ -96,7 +107,7 @@ def sweep(
                 mass = np.float32(0)
                 for k in range(count):
                     mass += scores[k]
-                if squared:
+                if noise is not None:
                     mean = np.float32(0)
                     for k in range(count):
                         scores[k] /= mass
@@ -111,7 +122,7 @@ def sweep(
             else:
                 mean = scores[0] if link == IDENTITY else np.float32(1) / (np.float32(1) + np.exp(-scores[0]))
                 scores[0] = (1 if link == IDENTITY else mean * (1 - mean)) if squared else mean - target[row]
-                if squared:
+                if noise is not None:
                     probe[0] = np.sqrt(scores[0]) * noise[at & (len(noise) - 1)]
             at += count
             for v in range(0, width, WIDTH):
@@ -119,7 +130,7 @@ def sweep(
                 feature = (feature * feature if squared else feature) * scale
                 for k in range(count):
                     store(sums, (0, slot + k, v), load(sums, (0, slot + k, v)) + feature * scores[k])
-                if squared:
+                if noise is not None:
                     store(sums, (1, slot, v), load(sums, (1, slot, v)) + feature * impurity)
                 if v < z0:
                     continue
@@ -136,14 +147,14 @@ def sweep(
                     (0, cell[row], v),
                     load(sums, (0, cell[row], v)) + (pull * pull if squared else pull),
                 )
-        if mode == SCORE:
+        if sums is None:
             continue
         for j in range(z0, u0):
             dot = spread(x, 0.0)
             for v in range(u0, width, WIDTH):
                 dot += load(weights, (j, v)) * load(summed, (v,))
             summed[j] = (back[j] + total(dot)) * tilt[j]
-        if squared:
+        if noise is not None:
             for j in range(width):
                 summed[j] *= summed[j]
                 features[j] *= features[j]
@@ -167,7 +178,8 @@ def expand(
             store(weights, (slot, v), 0.0)
     for slot in range(len(prior)):
         weights[slot, 0] = prior[slot]
-    for group, v in _live_vectors(live):
+    for n in range(len(live)):
+        group, v = live[n, 0], live[n, 1]
         for b in range(bounds[group], bounds[group + 1]):
             at = (at + WIDTH) & (len(noise) // 2 - 1)
             effect = load(mean, (b, v)) + load(deviation, (b, v)) * load(noise, (at,)) * scale
@@ -178,36 +190,36 @@ def expand(
             store(weights, (first + i, v), load(weights, (first + i, v)) + load(weights, (parent[i], v)))
 
 
-@kernel
 def _gather(
-    data: Any,
-    cases: ndarray,
-    weights: ndarray,
-    mode: int,
-    parent: ndarray,
-    sums: ndarray,
-    noise: ndarray,
-    out: ndarray,
-) -> None:
-    """Fill `sums` by a sweep, and add each phase's slots to those that all phases share."""
-    sums.reshape(-1)[:] = 0
-    sweep(data, cases, weights, mode, sums, noise, out)
-    first = len(weights) - len(parent)
+    data: Any, cases: ndarray, weights: ndarray, parent: ndarray, noise: ndarray | None, out: ndarray
+) -> ndarray:
+    """The sums of a sweep, with each phase's slots added to those that all phases share."""
+    sums = aligned_zeros((1 if noise is None else 2, *weights.shape))
+    sweep(data, cases, weights, sums, noise, out)
+    if len(parent):
+        _add_to_parents(sums, parent)
+    return sums
+
+
+@kernel
+def _add_to_parents(sums: ndarray, parent: ndarray) -> None:
+    first = sums.shape[1] - len(parent)
     for k in range(len(sums)):
         for i in range(len(parent)):
-            for v in range(0, weights.shape[1], WIDTH):
+            for v in range(0, sums.shape[2], WIDTH):
                 store(sums, (k, parent[i], v), load(sums, (k, parent[i], v)) + load(sums, (k, first + i, v)))
 
 
-@kernel
-def slopes(
-    data: Any, cases: ndarray, weights: ndarray, layout: Any, noise: ndarray, scores: ndarray, out: ndarray
-) -> None:
+def slopes(data: Any, cases: ndarray, weights: ndarray, layout: Any, scores: ndarray, out: ndarray) -> None:
     """The loss's gradient along each live effect, at these weights."""
-    bounds, live, offsets, slots, values, parent, _ = layout
-    sums = np.empty((1, len(weights), weights.shape[1]), np.float32)
-    _gather(data, cases, weights, GRADIENT, parent, sums, noise, scores)
-    for group, v in _live_vectors(live):
+    _slopes(layout, _gather(data, cases, weights, layout[5], None, scores), out)
+
+
+@kernel
+def _slopes(layout: Any, sums: ndarray, out: ndarray) -> None:
+    bounds, live, offsets, slots, values, _, _ = layout
+    for n in range(len(live)):
+        group, v = live[n, 0], live[n, 1]
         for b in range(bounds[group], bounds[group + 1]):
             slope = spread(sums, 0.0)
             for i in range(offsets[b], offsets[b + 1]):
@@ -215,7 +227,6 @@ def slopes(
             store(out, (b, v), slope)
 
 
-@kernel
 def curvatures(
     data: Any,
     cases: ndarray,
@@ -232,16 +243,19 @@ def curvatures(
     information there is the variance of its values under the cell's mean probabilities, scaled down as
     far as the context makes the cell's outcomes surer than those.
     """
-    bounds, live, offsets, slots, values, parent, _ = layout
-    sums = np.empty((2, len(weights), weights.shape[1]), np.float32)
-    _gather(data, cases, weights, CURVATURE, parent, sums, noise, scores)
+    _curvatures(layout, leader, _gather(data, cases, weights, layout[5], noise, scores), out)
+
+
+@kernel
+def _curvatures(layout: Any, leader: ndarray, sums: ndarray, out: ndarray) -> None:
+    bounds, live, offsets, slots, values, _, _ = layout
     for first in range(len(leader)):
         if leader[first] != first:
             continue
         end = first
         while end < len(leader) and leader[end] == first:
             end += 1
-        for v in range(0, weights.shape[1], WIDTH):
+        for v in range(0, sums.shape[2], WIDTH):
             mass, squares = spread(sums, 1e-12), spread(sums, 0.0)
             for slot in range(first, end):
                 mass += load(sums, (0, slot, v))
@@ -250,7 +264,8 @@ def curvatures(
             store(sums, (1, first, v), 1.0 / (mass * surer))
             for slot in range(first, end):
                 store(sums, (0, slot, v), load(sums, (0, slot, v)) * surer)
-    for group, v in _live_vectors(live):
+    for n in range(len(live)):
+        group, v = live[n, 0], live[n, 1]
         for b in range(bounds[group], bounds[group + 1]):
             curvature = run = spread(sums, 0.0)
             for i in range(offsets[b], offsets[b + 1]):
@@ -264,7 +279,6 @@ def curvatures(
             store(out, (b, v), where_above(curvature, 0.0, curvature, 0.0))
 
 
-@kernel
 def train(
     data: Any,
     cases: ndarray,
@@ -284,36 +298,51 @@ def train(
     Steps come in pairs with opposite noise, whose first-order effects cancel. An effect whose slope
     swings by many deviations, as happens where many effects overlap, takes shorter steps.
     """
-    bounds, live = layout[:2]
+    point, deviations, gradient, starts = state[POINT], state[DEVIATIONS], state[SLOPES], places.tolist()
     for step in range(len(places)):
         part = step % batches
         batch = cases[part * len(cases) // batches : (part + 1) * len(cases) // batches]
         jitter = _JITTER * (1.0 - step % 2 * 2)
-        expand(layout, state[POINT], state[DEVIATIONS], noise, places[step - step % 2], jitter, weights)
-        slopes(data, batch, weights, layout, noise, scores, state[SLOPES])
+        expand(layout, point, deviations, noise, starts[step - step % 2], jitter, weights)
+        slopes(data, batch, weights, layout, scores, gradient)
         scale, blend = len(cases) / len(batch), 1 / max(step + 1 - len(places) // 3, 1)
-        for group, v in _live_vectors(live):
-            prior = load(variance, (group, v))
-            shrink = 1.0 / (prior + 1e-15)
-            for b in range(bounds[group], bounds[group + 1]):
-                point, mean = load(state, (POINT, b, v)), load(state, (MEANS, b, v))
-                speed, swing = load(state, (SPEEDS, b, v)), load(state, (SWINGS, b, v))
-                push = where_above(prior, 0.0, load(state, (SLOPES, b, v)) * scale + point * shrink, 0.0)
-                speed += (push - speed) * _DRAG
-                swing += (push * push - swing) * 0.15
-                precision = load(state, (CURVATURES, b, v)) + shrink + damping[group]
-                move = speed * rate / (root(precision) * root(precision + swing * _SWING_DAMPING))
-                move = where_above(
-                    move,
-                    _LONGEST_MOVE,
-                    _LONGEST_MOVE,
-                    where_above(-_LONGEST_MOVE, move, -_LONGEST_MOVE, move),
-                )
-                point = where_above(prior, 0.0, point - move, 0.0)
-                store(state, (SPEEDS, b, v), speed)
-                store(state, (SWINGS, b, v), swing)
-                store(state, (POINT, b, v), point)
-                store(state, (MEANS, b, v), mean + (point - mean) * blend)
+        _newton_step(layout[0], layout[1], state, variance, damping, scale, rate, blend)
+
+
+@kernel
+def _newton_step(
+    bounds: ndarray,
+    live: ndarray,
+    state: ndarray,
+    variance: ndarray,
+    damping: ndarray,
+    scale: float,  # of the batch's slopes
+    rate: float,
+    blend: float,  # the new point's share in MEANS
+) -> None:
+    for n in range(len(live)):
+        group, v = live[n, 0], live[n, 1]
+        prior = load(variance, (group, v))
+        shrink = 1.0 / (prior + 1e-15)
+        for b in range(bounds[group], bounds[group + 1]):
+            point, mean = load(state, (POINT, b, v)), load(state, (MEANS, b, v))
+            speed, swing = load(state, (SPEEDS, b, v)), load(state, (SWINGS, b, v))
+            push = where_above(prior, 0.0, load(state, (SLOPES, b, v)) * scale + point * shrink, 0.0)
+            speed += (push - speed) * _DRAG
+            swing += (push * push - swing) * 0.15
+            precision = load(state, (CURVATURES, b, v)) + shrink + damping[group]
+            move = speed * rate / (root(precision) * root(precision + swing * _SWING_DAMPING))
+            move = where_above(
+                move,
+                _LONGEST_MOVE,
+                _LONGEST_MOVE,
+                where_above(-_LONGEST_MOVE, move, -_LONGEST_MOVE, move),
+            )
+            point = where_above(prior, 0.0, point - move, 0.0)
+            store(state, (SPEEDS, b, v), speed)
+            store(state, (SWINGS, b, v), swing)
+            store(state, (POINT, b, v), point)
+            store(state, (MEANS, b, v), mean + (point - mean) * blend)
 
 
 @kernel
@@ -323,7 +352,8 @@ def evidence(bounds: ndarray, live: ndarray, state: ndarray, variance: ndarray) 
     They are of the squared mean, of the share of the effect that the data determines, and of its square.
     """
     sums = np.zeros((3, len(variance), variance.shape[1]), np.float32)
-    for group, v in _live_vectors(live):
+    for n in range(len(live)):
+        group, v = live[n, 0], live[n, 1]
         squares = shares = squared_shares = spread(sums, 0.0)
         for b in range(bounds[group], bounds[group + 1]):
             mean, ratio = (
@@ -334,15 +364,17 @@ def evidence(bounds: ndarray, live: ndarray, state: ndarray, variance: ndarray) 
             squares += mean * mean
             shares += share
             squared_shares += share * share
-        for k, value in enumerate((squares, shares, squared_shares)):
-            store(sums, (k, group, v), value)
+        store(sums, (0, group, v), squares)
+        store(sums, (1, group, v), shares)
+        store(sums, (2, group, v), squared_shares)
     return sums
 
 
 @kernel
 def set_prior(bounds: ndarray, live: ndarray, state: ndarray, variance: ndarray, wanted: ndarray) -> None:
     """Change the prior variances, and shrink each effect as far as its posterior then would."""
-    for group, v in _live_vectors(live):
+    for n in range(len(live)):
+        group, v = live[n, 0], live[n, 1]
         old, new = load(variance, (group, v)), load(wanted, (group, v))
         for b in range(bounds[group], bounds[group + 1]):
             curvature = load(state, (CURVATURES, b, v))

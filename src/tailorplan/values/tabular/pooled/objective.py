@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan._runtime.simd import WIDTH
+from tailorplan._runtime.simd import WIDTH, aligned_zeros
 from tailorplan.values.tabular.pooled import kernels
 from tailorplan.values.tabular.pooled.design import Design, Group
 
@@ -77,6 +77,7 @@ class Objective:
         self.precision = rows.weight.astype(np.float32)
         self.scores = np.zeros((len(rows.case), task.choices[1].max(initial=1)), np.float32)
         self._views = [self._view(phases) for phases in (0, (design.phases[-1] + 1) * self.stepped.any())]
+        self._live: np.ndarray | None = None
         self._leader = np.full(len(self._views[1][1]), -1)
         if task.link == kernels.SOFTMAX:
             blocks = self._leader[self.inner :].reshape(-1, design.block)
@@ -102,19 +103,18 @@ class Objective:
         )
         return (
             data,
-            np.zeros((self.inner + design.block + len(parent), self.width), np.float32),
+            aligned_zeros((self.inner + design.block + len(parent), self.width)),
             parent,
             prior,
         )
 
     def arrays(self, live: np.ndarray) -> tuple[Any, np.ndarray, Any]:
         """The kernels' `data`, `weights` and `layout`."""
-        data, weights, parent, prior = self._views[int(live[self.stepped].any())]
-        return (
-            data,
-            weights,
-            (self.bounds, vectors_of(live), self.offsets, self.slots, self.values, parent, prior),
-        )
+        if live is not self._live:  # a descent asks many times with the same array
+            data, weights, parent, prior = self._views[int(live[self.stepped].any())]
+            effects = self.bounds, kernels.live_vectors(live), self.offsets, self.slots, self.values
+            self._live, self._arrays = live, (data, weights, (*effects, parent, prior))
+        return self._arrays
 
     def _at(self, live: np.ndarray, effects: np.ndarray) -> tuple[Any, np.ndarray, Any]:
         data, weights, layout = self.arrays(live)
@@ -124,13 +124,13 @@ class Objective:
     def score(self, live: np.ndarray, effects: np.ndarray, cases: np.ndarray) -> np.ndarray:
         """(m, outcomes) scores; only the rows of `cases` are brought up to date."""
         data, weights, _ = self._at(live, effects)
-        kernels.sweep(data, cases, weights, kernels.SCORE, weights[None], noise(), self.scores)
+        kernels.sweep(data, cases, weights, None, None, self.scores)
         return self.scores
 
     def slope(self, live: np.ndarray, effects: np.ndarray, cases: np.ndarray, out: np.ndarray) -> None:
         """Write the loss's gradient along the live effects."""
         data, weights, layout = self._at(live, effects)
-        kernels.slopes(data, cases, weights, layout, noise(), self.scores, out)
+        kernels.slopes(data, cases, weights, layout, self.scores, out)
 
     def curvature(self, live: np.ndarray, effects: np.ndarray, cases: np.ndarray, out: np.ndarray) -> None:
         """Write the Fisher information's diagonal for the live effects."""
@@ -138,8 +138,3 @@ class Objective:
         kernels.curvatures(
             data, cases, weights, layout, self._leader[: len(weights)], noise(), self.scores, out
         )
-
-
-def vectors_of(live: np.ndarray) -> np.ndarray:
-    """(groups, features / WIDTH) the vectors that hold a live effect."""
-    return np.asarray(live.reshape(len(live), -1, WIDTH).any(2))

@@ -40,7 +40,7 @@ class Member:
         stepped = phases if self.slots.max(initial=0) >= inner + block else 0
         weights = np.empty((inner + (1 + stepped) * block, width), np.float32)
         parent = inner + np.tile(np.arange(block), stepped)
-        live, nothing = np.ones((1, width // WIDTH), bool), np.zeros(4 * WIDTH, np.float32)
+        live, nothing = kernels.live_vectors(np.ones((1, width), bool)), np.zeros(4 * WIDTH, np.float32)
         layout = (
             np.array([0, len(self.mean)]),
             live,

@@ -9,7 +9,7 @@ from tailorplan.values.tabular.pooled import kernels
 from tailorplan.values.tabular.pooled.design import Group
 from tailorplan.values.tabular.pooled.kernels import CURVATURES, MEANS, POINT, SLOPES
 from tailorplan.values.tabular.pooled.noise import reward_precision
-from tailorplan.values.tabular.pooled.objective import NOISE, Objective, Task, noise, vectors_of
+from tailorplan.values.tabular.pooled.objective import NOISE, Objective, Task, noise
 from tailorplan.values.tabular.pooled.part import Member
 from tailorplan.values.tabular.pooled.prior import (
     CONSTANT,
@@ -73,14 +73,15 @@ class Posterior:
                 )
             joining = self._joining() if self.rounds == 0 else None
             live = prior.live
+            vectors = kernels.live_vectors(live)
             self.objective.curvature(live, state[MEANS], cases, state[CURVATURES])
             if joining is not None:
                 self._set_scales(joining)
             else:
-                sums = kernels.evidence(self.objective.bounds, vectors_of(live), state, self._variance)
+                sums = kernels.evidence(self.objective.bounds, vectors, state, self._variance)
                 prior.update(sums, young_layers=self.rounds <= _YOUTH)
             wanted = prior.variance().astype(np.float32)
-            kernels.set_prior(self.objective.bounds, vectors_of(live), state, self._variance, wanted)
+            kernels.set_prior(self.objective.bounds, vectors, state, self._variance, wanted)
             self.rounds += 1
             if self.layered:
                 self._train(cases, min(1.0, left / 2.5))
@@ -204,7 +205,7 @@ class Posterior:
         """Preconditioned conjugate gradients on all the rows, for a loss that is convex."""
         live, curved = self.prior.live, self.task.link != kernels.IDENTITY
         group = np.repeat(np.arange(len(live)), self.prior.size)
-        effect, vector = np.nonzero(vectors_of(live)[group])
+        effect, vector = np.nonzero(live.reshape(len(live), -1, WIDTH).any(2)[group])
         at = effect * (live.shape[1] // WIDTH) + vector
         state = self.state.reshape(len(self.state), -1, WIDTH)
         variance = self._variance.reshape(len(live), -1, WIDTH)[group[effect], vector]
