@@ -17,7 +17,7 @@ def fit(
 ) -> Policy:
     """Learn a policy from a log.
 
-    It fits what one step does by supervised learning, and plans inside the fit (Levy and Mansour, 2023).
+    It fits what one step does by supervised learning, and plans inside the fit (Levy and Mansour, 2022).
     Where there are measurements, or the past tells what the state does not, it also fits the actions'
     contrasts directly (Murphy, 2003), and weighs the ways on held-out episodes.
 

@@ -10,7 +10,7 @@ from tailorplan.data.history import NOW
 from tailorplan.values.rows import LoggedRows, action_relevance, dense_inputs
 from tailorplan.values.simulated.dynamics import Dynamics, Inputs, probability
 from tailorplan.values.simulated.oracles import Oracles
-from tailorplan.values.simulated.outcomes import Outcome, free_rows
+from tailorplan.values.simulated.outcomes import Outcome, fit_outcome, free_rows
 from tailorplan.values.simulated.variables import Variable, arrivals, variables_of
 
 _ACTION_SHARE = 0.5  # the action's relevance, beside 1 for the whole history
@@ -31,21 +31,21 @@ def fit_dynamics(
     inputs.foresee_roughly(rough)
     table, options = inputs.table, dict[str, Any](dense=dense_inputs(history), seed=seed)
 
-    def fit_outcome(k: int) -> Outcome:
+    def fit_variable(k: int) -> Outcome:
         own, likely = inputs.first + 2 * k, _relevance(rows, variables, variables[k], forecasts=True)
         likely[own] += 0.5
         guess = None if rough[k] is None else table[:, own]
-        return Outcome.fit(table, targets[k], moving, guess, oracles.transitions, relevance=likely, **options)
+        return fit_outcome(table, targets[k], moving, guess, oracles.transitions, relevance=likely, **options)
 
-    outcomes = oracles.side_by_side(fit_outcome, range(len(variables)))
+    outcomes = oracles.side_by_side(fit_variable, range(len(variables)))
     forecasts, likely, ending = inputs.foresee(outcomes), _relevance(rows, variables, forecasts=True), None
     if rows.ended.any():
         weight = rows.weight * ~rows.final
         ending = oracles.transitions(table, rows.ended, weight, logistic=True, relevance=likely, **options)
         # A log does not say who would have ended at the horizon.
         table[:, -1], likely[-1] = np.where(rows.final, probability(ending, table), rows.ended), _ENDING_SHARE
-    guess = oracles.rewards(table, reward, rows.weight, relevance=likely, rounds=3, seed=seed).predict(table)
-    paid = Outcome.fit(
+    guess = oracles.rewards(table, reward, rows.weight, relevance=likely, rounds=4, seed=seed).predict(table)
+    paid = fit_outcome(
         table, reward, rows.weight, guess, oracles.rewards, atoms=False, relevance=likely, **options
     )
 

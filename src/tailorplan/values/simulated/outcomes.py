@@ -13,6 +13,8 @@ _ATOM = 0.02  # the share of rows that makes the lowest or highest value a class
 _LEAST_SPREAD = 0.3  # of the mean one, so that no row's weight dominates
 _JUMP = 2.5, 8.0  # a jump lies this many deviations out, and this many median absolute ones
 _FEWEST_JUMPS = 10
+_FEW_VALUES = 4
+_CLEARLY = 2.5  # standard errors
 _JUMPS_SHARE = 0.4  # of the noise's variance
 
 
@@ -78,40 +80,6 @@ class Outcome:
     free: tuple[Free, ...]
     classes: Classifier | None  # None where there is one class
 
-    @classmethod
-    def fit(
-        cls,
-        x: np.ndarray,
-        y: np.ndarray,
-        weight: np.ndarray,
-        rough: np.ndarray | None,
-        regress: Callable[..., Any],
-        atoms: bool = True,
-        **options: Any,
-    ) -> "Outcome":
-        """rough (m,): a first fit's means; None if y holds categories. `options` are for `regress`."""
-        known = y[(weight > 0) & ~np.isnan(y)]
-        fixed = np.unique(known) if rough is None else _atoms(known) if atoms else known[:0]
-        fixed = np.append(fixed, np.nan) if len(known) < np.count_nonzero(weight) or not len(known) else fixed
-        label, free = np.full(len(y), len(fixed)), []
-        for k, value in enumerate(fixed):
-            label[np.isnan(y) if np.isnan(value) else y == value] = k
-        y, rest = np.nan_to_num(y), (label == len(fixed)) & (weight > 0)
-        if rough is not None and rest.any():
-            jumps = _jumps(y - rough, rest)
-            label[jumps] += 1
-            for rows in filter(np.any, (rest & ~jumps, jumps)):
-                if jumps.any():
-                    rough = regress(x, y, weight * rows, rounds=3, **options).predict(x)
-                free.append(Free.fit(x, y, weight * rows, rough, regress, **options))
-        if (count := len(fixed) + len(free)) == 1:
-            return cls(fixed, tuple(free), None)
-        return cls(
-            fixed,
-            tuple(free),
-            fit_classifier(x, label.clip(max=count - 1), count, weight, regress=regress, **options),
-        )
-
     @property
     def inputs(self) -> np.ndarray:
         fits = [self.classes, *(fit for each in self.free for fit in (each.mean, each.spread))]
@@ -147,6 +115,57 @@ class Outcome:
         )
         bounds = np.array([*((-np.inf, np.inf) for _ in self.fixed), *(each.bounds for each in self.free)])
         return values.clip(*bounds[label].T)
+
+
+def fit_outcome(
+    x: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    rough: np.ndarray | None,
+    regress: Callable[..., Any],
+    atoms: bool = True,
+    **options: Any,
+) -> Outcome:
+    """Fit y (m,), which is NaN for a gap. `options` are for `regress`.
+
+    Args:
+        rough: (m,) a first fit's means; None if y holds categories.
+        atoms: Whether a crowded bound is a class of its own. If not, only a y with very few values has any.
+    """
+    known = y[(weight > 0) & ~np.isnan(y)]
+    gaps = [np.nan] if len(known) < np.count_nonzero(weight) or not len(known) else []
+
+    def mixture(fixed: np.ndarray, jumps: np.ndarray) -> Outcome:
+        fixed, label, free = np.append(fixed, gaps), jumps + len(fixed) + len(gaps), []
+        for k, value in enumerate(fixed):
+            label[np.isnan(y) if np.isnan(value) else y == value] = k
+        filled = np.nan_to_num(y)
+        for own in (weight * (label == len(fixed) + k) for k in range(2)):
+            if rough is not None and own.any():
+                guess = regress(x, filled, own, rounds=3, **options).predict(x) if jumps.any() else rough
+                free.append(Free.fit(x, filled, own, guess, regress, **options))
+        if (count := len(fixed) + len(free)) == 1:
+            return Outcome(fixed, tuple(free), None)
+        classes = fit_classifier(x, label.clip(max=count - 1), count, weight, regress=regress, **options)
+        return Outcome(fixed, tuple(free), classes)
+
+    values, none = np.unique(known), np.zeros(len(y), bool)
+    if rough is None or not len(known):
+        return mixture(values, none)
+    plain = mixture(_atoms(known) if atoms else known[:0], none)
+    if not atoms and 1 < len(values) <= _FEW_VALUES:
+        mixed = mixture(values, none)
+    elif (
+        plain.free
+        and (jumps := _jumps(y - rough, (weight > 0) & ~np.isnan(y) & ~np.isin(y, plain.fixed))).any()
+    ):
+        mixed = mixture(plain.fixed[~np.isnan(plain.fixed)], jumps)
+    else:
+        return plain
+    # A mixture has the right shape, but its mean is a product of fits, any of which can miss.
+    errors = [np.nan_to_num(y - each.forecast(x).expected) ** 2 for each in (plain, mixed)]
+    lost = weight * (errors[1] - errors[0])
+    return plain if lost.sum() > _CLEARLY * np.sqrt(lost @ lost) else mixed
 
 
 def free_rows(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
