@@ -123,3 +123,15 @@ def test_sampling_weights_undo_oversampling():
     assert np.average(estimate.scores, weights=log.episodes.weight) == pytest.approx(estimate.value)
     assert estimate.by("x")[1].value == pytest.approx(6, abs=0.3)
     assert estimate.projection("x")["x"].value == pytest.approx(4, abs=0.4)
+
+
+def test_rounding_error_is_no_gain_and_is_not_shown():
+    rng = np.random.default_rng(0)
+    action = rng.integers(2, size=300)
+    same = tp.cross_validate(one_step(action=action, reward=rng.normal(3 * action)), folds=2, repeats=1)
+    assert same.verdict.endswith("It decides as the best policy that ignores the context does.")
+    assert "e-" not in repr(same).partition("Check")[0].replace("context-", "")
+    assert (
+        tp.evaluate([1], one_step(action=action, reward=rng.normal(1e9, 1, 300)), **QUICK).outcome
+        == "no evidence"
+    )

@@ -96,8 +96,6 @@ class Contrast:
             return Interval(value, -np.inf, np.inf)
         share = among * (1.0 if loading is None else loading) / (self.rows.weight @ among)
         slack = np.abs(share) @ self.rows.weight * self._slack(violated)
-        if np.sqrt(variance) + abs(value) <= self._rounding and not np.any(violated):
-            return Interval(0.0, 0.0, 0.0)
         half = stdtrit(freedoms, 1 - alpha / 2) * np.sqrt(variance)
         down, up = slack + margins(half, self.sides[0], self.pull * share[self.rows.episodes.case], alpha)
         return Interval(value, float(value - down), float(value + up))
@@ -121,10 +119,11 @@ class Contrast:
         unseen = sum(
             (share * steps) @ side.noise.span for share, side in zip(violated, self.sides, strict=True)
         )
-        return unseen + self._rounding
+        return unseen + self.rounding
 
     @property
-    def _rounding(self) -> float:
+    def rounding(self) -> float:
+        """A difference this small may be no more than rounding error."""
         return _ROUNDING * float(np.abs(self.sides[0].values).mean())
 
 

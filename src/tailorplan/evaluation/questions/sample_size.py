@@ -26,7 +26,7 @@ def episodes_needed(gain: Contrast, among: np.ndarray, alpha: float) -> int | No
         if seldom or not len(thin) or thin.max() >= LEAST_EFFECTIVE or not all(map(len, rows.stages)):
             return None
         growth = _ENOUGH_EFFECTIVE / max(thin.min(), 1)
-    if not np.isfinite(error) or abs(value) <= 1e-3 * error or not error:
+    if not np.isfinite(error) or abs(value) <= max(1e-3 * error, 1000 * gain.rounding):
         return None
     needed = among.sum() * max(growth, ((z + ndtri(_POWER)) * error / value) ** 2)
     unit = 10 ** max(int(np.log10(needed)) - 1, 0)

@@ -59,7 +59,7 @@ def verdict(estimate: "Estimate") -> list[str]:
         said.append(f"It keeps to {' and '.join(amounts)}; logged practice is taken as it was.")
     if gain.known and estimate.subject.source is not None:
         blind = estimate.gain_over_blind
-        said.append(_OVER_BLIND["same" if blind.low == blind.high else outcome(blind)].format(ranged(blind)))
+        said.append(_OVER_BLIND["same" if _is_nothing(blind) else outcome(blind)].format(ranged(blind)))
     return said
 
 
@@ -167,7 +167,9 @@ def cells(each: Interval, like: Interval | None = None) -> tuple[str, str]:
     """The estimate and the interval, with the places that give two digits to its half-width, or `like`'s."""
     if not each.known:
         return "unknown", "cannot tell"
-    like = like if like is not None and like.known else each
+    if _is_nothing(each):
+        return "0", "0 to 0"
+    like = like if like is not None and like.known and not _is_nothing(like) else each
     half = (like.high - like.low) / 2
     places = max(1 - math.floor(math.log10(max(half, 1e-300))), 0)
     form = f"z,.{places}f" if places <= 6 and half > 1e-5 * abs(each.value) else "z.3g"
@@ -182,6 +184,11 @@ def ranged(each: Interval, label: str = "95% interval ") -> str:
 
 def share(part: float) -> str:
     return "under 1%" if 0 < part < 0.005 else f"{part:.0%}"
+
+
+def _is_nothing(each: Interval) -> bool:
+    """Whether it is zero but for rounding error."""
+    return 1e3 * abs(each.value) <= each.high - each.low < 1e-6
 
 
 def _sensitivity(estimate: "Estimate") -> list[str]:
