@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 _POOL_NAME = "tailorplan"
+_OPTIONS: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 _share = ContextVar("share", default=0)
 
 
@@ -18,9 +19,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, release the GIL, and keep the machine code where a folder is writable."""
     import numba  # here, so that reading a table does not wait for it
 
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)(
-        function
-    )
+    compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):
         compiled.enable_caching()
     return compiled

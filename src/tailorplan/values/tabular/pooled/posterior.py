@@ -205,7 +205,7 @@ class Posterior:
         """Preconditioned conjugate gradients on all the rows, for a loss that is convex."""
         live, curved = self.prior.live, self.task.link != kernels.IDENTITY
         group = np.repeat(np.arange(len(live)), self.prior.size)
-        effect, vector = np.nonzero(live.reshape(len(live), -1, WIDTH).any(2)[group])
+        effect, vector = np.nonzero(live.reshape(len(live), -1, WIDTH).max(2)[group])
         at = effect * (live.shape[1] // WIDTH) + vector
         state = self.state.reshape(len(self.state), -1, WIDTH)
         variance = self._variance.reshape(len(live), -1, WIDTH)[group[effect], vector]
