@@ -3,7 +3,9 @@
 Commands import the library inside their bodies, so that `--help` starts without NumPy or numba.
 """
 
+import atexit
 import functools
+import gc
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -78,5 +80,8 @@ _register(budget)
 
 def main() -> None:
     """The console script."""
+    # Most objects come from imports and live to the end. Searching them for cycles slows a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     with stopping_cleanly():
         app(prog_name="tailorplan")
