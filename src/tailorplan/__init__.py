@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from tailorplan.tables.log import Log as Log
     from tailorplan.tables.reading import read_log as read_log
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Capacity": "deciding.capacity",

@@ -18,7 +18,9 @@ def staged(seed, late=1.0, n=800):
     one = pd.DataFrame({"episode": range(n), "step": 0, "state": "new", "action": first, "reward": 0.0})
     one["age"] = rng.uniform(20, 80, n)
     paid = responds + late * (first == "B") + (second == "add") + rng.normal(0, 0.5, n)
-    return pd.concat([one, one.assign(step=1, state=np.where(responds, "yes", "no"), action=second, reward=paid)])
+    return pd.concat(
+        [one, one.assign(step=1, state=np.where(responds, "yes", "no"), action=second, reward=paid)]
+    )
 
 
 def tank(n, steps, seed=0, leaves=0.0):
@@ -84,16 +86,25 @@ def test_an_ongoing_programme_has_the_discounted_value_in_any_week():
     policy = tp.fit(read(tank(500, 5, leaves=0.05), ended="gone", ongoing=True, discount=0.9))
     ahead = 0.9 * 0.95
     truth = (ahead / (1 - ahead / 2) - 0.5) / (1 - ahead)
-    assert policy.action_values({"level": 0.0, "idle": 0.0, "step": 300}).max() == pytest.approx(truth, rel=0.12)
+    assert policy.action_values({"level": 0.0, "idle": 0.0, "step": 300}).max() == pytest.approx(
+        truth, rel=0.12
+    )
 
 
 def test_a_course_that_can_be_had_once_is_kept_for_the_best_moment():
     rng, n = np.random.default_rng(0), 700
     when, step = np.repeat(rng.integers(5, size=n), 3), np.tile(np.arange(3), n)
-    table = pd.DataFrame({"episode": np.arange(3 * n) // 3, "step": step, "action": np.where(when == step, "course", "none")})
+    table = pd.DataFrame(
+        {"episode": np.arange(3 * n) // 3, "step": step, "action": np.where(when == step, "course", "none")}
+    )
     table["reward"] = (when == step) * np.array([1, 2, 1])[step] + rng.normal(0, 0.3, 3 * n)
     policy = tp.fit(tp.read_log(table, [], at_most={"course": 1}))
-    case = {"episode": [0, 0, 0], "step": [0, 1, 2], "action": ["none", "course", None], "reward": [0, 2, None]}
+    case = {
+        "episode": [0, 0, 0],
+        "step": [0, 1, 2],
+        "action": ["none", "course", None],
+        "reward": [0, 2, None],
+    }
     assert policy.act(case).tolist() == ["none", "course", "none"]
 
 
@@ -118,3 +129,13 @@ def test_a_tiny_log_gives_a_policy_that_repeats(n, steps):
     first, again = (tp.fit(read(table, outcome_at_end=False)).action_values(table) for _ in range(2))
     assert np.isfinite(first.max(1)).all()
     assert np.array_equal(first, again)
+
+
+def test_a_close_call_goes_to_what_is_usually_done():
+    rng, n = np.random.default_rng(0), 3000
+    level = rng.normal(size=n)
+    usual = np.where(level > 0, "fill", "wait")
+    action = np.where(rng.random(n) < 0.03, np.where(level > 0, "wait", "fill"), usual)
+    table = pd.DataFrame({"episode": range(n), "level": level, "idle": 0.0, "action": action})
+    policy = tp.fit(read(table.assign(reward=level + rng.normal(size=n))))
+    assert np.mean(policy.act(table) == usual) > 0.9

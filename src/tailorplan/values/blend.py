@@ -18,6 +18,7 @@ from tailorplan.values.protocol import ActionValues, Choice, masked
 from tailorplan.values.rows import action_columns
 
 _BLOCK = 8192
+_CAUTION = 1.5  # standard errors
 
 
 class Member(Protocol):
@@ -88,12 +89,13 @@ class Blend(ActionValues):
         return _in_blocks(work, at)
 
     def merits(self, at: Situations) -> np.ndarray:
-        return self.values(at) + self._adjustment(at)
+        return self.values(at) + self._adjustment(at, self.precedent.probabilities(at))
 
     def choose(self, at: Situations) -> Choice:
         def work(part: Situations) -> np.ndarray:
-            merits = self._advantages(part) + self._tilted(part) + self._adjustment(part)
-            shown = self.precedent.shown(part)
+            probabilities = self.precedent.probabilities(part)
+            merits = self._advantages(part) + self._tilted(part) + self._adjustment(part, probabilities)
+            shown = self.precedent.shown(part, probabilities)
             action = masked(merits, part.permitted, shown).argmax(1)
             return np.column_stack([action, shown[np.arange(len(part)), action]])
 
@@ -147,10 +149,11 @@ class Blend(ActionValues):
             [w * member.advantages(at) for w, member in zip(self.weights, self.members, strict=True)], 0
         )
 
-    def _adjustment(self, at: Situations) -> np.ndarray:
-        """(m, A) what merits add to values."""
+    def _adjustment(self, at: Situations, probabilities: np.ndarray) -> np.ndarray:
+        """(m, A) what merits add to values. A close call goes to what is usually done."""
         later = self.foresight[0].advantages(at) - self.foresight[1].advantages(at) if self.foresight else 0
-        return later - self.precedent.penalty - self.price(at)
+        doubt = _CAUTION * self.errors[:, 0] * self.precedent.unfamiliarity(probabilities)
+        return later - doubt - self.precedent.penalty - self.price(at)
 
     def _tilted(self, at: Situations) -> np.ndarray | float:
         if self.tilt is None:

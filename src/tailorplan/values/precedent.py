@@ -14,6 +14,7 @@ from tailorplan.values.rows import LoggedRows
 _DUE = 8  # rows that a step should have had of an action, before its absence is no accident
 _RARE = 0.004  # a behaviour probability below which a case is not shown to get an action,
 _RARE_SHARE = 0.03  # if it is also below this share of the action's overall rate
+_SELDOM = 0.3  # of an even share
 _MOST_ROWS = 16_000
 
 
@@ -55,10 +56,20 @@ class Precedent:
         by_step, by_state = self._lacking
         return ~(by_step.take(at.step, 0, mode="clip") | by_state[at.state])
 
-    def shown(self, at: Situations) -> np.ndarray:
+    def shown(self, at: Situations, probabilities: np.ndarray | None = None) -> np.ndarray:
         """(m, A) whether the log shows each action for such a row."""
         least = np.where(self._shares > 0, np.minimum(_RARE, _RARE_SHARE * self._shares), np.inf)
-        return self.offered(at) & (self.probabilities(at) >= least)
+        return self.offered(at) & (
+            (self.probabilities(at) if probabilities is None else probabilities) >= least
+        )
+
+    def unfamiliarity(self, probabilities: np.ndarray) -> np.ndarray:
+        """(m, A) how far an action's standard error in such a row exceeds a usual one, in units of its own.
+
+        It is 0 unless the action is seldom taken there.
+        """
+        usual = np.sqrt(self._shares / (_SELDOM / len(self._shares)))
+        return (np.sqrt(self._shares / probabilities.clip(_RARE)) - np.maximum(usual, 1)).clip(0)
 
     def open(self, at: Situations) -> np.ndarray:
         """(m, A) what to add to action values before the best is taken: 0, or -inf."""
