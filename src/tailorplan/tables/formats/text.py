@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
@@ -24,6 +24,7 @@ from tailorplan.tables.spool import batch_rows, needing_room
 
 MAX_ROW_BYTES = 8_000_000
 
+_BLOCK_LINES = 100
 _DELIMITERS = ",;\t|"
 _COMMENT = "# "  # as numpy.savetxt starts a header
 
@@ -98,18 +99,21 @@ def _uncommented(line: str, delimiter: str, request: Request) -> str:
     return line if named else line.removeprefix(_COMMENT)
 
 
-def _with_one_line_end(lines: Iterable[str], delimiter: str) -> Iterator[str]:
-    """Rows that end alike. Inside a quoted cell, line ends stay as they are."""
+def _with_one_line_end(lines: Iterator[str], delimiter: str) -> Iterator[str]:
+    """Blocks of rows that end alike. Inside a quoted cell, line ends stay as they are."""
     opened, d = r' ?"(?:[^"]++|"")*+', re.escape(delimiter)
     ends_in_quotes = re.compile(rf'(?:(?:{opened}" *?|(?! ?")[^{d}]*+){d})*+{opened}')
     quoted = False
-    for line in lines:
-        if '"' in line:
-            quoted = bool(ends_in_quotes.fullmatch('"' * quoted + line))
-        if quoted:
-            yield line
-        else:
-            yield line.rstrip("\r\n") + "\n" if line.strip(" \r\n") else "\n"
+    while block := list(islice(lines, _BLOCK_LINES)):
+        text = "".join(block)
+        if quoted or '"' in text or "\r" in text or " \n" in text or not text.endswith("\n"):
+            for i, line in enumerate(block):
+                if '"' in line:
+                    quoted = bool(ends_in_quotes.fullmatch('"' * quoted + line))
+                if not quoted:
+                    block[i] = line.rstrip("\r\n") + "\n" if line.strip(" \r\n") else "\n"
+            text = "".join(block)
+        yield text
 
 
 def _grouped(points: bool, cells: pa.Array) -> int | None:
