@@ -80,4 +80,4 @@ def test_a_simulation_carries_forward_the_features_of_a_log():
     x, rows = history.features(at, past), np.flatnonzero(past.previous >= 0)
     before = past.previous[rows]
     scaled = np.hstack([history.measurements(at.measurements[rows]), history.rewards(past.reward[before, None])])
-    assert np.array_equal(history.following(x, before, at.step[rows], past.action[before], at.state[rows], scaled), x[rows])
+    assert np.array_equal(history.advanced(x, before, at.step[rows], past.action[before], at.state[rows], scaled), x[rows])

@@ -139,3 +139,20 @@ def test_a_close_call_goes_to_what_is_usually_done():
     table = pd.DataFrame({"episode": range(n), "level": level, "idle": 0.0, "action": action})
     policy = tp.fit(read(table.assign(reward=level + rng.normal(size=n))))
     assert np.mean(policy.act(table) == usual) > 0.9
+
+
+def test_a_limited_action_is_priced_with_its_later_scarcity_in_mind():
+    """A call pays `need` now. It also primes the case, so that a call at the next step pays 2 more."""
+    rng, n = np.random.default_rng(0), 1200
+    need, call = rng.uniform(0.2, 1.2, (n, 2)), rng.random((n, 2)) < 0.5
+    primed = np.column_stack([np.zeros(n), call[:, 0]])
+    paid = call * (need + 2 * primed) + rng.normal(0, 0.1, (n, 2))
+    cells = {"episode": np.arange(2 * n) // 2, "step": np.arange(2 * n) % 2, "need": need.ravel()}
+    table = pd.DataFrame(cells | {"action": np.where(call, "call", "wait").ravel(), "reward": paid.ravel()})
+    policy = tp.fit(tp.read_log(table, [], measurements="need"), capacity={"call": 0.2})
+    first = table[table.step == 0]
+    called = policy.act(first) == "call"
+    assert called.mean() == pytest.approx(0.2, abs=0.02)
+    assert first.need[called].min() > 0.9
+    # The next call is priced at 2 or more, so little of what priming adds is left to this one.
+    assert policy.learned.prices[0, 0] == pytest.approx(1.0, abs=0.35)

@@ -130,7 +130,7 @@ class History:
         order = np.arange(len(at)) if ordered else np.argsort(at.step, kind="stable")
         return self._extended(out, past.previous, order, at.step, action, values, out)
 
-    def following(
+    def advanced(
         self,
         before: np.ndarray,
         previous: np.ndarray,

@@ -1,7 +1,7 @@
 """Fit each way to get action values that suits the log, and weigh them on held-out episodes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import call
 from typing import Any
@@ -10,13 +10,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tailorplan._runtime import progress
-from tailorplan._runtime.display import Displayed, Sheet, Table
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import History
 from tailorplan.data.schema import Schema
-from tailorplan.data.tags import saveable
+from tailorplan.learning.weighing import BlendReport, weigh
 from tailorplan.regression.folds import deal
-from tailorplan.regression.regressor import fit_regression
+from tailorplan.regression.regressor import Regression, fit_regression
 from tailorplan.values.backward.contrasts import Returns, fit_backward
 from tailorplan.values.blend import Blend, Member, Wrapped
 from tailorplan.values.precedent import Precedent
@@ -32,35 +31,6 @@ _MOST_ROWS = 200_000
 _TRIAL_ROWS = 6_000  # that a member is fitted to, for its trial on the other half
 _FEWEST_TO_HOLD_OUT = 30  # episodes in a half
 _BELIEF = {"simulated": 0.7, "backward": 0.3, "tabular": 0.7}
-_DOUBT = 0.25  # the standard deviation of a weight, before the evidence
-_LEAST_WEIGHT = 0.08
-_MEANINGS = {
-    "simulated": "fits one step from the history, and plans by simulation",
-    "backward": "fits the actions' contrasts on what followed them",
-    "tabular": "fits moves between states from the context, and plans exactly",
-}
-
-
-@saveable("blend-report")
-@dataclass(frozen=True, repr=False)
-class BlendReport(Displayed):
-    """How a policy that reads history was learned."""
-
-    episodes: int
-    weights: dict[str, float]  # of each way that was tried
-    held_out: bool  # False if held-out episodes could not weigh the ways
-    reason: str  # why the state alone would not do
-    tabular: FitReport | None = None
-
-    def sheet(self) -> Sheet:
-        rows = [(way, _MEANINGS[way], f"{weight:.0%}") for way, weight in self.weights.items()]
-        basis = "their fit to held-out episodes" if self.held_out else "default"
-        said = f"It reads each case's rows so far, because {self.reason}. The ways are weighed by {basis}."
-        parts: list[str | Table] = [said, Table(("Way", "What it does", "Weight"), rows)]
-        return Sheet(
-            f"Fitted to {self.episodes:,} episodes.",
-            parts + (self.tabular.sheet().parts if self.tabular else []),
-        )
 
 
 def fit_blend(
@@ -117,7 +87,7 @@ def fit_blend(
             for k in range(2):
                 at = rows.at.take(others := fold[rows.episodes.case] != k)
                 unseen[:, others] = [way[1 + k].advantages(at) for way in fits]
-            weights = _weigh(returns, unseen, weights)
+            weights = weigh(returns, unseen, weights)
         advance()
     used = [k for k, way in enumerate(ways) if weights[k] or way == "tabular"]  # `Policy.model` needs that
     members = tuple(fits[k][0] for k in used)
@@ -127,7 +97,10 @@ def fit_blend(
 
 
 def foresight(blend: Blend, schema: Schema, episodes: Episodes, seed: int) -> Callable[[np.ndarray], Blend]:
-    """A function from prices (T, A) to the blend that expects to pay them at later steps."""
+    """A function from prices (T, A) to the blend that expects to pay them at later steps.
+
+    The plans with and without prices meet the same situations and luck, so their difference is smooth.
+    """
     rows = _rows(schema, episodes, np.random.default_rng(seed), blend.history)
     with _one_blas_thread():
         planned = partial(
@@ -136,9 +109,7 @@ def foresight(blend: Blend, schema: Schema, episodes: Episodes, seed: int) -> Ca
         free = planned()
 
     def foreseeing(prices: np.ndarray) -> Blend:
-        with (
-            _one_blas_thread()
-        ):  # both plans meet the same situations and luck, so their difference is smooth
+        with _one_blas_thread():
             return replace(blend, foresight=(planned(prices=prices), free))
 
     return foreseeing
@@ -159,37 +130,13 @@ def _one_blas_thread() -> Any:
     return threadpool_limits(1, "blas")
 
 
-def _weigh(returns: Returns, advantages: np.ndarray, belief: np.ndarray) -> np.ndarray:
-    """Regress the returns on the members' held-out advantages (members, m, A), with weights kept positive.
-
-    The returns add back later regrets, which depend on the weights, so this is repeated.
-    """
-    from scipy.optimize import nnls
-
-    advantages = advantages - (advantages * returns.probabilities).sum(2, keepdims=True)
-    x, weights = advantages[:, *returns.taken].T, belief
-    for _ in range(3):
-        blended = np.tensordot(weights, advantages, 1)
-        returns.fit_level(returns.targets(blended, returns.trace), blended, 2)
-        y, precision = returns.unexplained - returns.luck, returns.precisions
-        residual = y - x @ weights
-        # Heavy rows are often noisy ones too, so the evidence is scaled by its sandwich variance.
-        size = (x * x).sum(1) * precision
-        scale = np.sqrt(precision * size.sum() / (size @ (precision * residual**2) + 1e-300))
-        design = np.vstack([x * scale[:, None], np.eye(len(belief)) / _DOUBT])
-        weights = nnls(design, np.append(y * scale, belief / _DOUBT))[0]
-        weights = weights / weights.sum() if weights.any() else belief
-    weights = np.where(weights < _LEAST_WEIGHT, 0, weights)
-    return weights / weights.sum()
-
-
 def _sample(episodes: Episodes, among: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
     """As many of the episodes `among` as have about this many rows."""
     shuffled = rng.permutation(among)
     return np.sort(shuffled[np.cumsum(episodes.lengths[shuffled]) - episodes.lengths[shuffled] < rows])
 
 
-def _immediate(rows: LoggedRows, seed: int) -> Any:
+def _immediate(rows: LoggedRows, seed: int) -> Regression:
     history = rows.history
     x = np.hstack([rows.x, action_columns(history.n_actions)[rows.episodes.action]])
     relevance = np.append(

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -52,6 +51,8 @@ class Wrapped:
 @saveable("blend")
 @dataclass(frozen=True, eq=False)
 class Blend(ActionValues):
+    """Its members give the values, and `precedent` says where the log can back them."""
+
     history: History
     precedent: Precedent
     members: tuple[Member, ...]
@@ -80,11 +81,8 @@ class Blend(ActionValues):
             known = masked(advantages, part.permitted, self.precedent.shown(part))
             level = sum(w * member.level(part) for w, member in zip(self.weights, self.members, strict=True))
             shift = level - np.nan_to_num(known.max(1), neginf=0)
-            return (
-                (np.where(part.permitted, advantages, -np.inf) if untried else known)
-                + shift[:, None]
-                + self._tilted(part)
-            )
+            shown = np.where(part.permitted, advantages, -np.inf) if untried else known
+            return shown + shift[:, None] + self._tilted(part)
 
         return _in_blocks(work, at)
 
@@ -116,17 +114,11 @@ class Blend(ActionValues):
 
     def drawn_merits(self, at: Situations) -> np.ndarray:
         """The draws share the members' work, and the level of the mean."""
-        own, values = (
-            np.array([member.advantages(at) for member in self.members]),
-            self.values(at, untried=True),
-        )
+        own = np.array([member.advantages(at) for member in self.members])
         own -= own.mean(2, keepdims=True)
-        moves = [np.tensordot(draw.weights - self.weights, own, 1) + draw._tilted(at) for draw in self._draws]
-        return values + moves - self.price(at)
-
-    @cached_property
-    def _draws(self) -> list["Blend"]:
-        return self.draws(len(self.fixed_draws), 0)
+        draws = cast(list[Blend], self.fixed_draws)
+        moves = [np.tensordot(draw.weights - self.weights, own, 1) + draw._tilted(at) for draw in draws]
+        return self.values(at, untried=True) + moves - self.price(at)
 
     def draws(self, count: int, seed: int) -> list["Blend"]:
         """Each weighs the members anew, and adds the error that a model-free fit would have."""

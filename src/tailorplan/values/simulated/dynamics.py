@@ -79,7 +79,7 @@ class Dynamics:
         for variable, value in zip(self.variables, values, strict=True):
             variable.write(value, scaled, state)
         scaled[:, -1:] = history.rewards(paid[:, None])
-        x, eligible = history.following(at.features, rows, now, action, state, scaled), at.eligible[rows]
+        x, eligible = history.advanced(at.features, rows, now, action, state, scaled), at.eligible[rows]
         permitted = self.schema.permitted(eligible, state, scaled)
         if self.schema.past_rules:
             permitted &= self.schema.open_after(*history.counts(x))
