@@ -14,6 +14,8 @@ import tailorplan as tp
 from benchmarks import coverage
 from tailorplan.data.episodes import join
 from tailorplan.evaluation.estimator.balancing import Basis, balance, implied, regress
+from tailorplan.evaluation.estimator.scoring import Scorer
+from tailorplan.evaluation.estimator.trace import score
 
 
 def read(frame, **options):
@@ -191,6 +193,9 @@ def test_a_state_that_is_not_markov_is_noticed_and_not_relied_on(hidden):
     facts = estimate.diagnostics
     assert not facts.markov and facts.memory == 1 and "not Markov" in estimate.notes[0]
     assert covers(estimate, truth, 1) and not covers(facts.marginal, truth)
+    # Had the test missed it, the traces' disagreement would still have shown the bias.
+    by_state = score([Scorer(estimate.appraisal.study.behaviour, estimate.appraisal.tables[0].target)], False)
+    assert by_state.biased and covers(by_state.worth.interval(), truth) and not facts.marginal_bias
 
 
 def test_clusters_widen_the_interval():
