@@ -15,19 +15,21 @@ from tailorplan.data.ranges import envelope
 from tailorplan.data.schema import Schema
 from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
+from tailorplan.planning.mdps import Support
 from tailorplan.regression.estimator import is_classifier
 from tailorplan.values.tabular.adapter.oracle import EstimatorOracle
+from tailorplan.values.tabular.counts.fitting import FEW_STATES, fit_counts, ignores_context, is_stationary
 from tailorplan.values.tabular.families import families_sheet
 from tailorplan.values.tabular.known import KnownArray, check_moves, known_dynamics
 from tailorplan.values.tabular.model import Model, Part
 from tailorplan.values.tabular.oracle import Fitted, Oracle, Rows, Validation
 from tailorplan.values.tabular.ordering import state_ranks
 from tailorplan.values.tabular.periods import ByPeriod, age_matters, age_periods, export_periods
-from tailorplan.values.tabular.pessimism import penalty
+from tailorplan.values.tabular.pessimism import penalty, posterior_penalty
 from tailorplan.values.tabular.pooled.oracle import PooledOracle
 from tailorplan.values.tabular.rows import known_moves, logged_rows, with_survivors, with_tamed_rewards
 from tailorplan.values.tabular.sparse import SteadyOracle
-from tailorplan.values.tabular.support import find_support
+from tailorplan.values.tabular.support import find_support, seen_support
 
 
 @saveable("fit-report")
@@ -57,45 +59,94 @@ def fit_model(
 
     A model that only guides exploring need not be `cautious`: it has no penalty, and takes a wild reward at
     its word. With no horizon, the model is the same at all ages unless held-out cases show otherwise.
+    By default, many states with no context or step that matters get a model of counts.
     """
-    space, ongoing = schema.space, schema.ongoing
-    oracles = [_as_oracle(each, ongoing) for each in split_oracle(oracle)]
+    space = schema.space
     if cautious:
         episodes = with_tamed_rewards(space, episodes)
     rank = state_ranks(space, episodes)
     if dynamics is None:
-        episodes = with_survivors(space, episodes, ongoing)
-        known, (support, prior) = None, find_support(space, episodes, rank)
-    else:
-        support, known = known_dynamics(dynamics, schema)
-        check_moves(support, known, schema, episodes)
-        prior = np.zeros(len(support))
-    rows = logged_rows(space, episodes, support, prior, rank, ongoing, seed)
-    given = space.reward_range and sorted(schema.sign * bound for bound in space.reward_range)
-    reward_range = (given[0], given[1]) if given else envelope(episodes.reward, episodes.case)
+        episodes = with_survivors(space, episodes, schema.ongoing)
+    fitting = _Fitting(schema, episodes, rank, seed, cautious and len(episodes) > 0)
+    countable = oracle is None and dynamics is None and len(space.states) > FEW_STATES
+    if countable and (episodes.contexts == episodes.contexts[:1]).all():
+        return fitting.by_counts() or fitting.charged(*fitting.by_oracle(None, None, warm))
+    model, report = fitting.by_oracle(oracle, dynamics, warm)
+    counted = fitting.by_counts() if countable and cautious and ignores_context(model, episodes) else None
+    return counted or fitting.charged(model, report)
 
-    def fit(periods: np.ndarray) -> tuple[Model, FitReport]:
-        moves = known
-        if isinstance(known, KnownArray) and len(known.probabilities) == 1:
-            moves = replace(known, horizon=len(periods))
-        elif known is not None:  # they may differ at each of the space's steps
-            periods = periods.take(np.arange(space.horizon), mode="clip")
-        step = episodes.step.clip(max=len(periods) - 1)
-        by_period = replace(rows, horizon=int(periods[-1]) + 1, step=periods[step])
-        transitions, rewards = _fit_parts(by_period, periods, oracles, moves, warm, seed)
-        visits = replace(episodes, step=step).visits((len(periods), *space.shape[1:]))
-        model = Model(
-            support, transitions.part, rewards.part, space.is_terminal, schema.allowed, visits, reward_range,
-            discount=schema.discount, ongoing=ongoing,
+
+@dataclass(frozen=True, eq=False)
+class _Fitting:
+    """What the two kinds of fit share."""
+
+    schema: Schema
+    episodes: Episodes
+    rank: np.ndarray
+    seed: int
+    cautious: bool
+
+    def by_counts(self) -> tuple[Model, FitReport] | None:
+        """The model that reads neither context nor step, unless the step matters."""
+        space, episodes = self.schema.space, self.episodes
+        seen = seen_support(space, episodes)
+        if not len(seen) or not is_stationary(rows := self._rows(seen, np.zeros(len(seen)))):
+            return None
+        moves, rewards, loss = fit_counts(rows, space.is_terminal, self.seed)
+        periods = np.zeros(1 if self.schema.ongoing else space.horizon, np.int64)
+        model = self._model(moves.support, ByPeriod(moves, periods), ByPeriod(rewards, periods), len(periods))
+        if self.cautious:
+            model = replace(model, penalty=posterior_penalty(model, episodes, moves, rewards))
+        return model, FitReport(len(episodes), (Validation("counts", loss, 1.0),), ())
+
+    def by_oracle(self, oracle: Any, dynamics: Any, warm: Model | None) -> tuple[Model, FitReport]:
+        schema, episodes, seed = self.schema, self.episodes, self.seed
+        space, ongoing = schema.space, schema.ongoing
+        oracles = [_as_oracle(each, ongoing) for each in split_oracle(oracle)]
+        if dynamics is None:
+            known, (support, prior) = None, find_support(space, episodes, self.rank)
+        else:
+            support, known = known_dynamics(dynamics, schema)
+            check_moves(support, known, schema, episodes)
+            prior = np.zeros(len(support))
+        rows = self._rows(support, prior)
+
+        def fit(periods: np.ndarray) -> tuple[Model, FitReport]:
+            moves = known
+            if isinstance(known, KnownArray) and len(known.probabilities) == 1:
+                moves = replace(known, horizon=len(periods))
+            elif known is not None:  # they may differ at each of the space's steps
+                periods = periods.take(np.arange(space.horizon), mode="clip")
+            by_period = replace(rows, horizon=int(periods[-1]) + 1, step=periods.take(rows.step, mode="clip"))
+            transitions, rewards = _fit_parts(by_period, periods, oracles, moves, warm, seed)
+            model = self._model(support, transitions.part, rewards.part, len(periods))
+            return model, FitReport(len(episodes), transitions.validation, rewards.validation)
+
+        model, report = fit(np.zeros(1, np.int64) if ongoing else export_periods(episodes, space.horizon))
+        if ongoing and len(episodes) and age_matters(model, episodes, seed):
+            return fit(age_periods(episodes))
+        return model, report
+
+    def charged(self, model: Model, report: FitReport) -> tuple[Model, FitReport]:
+        if self.cautious:
+            model = replace(model, penalty=penalty(model, self.episodes, self.seed))
+        return model, report
+
+    def _rows(self, support: Support, prior: np.ndarray) -> Rows:
+        schema = self.schema
+        return logged_rows(schema.space, self.episodes, support, prior, self.rank, schema.ongoing, self.seed)
+
+    def _model(self, support: Support, transitions: Part, rewards: Part, horizon: int) -> Model:
+        schema, space, episodes = self.schema, self.schema.space, self.episodes
+        given = space.reward_range and sorted(schema.sign * bound for bound in space.reward_range)
+        reward_range = (given[0], given[1]) if given else envelope(episodes.reward, episodes.case)
+        visits = replace(episodes, step=episodes.step.clip(max=horizon - 1)).visits(
+            (horizon, *space.shape[1:])
+        )
+        return Model(
+            support, transitions, rewards, space.is_terminal, schema.allowed, visits, reward_range,
+            discount=schema.discount, ongoing=schema.ongoing,
         )  # fmt: skip
-        return model, FitReport(len(episodes), transitions.validation, rewards.validation)
-
-    model, report = fit(np.zeros(1, np.int64) if ongoing else export_periods(episodes, space.horizon))
-    if ongoing and len(episodes) and age_matters(model, episodes, seed):
-        model, report = fit(age_periods(episodes))
-    if cautious and len(episodes):
-        model = replace(model, penalty=penalty(model, episodes, seed))
-    return model, report
 
 
 def _fit_parts(

@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from tailorplan.data.episodes import Episodes
+from tailorplan.data.episodes import UNKNOWN, Episodes
 from tailorplan.planning.induction import backups, plan
+from tailorplan.values.tabular.adapter.parts import Rewards, Transitions
 from tailorplan.values.tabular.model import Model
 
 _CASES = 16
 _DRAWS = 8
 _STEPS = 8
 _SHARE = 0.3
+_POSTERIOR_SHARE = 0.4
+_NOTABLE = 1.5  # standard errors
 _FEW = 30  # rows of a pair
 _RARE = 20  # times fewer than its state's commonest action has
 _CONFIDENCE = 0.99
@@ -24,8 +27,7 @@ def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
     On top come the charges for a rare action's luck, and for an action that belongs to other steps.
     """
     rng, support, tries = np.random.default_rng(seed), model.support, model.visits.sum(0)
-    cases, horizon = episodes.contexts[rng.permutation(len(episodes))[:_CASES]], len(model.visits)
-    steps = np.unique(np.linspace(0, horizon - 1, _STEPS).round().astype(int))
+    cases, (steps, nearest) = episodes.contexts[rng.permutation(len(episodes))[:_CASES]], _some_steps(model)
     mdps = model.mdps(cases)
     values = plan(mdps).values
     expected = backups(mdps, values, steps)
@@ -42,8 +44,58 @@ def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
     drop = (expected.mean(-1) - worst[:, None, None]).clip(0)
     error = episodes.reward.std() / np.sqrt(tries + 1)
     charge = _SHARE * (deviation + error + drop / (tries + 1))
-    nearest = np.abs(np.arange(horizon)[:, None] - steps).argmin(1)
     return charge[nearest] + _luck(model, episodes, ahead.std(1).max()) + model.lacking * model.bar
+
+
+def posterior_penalty(model: Model, episodes: Episodes, moves: Transitions, rewards: Rewards) -> np.ndarray:
+    """(H, S, A) for a model of counts, a share of one backup's posterior deviation, which has a closed form.
+
+    A pair never tried is held to be as bad as the worst that was. The other charges are those of `penalty`.
+    """
+    support, (steps, nearest), tried = model.support, _some_steps(model), model.tried.ravel()
+    values, charge = plan(model.mdps(episodes.contexts[:1])).values[..., 0], []
+    ahead = model.discount * values[steps + 1]
+    luck = _luck(model, episodes, ahead.std(1).max()).ravel()
+
+    def total(by_edge: np.ndarray) -> np.ndarray:
+        return np.bincount(support.pair, by_edge, tried.size)
+
+    for worth in ahead:
+        outcome = rewards.means[0] + worth[support.following]
+        q = total(moves.context_free[0] * outcome)
+        spread = total(moves.context_free[0] * (outcome - q[support.pair]) ** 2)
+        deviation = np.sqrt(spread / (total(moves.counts[0]) + 1) + rewards.error**2)
+        own = _POSTERIOR_SHARE * deviation + luck - _practice(model, episodes, q, worth, deviation)
+        charge.append(np.where(tried, own, (q - (q - own)[tried].min()).clip(0)))
+    return np.reshape(charge, (-1, *model.allowed.shape))[nearest] + model.lacking * model.bar
+
+
+def _practice(
+    model: Model, episodes: Episodes, q: np.ndarray, worth: np.ndarray, deviation: np.ndarray
+) -> np.ndarray:
+    """(S * A,) what the backups `q` miss where the logged behaviour favoured the better actions.
+
+    Shrinking treats a state's actions alike. If the commoner ones then keep doing better than the model
+    says, the prior should have been higher for them, and that counts as far as the prior does.
+    """
+    tries, known = model.visits.sum(0), episodes.following != UNKNOWN
+    pair = (episodes.state * tries.shape[1] + episodes.action)[known]
+    outcome = episodes.reward[known] + worth[episodes.arrivals(len(tries))[known]]
+    share = tries / tries.sum(1, keepdims=True).clip(1)
+    favour = (share - (share**2).sum(1, keepdims=True)).ravel()
+    scores = np.bincount(pair, outcome - q[pair], len(q)) * favour
+    evidence = scores.sum() / np.sqrt(scores @ scores + 1e-300)
+    if evidence <= _NOTABLE:
+        return np.zeros(len(q))
+    slope = scores.sum() / ((favour * deviation)[pair] ** 2).sum().clip(1e-300)
+    return slope * (1 - (_NOTABLE / evidence) ** 2) * favour * deviation**2
+
+
+def _some_steps(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """A few steps, and for each of the model's the position of the nearest."""
+    horizon = len(model.visits)
+    steps = np.unique(np.linspace(0, horizon - 1, _STEPS).round().astype(int))
+    return steps, np.abs(np.arange(horizon)[:, None] - steps).argmin(1)
 
 
 def _luck(model: Model, episodes: Episodes, spread: float) -> np.ndarray:

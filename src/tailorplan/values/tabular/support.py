@@ -11,6 +11,13 @@ _GUESSES = 12  # for a pair, by each analogy
 _MOST_GUESSED = 1500  # in all, so that a large, sparse problem stays sparse
 
 
+def seen_support(space: Space, episodes: Episodes) -> Support:
+    """The edges that the episodes took."""
+    _, n_states, n_actions = space.shape
+    pair, known = episodes.state * n_actions + episodes.action, episodes.following != UNKNOWN
+    return Support.of(n_states, n_actions, pair[known], episodes.arrivals(n_states)[known])
+
+
 def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Support, np.ndarray]:
     """The edges, and for each the log-probability that it is possible (0 for one that was seen).
 

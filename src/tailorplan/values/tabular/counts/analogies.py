@@ -1,0 +1,127 @@
+"""Ways to guess where a pair leads from the counts of other pairs."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from tailorplan.values.tabular.oracle import Rows
+
+WAYS = 12
+_NEAR = 2.0  # places along the order, over which a neighbour's weight falls by a factor of e
+_FEW_ALIKE = 1.0
+
+
+class Analogies:
+    """Each way gives a row of weights over the next states, with the end last, that sums to about 1.
+
+    A way with little behind it sums to less. Some carry the next state itself over from other pairs, and
+    some the move along the states' order.
+    """
+
+    def __init__(self, rows: Rows, weight: np.ndarray) -> None:
+        support, self.rank = rows.support, rows.rank
+        self.n_states, self.n_actions = size, n_actions = support.n_states, support.n_actions
+        self.action_rank = rows.action_rank
+        counts = np.bincount(rows.edge, weight, len(support)).astype(np.float32)
+        seen = np.flatnonzero(counts)
+        (state, action), arrival = np.divmod(support.pair[seen], n_actions), support.following[seen]
+        move = np.where(arrival < size, np.append(self.rank, 0)[arrival] - self.rank[state] + size, 0)
+        place, counts = action * size + state, counts[seen]
+        self.by_name = csr_array((counts, (place, arrival)), (n_actions * size, size + 1))
+        self.by_move = csr_array((counts, (place, move)), (n_actions * size, 2 * size))
+        self.flows = csr_array((counts, (state, arrival)), (size, size + 1))
+        self._kinds = csr_array((counts, (state, action * 2 * size + move)), (size, n_actions * 2 * size))
+        self.known = np.append(self.flows.sum(1) > 0, True)
+        self.known[arrival] = True
+
+    def own(self, action: int, states: np.ndarray) -> csr_array:
+        """(n, S + 1) the counts of these pairs."""
+        return self.by_name[action * self.n_states + states]
+
+    def ways(self, action: int, states: np.ndarray) -> list[Callable[[], np.ndarray]]:
+        """For each way, a call that gives its weights (n, S + 1)."""
+        block = slice(action * self.n_states, (action + 1) * self.n_states)
+        names, moves, own = self.by_name[block], self.by_move[block], self.own(action, states)
+        counts, everywhere = own.toarray(), np.ones((1, self.n_states), np.float32)
+        beside = np.flatnonzero(abs(self.action_rank - self.action_rank[action]) == 1)
+
+        def moved(weights: np.ndarray) -> np.ndarray:
+            used = np.unique(moves.indices)
+            return self._landed(weights @ moves[:, used], used, states)
+
+        ways = [
+            lambda: self._arrivals,
+            lambda: np.sign(counts),
+            lambda: (everywhere @ names - counts).clip(0),
+            lambda: (moved(everywhere) - counts).clip(0),
+            lambda: (self.flows[states].toarray() - counts).clip(0),
+            lambda: sum((self.own(other, states).toarray() for other in beside), 0 * counts),
+            lambda: moved(self._near[states]),
+            lambda: moved(self._moving_alike[states]),
+            lambda: self.alike[states] @ names,
+            lambda: self._from_alike[states],
+            lambda: own @ self._companions,
+            lambda: self._state_companions[states],
+        ]
+        return [lambda way=way: _shares(np.broadcast_to(way(), counts.shape) * self.known) for way in ways]
+
+    def _landed(self, weights: np.ndarray, moves: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """Weights (n or 1, k) of `moves`, as weights of next states. A move past either end stops there."""
+        size = self.n_states
+        landing = self.rank.argsort().take(self.rank[states, None] + moves - size, mode="clip")
+        cell = np.where(moves > 0, landing, size) + (size + 1) * np.arange(len(states))[:, None]
+        found = np.bincount(
+            cell.ravel(), np.broadcast_to(weights, cell.shape).ravel(), len(states) * (size + 1)
+        )
+        return found.astype(np.float32).reshape(len(states), -1)
+
+    @cached_property
+    def alike(self) -> np.ndarray:
+        """(S, S) how alike two states are in where they lead and where they are reached from."""
+        return (_cosines(self.flows) + _cosines(self.flows[:, :-1].T.tocsr())) ** 2 / 4
+
+    @cached_property
+    def _arrivals(self) -> np.ndarray:
+        return self.flows.sum(0) + 1
+
+    @cached_property
+    def _near(self) -> np.ndarray:
+        distance = abs(self.rank - self.rank[:, None]).astype(np.float32)
+        return np.exp(-distance.clip(max=50) / _NEAR) * (distance > 0)
+
+    @cached_property
+    def _moving_alike(self) -> np.ndarray:
+        cosines = _cosines(self._kinds)
+        return np.square(np.square(np.square(cosines / cosines.max(1, keepdims=True).clip(1e-9) + 1e-3)))
+
+    @cached_property
+    def _from_alike(self) -> np.ndarray:
+        return self.alike @ self.flows
+
+    @cached_property
+    def _companions(self) -> np.ndarray:
+        """(S + 1, S + 1) where else the pairs that lead to each state lead."""
+        totals = self.by_name.sum(1)
+        together = (self.by_name.T @ (self.by_name / (totals[:, None] + 1))).toarray()
+        np.fill_diagonal(together, (together.diagonal() - (1 / (totals + 1)) @ self.by_name).clip(0))
+        return _shares(together)
+
+    @cached_property
+    def _state_companions(self) -> np.ndarray:
+        return self.flows @ self._companions
+
+
+def _shares(weights: np.ndarray) -> np.ndarray:
+    return weights / (weights.sum(1, keepdims=True) + _FEW_ALIKE)
+
+
+def _cosines(counts: csr_array) -> np.ndarray:
+    """Between the rows' square roots, where a common column counts for less; 0 on the diagonal."""
+    roots = counts.sqrt()
+    roots = roots / np.sqrt(roots.sum(0) + 1)
+    products = (roots @ roots.T).toarray()
+    lengths = np.sqrt(products.diagonal() + 1e-9)
+    np.fill_diagonal(products, 0)
+    return products / lengths / lengths[:, None]

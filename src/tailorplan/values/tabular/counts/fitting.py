@@ -1,0 +1,98 @@
+"""When counts suit a log, and the parts that they give."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from tailorplan.data.episodes import Episodes
+from tailorplan.values.tabular.adapter.parts import Rewards, Transitions
+from tailorplan.values.tabular.counts.analogies import Analogies
+from tailorplan.values.tabular.counts.rewards import edge_rewards
+from tailorplan.values.tabular.counts.transitions import learn_trust, posterior
+from tailorplan.values.tabular.model import Model
+from tailorplan.values.tabular.oracle import Rows
+from tailorplan.values.tabular.rows import known_moves
+
+FEW_STATES = 12  # with no more, the pooled model has room for every edge
+_FEWEST_MOVES = 50
+_LOOKAHEAD = 20  # steps
+_PERIODS = 8
+_CLEAR = 5.0  # standard deviations
+_CASES = 16
+_SLIGHT = 0.05  # of the sampling variance of the pairs' own means
+
+
+def fit_counts(rows: Rows, terminal: np.ndarray, seed: int) -> tuple[Transitions, Rewards, float]:
+    """Parts with one step and a support of their own, and the transitions' log loss on held-out rows."""
+    moves = known_moves(replace(rows, horizon=1, step=np.zeros_like(rows.step)), seed)
+    trust, analogies = learn_trust(moves, np.random.default_rng(seed)), Analogies(moves, moves.weight)
+    support, counts = posterior(moves, analogies, trust, terminal, _worth(rows))
+    transitions = Transitions(support, counts[None], np.zeros(len(support), np.int64))
+    means, variance = edge_rewards(rows, support, analogies.alike, terminal)
+    error = np.bincount(support.pair, transitions.context_free[0] * variance**0.5, len(support.offsets) - 1)
+    return transitions, Rewards(support, means[None], error), trust.loss
+
+
+def is_stationary(rows: Rows) -> bool:
+    """Whether enough moves are known, and each pair pays, ends and leads alike at all steps.
+
+    The rows' departures from their pairs' means are summed by period, and by period and action, state or
+    pair. Each set of sums gets a chi-squared test.
+    """
+    support, known = rows.support, rows.edge >= 0
+    if known.sum() < _FEWEST_MOVES:
+        return False
+    starts = np.quantile(rows.step, np.arange(_PERIODS) / _PERIODS)
+    period = np.where(rows.at_horizon, 0, 1 + np.searchsorted(starts, rows.step))
+    arrival, pair = support.following[rows.edge[known]], rows.pair[known]
+    outcomes = (
+        rows.continues[rows.edge[known]],
+        *(np.append(a, 0)[arrival] for a in (_worth(rows), rows.rank)),
+    )
+    return not (
+        _varies(rows.reward, rows.pair, period, support.n_actions)
+        or any(_varies(outcome, pair, period[known], support.n_actions) for outcome in outcomes)
+    )
+
+
+def ignores_context(model: Model, episodes: Episodes) -> bool:
+    """Whether what the context changes in `model` is slight beside the noise in the pairs' own means."""
+    cases = np.random.default_rng(0).permutation(len(episodes))[:_CASES]
+    mdps, tries = model.mdps(episodes.contexts[cases]), model.visits.sum(0).ravel()
+    p, r = mdps.chances.tables, mdps.rewards.tables
+    moving = tries[model.support.pair] @ (p.var(2) / p.mean(2).clip(1e-9)).max(0)
+    paying = tries @ r.var(2).max(0)
+    pair = episodes.state * model.support.n_actions + episodes.action
+    noise = _departures(episodes.reward, pair).var() + 1e-6 * episodes.reward.var()
+    slight = _SLIGHT * np.count_nonzero(tries) + _CLEAR
+    return bool(moving <= slight and paying <= slight * noise + 1e-12)
+
+
+def _departures(outcome: np.ndarray, pair: np.ndarray) -> np.ndarray:
+    return outcome - np.bincount(pair, outcome)[pair] / np.bincount(pair)[pair]
+
+
+def _varies(outcome: np.ndarray, pair: np.ndarray, period: np.ndarray, n_actions: int) -> bool:
+    error = _departures(outcome, pair)
+    error *= np.abs(error) > 1e-9 * np.abs(outcome).max()
+    usual = error**2 - _departures(error**2, pair)
+    for cell in (0, *np.divmod(pair, n_actions), pair):
+        group = cell * (_PERIODS + 2) + period
+        # A rare outcome makes one or the other of these variances far too small.
+        variance = np.maximum(np.bincount(group, error**2), np.bincount(group, usual))
+        squares = np.bincount(group, error)[variance > 0] ** 2 / variance[variance > 0]
+        if squares.sum() > len(squares) + _CLEAR * np.sqrt(2 * len(squares)) + _CLEAR:
+            return True
+    return False
+
+
+def _worth(rows: Rows) -> np.ndarray:
+    """(S,) the states' values under the logged behaviour, over a few steps."""
+    state, size, known = rows.pair // rows.support.n_actions, rows.support.n_states, rows.edge >= 0
+    paid = np.bincount(state, rows.reward, size) / np.bincount(state, None, size).clip(1)
+    state, arrival, values = state[known], rows.support.following[rows.edge[known]], np.zeros(size)
+    moves = csr_array((1 / np.bincount(state)[state], (state, arrival)), (size, size + 1))[:, :-1]
+    for _ in range(min(rows.horizon, _LOOKAHEAD)):
+        values = paid + moves @ values
+    return values

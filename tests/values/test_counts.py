@@ -1,0 +1,75 @@
+"""Many states and no context: the model of counts, against exact values."""
+
+import numpy as np
+import pytest
+
+import tailorplan as tp
+from benchmarks import public, textbook
+from tailorplan.values.tabular.counts.transitions import _thinned
+
+NOBODY = np.empty((1, 0))
+
+
+def ring(episodes=300, states=30, steps=6):
+    """Action 1 moves on around a ring, and action 0 stays. `sign` and `step` have no effect as yet."""
+    rng = np.random.default_rng(0)
+    action = rng.integers(2, size=(episodes, steps))
+    state = (rng.integers(states, size=(episodes, 1)) + action.cumsum(1) - action) % states
+    episode, step = np.indices(action.shape)
+    sign = rng.choice([-1.0, 1.0], episodes)[episode]
+    columns = {"episode": episode, "step": step, "state": state, "action": action, "sign": sign}
+    return {
+        name: cells.ravel() for name, cells in (columns | {"reward": np.sin(state * (1 + action))}).items()
+    }
+
+
+def counted(policy):
+    return [each.family for each in policy.report.transitions] == ["counts"]
+
+
+def test_the_benchmarks_blackjack_has_the_known_value():
+    mdp = textbook.blackjack()
+    assert mdp.value(mdp.optimal) == pytest.approx(-0.0466, abs=0.001)  # with no bonus for a natural
+
+
+@pytest.mark.parametrize(("make", "episodes"), [(textbook.blackjack, 3000), (textbook.car_rental, 300)])
+def test_states_that_behave_alike_beat_counts(make, episodes):
+    mdp = make()
+    ours, *theirs, _ = mdp.value(mdp.optimal) - np.mean([public.trial(mdp, episodes, k) for k in range(2)], 0)
+    assert ours < 0.8 * min(theirs)
+
+
+def test_what_is_certain_is_learned_exactly_and_survives_saving(tmp_path):
+    table = ring()
+    policy = tp.fit(tp.read_log(table, []))
+    policy.save(tmp_path / "p.tplan")
+    model, state, action = tp.load(tmp_path / "p.tplan").model(NOBODY), table["state"], table["action"]
+    assert counted(policy)
+    np.testing.assert_allclose(model.transitions[0, 0, state, action, (state + action) % 30], 1, atol=1e-3)
+    np.testing.assert_allclose(model.rewards[0, 0, state, action], table["reward"], atol=0.01)
+
+
+def test_a_context_or_step_is_read_only_if_it_matters():
+    table = ring()
+    table["reward"] += np.random.default_rng(1).normal(0, 0.3, len(table["reward"]))
+    assert counted(tp.fit(tp.read_log(table, "sign")))
+    for effect, context in ((table["sign"], "sign"), (table["step"] == 5, [])):
+        changed = table | {"reward": table["reward"] + effect * table["action"]}
+        assert not counted(tp.fit(tp.read_log(changed, context)))
+
+
+def test_one_lucky_row_does_not_win_a_rare_action_its_state():
+    table = ring(600)
+    table["reward"] = np.random.default_rng(1).normal(0, 1, len(table["reward"]))
+    row = np.flatnonzero(table["step"] == 5)[0]
+    table["action"][row], table["reward"][row] = 2, 3.0
+    assert (tp.fit(tp.read_log(table, [])).action_table(NOBODY) < 2).all()
+
+
+def test_thinning_keeps_the_mass_and_the_mean():
+    rng = np.random.default_rng(0)
+    table, worth = rng.random((5, 400)), rng.random(400)
+    row, column, weight = _thinned(table, table > 0.99, table.sum(1) / 20, worth.argsort())
+    assert len(row) < 150
+    np.testing.assert_allclose(np.bincount(row, weight), table.sum(1))
+    np.testing.assert_allclose(np.bincount(row, weight * worth[column]), table @ worth, rtol=0.01)
