@@ -27,7 +27,7 @@ def walking(episodes, n_states, n_actions, horizon, numbers, categories):
     contexts |= {
         f"c{j}": np.char.add("k", rng.integers(180, size=episodes).astype(str)) for j in range(categories)
     }
-    kind = np.unique(next(iter(contexts.values())), return_inverse=True)[1]
+    kind = np.unique(next(iter(contexts.values()), np.zeros(episodes)), return_inverse=True)[1]
     action = rng.integers(n_actions, size=(episodes, horizon))
     suits = (action % 2 == 0) == (kind > np.median(kind))[:, None]
     moves = suits + rng.integers(-2, 2, action.shape)

@@ -14,6 +14,8 @@ from tailorplan.values.tabular.rows import with_tamed_rewards
 
 _LEVEL = 0.002
 _MOST_ROWS = 12_000
+_MOST_BACKUPS = 150_000_000  # over the cases, each of which needs a whole plan
+_FEWEST_CASES = 16
 _MOST_ACTIONS = 8
 _MOST_CONTEXTS = 30
 # Earlier actions are what a policy changes, so even a slight effect of theirs matters. The others also echo
@@ -35,12 +37,17 @@ def telling_past(model: ActionValues, schema: Schema, episodes: Episodes) -> lis
     if episodes.lengths.max(initial=0) < 2 and not episodes.measurements.size:
         return []
     shuffled = np.random.default_rng(0).permutation(len(episodes))
+    shuffled = shuffled[: max(_MOST_BACKUPS // np.prod(schema.space.shape[schema.ongoing :]), _FEWEST_CASES)]
     episodes = episodes.take(
         shuffled[: 1 + np.searchsorted(np.cumsum(episodes.lengths[shuffled]), _MOST_ROWS)]
     )
     episodes = with_tamed_rewards(schema.space, episodes)
-    rows = LoggedRows.of(schema, episodes, history := History.learn(schema, episodes))
-    q = model.values(replace(rows.at, permitted=np.ones_like(rows.at.permitted)), untried=True)
+    narrow = replace(episodes, contexts=episodes.contexts[:, :_MOST_CONTEXTS])
+    rows = LoggedRows.of(schema, narrow, history := History.learn(schema, narrow))
+    at = replace(
+        rows.at, contexts=episodes.contexts[episodes.case], permitted=np.ones_like(rows.at.permitted)
+    )
+    q = model.values(at, untried=True)
     value = np.nan_to_num(np.where(rows.at.permitted, q, -np.inf).max(1), neginf=0)
     residual = (
         episodes.reward

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan._runtime import progress
 from tailorplan._runtime.compiling import in_threads
 from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.episodes import Episodes
@@ -18,7 +19,6 @@ from tailorplan.errors import InputError
 from tailorplan.planning.mdps import Support
 from tailorplan.regression.estimator import is_classifier
 from tailorplan.values.tabular.adapter.oracle import EstimatorOracle
-from tailorplan.values.tabular.counts.fitting import FEW_STATES, fit_counts, ignores_context, is_stationary
 from tailorplan.values.tabular.families import families_sheet
 from tailorplan.values.tabular.known import KnownArray, check_moves, known_dynamics
 from tailorplan.values.tabular.model import Model, Part
@@ -27,9 +27,19 @@ from tailorplan.values.tabular.ordering import state_ranks
 from tailorplan.values.tabular.periods import ByPeriod, age_matters, age_periods, export_periods
 from tailorplan.values.tabular.pessimism import penalty, posterior_penalty
 from tailorplan.values.tabular.pooled.oracle import PooledOracle
-from tailorplan.values.tabular.rows import known_moves, logged_rows, with_survivors, with_tamed_rewards
+from tailorplan.values.tabular.rows import (
+    departures,
+    known_moves,
+    logged_rows,
+    with_survivors,
+    with_tamed_rewards,
+)
 from tailorplan.values.tabular.sparse import SteadyOracle
 from tailorplan.values.tabular.support import find_support, seen_support
+
+_CASES = 16
+_SLIGHT = 0.05  # of the sampling variance of the pairs' own means
+_FEW_STATES = 12  # with no more, the pooled model has room for every edge
 
 
 @saveable("fit-report")
@@ -45,6 +55,7 @@ class FitReport(Displayed):
         return families_sheet(self.episodes, self.transitions, self.rewards)
 
 
+@progress.task("Fitting")
 def fit_model(
     schema: Schema,
     episodes: Episodes,
@@ -68,11 +79,12 @@ def fit_model(
     if dynamics is None:
         episodes = with_survivors(space, episodes, schema.ongoing)
     fitting = _Fitting(schema, episodes, rank, seed, cautious and len(episodes) > 0)
-    countable = oracle is None and dynamics is None and len(space.states) > FEW_STATES
-    if countable and (episodes.contexts == episodes.contexts[:1]).all():
+    if oracle is not None or dynamics is not None or len(space.states) <= _FEW_STATES:
+        return fitting.charged(*fitting.by_oracle(oracle, dynamics, warm))
+    if (episodes.contexts == episodes.contexts[:1]).all():
         return fitting.by_counts() or fitting.charged(*fitting.by_oracle(None, None, warm))
-    model, report = fitting.by_oracle(oracle, dynamics, warm)
-    counted = fitting.by_counts() if countable and cautious and ignores_context(model, episodes) else None
+    model, report = fitting.by_oracle(None, None, warm)
+    counted = fitting.by_counts() if cautious and _ignores_context(model, episodes) else None
     return counted or fitting.charged(model, report)
 
 
@@ -88,6 +100,8 @@ class _Fitting:
 
     def by_counts(self) -> tuple[Model, FitReport] | None:
         """The model that reads neither context nor step, unless the step matters."""
+        from tailorplan.values.tabular.counts.fitting import fit_counts, is_stationary  # loads scipy.sparse
+
         space, episodes = self.schema.space, self.episodes
         seen = seen_support(space, episodes)
         if not len(seen) or not is_stationary(rows := self._rows(seen, np.zeros(len(seen)))):
@@ -147,6 +161,19 @@ class _Fitting:
             support, transitions, rewards, space.is_terminal, schema.allowed, visits, reward_range,
             discount=schema.discount, ongoing=schema.ongoing,
         )  # fmt: skip
+
+
+def _ignores_context(model: Model, episodes: Episodes) -> bool:
+    """Whether what the context changes in `model` is slight beside the noise in the pairs' own means."""
+    cases = np.random.default_rng(0).permutation(len(episodes))[:_CASES]
+    mdps, tries = model.mdps(episodes.contexts[cases]), model.visits.sum(0).ravel()
+    p, r = mdps.chances.tables, mdps.rewards.tables
+    moving = tries[model.support.pair] @ (p.var(2) / p.mean(2).clip(1e-9)).max(0)
+    paying = tries @ r.var(2).max(0)
+    pair = episodes.state * model.support.n_actions + episodes.action
+    noise = departures(episodes.reward, pair).var() + 1e-6 * episodes.reward.var()
+    slight = _SLIGHT * max(np.count_nonzero(tries), 100)
+    return bool(moving <= slight and paying <= slight * noise + 1e-12)
 
 
 def _fit_parts(

@@ -39,7 +39,7 @@ class Part(Protocol):
 @saveable("model")
 @dataclass(frozen=True, eq=False)
 class Model(ActionValues):
-    """Every pair of a non-terminal state has at least one edge, if only to the end of the episode."""
+    """A pair with no edges, as one never tried may be, pays nothing and ends the episode."""
 
     support: Support
     transitions: Part

@@ -10,6 +10,7 @@ from tailorplan.values.tabular.model import Model
 _CASES = 16
 _DRAWS = 8
 _STEPS = 8
+_MOST_BACKUPS = 600_000  # of pairs or edges, over all those steps
 _SHARE = 0.3
 _POSTERIOR_SHARE = 0.4
 _NOTABLE = 1.5  # standard errors
@@ -32,11 +33,14 @@ def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
     values = plan(mdps).values
     expected = backups(mdps, values, steps)
 
-    usual = ((tries + 1e-3) / (tries + 1e-3).sum(1, keepdims=True))[..., None]
-    errors = np.array(
-        [backups(draw.mdps(cases), values, steps) - expected for draw in model.draws(_DRAWS, seed)]
-    )
-    deviation = np.sqrt(((errors - (errors * usual).sum(3, keepdims=True)) ** 2).mean((0, -1)))
+    usual = ((tries + 1e-3) / (tries + 1e-3).sum(1, keepdims=True))[..., None].astype(expected.dtype)
+
+    def variance(draw_rng: np.random.Generator) -> np.ndarray:
+        error = backups(model.draw(draw_rng).mdps(cases), values, steps) - expected
+        error -= (error * usual).sum(2, keepdims=True)
+        return np.einsum("...n,...n->...", error, error, dtype=float) / len(cases)
+
+    deviation = np.sqrt(sum(map(variance, np.random.default_rng(seed).spawn(_DRAWS))) / _DRAWS)
 
     payments, seen = model.rewards.predict(cases), model.tried.ravel()[support.pair]
     ahead = model.discount * values[1:, support.following[seen]].mean(-1)
@@ -94,7 +98,8 @@ def _practice(
 def _some_steps(model: Model) -> tuple[np.ndarray, np.ndarray]:
     """A few steps, and for each of the model's the position of the nearest."""
     horizon = len(model.visits)
-    steps = np.unique(np.linspace(0, horizon - 1, _STEPS).round().astype(int))
+    count = np.clip(_MOST_BACKUPS // max(len(model.support), model.allowed.size), 2, _STEPS)
+    steps = np.unique(np.linspace(0, horizon - 1, count).round().astype(int))
     return steps, np.abs(np.arange(horizon)[:, None] - steps).argmin(1)
 
 

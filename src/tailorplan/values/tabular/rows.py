@@ -90,3 +90,8 @@ def known_moves(rows: Rows, seed: int) -> Rows:
     own, source = own[order], source[order]
     scale = rows.weight[known].sum() / (weight[own].sum() or 1)  # no evidence has been added
     return replace(rows.take(source), step=rows.step[own], weight=weight[own] * scale)
+
+
+def departures(outcome: np.ndarray, pair: np.ndarray) -> np.ndarray:
+    """(m,) each row's outcome less its pair's mean."""
+    return outcome - np.bincount(pair, outcome)[pair] / np.bincount(pair)[pair]

@@ -9,6 +9,7 @@ from tailorplan.planning.mdps import Support
 _LEAST_PLAUSIBLE = 0.02
 _GUESSES = 12  # for a pair, by each analogy
 _MOST_GUESSED = 1500  # in all, so that a large, sparse problem stays sparse
+_MOST_UNTRIED = 20_000  # pairs; more get no edges, so that the cost follows the log
 
 
 def seen_support(space: Space, episodes: Episodes) -> Support:
@@ -32,6 +33,8 @@ def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Su
     seen, counts = np.unique(taken[known], return_counts=True)
     visits = np.bincount(seen // width, counts, n_states * n_actions)
     pairs = np.flatnonzero(np.repeat(~space.is_terminal, n_actions))
+    if len(pairs) - len(tried := np.flatnonzero(visits)) > _MOST_UNTRIED:
+        pairs = tried
     place = np.append(rank, 2 * n_states)  # the end of the episode is no move along the order
 
     def analogies(edges: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

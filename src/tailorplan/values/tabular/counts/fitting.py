@@ -5,22 +5,18 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from tailorplan.data.episodes import Episodes
 from tailorplan.values.tabular.adapter.parts import Rewards, Transitions
 from tailorplan.values.tabular.counts.analogies import Analogies
 from tailorplan.values.tabular.counts.rewards import edge_rewards
 from tailorplan.values.tabular.counts.transitions import learn_trust, posterior
-from tailorplan.values.tabular.model import Model
 from tailorplan.values.tabular.oracle import Rows
-from tailorplan.values.tabular.rows import known_moves
+from tailorplan.values.tabular.rows import departures, known_moves
 
-FEW_STATES = 12  # with no more, the pooled model has room for every edge
+_FAR = 100
 _FEWEST_MOVES = 50
 _LOOKAHEAD = 20  # steps
 _PERIODS = 8
 _CLEAR = 5.0  # standard deviations
-_CASES = 16
-_SLIGHT = 0.05  # of the sampling variance of the pairs' own means
 
 
 def fit_counts(rows: Rows, terminal: np.ndarray, seed: int) -> tuple[Transitions, Rewards, float]:
@@ -28,9 +24,11 @@ def fit_counts(rows: Rows, terminal: np.ndarray, seed: int) -> tuple[Transitions
     moves = known_moves(replace(rows, horizon=1, step=np.zeros_like(rows.step)), seed)
     trust, analogies = learn_trust(moves, np.random.default_rng(seed)), Analogies(moves, moves.weight)
     support, counts = posterior(moves, analogies, trust, terminal, _worth(rows))
-    transitions = Transitions(support, counts[None], np.zeros(len(support), np.int64))
+    transitions = Transitions(support, counts[None].astype(np.float32), np.zeros(len(support), np.int64))
     means, variance = edge_rewards(rows, support, analogies.alike, terminal)
     error = np.bincount(support.pair, transitions.context_free[0] * variance**0.5, len(support.offsets) - 1)
+    if np.abs(means).max() <= _FAR * np.ptp(means):  # single precision halves what planning holds
+        means = means.astype(np.float32)
     return transitions, Rewards(support, means[None], error), trust.loss
 
 
@@ -56,27 +54,10 @@ def is_stationary(rows: Rows) -> bool:
     )
 
 
-def ignores_context(model: Model, episodes: Episodes) -> bool:
-    """Whether what the context changes in `model` is slight beside the noise in the pairs' own means."""
-    cases = np.random.default_rng(0).permutation(len(episodes))[:_CASES]
-    mdps, tries = model.mdps(episodes.contexts[cases]), model.visits.sum(0).ravel()
-    p, r = mdps.chances.tables, mdps.rewards.tables
-    moving = tries[model.support.pair] @ (p.var(2) / p.mean(2).clip(1e-9)).max(0)
-    paying = tries @ r.var(2).max(0)
-    pair = episodes.state * model.support.n_actions + episodes.action
-    noise = _departures(episodes.reward, pair).var() + 1e-6 * episodes.reward.var()
-    slight = _SLIGHT * np.count_nonzero(tries) + _CLEAR
-    return bool(moving <= slight and paying <= slight * noise + 1e-12)
-
-
-def _departures(outcome: np.ndarray, pair: np.ndarray) -> np.ndarray:
-    return outcome - np.bincount(pair, outcome)[pair] / np.bincount(pair)[pair]
-
-
 def _varies(outcome: np.ndarray, pair: np.ndarray, period: np.ndarray, n_actions: int) -> bool:
-    error = _departures(outcome, pair)
+    error = departures(outcome, pair)
     error *= np.abs(error) > 1e-9 * np.abs(outcome).max()
-    usual = error**2 - _departures(error**2, pair)
+    usual = error**2 - departures(error**2, pair)
     for cell in (0, *np.divmod(pair, n_actions), pair):
         group = cell * (_PERIODS + 2) + period
         # A rare outcome makes one or the other of these variances far too small.

@@ -12,7 +12,8 @@ from tailorplan.values.tabular.oracle import Rows
 _HELD_OUT = 0.2
 _MOST_TESTED = 6000  # rows
 _FADINGS = (0.0, 1.0)
-_DOUBT = 0.05  # nats that an analogy must earn, for the root of its pseudo-counts
+_ROUNDS = 80
+_DOUBT = 0.025  # nats that an analogy must earn, for the root of its pseudo-counts
 _NEGLIGIBLE = 0.01  # of all the pseudo-counts
 _GUESSES_A_ROW = 4  # edges that were never seen, so that planning costs in step with the log
 _GUESSES = (20_000, 300_000)
@@ -51,18 +52,14 @@ def learn_trust(rows: Rows, rng: np.random.Generator) -> Trust:
 
 def _likeliest(hits: np.ndarray, totals: np.ndarray, fading: float, weight: np.ndarray) -> Trust:
     """hits, totals (1 + ways, k): the own counts' and each way's weight on an edge, and on its whole pair."""
-    from scipy.optimize import minimize
-
-    def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
+    logs, steps, before = np.zeros(WAYS), np.full(WAYS, 0.5), np.zeros(WAYS)
+    for _ in range(_ROUNDS):  # Rprop, since the slopes differ by orders of magnitude
         strength = np.exp(np.append(0, logs))
         likely, total = strength @ hits + 1e-12, strength @ totals
-        slope = strength * (totals @ (weight / total) - hits @ (weight / likely))
-        return weight @ np.log(total / likely) + _DOUBT * np.sqrt(strength[1:]).sum(), slope[
-            1:
-        ] + _DOUBT * np.sqrt(strength[1:]) / 2
-
-    found = minimize(loss, np.zeros(WAYS), jac=True, bounds=[(-9, 7)] * WAYS, options={"maxiter": 40})
-    return Trust(np.exp(found.x), fading, found.fun / max(weight.sum(), 1))
+        slope = strength * (totals @ (weight / total) - hits @ (weight / likely)) + _DOUBT * strength**0.5
+        steps = (steps * np.where(slope[1:] * before < 0, 0.5, 1.2)).clip(max=1)
+        logs, before = (logs - steps * np.sign(slope[1:])).clip(-9, 7), slope[1:]
+    return Trust(strength[1:], fading, float(weight @ np.log(total / likely) / max(weight.sum(), 1)))
 
 
 def _missed(own: np.ndarray) -> np.ndarray:

@@ -10,6 +10,8 @@ from tailorplan.values.tabular.oracle import Rows
 
 _MOST_PHASES = 16
 _MOST_SLOTS = 30_000
+_MOST_THIN = 3000  # effects in a group, beyond which each needs some rows
+_ROWS_AN_EFFECT = 4
 _SHIFTING = ("action", "level", "dose", "state")
 
 Factor = tuple[np.ndarray | int, np.ndarray | float]
@@ -85,9 +87,26 @@ class Design:
         support = self.rows.support
         return np.append(support.following, support.n_states + self._stand_ins[0] % 2)
 
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """The pairs that have a slot: all, unless most have no outcome."""
+        owners, count = np.unique(self.owner), len(self.rows.support.offsets) - 1
+        return owners if count - len(owners) > _MOST_SLOTS // 2 else np.arange(count)
+
     @property
     def block(self) -> int:
-        return len(self.owner) + len(self.rows.support.offsets) - 1
+        return len(self.owner) + len(self.pairs)
+
+    @cached_property
+    def pair_places(self) -> np.ndarray:
+        """(S * A,) each pair's position in `pairs`."""
+        return np.searchsorted(self.pairs, np.arange(len(self.rows.support.offsets) - 1))
+
+    def saved_slots(self, slots: np.ndarray) -> np.ndarray:
+        """These slots as a saved part numbers them, where every pair has one."""
+        block, place = np.divmod(slots, self.block)
+        places = np.append(np.arange(len(self.owner)), len(self.owner) + self.pairs)
+        return block * (len(self.owner) + len(self.rows.support.offsets) - 1) + places[place]
 
     @cached_property
     def phases(self) -> np.ndarray:
@@ -121,13 +140,14 @@ class Design:
         """The effects on an outcome's score: the ways to describe a cell, by those to describe a move."""
         groups = self._groups(np.arange(len(self.owner)), self.owner, self._moves, "score")
         plain = [(cell, self._plainest_move) for cell in ("action", "pair")]
-        return [replace(g, plain=(g.cell, g.move) in plain) for g in groups if len(g.codes)]
+        most = max(_MOST_THIN, len(self.rows.pair) // _ROWS_AN_EFFECT)
+        marked = (replace(g, plain=(g.cell, g.move) in plain) for g in groups)
+        return [g for g in marked if len(g.codes) and (g.plain or len(g.codes) <= most)]
 
     @cached_property
     def shifts(self) -> list[Group]:
         """The effects on the second layer."""
-        pairs = np.arange(self.block - len(self.owner))
-        groups = self._groups(len(self.owner) + pairs, pairs, {"any": (0, 1.0)}, "shift")
+        groups = self._groups(np.arange(len(self.owner), self.block), self.pairs, {"any": (0, 1.0)}, "shift")
         return [group for group in groups if group.cell in _SHIFTING and len(group.codes)]
 
     @property

@@ -30,7 +30,9 @@ class Inputs:
     levels: np.ndarray  # (k, KNOTS)
 
     @classmethod
-    def fit(cls, contexts: np.ndarray) -> "Inputs":
+    def fit(cls, contexts: np.ndarray, columns: np.ndarray) -> "Inputs":
+        """The inputs for these `columns`."""
+        contexts = contexts if len(columns) == contexts.shape[1] else contexts[:, columns]
         scores = np.linspace(-2.8, 2.8, KNOTS)
         shares = np.array([NormalDist().cdf(score) for score in scores])
         inputs = []
@@ -55,7 +57,7 @@ class Inputs:
         knots, levels = np.empty((2, len(inputs), KNOTS))
         for i, (_, at, level) in enumerate(inputs):
             knots[i], levels[i] = (a.take(np.arange(KNOTS), mode="clip") for a in (at, level))
-        return cls(np.array([j for j, _, _ in inputs], np.int64), knots, levels)
+        return cls(columns[[j for j, _, _ in inputs]], knots, levels)
 
     def __len__(self) -> int:
         return len(self.column) + 1

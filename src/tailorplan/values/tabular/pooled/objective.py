@@ -93,7 +93,7 @@ class Objective:
             (block + first).astype(np.int32),
             count,
             taken,
-            (block + len(design.owner) + rows.pair).astype(np.int32),
+            (block + len(design.owner) + design.pair_places[rows.pair]).astype(np.int32),
         )
         odd = (np.arange(self.width) % 2).astype(np.float32)
         data = (self.x, task.starts, *slots, task.target, self.precision, self.inputs, task.link, odd)

@@ -13,6 +13,7 @@ from tailorplan.values.tabular.pooled.inputs import Inputs
 from tailorplan.values.tabular.pooled.objective import Task
 from tailorplan.values.tabular.pooled.part import PooledPart
 from tailorplan.values.tabular.pooled.posterior import Learned, Posterior
+from tailorplan.values.tabular.pooled.screening import screened
 
 _FAMILIES = (CONTEXT_FREE, "linear", "network")
 _ROUNDS = (6, 8, 16)  # for each family
@@ -21,6 +22,7 @@ _WARM_ROUNDS = (5, 10)
 _UNITS = 16  # in each layer
 _FEWEST_TO_HOLD_OUT = 20  # episodes in the fold
 _FEWEST_FOR_A_NETWORK = 400  # rows
+_MANY_SLOTS = 10_000  # with more, and few rows for each, a network gets half of its rounds
 
 # The blends to weigh, and their prior odds. A linear fit already drops a context that does not matter.
 _BLENDS = np.array([[1, 0, 0], [0.5, 0.5, 0], *([0, 1 - share, share] for share in (0, 0.25, 0.5, 0.75, 1))])
@@ -85,7 +87,8 @@ def _is_random(design: Design) -> bool:
 
 
 def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier: Part | None) -> Fitted:
-    rows, rng, scaling = design.rows, np.random.default_rng(seed), Inputs.fit(design.rows.contexts)
+    rows, rng = design.rows, np.random.default_rng(seed)
+    scaling = Inputs.fit(rows.contexts, screened(rows, design.rewards))
     task = Task(design, scaling(rows.contexts).T, link, ((rows.reward - low) / span).astype(np.float32))
     cases, inputs = np.unique(rows.case), len(scaling)
     if not (task.target.any() if design.rewards else (task.choices[1] > 1).any()):  # nothing to explain
@@ -127,6 +130,8 @@ def _layout(rows: Rows, scaling: Inputs) -> np.ndarray:
 def _network(linear: Posterior, cases: np.ndarray, rounds: int) -> list[Posterior]:
     if linear.inputs == 1 or len(linear.task.target) < _FEWEST_FOR_A_NETWORK:
         return []
+    if linear.task.design.block > max(_MANY_SLOTS, len(linear.task.target) / 2):
+        rounds //= 2
     return [Posterior(linear.task, linear.inputs, _UNITS, linear.rng, linear.learned()).fit(cases, rounds)]
 
 

@@ -34,10 +34,14 @@ class Member:
         """The slots before the first block, which hold the weights into the hidden units."""
         return self.mean.shape[1] - self.units if self.units else 0
 
-    def weights(self, block: int, phases: int) -> tuple[np.ndarray, np.ndarray]:
-        """The inner layers' weights (rows, features), and the slots' (phases or 1, block, features)."""
-        width, inner = self.mean.shape[1], self.inner
-        stepped = phases if self.slots.max(initial=0) >= inner + block else 0
+    def weights(self, places: np.ndarray, phases: int) -> tuple[np.ndarray, np.ndarray]:
+        """The inner layers' weights (rows, features), and the slots' (phases or 1, places, features).
+
+        `places` says where each slot of a block goes.
+        """
+        width, inner, block = self.mean.shape[1], self.inner, places.max() + 1
+        stepped = phases if self.slots.max(initial=0) >= inner + len(places) else 0
+        moved = np.append(np.arange(inner), inner + block * np.arange(1 + stepped)[:, None] + places)
         weights = np.empty((inner + (1 + stepped) * block, width), np.float32)
         parent = inner + np.tile(np.arange(block), stepped)
         live, nothing = kernels.live_vectors(np.ones((1, width), bool)), np.zeros(4 * WIDTH, np.float32)
@@ -45,7 +49,7 @@ class Member:
             np.array([0, len(self.mean)]),
             live,
             self.offsets,
-            self.slots,
+            moved.astype(np.int32)[self.slots],
             self.values,
             parent,
             nothing[:0],
@@ -123,14 +127,17 @@ class PooledPart:
     @cached_property
     def _network(self) -> tuple[np.ndarray, ...]:
         """The members side by side, less the units that nothing reads, and each distinct phase once."""
-        n_pairs, n_phases, n_inputs = len(self.offsets) - 1, self.phases[-1] + 1, len(self.scaling)
+        n_phases, n_inputs = self.phases[-1] + 1, len(self.scaling)
         units = sum(member.units for member in self.members)
         width = n_inputs + 2 * units
         inner, odd = np.zeros((width, width), np.float32), np.zeros(width, np.float32)
-        table = np.zeros((n_phases, self.outcomes + n_pairs, width), np.float32)
+        # The pairs with no edges, of which there may be very many, share a place that nothing reads.
+        owning = np.diff(self.offsets) > 0
+        places = np.append(np.arange(self.outcomes), self.outcomes + owning.cumsum() * owning)
+        table = np.zeros((n_phases, places.max() + 1, width), np.float32)
         first = n_inputs
         for member, share in zip(self.members, self.shares, strict=True):
-            layers, slots = member.weights(self.outcomes + n_pairs, n_phases)
+            layers, slots = member.weights(places, n_phases)
             z = np.arange(member.units)
             theirs = np.r_[: member.inputs, slots.shape[2] - 2 * member.units : slots.shape[2]]
             ours = np.r_[: member.inputs, first + z, first + units + z]
@@ -152,8 +159,10 @@ class PooledPart:
             for a, b in ((0, n_inputs), (n_inputs, width - units), (width - units, width))
         )
         weights, shifts = weights[..., np.r_[x, z, u]], table[:, self.outcomes :, u]
+        shifts[:, 0] = 0
         changes = np.r_[True, np.diff(weights, axis=0).any((1, 2)) | np.diff(shifts, axis=0).any((1, 2))]
-        arrays = inner[np.ix_(np.r_[z, u], np.r_[x, z])], odd[np.r_[z, u]], shifts[changes], weights[changes]
+        shifts = shifts[changes].take(places[self.outcomes :] - self.outcomes, 1)
+        arrays = inner[np.ix_(np.r_[z, u], np.r_[x, z])], odd[np.r_[z, u]], shifts, weights[changes]
         return x, *map(np.ascontiguousarray, arrays), (changes.cumsum() - 1)[self.phases]
 
 

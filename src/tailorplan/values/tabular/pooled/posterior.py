@@ -137,14 +137,15 @@ class Posterior:
         # Far from 0 on a logit scale, the likelihood is flat on one side only, and a Gaussian is too wide.
         deviation = (doubt * np.minimum(deviation, 0.5 + np.abs(mean) / 4)).astype(np.float32)
         entries = np.repeat(kept, counts)
-        offsets = np.append(0, counts[kept].cumsum())
+        offsets, slots = np.append(0, counts[kept].cumsum()), objective.slots[entries] - objective.inner
         return Member(
             self.inputs,
             self.units,
             mean,
             deviation,
             offsets,
-            objective.slots[entries],
+            np.where(slots < 0, slots, self.task.design.saved_slots(slots)).astype(np.int32)
+            + objective.inner,
             objective.values[entries],
         )
 

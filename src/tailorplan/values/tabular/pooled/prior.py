@@ -14,6 +14,7 @@ INNER_VARIANCE = 0.3  # typical of a weight that feeds a hidden unit
 _DOUBT = 0.3  # what a group must earn beyond its keep, in effects, since most groups are idle
 _STEP_DOUBT = 0.5  # and beyond that, if it varies by step
 _FAINT = 0.2  # a shrinking group leaves once its squared shares sum to less
+_COSTLY = 5000  # slots, beyond which even a group of constants may leave
 
 
 class Prior:
@@ -32,6 +33,7 @@ class Prior:
         self.local = np.ones((len(groups), len(self.block)))
         self.determined = np.zeros((len(groups), 5))  # how many effects' worth the data pins down
         self._plain = np.array([group.plain for group in groups])
+        self._cheap = ~self.stepped & (self._plain | (np.array([len(g.slots) for g in groups]) <= _COSTLY))
         self._members = (self.block[:, None] == np.arange(5)).astype(float)
 
     @property
@@ -90,5 +92,5 @@ class Prior:
 
         # Groups that vary by step multiply the cost of every decision, so they leave sooner.
         faint = firm < _FAINT * np.where(self.stepped, 4, 1)[:, None]
-        faint[~self.stepped, CONSTANT] = False
+        faint[self._cheap, CONSTANT] = False
         self.on &= ~(scoring & settled & faint & (ratio < 1))
