@@ -18,6 +18,7 @@ import tailorplan as tp
 from benchmarks.textbook import DEVELOPMENT, HELD_OUT
 from tailorplan.environments.protocol import Outcome, Start, sample
 
+ONLINE_EPISODES = 500
 PSEUDO_ROWS = 5
 FLOOR = 0.002  # of the gap between the best and the uniform policy, added to both sides of a ratio
 COLUMNS = ("episode", "step", "state", "action", "reward", "next_state")
@@ -148,7 +149,7 @@ def main(arguments=None):
             mdp = problems[name][0]()
             best = mdp.value(mdp.optimal)
             floor = FLOOR * (best - mdp.value(np.full(mdp.shape, 1 / mdp.shape[2])))
-            for episodes in problems[name][1][: 1 if given.online else None]:
+            for episodes in [ONLINE_EPISODES] if given.online else problems[name][1]:
                 runs = [trial(mdp, episodes, seed, given.named, given.online) for seed in range(given.seeds)]
                 *values, cost = np.mean(runs, 0)
                 ours, *theirs = regrets = best - np.array(values)

@@ -31,6 +31,7 @@ from tailorplan.values.tabular.rows import (
     departures,
     known_moves,
     logged_rows,
+    thinned,
     with_survivors,
     with_tamed_rewards,
 )
@@ -104,7 +105,7 @@ class _Fitting:
 
         space, episodes = self.schema.space, self.episodes
         seen = seen_support(space, episodes)
-        if not len(seen) or not is_stationary(rows := self._rows(seen, np.zeros(len(seen)))):
+        if not len(seen) or not is_stationary(rows := self._rows(episodes, seen, np.zeros(len(seen)))):
             return None
         moves, rewards, loss = fit_counts(rows, space.is_terminal, self.seed)
         periods = np.zeros(1 if self.schema.ongoing else space.horizon, np.int64)
@@ -123,7 +124,7 @@ class _Fitting:
             support, known = known_dynamics(dynamics, schema)
             check_moves(support, known, schema, episodes)
             prior = np.zeros(len(support))
-        rows = self._rows(support, prior)
+        rows = self._rows(thinned(episodes, len(space.actions), seed), support, prior)
 
         def fit(periods: np.ndarray) -> tuple[Model, FitReport]:
             moves = known
@@ -146,9 +147,9 @@ class _Fitting:
             model = replace(model, penalty=penalty(model, self.episodes, self.seed))
         return model, report
 
-    def _rows(self, support: Support, prior: np.ndarray) -> Rows:
+    def _rows(self, episodes: Episodes, support: Support, prior: np.ndarray) -> Rows:
         schema = self.schema
-        return logged_rows(schema.space, self.episodes, support, prior, self.rank, schema.ongoing, self.seed)
+        return logged_rows(schema.space, episodes, support, prior, self.rank, schema.ongoing, self.seed)
 
     def _model(self, support: Support, transitions: Part, rewards: Part, horizon: int) -> Model:
         schema, space, episodes = self.schema, self.schema.space, self.episodes

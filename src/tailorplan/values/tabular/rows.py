@@ -12,6 +12,8 @@ from tailorplan.regression.outliers import tamed
 from tailorplan.values.tabular.oracle import FOLDS, Rows
 from tailorplan.values.tabular.ordering import action_ranks
 
+_MOST_ROWS = 1_500_000  # that an oracle is given; more would gain little, and its memory grows with each
+
 
 def logged_rows(
     space: Space,
@@ -43,6 +45,19 @@ def logged_rows(
         at_horizon=(episodes.step == horizon - 1) & (not ongoing),
         continues=~np.append(space.is_terminal, True)[support.following],
     )
+
+
+def thinned(episodes: Episodes, n_actions: int, seed: int) -> Episodes:
+    """All the episodes, or of very many a weighted sample in which those with a rare pair are likeliest."""
+    if len(episodes.step) <= _MOST_ROWS:
+        return episodes
+    pair = episodes.state * n_actions + episodes.action
+    rarity = np.minimum.reduceat(np.bincount(pair)[pair], episodes.first) ** -0.5
+    weight = np.ones(len(episodes)) if episodes.weight is None else episodes.weight
+    probability = (rarity * weight * (_MOST_ROWS / ((rarity * weight) @ episodes.lengths))).clip(max=1)
+    kept = np.random.default_rng(seed).random(len(episodes)) < probability
+    weight = (weight / probability)[kept]
+    return replace(episodes.take(kept), weight=weight / weight.mean())
 
 
 def with_tamed_rewards(space: Space, episodes: Episodes) -> Episodes:
