@@ -134,7 +134,9 @@ def memory(given):
     problem, saved = drift(), given.folder / "p.tplan"
     n = given.count(1_000_000)
     problem.log(n).save(log := given.folder / "log.parquet")
-    yield peak("`tailorplan fit`", f"{n:,} episodes", command("fit", log, "--context", "x*", "-o", saved), 4)
+    yield peak(
+        "`tailorplan fit`", f"{n:,} episodes", command("fit", log, "--context", "x*", "-o", saved), 1.5
+    )
     n = given.count(10_000_000)
     for suffix in (".parquet", ".csv"):
         cases, out = given.folder / f"cases{suffix}", given.folder / f"out{suffix}"

@@ -92,9 +92,10 @@ class Column:
 
     def take(self, rows: np.ndarray) -> "Column":
         """The cells at these positions. Messages still name the rows of the user's table."""
+        outer = self.place  # `self` would keep all its cells in memory
 
         def place(row: int) -> str:
-            return self.place(row if row < 0 else int(rows[row]))
+            return outer(row if row < 0 else int(rows[row]))
 
         if self.codes is None:
             return replace(self, values=self.values[rows], place=place)
