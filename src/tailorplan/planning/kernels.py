@@ -1,5 +1,7 @@
 """The planner's compiled loops. They trust their input; the last axis holds whole vectors of cases."""
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
@@ -8,6 +10,9 @@ from tailorplan._runtime.simd import copy_transposed, load, spread, store, total
 
 TOLERANCE = 1e-6
 """How far from 1 a row of probabilities may sum before it must be rescaled."""
+
+_TIES = 1e-6, 1e-13  # relative, in single and in double precision
+_CASES = 8  # in a vector of doubles
 
 
 @kernel
@@ -34,7 +39,7 @@ def backward(
     """
     horizon, n_states = active.shape
     n_actions = (len(offsets) - 1) // n_states
-    tie = 1e-6 if values.itemsize == 4 else 1e-13
+    tie = _TIES[values.itemsize // 8]
     shared, zero = permitted.shape[1] == 1, spread(values, 0.0)
     for i in range(0, values.shape[2], 64 // values.itemsize):
         for h in range(horizon - 1, -1, -1):
@@ -73,7 +78,7 @@ def backward(
                     value = where_above(may, 0.0, value, -np.inf)
                     best = where_above(value, bar, value, best)
                     choice = where_above(value, bar, a, choice)
-                    bar = where_above(value, bar, value * where_above(value, 0.0, 1 + tie, 1 - tie), bar)
+                    bar = where_above(value, bar, _raised(value, tie), bar)
                 if len(follow):
                     best = where_above(choice, -1.0, mean, lost)
                 if len(cut):
@@ -130,72 +135,117 @@ def solve_dense(
     Returns whether every number was valid.
     """
     n, horizon, n_states = chosen.shape
-    n_pairs, width, kind = rewards.shape[2], 64 // worth.itemsize, worth.dtype
-    offsets, next_state = np.arange(n_pairs + 1) * n_states, np.arange(n_pairs * n_states) % n_states
-    p, r = (
-        _aligned(transitions.shape[1], n_pairs * n_states, worth),
-        _aligned(rewards.shape[1], n_pairs, worth),
-    )
-    p_phases, r_phases = np.arange(horizon) % len(p), np.arange(horizon) % len(r)
-    values, actions = _aligned(horizon + 1, n_states + 1, worth), _aligned(horizon, n_states, worth)
-    permitted, active = np.ones((n_pairs, width), kind), np.ones((horizon, n_states), np.bool_)
-    no_bonus, nothing, sink = np.empty((0, 0), kind), np.empty((0, 0, 0), kind), np.zeros(horizon)
-    chosen_cells, choices = chosen.reshape(n, -1), actions.reshape(-1, width)
-    for first in range(0, n, width):
+    n_pairs, cells = rewards.shape[2], horizon * n_states
+    n_actions, rows = n_pairs // n_states, n_pairs + -n_pairs % 8
+    p, r = _aligned(transitions.shape[1], rows * n_states), _aligned(rewards.shape[1], rows)
+    q, closed, ahead = _aligned(1, rows), _aligned(1, n_pairs), _aligned(1, n_states)
+    found = _aligned(1, cells + n_states + _CASES)  # the choices, and then the first step's values
+    by_case = np.empty((_CASES, found.shape[1]))
+    chosen_cells, zero = chosen.reshape(n, cells), spread(q, 0.0)
+    for first in range(0, n, _CASES):
         _into_vectors(transitions, first, p)
         _into_vectors(rewards, first, r)
         if first == 0 or len(allowed) > 1:
-            for case in range(width):
+            for case in range(_CASES):
                 for pair in range(n_pairs):
-                    permitted[pair, case] = allowed[min(first + case, len(allowed) - 1), pair]
-        faults = spread(p, 0.0)
-        for pair in range(n_pairs):
-            for t in range(len(r)):
-                faults += load(r, (t, pair, 0)) * 0.0
-            for t in range(len(p)):
-                mass, lowest = spread(p, -1.0), spread(p, 0.0)
-                for e in range(offsets[pair], offsets[pair + 1]):
+                    closed[0, pair, case] = not allowed[min(first + case, len(allowed) - 1), pair]
+        faults = zero
+        for t in range(len(r)):
+            for pair in range(n_pairs):
+                paid = load(r, (t, pair, 0))
+                faults = where_above(1.0, paid * 0.0, faults, 1.0)
+                store(r, (t, pair, 0), where_above(load(closed, (0, pair, 0)), 0.0, -np.inf, paid))
+        for t in range(len(p)):
+            for pair in range(n_pairs):
+                mass, lowest = spread(p, -1.0), zero
+                for e in range(pair * n_states, (pair + 1) * n_states):
                     probability = load(p, (t, e, 0))
                     mass += probability
-                    if discount < 1:
-                        store(p, (t, e, 0), probability * discount)
                     lowest = where_above(lowest, probability, probability, lowest)
                 wrong = where_above(TOLERANCE**2, mass * mass, 0.0 - lowest, 1.0)
-                faults += wrong * load(permitted, (pair, 0)) + mass * 0.0
+                faults += where_above(load(closed, (0, pair, 0)), 0.0, mass * 0.0, wrong)
         if total(faults) != 0.0:
             return False
-        backward(
-            offsets, next_state, p, p_phases, r, r_phases, no_bonus, permitted, active, nothing, sink,
-            nothing, values, actions, nothing,
-        )  # fmt: skip
-        for case in range(min(width, n - first)):
+        for h in range(horizon - 1, -1, -1):
+            last = h == horizon - 1
+            _dense_backups(p, min(h, len(p) - 1), r, min(h, len(r) - 1), ahead, n_states * (not last), h, q)
             for s in range(n_states):
-                worth[first + case, s] = values[0, s, case]
-            for cell in range(horizon * n_states):
-                chosen_cells[np.uint64(first + case), cell] = choices[cell, case]
+                best, choice = load(q, (0, s * n_actions, 0)), zero
+                for a in range(1, n_actions):
+                    value, bar = load(q, (0, s * n_actions + a, 0)), _raised(best, _TIES[1])
+                    best, choice = where_above(value, bar, value, best), where_above(value, bar, a, choice)
+                store(ahead, (0, s, 0), best * discount)
+                store(found, (0, h * n_states + s, 0), choice)
+                store(found, (0, cells + s, 0), best)
+        for cell in range(0, cells + n_states, _CASES):
+            copy_transposed(found[0], (cell, 0), by_case, (0, cell))
+        for case in range(min(_CASES, n - first)):
+            for cell in range(cells):
+                chosen_cells[np.uint64(first + case), cell] = by_case[case, cell]
+            for s in range(n_states):
+                worth[np.uint64(first + case), s] = by_case[case, np.uint64(cells + s)]
     return True
 
 
 @kernel
-def _aligned(tables: int, rows: int, like: ndarray) -> ndarray:
+def _dense_backups(
+    p: ndarray, t: int, r: ndarray, u: int, ahead: ndarray, terms: int, h: int, q: ndarray
+) -> None:
+    """q = r[u] + p[t] V, over the first `terms` next states. Eight pairs at a time share the loads of V."""
+    rows, k = q.shape[1], ahead.shape[1]
+    for turn in range(0, rows, 8):
+        i = turn if h % 2 else rows - 8 - turn  # go back the way we came, while it is in cache
+        a, b, c, d = (
+            load(r, (u, i, 0)),
+            load(r, (u, i + 1, 0)),
+            load(r, (u, i + 2, 0)),
+            load(r, (u, i + 3, 0)),
+        )
+        e, f, g, j = (
+            load(r, (u, i + 4, 0)),
+            load(r, (u, i + 5, 0)),
+            load(r, (u, i + 6, 0)),
+            load(r, (u, i + 7, 0)),
+        )
+        for s in range(terms):
+            value, at = load(ahead, (0, s, 0)), i * k + s
+            a += load(p, (t, at, 0)) * value
+            b += load(p, (t, at + k, 0)) * value
+            c += load(p, (t, at + 2 * k, 0)) * value
+            d += load(p, (t, at + 3 * k, 0)) * value
+            e += load(p, (t, at + 4 * k, 0)) * value
+            f += load(p, (t, at + 5 * k, 0)) * value
+            g += load(p, (t, at + 6 * k, 0)) * value
+            j += load(p, (t, at + 7 * k, 0)) * value
+        sums = a, b, c, d, e, f, g, j
+        for row in range(8):
+            store(q, (0, i + row, 0), sums[row])
+
+
+@kernel
+def _raised(value: Any, tie: float) -> Any:
+    """What another action must exceed, to be better than `value` by more than rounding error."""
+    return value * where_above(value, 0.0, 1 + tie, 1 - tie)
+
+
+@kernel
+def _aligned(tables: int, rows: int) -> ndarray:
     """Zeros (tables, rows, one vector) that start on a cache line."""
-    width = 64 // like.itemsize
-    room = np.zeros((tables * rows + 1) * width, like.dtype)
-    skip = -np.int64(room.ctypes.data) % 64 // like.itemsize
-    return room[skip : skip + tables * rows * width].reshape((tables, rows, width))
+    room = np.zeros((tables * rows + 1) * _CASES)
+    skip = -np.int64(room.ctypes.data) % 64 // 8
+    return room[skip : skip + tables * rows * _CASES].reshape((tables, rows, _CASES))
 
 
 @kernel
 def _into_vectors(cases: ndarray, first: int, out: ndarray) -> None:
     """Transpose cases from `first` on into `out`, repeating the last case where they run out."""
-    last, (tables, rows, _), width = len(cases) - 1, out.shape, 64 // out.itemsize
+    n, tables, rows = cases.shape
     for t in range(tables):
-        if first + width <= len(cases) and rows >= width:
-            for row in range(0, rows, width):
-                copy_transposed(
-                    cases, (first, t, min(row, rows - width)), out, (t, min(row, rows - width), 0)
-                )
+        if first + _CASES <= n and rows >= _CASES:
+            for row in range(0, rows, _CASES):
+                at = min(row, rows - _CASES)
+                copy_transposed(cases, (first, t, at), out, (t, at, 0))
             continue
         for row in range(rows):
-            for case in range(width):
-                out[t, row, case] = cases[min(first + case, last), t, row]
+            for case in range(_CASES):
+                out[t, row, case] = cases[min(first + case, n - 1), t, row]
