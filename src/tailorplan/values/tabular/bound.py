@@ -1,20 +1,24 @@
 """How much a policy may still lose against the best one: an estimate, from draws of its model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 
-from tailorplan._runtime.simd import padded
+from tailorplan._runtime.simd import WIDTH
 from tailorplan.data.episodes import Episodes
+from tailorplan.data.ranges import envelope
 from tailorplan.data.tags import saveable
 from tailorplan.planning.induction import plan
 from tailorplan.planning.mdps import MDPs, Steps
+from tailorplan.values.tabular.calibration import Block, blocks, missed_error, rescaled
 from tailorplan.values.tabular.model import Model
 
 DRAWS = 24
 _CASES = 192
 _MODEL_ERROR = 0.42  # how far the log of the true regret strays from that of the draws, on known problems
+_MOST_RESCALED = 500_000  # steps times edges
 
 
 @saveable("shortfalls")
@@ -23,7 +27,7 @@ class PosteriorRegret:
     """The policy's mean regret in each draw of its model, on cases like those that it was learned from."""
 
     drawn: np.ndarray  # (draws,)
-    most: float  # the widest gap between two returns
+    most: float  # the widest gap between two returns, possible or else seen
 
     def bound(self, delta: float) -> float:
         """The 1 - delta quantile of the draws, or of a log-normal law around the typical one if higher."""
@@ -39,47 +43,70 @@ NO_EVIDENCE = PosteriorRegret(np.empty(0), np.inf)
 def posterior_regret(model: Model, episodes: Episodes, draws: list[Model]) -> PosteriorRegret:
     """In each draw, the best plan's value minus that of the model's own plan.
 
-    A pair never tried pays the best plan the highest reward for as long as that helps, and our plan the
-    lowest. A state never seen at some step may pay the best plan the highest reward at that step.
+    Draws that depend on the context are first rescaled by what the log shows of the model's errors.
     """
-    (low, high), steps = model.reward_range, float(model.remaining[0])
-    if low == high:  # no reward has stood out yet, so nothing limits what is still to be found
+    (low, high), limits = model.reward_range, _return_limits(model, episodes)
+    if low == high and limits[0, 0] == limits[1, 0]:  # nothing limits what is still to be found
         return NO_EVIDENCE
-    picked = np.random.default_rng(0).permutation(len(episodes))[:_CASES]
-    weight = np.ones(len(picked)) if episodes.weight is None else episodes.weight[picked]
-    left, untried = model.remaining[:, None, None], ~model.tried
-    hope, fear = np.maximum(high, high * left) * untried, np.minimum(low, low * left) * untried
-    if model.prices is not None:  # the best plan, too, must pay for what it uses
-        hope, fear = hope - model.prices[:, None], fear - model.prices[:, None]
-    unseen = ~model.visits.any(2, keepdims=True) & model.tried
-    drawn = np.zeros(len(draws))
-    # Cases that are alike share a plan, which matters where there are many states and few contexts.
-    _, distinct, alike = np.unique(
-        np.column_stack([episodes.contexts[picked], episodes.eligible[picked]]), True, True, axis=0
-    )
-    for block in model.blocks(len(distinct)):
-        cases, inside = padded(picked[distinct[block]]), (block.start <= alike) & (alike < block.stop)
-        x, eligible, first = (
-            episodes.contexts[cases],
-            episodes.eligible[cases],
-            episodes.first[picked[inside]],
+    order = np.random.default_rng(0).permutation(len(episodes))
+    sample, missed = episodes.take(order[:_CASES]), None
+    if all(_ignores(each, sample.contexts[:WIDTH]) for each in (model, draws[0])):
+        sample = replace(sample, contexts=sample.contexts[np.zeros(len(sample), int)])
+    elif len(model.visits) * len(model.support) <= _MOST_RESCALED:
+        missed = missed_error(model, episodes, order)
+    weight, drawn = np.ones(len(sample)) if sample.weight is None else sample.weight, np.zeros(len(draws))
+    for block in blocks(model, sample):
+        worlds = _drawn(block, draws) if missed is None else rescaled(block, draws, missed)
+        drawn += _regrets(block, worlds, limits) @ weight[block.cases] / weight.sum()
+    seen = np.ptp(envelope(episodes.discounted(model.discount), np.arange(len(episodes))))
+    return PosteriorRegret(drawn, float(min(max(seen, drawn.max()), limits[1, 0] - limits[0, 0])))
+
+
+def _ignores(model: Model, contexts: np.ndarray) -> bool:
+    tables = (part.predict(contexts).tables for part in (model.transitions, model.rewards))
+    return all((table == table[..., :1]).all() for table in tables)
+
+
+def _drawn(block: Block, draws: list[Model]) -> Iterator[MDPs]:
+    """The draws' MDPs. Those of a lone case lie side by side, so that one plan serves many."""
+    together = WIDTH if len(block.contexts) == 1 else 1
+    for first in range(0, len(draws), together):
+        each = [draw.mdps(block.contexts) for draw in draws[first : first + together]]
+        moves, paid = Steps.joined([m.chances for m in each]), Steps.joined([m.rewards for m in each])
+        yield replace(block.mdps, chances=moves, rewards=paid)
+
+
+def _regrets(block: Block, worlds: Iterator[MDPs], limits: np.ndarray) -> np.ndarray:
+    """(draws, cases) what the block's plan loses in the draws `worlds`. No return lies outside `limits`.
+
+    A pair never tried pays the best plan the highest reward and leads it to the best state. It pays our plan
+    the lowest, and leads it to the worst. Where rewards vary by step, a state never seen at some step may
+    pay the best plan the highest there.
+    """
+    model, rewards = block.model, block.mdps.rewards
+    (low, high), untried = model.reward_range, ~model.tried
+    later = model.discount * plan(block.mdps, bonus=block.fees).values[1:]
+    fear = np.maximum(low + later.min((1, 2)), limits[0])[:, None, None] * untried + block.fees
+    hope = np.minimum(high + later.max((1, 2)), limits[1])[:, None, None] * untried + block.fees
+    if len(rewards.tables) > 1:
+        paid = rewards.tables.mean(-1)[rewards.phases].reshape(hope.shape)
+        hope += (~model.visits.any(2, keepdims=True) & model.tried) * (paid.max((1, 2), keepdims=True) - paid)
+    follow: np.ndarray | None = block.actions
+    if (
+        n := len(block.contexts)
+    ) == 1:  # closing the other actions takes a sixteenth of the memory that following does
+        follow, fear = None, np.where(block.actions == np.arange(untried.shape[1]), fear, -1e30)
+    step, state, _, mdp = (index[block.episodes.first] for index in block.cells)
+    regrets, everything = [], model.permitted(block.eligible, untried=True)
+    for world in worlds:
+        mdps = replace(_ended(world, untried), permitted=everything)
+        start = step, state, np.arange(0, len(mdps), n)[:, None] + mdp
+        best, ours = (
+            plan(mdps, follow=actions, bonus=bonus).values[start]
+            for actions, bonus in ((None, hope), (follow, fear))
         )
-        start = (
-            episodes.step[first].clip(max=len(left) - 1),
-            episodes.state[first],
-            alike[inside] - block.start,
-        )
-        ours = plan(model.mdps(x, eligible), bonus=model.caution).actions
-        for k, draw in enumerate(draws):
-            mdps = _ended(draw.mdps(x, eligible, untried=True), untried)
-            optimism = unseen * (
-                high - mdps.rewards.tables.mean(-1)[mdps.rewards.phases].reshape(unseen.shape)
-            ).clip(0)
-            best = plan(mdps, bonus=hope + optimism).values[start]
-            drawn[k] += (best - plan(mdps, follow=ours, bonus=fear).values[start]).clip(0) @ weight[inside]
-    ends_early = model.terminal.any() or (model.support.following == model.support.n_states).any()
-    most = max(high, high * steps) - min(low, low * steps) if ends_early else (high - low) * steps
-    return PosteriorRegret(drawn / weight.sum(), most)
+        regrets.append(np.minimum(best, limits[1, step]) - ours)
+    return np.vstack(regrets).clip(0)
 
 
 def _ended(mdps: MDPs, pairs: np.ndarray) -> MDPs:
@@ -89,3 +116,20 @@ def _ended(mdps: MDPs, pairs: np.ndarray) -> MDPs:
     return replace(
         mdps, chances=probabilities, rewards=Steps(mdps.rewards.tables * kept, mdps.rewards.phases)
     )
+
+
+def _return_limits(model: Model, episodes: Episodes) -> np.ndarray:
+    """(2, H) the lowest and the highest return from each step on.
+
+    An extreme reward that only ever came with an episode's end is paid once, unless the space allows more.
+    """
+    last, going = np.array(model.reward_range), np.ones(len(episodes.reward), bool)
+    going[episodes.last] = False
+    earlier = last
+    if going.any() and not model.ongoing:
+        usual = np.clip(envelope(episodes.reward[going], episodes.case[going]), *last)
+        earlier = np.where(last == envelope(episodes.reward, episodes.case), usual, last)
+    longest = earlier[:, None] * model.remaining + np.outer(last - earlier, np.ones(len(model.visits)))
+    if model.terminal.any() or (model.support.following == model.support.n_states).any():
+        return np.array([np.minimum(longest[0], last[0]), np.maximum(longest[1], last[1])])
+    return longest
