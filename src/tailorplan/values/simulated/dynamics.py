@@ -52,11 +52,13 @@ class Dynamics:
         inputs.foresee_roughly(self.rough)
         forecasts = inputs.foresee(self.outcomes)
         ending = probability(self.ending, inputs.table)
+        final = x[:, self.history.fixed + 1] > 0
+        inputs.table[:, -1] = ending * final  # as in the fit, since no log says who would have ended there
         paid = self.reward.forecast(inputs.table)
         mean = paid.expected
-        if inputs.table.shape[1] - 1 in self.reward.inputs:
+        if inputs.table.shape[1] - 1 in self.reward.inputs and not final.all():
             inputs.table[:, -1] = 1
-            mean = mean + ending * (self.reward.forecast(inputs.table).expected - mean)
+            mean = mean + ending * ~final * (self.reward.forecast(inputs.table).expected - mean)
         return Step([*forecasts, paid], ending, mean)
 
     def luck(self, n: int, rng: np.random.Generator) -> np.ndarray:
