@@ -106,7 +106,7 @@ class Scorer:
     def td_residual(self) -> np.ndarray:
         """(m, J). With a horizon, the rows that stayed make up for censored ones."""
         log, nuisances = self.behaviour.rows, self.nuisances
-        later = log.following(nuisances.value)
+        later = log.at_next_row(nuisances.value)
         if not log.schema.ongoing:
             seen = (log.kept / self.behaviour.stay)[:, None] * (later - nuisances.ahead)
             later = (log.kept | log.lost)[:, None] * nuisances.ahead + seen
@@ -159,7 +159,7 @@ class Scorer:
         for stage, rows in reversed([*enumerate(log.stages)]):
             if not len(rows):
                 continue
-            basis, later = self.basis(stage), log.following(correction, rows)
+            basis, later = self.basis(stage), log.at_next_row(correction, rows)
             inverse = log.kept[rows] / stay[rows]
             usual = (w[rows] * inverse) @ later / max(w[rows] @ inverse, 1e-300)
             later = (log.kept | log.lost)[rows, None] * usual + inverse[:, None] * (later - usual)
@@ -208,7 +208,9 @@ class Scorer:
         values = np.column_stack([block[0] for block in blocks]).astype(np.float32)
         values[:, 1:] -= values[:, 1:].mean(0)
         ridge, past = (np.hstack([np.broadcast_to(b[i], b[0].shape[1]) for b in blocks]) for i in (1, 2))
-        net = values - np.float32(log.schema.discount) * log.following(values) if log.schema.ongoing else None
+        net = (
+            values - np.float32(log.schema.discount) * log.at_next_row(values) if log.schema.ongoing else None
+        )
         return Basis(values, ridge, net, np.where(past, _PAST_STIFFNESS, 1.0))
 
 

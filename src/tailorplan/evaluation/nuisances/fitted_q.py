@@ -144,7 +144,7 @@ class _Stage:
     def ahead(self, value: np.ndarray, outcome: np.ndarray) -> np.ndarray:
         """(k, J) the mean of `value` (m, J) at the next row of an episode that goes on."""
         rows, kept = self.all_rows, self.all_rows.kept[self.rows]
-        later = rows.following(value, self.rows)
+        later = rows.at_next_row(value, self.rows)
         if rows.schema.ongoing or not rows.lost[self.rows].any():
             return later
         return self._each(self._solved(self.x, later, kept * 1.0), self.x)
@@ -155,9 +155,9 @@ class _Stage:
         """(folds, p, J) the coefficients of Q. In an ongoing log they are least-squares TD's fixed point."""
         rows, discount = self.all_rows, self.all_rows.schema.discount
         if rows.schema.ongoing:
-            net = self.x - discount * rows.following(self._design(chosen))
+            net = self.x - discount * rows.at_next_row(self._design(chosen))
             return self._solved(net, outcome, self.behaviour.observed, 1 - discount)
-        later = rows.following(value, self.rows) + rows.lost[self.rows, None] * ahead[self.rows]
+        later = rows.at_next_row(value, self.rows) + rows.lost[self.rows, None] * ahead[self.rows]
         return self._solved(self.x, outcome[self.rows] + discount * later, np.ones(len(self.rows)))
 
     def predict(self, fits: np.ndarray, chosen: np.ndarray) -> np.ndarray:

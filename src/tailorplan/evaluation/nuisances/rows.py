@@ -125,7 +125,7 @@ class Rows:
         """Whether the state and the context may tell all: nothing is measured, and no rule reads the past."""
         return not (self.schema.measured.width or self.schema.past_rules)
 
-    def following(self, column: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def at_next_row(self, column: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """`column` (m, any) at the next row of each of `rows`; 0 where there is none."""
         after = np.minimum(np.arange(1, len(self) + 1)[rows], len(self) - 1)
         return column[after] * self.kept[rows, None]

@@ -36,7 +36,7 @@ def least_odds_ratio(scores: Scores, gain: Interval, among: np.ndarray) -> float
     behaviour, log = scores.scorer.behaviour, scores.scorer.behaviour.rows
     future = np.sign(gain.value) * scores.scorer.td_residual[:, :1]
     for rows in reversed(log.by_step):
-        future[rows] += log.schema.discount * log.following(future, rows)
+        future[rows] += log.schema.discount * log.at_next_row(future, rows)
     weight = scores.weights.final * log.schema.discount**log.stage * among[log.episodes.case]
     unseen = weight * (1 - behaviour.propensity) / (log.weight @ among)
     used = [rows[unseen[rows] > 0] for rows in log.stages]
