@@ -247,11 +247,11 @@ DEVELOPMENT = {
     "river": (river_swim, (20, 100)),
     "cars": (car_rental, (300, 2000)),
     "garnet": (partial(garnet, 500, 4, 5, 0), (500, 3000)),
+    "rainy-taxi": (partial(toy_text, "Taxi", 50, is_rainy=True), (300, 1000)),
+    "windy": (windy_grid, (100, 500)),
 }
 HELD_OUT = {
-    "rainy-taxi": (partial(toy_text, "Taxi", 50, is_rainy=True), (300, 1000)),
     "gambler": (gambler, (500, 3000)),
-    "windy": (windy_grid, (100, 500)),
     "bus": (bus_engine, (50, 300)),
     "sysadmin": (sysadmin, (200, 1000)),
     "inventory": (inventory, (200, 1000)),

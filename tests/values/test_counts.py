@@ -39,6 +39,11 @@ def test_states_that_behave_alike_beat_counts(make, episodes):
     assert ours < 0.8 * min(theirs)
 
 
+def test_no_plan_waits_for_a_move_that_was_only_guessed():
+    mdp = textbook.windy_grid()
+    assert public.trial(mdp, 100, seed=0)[0] > mdp.value(mdp.optimal) - 3  # waiting loses 29
+
+
 def test_what_is_certain_is_learned_exactly_and_survives_saving(tmp_path):
     table = ring()
     policy = tp.fit(tp.read_log(table, []))
@@ -73,3 +78,20 @@ def test_thinning_keeps_the_mass_and_the_mean():
     assert len(row) < 150
     np.testing.assert_allclose(np.bincount(row, weight), table.sum(1))
     np.testing.assert_allclose(np.bincount(row, weight * worth[column]), table @ worth, rtol=0.01)
+
+
+def test_a_programme_with_no_end_has_the_exact_discounted_values():
+    policy = tp.fit(tp.read_log(ring(), [], ongoing=True, discount=0.8))
+    state, q = np.arange(30)[:, None], np.zeros((30, 2))
+    for _ in range(200):
+        q = np.sin(state * [1, 2]) + 0.8 * q.max(1)[(state + np.arange(2)) % 30]
+    assert counted(policy)
+    np.testing.assert_allclose(policy.action_values({"state": state[:, 0]}), q, atol=0.03)
+
+
+def test_counts_are_learned_online_too():
+    mdp = textbook.river_swim(15)
+    policy = tp.learn(public.Batched(mdp), 60)
+    learned = mdp.value(public.probabilities_of(policy, mdp, *public.labels(mdp, False, None)))
+    assert policy.tabular.constant and learned > 0.98 * mdp.value(mdp.optimal)
+    assert np.isfinite(policy.regret_bound())

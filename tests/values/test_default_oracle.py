@@ -41,7 +41,10 @@ def rows():
 
 def network(rows, link):
     """A network with every effect switched on and set at random."""
-    x, rng = Inputs.fit(rows.contexts, np.arange(rows.contexts.shape[1]))(rows.contexts).T, np.random.default_rng(0)
+    x, rng = (
+        Inputs.fit(rows.contexts, np.arange(rows.contexts.shape[1]))(rows.contexts).T,
+        np.random.default_rng(0),
+    )
     task = Task(Design(rows, link != kernels.SOFTMAX), x, link, (rows.reward > 0.3).astype(np.float32))
     cases = np.arange(len(x))
     start = Posterior(task, x.shape[1], 0, rng).fit(cases, 1).learned()

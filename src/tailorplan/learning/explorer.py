@@ -12,6 +12,7 @@ from tailorplan.values.tabular.model import Model, over_blocks
 
 _DETOURS = (0.3, 1.0)  # random actions an episode, for the strategies that seek value
 _SLIPS = 0.03  # the probability of one at each step, for those that seek reach
+_OPTIMISM = 0.1  # of the rewards' range, for a pair of a model of counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,8 @@ class Strategy:
     noise: float  # the probability of a uniform action at each step
 
     def actions(self, contexts: np.ndarray) -> np.ndarray:
-        """(H, S, n)."""
+        """(H, S, n), or (H, S, 1) where all cases share a plan."""
+        contexts = contexts[:1] if self.model.constant else contexts
 
         def work(mdps: MDPs, block: slice) -> np.ndarray:
             solution = plan(mdps if self.paid else unpaid(mdps), bonus=self.bonus)
@@ -46,22 +48,30 @@ class Explorer:
         Reach pays for seldom-visited steps, states and actions and ignores the rewards, so it finds what
         no reward points to. Value follows a draw of the model, hoping for much where little was seen, so
         its episodes go where a decision is still in doubt. Random actions test the runners-up on the way.
+        A model of counts learns the same at every step, and its draws are exact, so one strategy for reach
+        and a small bonus are enough.
         """
         by_state, by_pair = model.visits.sum(2, keepdims=True), model.visits.sum(0)
-        novelty = 1 / (1 + by_state) + 1 / (1 + by_pair)
-        hope = (np.ptp(model.reward_range) or 1.0) * (~model.tried + 1 / np.sqrt(1 + by_state))
+        if model.constant:
+            by_state = np.broadcast_to(by_state.sum(0), by_state.shape)
+        novelty, span = 1 / (1 + by_state) + 1 / (1 + by_pair), np.ptp(model.reward_range) or 1.0
 
         def stakes() -> np.ndarray:
             """Random, to send the strategies to different places and to break ties."""
             return rng.exponential(size=by_state.shape) * rng.uniform(0.9, 1.1, model.visits.shape)
 
+        def hope() -> np.ndarray:
+            if not model.constant:
+                return span * (~model.tried + 1 / np.sqrt(1 + by_state)) * stakes()
+            bonus = span * (~model.tried + _OPTIMISM / np.sqrt(1 + by_pair))
+            return np.broadcast_to(bonus * rng.uniform(0.5, 1.5, bonus.shape), model.visits.shape)
+
         strategies = []
         for turn, draw in enumerate(draws):
+            if turn == 0 or not model.constant:
+                strategies.append(Strategy(model, novelty * stakes(), False, _SLIPS))
             noise = min(_DETOURS[turn % len(_DETOURS)] / len(by_state), 0.5)
-            strategies += [
-                Strategy(model, novelty * stakes(), False, _SLIPS),
-                Strategy(draw, hope * stakes(), True, noise),
-            ]
+            strategies.append(Strategy(draw, hope(), True, noise))
         return cls(tuple(strategies))
 
     def __call__(self, contexts: np.ndarray, ids: np.ndarray) -> Choose:

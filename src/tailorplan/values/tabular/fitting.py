@@ -40,6 +40,7 @@ from tailorplan.values.tabular.support import find_support, seen_support
 
 _CASES = 16
 _SLIGHT = 0.05  # of the sampling variance of the pairs' own means
+_FEWEST_PAIRS = 100
 _FEW_STATES = 12  # with no more, the pooled model has room for every edge
 
 
@@ -107,7 +108,7 @@ class _Fitting:
         seen = seen_support(space, episodes)
         if not len(seen) or not is_stationary(rows := self._rows(episodes, seen, np.zeros(len(seen)))):
             return None
-        moves, rewards, loss = fit_counts(rows, space.is_terminal, self.seed)
+        moves, rewards, loss = fit_counts(rows, space.is_terminal, self.schema.discount, self.seed)
         periods = np.zeros(1 if self.schema.ongoing else space.horizon, np.int64)
         model = self._model(moves.support, ByPeriod(moves, periods), ByPeriod(rewards, periods), len(periods))
         if self.cautious:
@@ -173,7 +174,7 @@ def _ignores_context(model: Model, episodes: Episodes) -> bool:
     paying = tries @ r.var(2).max(0)
     pair = episodes.state * model.support.n_actions + episodes.action
     noise = departures(episodes.reward, pair).var() + 1e-6 * episodes.reward.var()
-    slight = _SLIGHT * max(np.count_nonzero(tries), 100)
+    slight = _SLIGHT * max(int(np.count_nonzero(tries)), _FEWEST_PAIRS)
     return bool(moving <= slight and paying <= slight * noise + 1e-12)
 
 

@@ -91,6 +91,11 @@ class Model(ActionValues):
         """Where age matters, a case's earlier rows are what tells it."""
         return self.ongoing and len(self.visits) > 1
 
+    @cached_property
+    def constant(self) -> bool:
+        """Whether both parts say that they read neither the context nor the step, as counts do."""
+        return all(getattr(part, "constant", False) for part in (self.transitions, self.rewards))
+
     def permitted(self, eligible: np.ndarray | None = None, untried: bool = False) -> np.ndarray:
         """(S, A, n) the actions open to cases with `eligible` (n, A), or (S, A, 1) where all are alike.
 
@@ -278,10 +283,10 @@ class Model(ActionValues):
             here = step, at.state, np.zeros(1, np.int64)
             over_blocks(self, x, eligible, lambda mdps, rows: work(mdps, rows, here), untried)
             return
-        new = np.ones(len(at) + 1, bool)
-        new[1:-1] = (x[1:, :1] != x[:-1, :1]).any(1)
+        new, read = np.ones(len(at) + 1, bool), x[:, :0] if self.constant else x
+        new[1:-1] = (read[1:, :1] != read[:-1, :1]).any(1)
         rows = np.flatnonzero(~new)
-        new[rows] = (x[rows] != x[rows - 1]).any(1) | (eligible[rows] != eligible[rows - 1]).any(1)
+        new[rows] = (read[rows] != read[rows - 1]).any(1) | (eligible[rows] != eligible[rows - 1]).any(1)
         first, case = np.flatnonzero(new), np.cumsum(new) - 1
 
         def run(mdps: MDPs, block: slice) -> None:

@@ -28,6 +28,10 @@ class ByPeriod:
     part: Part
     periods: np.ndarray  # (H,) each step's period
 
+    @property
+    def constant(self) -> bool:
+        return getattr(self.part, "constant", False)
+
     def predict(self, contexts: np.ndarray) -> Steps:
         steps = self.part.predict(contexts)
         return Steps(steps.tables, steps.phases[self.periods])

@@ -55,7 +55,7 @@ def thinned(episodes: Episodes, n_actions: int, seed: int) -> Episodes:
     rarity = np.minimum.reduceat(np.bincount(pair)[pair], episodes.first) ** -0.5
     weight = np.ones(len(episodes)) if episodes.weight is None else episodes.weight
     probability = (rarity * weight * (_MOST_ROWS / ((rarity * weight) @ episodes.lengths))).clip(max=1)
-    kept = np.random.default_rng(seed).random(len(episodes)) < probability
+    kept = np.random.default_rng(seed).spawn(1)[0].random(len(episodes)) < probability
     weight = (weight / probability)[kept]
     return replace(episodes.take(kept), weight=weight / weight.mean())
 

@@ -33,7 +33,7 @@ def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Su
     seen, counts = np.unique(taken[known], return_counts=True)
     visits = np.bincount(seen // width, counts, n_states * n_actions)
     pairs = np.flatnonzero(np.repeat(~space.is_terminal, n_actions))
-    if len(pairs) - len(tried := np.flatnonzero(visits)) > _MOST_UNTRIED:
+    if len(pairs) - len(tried := np.unique(episodes.state * n_actions + episodes.action)) > _MOST_UNTRIED:
         pairs = tried
     place = np.append(rank, 2 * n_states)  # the end of the episode is no move along the order
 

@@ -81,6 +81,10 @@ class Transitions:
     correction: Correction | None = None
     tilt: np.ndarray | None = None  # (H, E) in a draw, what multiplies each probability
 
+    @property
+    def constant(self) -> bool:
+        return self.correction is None and len(self.counts) == 1
+
     @cached_property
     def context_free(self) -> np.ndarray:
         """(H, E) each edge's context-free probability."""
@@ -118,6 +122,10 @@ class Rewards:
     means: np.ndarray  # (H, E)
     error: np.ndarray  # (S * A,) the standard error of each pair's mean
     correction: Correction | None = None
+
+    @property
+    def constant(self) -> bool:
+        return self.correction is None and len(self.means) == 1
 
     def predict(self, contexts: np.ndarray) -> Steps:
         tables, fix = np.repeat(self.means[..., None], len(contexts), -1), self.correction

@@ -1,7 +1,7 @@
 """Ways to guess where a pair leads from the counts of other pairs."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,7 +10,7 @@ from tailorplan.values.tabular.oracle import Rows
 
 WAYS = 12
 _NEAR = 2.0  # places along the order, over which a neighbour's weight falls by a factor of e
-_FEW_ALIKE = 1.0
+_DOUBT = 1.0  # rows added to what lies behind a way
 
 
 class Analogies:
@@ -45,27 +45,31 @@ class Analogies:
         block = slice(action * self.n_states, (action + 1) * self.n_states)
         names, moves, own = self.by_name[block], self.by_move[block], self.own(action, states)
         counts, everywhere = own.toarray(), np.ones((1, self.n_states), np.float32)
-        beside = np.flatnonzero(abs(self.action_rank - self.action_rank[action]) == 1)
+        beside = np.flatnonzero(abs(self.action_rank - self.action_rank[action]) == 1).tolist()
 
         def moved(weights: np.ndarray) -> np.ndarray:
             used = np.unique(moves.indices)
             return self._landed(weights @ moves[:, used], used, states)
 
         ways = [
-            lambda: self._arrivals,
-            lambda: np.sign(counts),
-            lambda: (everywhere @ names - counts).clip(0),
+            lambda: self._arrivals,  # any pair
+            lambda: np.sign(counts),  # the pair's own next states, evenly
+            lambda: (everywhere @ names - counts).clip(0),  # the action in other states
             lambda: (moved(everywhere) - counts).clip(0),
-            lambda: (self.flows[states].toarray() - counts).clip(0),
+            lambda: (self.flows[states].toarray() - counts).clip(0),  # the state's other actions
             lambda: sum((self.own(other, states).toarray() for other in beside), 0 * counts),
-            lambda: moved(self._near[states]),
+            lambda: moved(self._near[states]),  # the action in similar states
             lambda: moved(self._moving_alike[states]),
             lambda: self.alike[states] @ names,
-            lambda: self._from_alike[states],
-            lambda: own @ self._companions,
+            lambda: self._from_alike[states],  # any action in similar states
+            lambda: own @ self._companions,  # pairs that share next states with this one
             lambda: self._state_companions[states],
         ]
-        return [lambda way=way: _shares(np.broadcast_to(way(), counts.shape) * self.known) for way in ways]
+
+        def shares(way: Callable[[], np.ndarray]) -> np.ndarray:
+            return _shares(np.broadcast_to(way(), counts.shape) * self.known)
+
+        return [partial(shares, way) for way in ways]
 
     def _landed(self, weights: np.ndarray, moves: np.ndarray, states: np.ndarray) -> np.ndarray:
         """Weights (n or 1, k) of `moves`, as weights of next states. A move past either end stops there."""
@@ -114,7 +118,7 @@ class Analogies:
 
 
 def _shares(weights: np.ndarray) -> np.ndarray:
-    return weights / (weights.sum(1, keepdims=True) + _FEW_ALIKE)
+    return weights / (weights.sum(1, keepdims=True) + _DOUBT)
 
 
 def _cosines(counts: csr_array) -> np.ndarray:

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from tailorplan.values.tabular.adapter.parts import Rewards, Transitions
 from tailorplan.values.tabular.counts.analogies import Analogies
 from tailorplan.values.tabular.counts.rewards import edge_rewards
+from tailorplan.values.tabular.counts.shortcuts import shortcuts
 from tailorplan.values.tabular.counts.transitions import learn_trust, posterior
 from tailorplan.values.tabular.oracle import Rows
 from tailorplan.values.tabular.rows import departures, known_moves
@@ -15,17 +16,22 @@ from tailorplan.values.tabular.rows import departures, known_moves
 _FAR = 100
 _FEWEST_MOVES = 50
 _LOOKAHEAD = 20  # steps
+_RULED_OUT = 1e-6
 _PERIODS = 8
 _CLEAR = 5.0  # standard deviations
 
 
-def fit_counts(rows: Rows, terminal: np.ndarray, seed: int) -> tuple[Transitions, Rewards, float]:
+def fit_counts(
+    rows: Rows, terminal: np.ndarray, discount: float, seed: int
+) -> tuple[Transitions, Rewards, float]:
     """Parts with one step and a support of their own, and the transitions' log loss on held-out rows."""
     moves = known_moves(replace(rows, horizon=1, step=np.zeros_like(rows.step)), seed)
-    trust, analogies = learn_trust(moves, np.random.default_rng(seed)), Analogies(moves, moves.weight)
+    trust = learn_trust(moves, np.random.default_rng(seed).spawn(1)[0])
+    analogies = Analogies(moves, moves.weight)
     support, counts = posterior(moves, analogies, trust, terminal, _worth(rows))
-    transitions = Transitions(support, counts[None].astype(np.float32), np.zeros(len(support), np.int64))
     means, variance = edge_rewards(rows, support, analogies.alike, terminal)
+    counts[shortcuts(rows, support, counts, means, discount)] *= _RULED_OUT
+    transitions = Transitions(support, counts[None].astype(np.float32), np.zeros(len(support), np.int64))
     error = np.bincount(support.pair, transitions.context_free[0] * variance**0.5, len(support.offsets) - 1)
     if np.abs(means).max() <= _FAR * np.ptp(means):  # single precision halves what planning holds
         means = means.astype(np.float32)

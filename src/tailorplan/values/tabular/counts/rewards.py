@@ -9,7 +9,8 @@ _ROUNDS = 30
 _COARSENING = 3  # groups of one level in each of the next
 _LEAST_NOISE = 1e-6  # of the rewards' variance
 _PSEUDO_ROWS = 10
-_STRIKING = 3.0
+_STRIKING = 3.0  # standard errors, beyond which one of the `_FINE` effects gets a variance of its own
+_FINE = 6  # the last groupings: those of single states, moves, pairs and edges
 _IDLE = 0.05  # effects' worth that the data determines, below which a grouping is dropped
 
 
@@ -39,7 +40,11 @@ def edge_rewards(rows: Rows, support: Support, alike: np.ndarray, terminal: np.n
         within, spare = np.bincount(cell, weight * (target - means[cell]) ** 2), np.bincount(cell) - 1
         noisiness = _noisiness(within, spare, (keys % len(ends), keys // len(ends) // support.n_actions))
         effects = _random_effects(
-            _groupings(rows, *cells, regions), means, count / noisiness, (within / noisiness).sum(), len(cell)
+            _groupings(rows, cells[0], cells[1], regions),
+            means,
+            count / noisiness,
+            (within / noisiness).sum(),
+            len(cell),
         )
         found[:, wanted] = (
             (centre + scale * effects[0]).clip(reward.min(), reward.max()),
@@ -103,6 +108,7 @@ def _random_effects(
     """Backfit effects to the first cells' `means`, by turns with MacKay's update of their variances.
 
     Returns the mean and variance (2, k) of the other cells. `within` is the sum of squares inside cells.
+    The last two groupings, pairs and edges, always keep a variance at the limit of detection.
     """
     seen, residual = len(means), means.copy()
     codes = [np.unique(group, return_inverse=True)[1] for group, _ in groupings]
@@ -124,7 +130,9 @@ def _random_effects(
         for k in np.flatnonzero(variance):
             code, x, known = codes[k][:seen], factors[k][:seen], information[k]
             totals = np.bincount(code, count * x * residual, len(known)) + known * effects[k]
-            striking = (totals**2 - _STRIKING**2 * noise * known) / (known**2 + 1e-12) * (k >= len(codes) - 6)
+            striking = (
+                (totals**2 - _STRIKING**2 * noise * known) / (known**2 + 1e-12) * (k >= len(codes) - _FINE)
+            )
             precision = known + noise / np.maximum(variance[k], striking)
             new, determined = totals / precision, (information[k] / precision).sum()
             if turn > 1 and determined < _IDLE and k < len(codes) - 2:

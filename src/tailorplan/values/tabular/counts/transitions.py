@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def posterior(
     for action, states, _, _ in _by_action(rows.support, tried):
         table = analogies.own(action, states).toarray()
         exact, missed = table > 0, _missed(table)
-        for way, count in zip(np.compress(used, analogies.ways(action, states)), strength[used], strict=True):
+        for way, count in compress(zip(analogies.ways(action, states), strength, strict=True), used):
             table += np.float32(count) * _faded(way(), missed, trust.fading)
         typical[states] += table
         total = table.sum(1, keepdims=True)
