@@ -347,7 +347,7 @@ class Policy(Displayed):
             "flags": self.flags_of(asked),
         }
         if seed is None:
-            flags = choosing.flagged_actions(self.learned, asked.at, n_jobs)[1]
+            flags = choosing.flags_by_merit(self.learned, asked.at, bids["merits"])
             return bids | {"flags": np.where(flags == "", bids["flags"], flags)}
         dice = exploring.dice(asked.at, asked.ids(episode), seed)
         return bids | {"dice": dice, "deviations": exploring.deviations(self.learned, asked.at)}

@@ -55,9 +55,9 @@ def allocate(merits: np.ndarray, limits: Sequence[Limit]) -> Allocation:
     row, limited = np.arange(len(merits)), is_limited(limits, merits.shape[1])
     net = merits - charges
     net[row, actions] = -np.inf
-    next_best = _best(net)
-    wanted = np.where(limited[actions], actions, _best(np.where(limited, net, -np.inf)))
-    unlimited = _best(np.where(limited, -np.inf, merits))
+    next_best = _best(net, np.ones_like(limited))
+    wanted = np.where(limited[actions], actions, _best(net, limited))
+    unlimited = _best(merits, ~limited)
     instead = np.where(unlimited >= 0, unlimited, next_best)
     gain = merits[row, wanted] - np.where(instead >= 0, merits[row, instead], -np.inf)
     return Allocation(actions, next_best, np.where(wanted >= 0, gain, -np.inf))
@@ -71,7 +71,7 @@ def assign(merits: np.ndarray, limits: Sequence[Limit]) -> tuple[np.ndarray, np.
     fall short of the best by about one row's gain.
     """
     limited = is_limited(limits, merits.shape[1])
-    columns, fallback = np.flatnonzero(limited), _best(np.where(limited, -np.inf, merits))
+    columns, fallback = np.flatnonzero(limited), _best(merits, ~limited)
     gains = np.empty((len(merits), 1 + len(columns)))  # over the fallback, which comes first
     base = np.where(fallback >= 0, merits[np.arange(len(merits)), fallback], 0)
     gains[:, 0] = np.where(fallback >= 0, 0, -np.inf)
@@ -82,7 +82,7 @@ def assign(merits: np.ndarray, limits: Sequence[Limit]) -> tuple[np.ndarray, np.
     def as_actions(chosen: np.ndarray) -> np.ndarray:
         return np.where(chosen > 0, np.append(0, columns)[chosen], fallback)
 
-    actions = as_actions(gains.argmax(1))
+    actions = as_actions(_best(gains, np.ones(gains.shape[1], bool)))
     if all(limit.holds(actions) for limit in limits):
         return actions, np.zeros(merits.shape)
     chosen, prices = _solve(gains, [replace(each, use=np.append(0, each.use[columns])) for each in limits])
@@ -102,13 +102,21 @@ def crossed(codes: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
             cell = cell * (top + 1) + code
             if cell.max() > 4 * n_rows:
                 cell = np.unique(cell, return_inverse=True)[1]
-    return (np.cumsum(np.bincount(cell) > 0) - 1)[cell]
+    return (np.cumsum(np.bincount(cell) > 0) - 1)[cell] if cell.any() else cell
 
 
-def _best(merits: np.ndarray) -> np.ndarray:
-    """(m,) each row's best open action, or -1."""
-    best = merits.argmax(1)
-    return np.where(merits[np.arange(len(best)), best] > -np.inf, best, -1)
+@kernel
+def _best(merits: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """(m,) each row's best open action of those marked in `among` (A,), or -1."""
+    found = np.empty(len(merits), np.int64)
+    for row in range(len(merits)):
+        best, highest = -1, -np.inf
+        for k in range(len(among)):
+            if among[k]:
+                best += (merits[row, k] > highest) * (k - best)  # a branch here would be mispredicted
+                highest = max(highest, merits[row, k])
+        found[row] = best
+    return found
 
 
 def _charges(limits: Sequence[Limit], prices: list[np.ndarray], rows: slice | np.ndarray) -> np.ndarray:
@@ -197,15 +205,16 @@ def _split(gains: np.ndarray, bucket: np.ndarray, charges: np.ndarray) -> tuple[
     width, count = gains.shape[1], 0
     room, number = min(charges.size, len(gains)), np.full(charges.shape, -1)
     sums, sizes, member = np.zeros((room, width)), np.zeros(room), np.zeros(room, np.int64)
-    for row, old in enumerate(bucket):
-        best, highest = 0, -np.inf
+    for row in range(len(bucket)):
+        old, best, highest = np.uint64(bucket[row]), 0, -np.inf  # unsigned, so that numba adds no wraparound
         for k in range(width):
-            if gains[row, k] - charges[old, k] > highest:
-                best, highest = k, gains[row, k] - charges[old, k]
+            net = gains[row, k] - charges[old, k]
+            best += (net > highest) * (k - best)
+            highest = max(highest, net)
         if number[old, best] < 0:
             number[old, best], member[count] = count, row
             count += 1
-        bucket[row] = new = number[old, best]
+        bucket[row] = new = np.uint64(number[old, best])
         sizes[new] += 1
         for k in range(width):
             sums[new, k] += gains[row, k]

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailorplan._runtime.workers import checked_jobs, in_workers, worker_count
 from tailorplan.data.situations import Situations
-from tailorplan.values.protocol import ActionValues
+from tailorplan.values.protocol import ActionValues, Choice
 
 R = TypeVar("R")
 _FEWEST_FOR_A_WORKER = 2048
@@ -29,11 +29,22 @@ def flagged_actions(
 
 
 def _flagged(learned: ActionValues, at: Situations) -> tuple[np.ndarray, np.ndarray]:
-    choice, flags = learned.choose(at), np.full(len(at), "", object)
+    choice = learned.choose(at)
+    return choice.actions, _flags(learned, at, choice)
+
+
+def flags_by_merit(learned: ActionValues, at: Situations, merits: np.ndarray) -> np.ndarray:
+    """(m,) the flags on the actions of highest `merits` (m, A), without choosing again."""
+    actions = merits.argmax(1)
+    return _flags(learned, at, Choice(actions, learned.doubts(at, actions)))
+
+
+def _flags(learned: ActionValues, at: Situations, choice: Choice) -> np.ndarray:
+    flags = np.full(len(at), "", object)
     flags[learned.counts(at)[0][np.arange(len(at)), choice.actions] == 0] = "untried action"
     for reason, doubted in choice.doubts.items():
         flags[doubted] = reason
-    return choice.actions, flags
+    return flags
 
 
 def over_workers(work: Callable[[Situations], R], at: Situations, n_jobs: int | None) -> list[R]:

@@ -54,13 +54,13 @@ class Job:
         return self.writes_wide(table) or (keeps and bool(table.column(str(name)).gaps().any()))
 
 
-def answers(job: Job, table: FileTable) -> Iterator[Columns]:
+def answers(job: Job, table: FileTable, links: Links | None = None) -> Iterator[Columns]:
     """The new columns for consecutive parts of the table. Where they can be, they are made as they go.
 
     They are "action", "flag" and what the job adds. Where the job `fills`, "open" marks the rows that
-    await an action, and in a wide table "step" says which.
+    await an action, and in a wide table "step" says which. Give the table's `links` if they are at hand.
     """
-    order, edges = _blocks(job.policy, table)
+    order, edges = _blocks(job.policy, table, links or Links(job.policy.schema, table, None))
     if order is None and not job.limited:
         return _by_block(job, table, edges)
     blocks = list(_by_block(job, table if order is None else table.reordered(order), edges))
@@ -79,14 +79,14 @@ def parts(columns: Columns, first: int, stop: int) -> Iterator[Columns]:
         yield {name: cells[start : min(start + _BLOCK_CASES, stop)] for name, cells in columns.items()}
 
 
-def _blocks(policy: Policy, table: FileTable) -> tuple[np.ndarray | None, list[int]]:
+def _blocks(policy: Policy, table: FileTable, links: Links) -> tuple[np.ndarray | None, list[int]]:
     """An order that brings each case's rows together, unless they are, and where to cut it."""
     schema, order = policy.schema, None
     width = len(schema.encoder.sources) + 8 * schema.measured.width + 4 * len(policy.actions)
     steps = schema.space.horizon if is_wide(schema, table) else 1
     edges = np.arange(0, len(table), min(_BLOCK_NUMBERS // (width * steps) + 1, _BLOCK_CASES))
     if rows_are_linked(schema, table):
-        case = Links(schema, table, None).case
+        case = links.case
         if (np.diff(case) < 0).any():
             case = case[order := np.argsort(case, kind="stable")]
         edges = np.unique(np.searchsorted(case, case[edges]))

@@ -55,8 +55,9 @@ def decide_file(
     with job.opened(source) as table, Writer(table) as writer:
         if not len(table):
             raise NoCases(f"{table.title} is empty: it has column names but no cases.")
-        layout, summary = _Layout(job, table), Summary(notes=_assumed(job.policy.schema, table))
-        for part in answers(job, table) if found is None else found:
+        layout, links = _Layout(job, table), Links(job.policy.schema, table, None)
+        summary = Summary(notes=() if is_wide(job.policy.schema, table) else links.assumed)
+        for part in answers(job, table, links) if found is None else found:
             new, counted = layout.columns(part)
             writer.append(new)
             summary += counted
@@ -145,10 +146,6 @@ def _counted(cells: np.ndarray) -> Counter:
     counts = Counter(np.ma.compressed(cells).tolist())
     del counts[None]
     return counts
-
-
-def _assumed(schema: Schema, table: FileTable) -> tuple[str, ...]:
-    return () if is_wide(schema, table) else Links(schema, table, None).assumed
 
 
 def _listed(schema: Schema, name: str) -> tuple[str | None, ...]:

@@ -118,7 +118,9 @@ def periods(moments: np.ndarray, idle: np.ndarray, several: bool) -> np.ndarray:
 
     Unless some case has `several` rows, all are one period. The rows with nothing to decide stand apart.
     """
-    return np.unique(np.where(idle, -np.inf, moments if several else 0), return_inverse=True)[1]
+    if not several:
+        return (~idle & idle.any()).astype(np.int64)
+    return np.unique(np.where(idle, -np.inf, moments), return_inverse=True)[1]
 
 
 def read_cases(

@@ -37,6 +37,12 @@ class Links:
             return self.known_cases
         case = np.arange(len(self.table))
         if len(case) > 1 and (ids := self.schema.column_in(self.table, "episode")) is not None:
+            if (
+                ids.codes is None
+                and ids.values.dtype.kind == "i"
+                and (ids.values[1:] > ids.values[:-1]).all()
+            ):
+                return case
             named, within = np.flatnonzero(~ids.gaps()), self.schema.column_in(self.table, "step")
             codes = identities(ids.take(named), "a case's id", within and within.take(named))[1]
             case[named] = named[np.unique(codes, return_index=True)[1]][codes]

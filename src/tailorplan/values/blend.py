@@ -100,6 +100,9 @@ class Blend(ActionValues):
         actions, shown = _in_blocks(work, at).T
         return Choice(actions, {"untried action": shown == 0})
 
+    def doubts(self, at: Situations, actions: np.ndarray) -> dict[str, np.ndarray]:
+        return {"untried action": ~_in_blocks(self.precedent.shown, at)[np.arange(len(at)), actions]}
+
     def immediate(self, at: Situations) -> np.ndarray:
         columns = action_columns(self.history.n_actions)
         return np.column_stack(

@@ -58,6 +58,10 @@ class ActionValues(ABC):
         """The action of highest merit."""
         return Choice(self.merits(at).argmax(1))
 
+    def doubts(self, at: Situations, actions: np.ndarray) -> dict[str, np.ndarray]:
+        """The doubts of `choose`, for a caller that has found the best `actions` (m,) from `merits`."""
+        return {}
+
     def immediate(self, at: Situations) -> np.ndarray:
         """(m, A) the part of each value that is expected at this step; NaN if that is not modelled."""
         return np.full(at.permitted.shape, np.nan)
@@ -109,5 +113,7 @@ class ActionValues(ABC):
 
 def masked(values: np.ndarray, permitted: np.ndarray, tried: np.ndarray) -> np.ndarray:
     """`values` (m, A) with -inf for actions that are not permitted, or untried where a tried one is."""
-    known = permitted & tried
-    return np.where(np.where(known.any(1, keepdims=True), known, permitted), values, -np.inf)
+    if not tried.all():
+        known = permitted & tried
+        permitted = np.where(known.any(1, keepdims=True), known, permitted)
+    return np.where(permitted, values, -np.inf)

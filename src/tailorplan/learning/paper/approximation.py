@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
 from tailorplan.learning.paper.erm import Fit
 from tailorplan.planning.induction import reach
@@ -117,6 +118,10 @@ class Approximation(Model):
         )
 
     drawn_merits = ActionValues.drawn_merits  # each draw makes its own MDPs
+
+    def doubts(self, at: Situations, actions: np.ndarray) -> dict[str, np.ndarray]:
+        """Only a case's own MDP shows whether its state is cut."""
+        return self.choose(at).doubts
 
     def flags(self, contexts: np.ndarray, step: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
         left_out = ~self.accepted[step, state]

@@ -176,6 +176,9 @@ class Model(ActionValues):
         flags = self.flags(at.contexts, self.step_of(at), at.state)
         return Choice(actions, flags | {"state left out": flags.get("state left out", False) | cut})
 
+    def doubts(self, at: Situations, actions: np.ndarray) -> dict[str, np.ndarray]:
+        return self.flags(at.contexts, self.step_of(at), at.state)
+
     def immediate(self, at: Situations) -> np.ndarray:
         now, n_actions = np.empty(at.eligible.shape), at.eligible.shape[1]
 
