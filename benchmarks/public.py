@@ -4,8 +4,9 @@
     python -m benchmarks.public blackjack --named    # states and actions as words, in no order
     python -m benchmarks.public lake --online        # `learn`, beside optimistic counts
 
-A log follows the problem's own behaviour, or else the best policy a third of the time and otherwise a
-uniform one. Cost is CPU time for each row, over that of a fit to 8,000 episodes of `tutoring`.
+A log follows the problem's own behaviour, or else the best policy a third of the time (--skill) and
+otherwise a uniform one.
+Cost is CPU time for each row, over that of a fit to 8,000 episodes of `tutoring`.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from benchmarks.textbook import DEVELOPMENT, HELD_OUT
 from tailorplan.environments.protocol import Outcome, Start, sample
 
 ONLINE_EPISODES = 500
+SKILL = 1 / 3
 PSEUDO_ROWS = 5
 FLOOR = 0.002  # of the gap between the best and the uniform policy, added to both sides of a ratio
 COLUMNS = ("episode", "step", "state", "action", "reward", "next_state")
@@ -35,10 +37,10 @@ def play(mdp, policy, episodes, rng):
     return [np.concatenate(column) for column in zip(*rows, strict=True)]
 
 
-def practice(mdp):
+def practice(mdp, skill):
     if mdp.behaviour is not None:
         return np.broadcast_to(mdp.behaviour, mdp.shape)
-    return mdp.optimal[[0] * mdp.horizon] / 3 + 2 / 3 / mdp.shape[2]
+    return skill * mdp.optimal[[0] * mdp.horizon] + (1 - skill) / mdp.shape[2]
 
 
 def counts(shape, rows, pseudo_rows=0, optimism=0.0):
@@ -117,10 +119,10 @@ def cpu_seconds(call, *arguments, **options):
     return time.process_time() - start, result
 
 
-def trial(mdp, episodes, seed, named=False, online=False):
+def trial(mdp, episodes, seed, named=False, online=False, skill=SKILL):
     """The values of our policy, of plain counts and of shrunk counts, and our CPU seconds for each row."""
     rng = np.random.default_rng(seed)
-    rows = optimistic_counts(mdp, episodes, rng) if online else play(mdp, practice(mdp), episodes, rng)
+    rows = optimistic_counts(mdp, episodes, rng) if online else play(mdp, practice(mdp, skill), episodes, rng)
     names = labels(mdp, named and not online, rng)
     if online:
         seconds, policy = cpu_seconds(tp.learn, Batched(mdp), episodes, seed=seed)
@@ -136,6 +138,7 @@ def main(arguments=None):
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--named", action="store_true")
     parser.add_argument("--online", action="store_true")
+    parser.add_argument("--skill", type=float, default=SKILL, help="0 gives uniform logs")
     given = parser.parse_args(arguments)
     usual = tp.problem("tutoring").log(8000)
     unit = min(cpu_seconds(tp.fit, usual)[0] for _ in range(2)) / len(usual.episodes.step)
@@ -150,7 +153,10 @@ def main(arguments=None):
             best = mdp.value(mdp.optimal)
             floor = FLOOR * (best - mdp.value(np.full(mdp.shape, 1 / mdp.shape[2])))
             for episodes in [ONLINE_EPISODES] if given.online else problems[name][1]:
-                runs = [trial(mdp, episodes, seed, given.named, given.online) for seed in range(given.seeds)]
+                runs = [
+                    trial(mdp, episodes, seed, given.named, given.online, given.skill)
+                    for seed in range(given.seeds)
+                ]
                 *values, cost = np.mean(runs, 0)
                 ours, *theirs = regrets = best - np.array(values)
                 ratios.append((ours + floor) / (min(theirs) + floor))

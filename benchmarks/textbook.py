@@ -11,7 +11,7 @@ from itertools import product
 
 import gymnasium as gym
 import numpy as np
-from scipy.stats import poisson
+from scipy.stats import binom, poisson
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,6 +237,32 @@ def inventory(most=40):
     return tabulated(range(most + 1), 8, outcomes, {0: 1.0}, 12)
 
 
+def access_control(servers=10):
+    """Sutton and Barto, example 10.2: accept or reject customers who pay 1, 2, 4 or 8."""
+    states = list(product(range(servers + 1), (1, 2, 4, 8)))
+
+    def outcomes(state, accept):
+        served = accept and state[0] > 0
+        free = state[0] - served
+        freed = binom.pmf(np.arange(servers + 1) - free, servers - free, 0.06)
+        return [(freed[to[0]] / 4, to, served * state[1]) for to in states]
+
+    return tabulated(states, 2, outcomes, dict.fromkeys(states[-4:], 1.0), 60)
+
+
+def four_rooms():
+    """After Sutton, Precup and Singh (1999): a third of the moves slip, and the far corner is the goal."""
+    doors, moves = {(2, 5), (9, 5), (5, 1), (5, 8)}, ((0, 1), (1, 0), (0, -1), (-1, 0))
+    cells = [cell for cell in product(range(11), repeat=2) if 5 not in cell or cell in doors]
+
+    def outcomes(cell, action):
+        for way, (down, right) in enumerate(moves):
+            to = cell[0] + down, cell[1] + right
+            yield 2 / 3 if way == action else 1 / 9, to if to in cells else cell, -1.0
+
+    return tabulated(cells[:-1], 4, outcomes, dict.fromkeys(cells, 1.0), 60)
+
+
 # Each problem's maker, and the episodes in its logs.
 DEVELOPMENT = {
     "sepsis": (sepsis, (1000, 5000)),
@@ -255,5 +281,7 @@ HELD_OUT = {
     "bus": (bus_engine, (50, 300)),
     "sysadmin": (sysadmin, (200, 1000)),
     "inventory": (inventory, (200, 1000)),
+    "access": (access_control, (30, 150)),
+    "rooms": (four_rooms, (60, 300)),
     "dense-garnet": (partial(garnet, 200, 8, 20, 1), (500, 3000)),
 }

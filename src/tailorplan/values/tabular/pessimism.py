@@ -1,5 +1,7 @@
 """What deciding subtracts from each reward, so that the planner does not steer into the model's guesses."""
 
+from statistics import NormalDist
+
 import numpy as np
 
 from tailorplan.data.episodes import UNKNOWN, Episodes
@@ -12,7 +14,8 @@ _DRAWS = 8
 _STEPS = 8
 _MOST_BACKUPS = 600_000  # of pairs or edges, over all those steps
 _SHARE = 0.3
-_POSTERIOR_SHARE = 0.4
+_POSTERIOR_SHARE = 0.3
+_PRESUMED = 3.0  # deviations by which an action always taken is presumed better than one hardly ever
 _NOTABLE = 1.5  # standard errors
 _FEW = 30  # rows of a pair
 _RARE = 20  # times fewer than its state's commonest action has
@@ -80,7 +83,8 @@ def _practice(
     """(S * A,) what the backups `q` miss where the logged behaviour favoured the better actions.
 
     Shrinking treats a state's actions alike. If the commoner ones then keep doing better than the model
-    says, the prior should have been higher for them, and that counts as far as the prior does.
+    says, the prior should have been higher for them, and that counts as far as the prior does. A deliberate
+    choice is also presumed to be a good one, as far as that evidence allows, since a small log gives little.
     """
     tries, known = model.visits.sum(0), episodes.following != UNKNOWN
     pair = (episodes.state * tries.shape[1] + episodes.action)[known]
@@ -89,10 +93,19 @@ def _practice(
     favour = (share - (share**2).sum(1, keepdims=True)).ravel()
     scores = np.bincount(pair, outcome - q[pair], len(q)) * favour
     evidence = scores.sum() / np.sqrt(scores @ scores + 1e-300)
-    if evidence <= _NOTABLE:
-        return np.zeros(len(q))
     slope = scores.sum() / ((favour * deviation)[pair] ** 2).sum().clip(1e-300)
-    return slope * (1 - (_NOTABLE / evidence) ** 2) * favour * deviation**2
+    slope *= 1 - (_NOTABLE / max(evidence, _NOTABLE)) ** 2
+    presumed = _PRESUMED * NormalDist().cdf(evidence - _NOTABLE) * _deliberate(tries).repeat(tries.shape[1])
+    return favour * deviation * (presumed + slope * deviation)
+
+
+def _deliberate(tries: np.ndarray) -> np.ndarray:
+    """(S,) the share of the differences between a state's `tries` (S, A) that is not chance."""
+    n, others = tries.sum(1), max(tries.shape[1] - 1, 1)
+    due = n[n > 0, None] / tries.shape[1]
+    excess = ((tries[n > 0] - due) ** 2 / due).sum() / others - len(due)
+    dispersion = max(excess, 0) / max(n.sum() - len(due), 1)
+    return n * dispersion / (n * dispersion + 1)
 
 
 def _some_steps(model: Model) -> tuple[np.ndarray, np.ndarray]:
