@@ -90,6 +90,13 @@ def works(size, folder):
     return by_episodes, by_cases
 
 
+def compared(pair, change, given):
+    """A row for each work, from its calls on the small input and on the large one."""
+    for work in pair[0]:
+        if not given.only or work in given.only:
+            yield grown(work, change, [calls[work] for calls in pair], given.repeats)
+
+
 def grown(work, change, calls, repeats):
     small, large = side_by_side(calls, repeats)
     met = "yes" if large / small <= ABOUT_TENFOLD else "**no**"
@@ -105,10 +112,43 @@ def tenfold(field, given):
     for name, size in (("small", small), ("large", large)):
         by_episodes, by_cases = works(size, given.folder / name)
         pair.append({"episodes": by_episodes, "cases": by_cases}.get(field, by_episodes | by_cases))
-    change = f"{field} {getattr(small, field):,} to {getattr(large, field):,}"
-    for work in pair[0]:
-        if not given.only or work in given.only:
-            yield grown(work, change, [calls[work] for calls in pair], given.repeats)
+    yield from compared(pair, f"{field} {getattr(small, field):,} to {getattr(large, field):,}", given)
+
+
+def feature_works(episodes, folder):
+    """Calls by name that use measurements, limits, a tree or a wide table, on so many episodes."""
+    folder.mkdir()
+    wound, plain = tp.problem("wound"), drift()
+    table, log, columns = wound.table(episodes), wound.log(episodes), plain.log(episodes).columns()
+    policy = tp.fit(wound.log(episodes // 4, seed=1))
+    saved, rows, wide_file = (folder / name for name in ("p.tplan", "rows.csv", "wide.csv"))
+    policy.save(saved)
+    write_columns(rows, table)
+    first, by_step = columns["step"] == 0, {}
+    wide = {
+        name: [f"{name}_{h}" for h in range(plain.space.horizon)] for name in ("state", "action", "reward")
+    }
+    for name, names in wide.items():
+        by_step |= dict(zip(names, columns[name].reshape(episodes, -1).T, strict=True))
+    write_columns(wide_file, by_step | {name: columns[name][first] for name in columns if name[0] == "x"})
+    deciding = "decide", saved, rows, "-o", folder / "out.csv", "--column", "chosen"
+    return {
+        "read_log, wide": partial(tp.read_log, wide_file, context="x*", wide=wide),
+        "fit, measurements": partial(tp.fit, log),
+        "act, measurements": partial(policy.act, table),
+        "act, capacity": partial(policy.act, table, capacity={"debride": episodes // 20}),
+        "evaluate, measurements": partial(tp.evaluate, policy, log, repeats=1),
+        "approximate": partial(policy.approximate, log),
+        "tailorplan decide --capacity": partial(
+            command, *deciding, "--capacity", f"debride={episodes // 20}"
+        ),
+    }
+
+
+def features(given):
+    sizes = given.count(2000), 10 * given.count(2000)
+    pair = [feature_works(n, given.folder / str(n)) for n in sizes]
+    yield from compared(pair, "episodes {:,} to {:,}".format(*sizes), given)
 
 
 def others(given):
@@ -144,6 +184,21 @@ def memory(given):
         yield peak(
             "`tailorplan decide`", f"{n:,} cases, {suffix}", command("decide", saved, cases, "-o", out), 1
         )
+
+
+def measurements(given):
+    """A tenth of the rows and then all of them, through the command line."""
+    wound, log, saved = tp.problem("wound"), given.folder / "log.parquet", given.folder / "p.tplan"
+    reading = "--context", ",".join(wound.context), "--measurements", ",".join(wound.measurements)
+    for episodes in (given.count(15_200), given.count(152_000)):
+        write_columns(log, table := wound.table(episodes))
+        size = f"{len(table['step']):,} rows with measurements"
+        fitting = command("fit", log, *reading, "--short-episodes", "ended", "-o", saved)
+        yield peak("`tailorplan fit`", size, fitting, 2)
+        deciding = command(
+            "decide", saved, log, "--column", "chosen", "-o", given.folder / "out.parquet", "--overwrite"
+        )
+        yield peak("`tailorplan decide`", size, deciding, 2)
 
 
 def taxi(given):
@@ -189,12 +244,12 @@ SECTIONS = {
     "cases": partial(tenfold, "cases"),
     "columns": partial(tenfold, "width"),
     "horizon": partial(tenfold, "horizon"),
-} | {section.__name__: section for section in (others, memory, taxi, workers)}
+} | {section.__name__: section for section in (features, others, memory, measurements, taxi, workers)}
 
 
 def main(arguments=None):
     parser = parser_for(__doc__, SECTIONS)
-    parser.add_argument("--only", nargs="+", metavar="WORK", help="in the first four sections: fit, act, ...")
+    parser.add_argument("--only", nargs="+", metavar="WORK", help="in the first five sections: fit, act, ...")
     parser.set_defaults(repeats=1)
     print_table(parser, SECTIONS, ("Work", "Input", "Measured", "Target", "Met"), arguments)
 

@@ -6,6 +6,7 @@ import sys
 import types
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import cloudpickle
@@ -226,6 +227,31 @@ def test_blocks_of_decisions_are_the_same_on_a_cluster(on_dask, saved):
     situation = rng.normal(size=(5001, 10)), policy.states[1], rng.integers(policy.horizon, size=5001)
     for call in (policy.act, policy.action_values, lambda *a, **k: asdict(policy.decide(*a, **k))):
         np.testing.assert_equal(call(*situation, n_jobs=-1), call(*situation, n_jobs=1))
+
+
+def test_measurements_limits_and_trees_give_the_same_on_a_cluster(on_dask):
+    wound = tp.problem("wound")
+    policy, rows, log = tp.fit(wound.log(120)), wound.table(400, seed=1), wound.log(120, seed=2)
+    assert len(rows["step"]) > 2048  # fewer would stay in this process
+    calls = (
+        lambda **k: policy.action_values(rows, **k),
+        lambda **k: asdict(policy.decide(rows, capacity={"debride": 20}, **k)),
+        partial(policy.approximate(leaves=3).act, rows),
+        lambda **k: tp.evaluate(policy, log, folds=2, repeats=1, **k).to_json(),
+    )
+    for call in calls:
+        np.testing.assert_equal(call(n_jobs=-1), call(n_jobs=1))
+
+
+def test_a_wide_table_gets_the_same_on_a_cluster(on_dask):
+    rng, n = np.random.default_rng(0), 2500
+    table = pd.DataFrame(
+        {"x": rng.normal(size=n), "a1": rng.integers(2, size=n), "a2": rng.integers(2, size=n)}
+    )
+    table["y"] = table.x * (table.a1 + table.a2) + rng.normal(size=n)
+    policy = tp.fit(tp.read_log(table[:200], context="x", wide={"action": ["a1", "a2"]}, reward="y"))
+    waiting = table.assign(a2=np.nan).drop(columns="y")
+    np.testing.assert_equal(policy.act(waiting, n_jobs=-1), policy.act(waiting, n_jobs=1))
 
 
 def test_a_folder_survives_a_worker_killed_while_writing(on_dask, saved, cases, tmp_path):
