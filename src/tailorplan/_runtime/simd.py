@@ -5,8 +5,9 @@ The value supports `+ - * /` and the functions below; scalars are broadcast. LLV
 vector registers the processor has, and every element gets the same arithmetic, so a case's result never
 depends on its neighbours. Nothing checks bounds: the last axis must be contiguous and padded.
 
-Beyond arithmetic, two functions are here for their measured gain in CPU time: `decay` saves a fifth of a
-fit or a decision against LLVM's exp, and `copy_transposed` 10 to 25% of `solve` against a plain loop.
+Beyond arithmetic, three functions are here for their measured gain in CPU time: `decay` saves a fifth of a
+fit or a decision against LLVM's exp, `copy_transposed` 10 to 25% of `solve` against a plain loop, and
+`prefetch` up to 30% of `solve` on small MDPs.
 
 numba's cache does not notice edits to this file. Delete the `__pycache__` folders after one.
 """
@@ -106,6 +107,19 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
         builder.store(vector, _address(context, builder, signature.args, arguments, vector.type), align=4)
 
     return types.void(array, index, value), build
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start bringing `array[index]` into the outer caches. It may lie outside the array."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, whole = _address(context, builder, signature.args, arguments, ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, whole, whole, whole])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, whole(0), whole(2), whole(1)])
+
+    return types.void(array, index), build
 
 
 @intrinsic

@@ -6,13 +6,14 @@ import numpy as np
 from numpy import ndarray
 
 from tailorplan._runtime.compiling import kernel
-from tailorplan._runtime.simd import copy_transposed, load, spread, store, total, where_above
+from tailorplan._runtime.simd import copy_transposed, load, prefetch, spread, store, total, where_above
 
 TOLERANCE = 1e-6
 """How far from 1 a row of probabilities may sum before it must be rescaled."""
 
 _TIES = 1e-6, 1e-13  # relative, in single and in double precision
 _CASES = 8  # in a vector of doubles
+_PANEL = 4  # pairs that are backed up together
 
 
 @kernel
@@ -135,50 +136,61 @@ def solve_dense(
     Returns whether every number was valid.
     """
     n, horizon, n_states = chosen.shape
-    n_pairs, cells = rewards.shape[2], horizon * n_states
-    n_actions, rows = n_pairs // n_states, n_pairs + -n_pairs % 8
-    p, r = _aligned(transitions.shape[1], rows * n_states), _aligned(rewards.shape[1], rows)
-    q, closed, ahead = _aligned(1, rows), _aligned(1, n_pairs), _aligned(1, n_states)
-    found = _aligned(1, cells + n_states + _CASES)  # the choices, and then the first step's values
-    by_case = np.empty((_CASES, found.shape[1]))
-    chosen_cells, zero = chosen.reshape(n, cells), spread(q, 0.0)
+    n_pairs, cells, tables = rewards.shape[2], horizon * n_states, transitions.shape[1]
+    n_actions, rows = n_pairs // n_states, n_pairs + -n_pairs % _PANEL
+    # Flat arrays of vectors, since constant strides save most of the address arithmetic.
+    p, r = _aligned(tables * rows * n_states), _aligned(rewards.shape[1] * rows)
+    q, closed, ahead, given = _aligned(rows), _aligned(rows), _aligned(n_states), _aligned(rows * n_states)
+    found = _aligned(cells + n_states + _CASES)  # the choices, and then the first step's values
+    by_row, by_cell = given.reshape(-1, _CASES), found.reshape(-1, _CASES)
+    by_case, chosen_cells, zero = np.empty((_CASES, len(by_cell))), chosen.reshape(n, cells), spread(q, 0.0)
+    lines = tables * n_pairs * n_states // (horizon * rows // _PANEL) + 1  # to fetch beside each panel
     for first in range(0, n, _CASES):
-        _into_vectors(transitions, first, p)
-        _into_vectors(rewards, first, r)
         if first == 0 or len(allowed) > 1:
             for case in range(_CASES):
                 for pair in range(n_pairs):
-                    closed[0, pair, case] = not allowed[min(first + case, len(allowed) - 1), pair]
+                    closed[pair * _CASES + case] = not allowed[min(first + case, len(allowed) - 1), pair]
         faults = zero
-        for t in range(len(r)):
+        for t in range(rewards.shape[1]):
+            _into_vectors(rewards, first, t, by_row)
             for pair in range(n_pairs):
-                paid = load(r, (t, pair, 0))
-                faults = where_above(1.0, paid * 0.0, faults, 1.0)
-                store(r, (t, pair, 0), where_above(load(closed, (0, pair, 0)), 0.0, -np.inf, paid))
-        for t in range(len(p)):
+                paid = _get(given, pair)
+                faults += paid * 0.0
+                _put(r, t * rows + pair, where_above(_get(closed, pair), 0.0, -np.inf, paid))
+        for t in range(tables):
+            _into_vectors(transitions, first, t, by_row)
             for pair in range(n_pairs):
-                mass, lowest = spread(p, -1.0), zero
-                for e in range(pair * n_states, (pair + 1) * n_states):
-                    probability = load(p, (t, e, 0))
+                mass, lowest, place = spread(p, -1.0), zero, pair % _PANEL
+                for s in range(n_states):
+                    probability = _get(given, pair * n_states + s)
+                    _put(p, (t * rows + pair - place) * n_states + s * _PANEL + place, probability)
                     mass += probability
                     lowest = where_above(lowest, probability, probability, lowest)
                 wrong = where_above(TOLERANCE**2, mass * mass, 0.0 - lowest, 1.0)
-                faults += where_above(load(closed, (0, pair, 0)), 0.0, mass * 0.0, wrong)
+                faults += where_above(_get(closed, pair), 0.0, mass * 0.0, wrong)
         if total(faults) != 0.0:
             return False
+        fetched = 0
         for h in range(horizon - 1, -1, -1):
-            last = h == horizon - 1
-            _dense_backups(p, min(h, len(p) - 1), r, min(h, len(r) - 1), ahead, n_states * (not last), h, q)
+            p_first, r_first = min(h, tables - 1) * rows, min(h, rewards.shape[1] - 1) * rows
+            for turn in range(0, rows, _PANEL):
+                i = turn if h % 2 else rows - _PANEL - turn  # go back the way we came, while it is in cache
+                for _ in range(lines):  # the next cases arrive while these are planned
+                    prefetch(transitions, (first + _CASES, 0, fetched))
+                    fetched += _CASES
+                terms = n_states if h < horizon - 1 else 0
+                _back_up_panel(p, (p_first + i) * n_states, r, r_first + i, ahead, terms, q, i)
             for s in range(n_states):
-                best, choice = load(q, (0, s * n_actions, 0)), zero
-                for a in range(1, n_actions):
-                    value, bar = load(q, (0, s * n_actions + a, 0)), _raised(best, _TIES[1])
-                    best, choice = where_above(value, bar, value, best), where_above(value, bar, a, choice)
-                store(ahead, (0, s, 0), best * discount)
-                store(found, (0, h * n_states + s, 0), choice)
-                store(found, (0, cells + s, 0), best)
+                best, choice, action = _get(q, s * n_actions), zero, zero
+                for pair in range(s * n_actions + 1, (s + 1) * n_actions):
+                    value, bar, action = _get(q, pair), _raised(best, _TIES[1]), action + 1.0
+                    choice = where_above(value, bar, action, choice)
+                    best = where_above(value, bar, value, best)
+                _put(ahead, s, best * discount)
+                _put(found, h * n_states + s, choice)
+                _put(found, cells + s, best)
         for cell in range(0, cells + n_states, _CASES):
-            copy_transposed(found[0], (cell, 0), by_case, (0, cell))
+            copy_transposed(by_cell, (cell, 0), by_case, (0, cell))
         for case in range(min(_CASES, n - first)):
             for cell in range(cells):
                 chosen_cells[np.uint64(first + case), cell] = by_case[case, cell]
@@ -188,38 +200,31 @@ def solve_dense(
 
 
 @kernel
-def _dense_backups(
-    p: ndarray, t: int, r: ndarray, u: int, ahead: ndarray, terms: int, h: int, q: ndarray
+def _back_up_panel(
+    p: ndarray, edge: int, r: ndarray, pair: int, ahead: ndarray, terms: int, q: ndarray, out: int
 ) -> None:
-    """q = r[u] + p[t] V, over the first `terms` next states. Eight pairs at a time share the loads of V."""
-    rows, k = q.shape[1], ahead.shape[1]
-    for turn in range(0, rows, 8):
-        i = turn if h % 2 else rows - 8 - turn  # go back the way we came, while it is in cache
-        a, b, c, d = (
-            load(r, (u, i, 0)),
-            load(r, (u, i + 1, 0)),
-            load(r, (u, i + 2, 0)),
-            load(r, (u, i + 3, 0)),
-        )
-        e, f, g, j = (
-            load(r, (u, i + 4, 0)),
-            load(r, (u, i + 5, 0)),
-            load(r, (u, i + 6, 0)),
-            load(r, (u, i + 7, 0)),
-        )
-        for s in range(terms):
-            value, at = load(ahead, (0, s, 0)), i * k + s
-            a += load(p, (t, at, 0)) * value
-            b += load(p, (t, at + k, 0)) * value
-            c += load(p, (t, at + 2 * k, 0)) * value
-            d += load(p, (t, at + 3 * k, 0)) * value
-            e += load(p, (t, at + 4 * k, 0)) * value
-            f += load(p, (t, at + 5 * k, 0)) * value
-            g += load(p, (t, at + 6 * k, 0)) * value
-            j += load(p, (t, at + 7 * k, 0)) * value
-        sums = a, b, c, d, e, f, g, j
-        for row in range(8):
-            store(q, (0, i + row, 0), sums[row])
+    """q = r + P V for a panel of pairs, which share the loads of V. Their edges take turns in `p`."""
+    a, b, c, d = _get(r, pair), _get(r, pair + 1), _get(r, pair + 2), _get(r, pair + 3)
+    for s in range(terms):
+        value, at = _get(ahead, s), edge + s * _PANEL
+        a += _get(p, at) * value
+        b += _get(p, at + 1) * value
+        c += _get(p, at + 2) * value
+        d += _get(p, at + 3) * value
+    _put(q, out, a)
+    _put(q, out + 1, b)
+    _put(q, out + 2, c)
+    _put(q, out + 3, d)
+
+
+@kernel
+def _get(vectors: ndarray, i: int) -> Any:
+    return load(vectors, (i * _CASES,))
+
+
+@kernel
+def _put(vectors: ndarray, i: int, value: Any) -> None:
+    store(vectors, (i * _CASES,), value)
 
 
 @kernel
@@ -229,23 +234,22 @@ def _raised(value: Any, tie: float) -> Any:
 
 
 @kernel
-def _aligned(tables: int, rows: int) -> ndarray:
-    """Zeros (tables, rows, one vector) that start on a cache line."""
-    room = np.zeros((tables * rows + 1) * _CASES)
+def _aligned(count: int) -> ndarray:
+    """So many vectors of zeros, which start on a cache line."""
+    room = np.zeros((count + 1) * _CASES)
     skip = -np.int64(room.ctypes.data) % 64 // 8
-    return room[skip : skip + tables * rows * _CASES].reshape((tables, rows, _CASES))
+    return room[skip : skip + count * _CASES]
 
 
 @kernel
-def _into_vectors(cases: ndarray, first: int, out: ndarray) -> None:
-    """Transpose cases from `first` on into `out`, repeating the last case where they run out."""
-    n, tables, rows = cases.shape
-    for t in range(tables):
-        if first + _CASES <= n and rows >= _CASES:
-            for row in range(0, rows, _CASES):
-                at = min(row, rows - _CASES)
-                copy_transposed(cases, (first, t, at), out, (t, at, 0))
-            continue
+def _into_vectors(cases: ndarray, first: int, t: int, out: ndarray) -> None:
+    """Transpose table t of the cases from `first` on into `out`. The last case repeats where they run out."""
+    n, _, rows = cases.shape
+    if first + _CASES <= n and rows >= _CASES:
+        for row in range(0, rows, _CASES):
+            at = min(row, rows - _CASES)
+            copy_transposed(cases, (first, t, at), out, (at, 0))
+    else:
         for row in range(rows):
             for case in range(_CASES):
-                out[t, row, case] = cases[min(first + case, n - 1), t, row]
+                out[row, case] = cases[min(first + case, n - 1), t, row]
