@@ -3,7 +3,7 @@
     python -m benchmarks.bound [PROBLEM ...] [--seeds 2]
 
 Each problem is learned online and from a log, at a small and a large budget. The bound's form was chosen on
-the problems with a context, with other seeds. It was not tuned on the textbook problems.
+the problems with a context, with other seeds. No constant of it was fitted to the textbook problems.
 """
 
 import argparse
@@ -31,7 +31,8 @@ def with_context(make, seed):
 def from_textbook(entry, seed):
     mdp, rng = entry[0](), np.random.default_rng(seed)
     names, best = public.labels(mdp, False, rng), mdp.value(mdp.optimal)
-    logs = (public.as_log(mdp, public.play(mdp, public.practice(mdp), n, rng), *names) for n in entry[1])
+    behaviour = public.practice(mdp, public.SKILL)
+    logs = (public.as_log(mdp, public.play(mdp, behaviour, n, rng), *names) for n in entry[1])
     for policy in (*map(tp.fit, logs), tp.learn(public.Batched(mdp), entry[1][0], seed=seed)):
         yield policy, best - mdp.value(public.probabilities_of(policy, mdp, *names))
 
