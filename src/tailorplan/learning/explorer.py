@@ -12,6 +12,7 @@ from tailorplan.values.tabular.model import Model, over_blocks
 
 _DETOURS = (0.3, 1.0)  # random actions an episode, for the strategies that seek value
 _SLIPS = 0.03  # the probability of one at each step, for those that seek reach
+_UNTRIED = 0.05  # of the pairs of the states seen
 _OPTIMISM = 0.1  # of the rewards' range, for a pair of a model of counts
 
 
@@ -48,8 +49,8 @@ class Explorer:
         Reach pays for seldom-visited steps, states and actions and ignores the rewards, so it finds what
         no reward points to. Value follows a draw of the model, hoping for much where little was seen, so
         its episodes go where a decision is still in doubt. Random actions test the runners-up on the way.
-        A model of counts learns the same at every step, and its draws are exact, so one strategy for reach
-        and a small bonus are enough.
+        A model of counts learns the same at every step, and its draws are exact, so a small bonus is enough,
+        and so is one strategy for reach once nearly every pair has been tried.
         """
         by_state, by_pair = model.visits.sum(2, keepdims=True), model.visits.sum(0)
         if model.constant:
@@ -66,9 +67,10 @@ class Explorer:
             bonus = span * (~model.tried + _OPTIMISM / np.sqrt(1 + by_pair))
             return np.broadcast_to(bonus * rng.uniform(0.5, 1.5, bonus.shape), model.visits.shape)
 
-        strategies = []
+        untried = (model.allowed & ~model.tried)[model.tried.any(1)]
+        settled, strategies = model.constant and untried.mean() < _UNTRIED, []
         for turn, draw in enumerate(draws):
-            if turn == 0 or not model.constant:
+            if turn == 0 or not settled:
                 strategies.append(Strategy(model, novelty * stakes(), False, _SLIPS))
             noise = min(_DETOURS[turn % len(_DETOURS)] / len(by_state), 0.5)
             strategies.append(Strategy(draw, hope(), True, noise))
