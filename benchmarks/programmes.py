@@ -30,7 +30,7 @@ from tailorplan.planning.induction import action_counts, plan
 from tailorplan.planning.mdps import MDPs, Steps, Support
 
 SIZES = (500, 2000, 8000)
-TEST_CASES = 1000
+TEST_CASES = 8000
 WEEKS = 10
 SWEEPS = 20
 
