@@ -28,9 +28,11 @@ def fishery(seed):
         left, capacity = s - catch, 7 + 1.5 * np.tanh(np.log(area) - 5)
         grown = left + rate * left * (1 - left / capacity)
         collapse = expit(-1.5 - 1.1 * left + warming * (temperature - 14))[:, None]
-        chances = np.hstack([collapse, (1 - collapse) * softmax(-((stocks - grown[:, None]) ** 2), axis=1)])
+        probabilities = np.hstack(
+            [collapse, (1 - collapse) * softmax(-((stocks - grown[:, None]) ** 2), axis=1)]
+        )
         kept = (step == 6) * 0.6 * np.arange(9) - 4 * np.eye(9)[0]
-        return chances, (catch * price / 8 - 0.15 * a)[:, None] + kept
+        return probabilities, (catch * price / 8 - 0.15 * a)[:, None] + kept
 
     return Problem("fishery", Space(9, 4, 7, [0], start=5), named(irrelevant=11), population, law, 0.4)
 
@@ -52,8 +54,8 @@ def jobseekers(seed):
     def law(x, step, s, a):
         traits = np.column_stack([2 * x[:, :3] - 1, np.tanh(x[:, 9:11]), np.maximum(x[:, 11], 0) * x[:, 3]])
         response = np.tanh(0.6 * (traits * helps.T[a]).sum(1)) * (1.6 - 0.15 * step)
-        chances = softmax(usual[s] + pull[a] * response[:, None] - [0, 0, 0, 0.4, 1.2], axis=1)
-        return chances, np.array([0, 0, 0, 0.5, 1.0]) - np.array([0, 0.03, 0.08, 0.12])[a, None]
+        probabilities = softmax(usual[s] + pull[a] * response[:, None] - [0, 0, 0, 0.4, 1.2], axis=1)
+        return probabilities, np.array([0, 0, 0, 0.5, 1.0]) - np.array([0, 0.03, 0.08, 0.12])[a, None]
 
     space = Space(states, ("letter", "coaching", "course", "subsidy"), 5, start="searching")
     return Problem("jobseekers", space, named(irrelevant=15), population, law, 0.25)

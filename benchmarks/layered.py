@@ -26,10 +26,12 @@ def layered(method, seed=0, noisy=True, recurring=False, sharpness=1.0):
         cell = step, states % WIDTH, actions
         scores = leanings[cell] + np.einsum("nkd,nd->nk", pulls[cell], contexts)
         certain = method == "ucdd" and not noisy
-        chances = np.zeros((len(states), n_states))
+        probabilities = np.zeros((len(states), n_states))
         first = (step + 1) * WIDTH % n_states
-        chances[:, first : first + WIDTH] = np.eye(WIDTH)[scores.argmax(1)] if certain else softmax(scores, 1)
-        return chances, expit(levels[cell] + np.sum(pays[cell] * contexts, 1))[:, None]
+        probabilities[:, first : first + WIDTH] = (
+            np.eye(WIDTH)[scores.argmax(1)] if certain else softmax(scores, 1)
+        )
+        return probabilities, expit(levels[cell] + np.sum(pays[cell] * contexts, 1))[:, None]
 
     problem = tp.Problem(
         f"layered-{method}",

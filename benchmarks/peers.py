@@ -20,15 +20,15 @@ FEWEST_ROWS = 10
 
 def continuing(log):
     """(m,) the rows that lead to a state with a future."""
-    following = log.episodes.following
-    return (following >= 0) & ~log.schema.space.is_terminal[following.clip(0)]
+    next_state = log.episodes.next_state
+    return (next_state >= 0) & ~log.schema.space.is_terminal[next_state.clip(0)]
 
 
 def counts(log):
     """Plan on frequencies and mean rewards that ignore the context and the step."""
     rows, (horizon, n_states, n_actions) = log.episodes, log.schema.space.shape
     moves, paid = np.zeros((n_states + 1, n_actions, n_states + 1)), np.zeros((n_states + 1, n_actions))
-    np.add.at(moves, (rows.state, rows.action, np.where(continuing(log), rows.following, n_states)), 1)
+    np.add.at(moves, (rows.state, rows.action, np.where(continuing(log), rows.next_state, n_states)), 1)
     np.add.at(paid, (rows.state, rows.action), rows.reward)
     tried = moves.any(2)
     moves[~tried, n_states] = 1
@@ -51,7 +51,7 @@ def fitted_q(log, design, regress):
 
     for step in reversed(range(space.horizon)):
         now, targets = rows.step == step, rows.reward.copy()
-        targets[now & goes_on] += q(x[now & goes_on], step + 1, rows.following[now & goes_on]).max(1)
+        targets[now & goes_on] += q(x[now & goes_on], step + 1, rows.next_state[now & goes_on]).max(1)
         if now.sum() >= FEWEST_ROWS:
             fits[step] = regress(design(space, x[now], rows.state[now], rows.action[now]), targets[now])
     return lambda contexts, step, states: q(scale(contexts), step, states).argmax(1)

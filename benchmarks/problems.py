@@ -24,10 +24,10 @@ def seats(seed):
         willing = np.exp(x[:, 3:6] @ wealth)
         buys = expit(x[:, :4] @ interest + 0.3) * expit(4 * (1 - fares[a] / willing))
         sold, demand = s[:, None] - left, binom.pmf(np.arange(6), 5, buys[:, None])
-        chances = np.zeros((len(s), 12))
+        probabilities = np.zeros((len(s), 12))
         for wanted in range(6):
-            chances[np.arange(len(s)), np.maximum(s - wanted, 0)] += demand[:, wanted]
-        return chances, fares[a, None] * sold
+            probabilities[np.arange(len(s)), np.maximum(s - wanted, 0)] += demand[:, wanted]
+        return probabilities, fares[a, None] * sold
 
     return Problem("seats", Space(12, 5, 8, [0], start=11), named(irrelevant=9), normal(9), law)
 
@@ -39,8 +39,8 @@ def funnel(seed):
     move_base, pay_base = rng.normal(0, 0.7, (4, 4, 3, 4)), rng.normal(0, 0.3, (4, 4, 3))
 
     def law(x, step, s, a):
-        chances = softmax(move_base[step, s, a] + np.einsum("nd,ndt->nt", x, moves[step, s, a]), axis=1)
-        return chances, (pay_base[step, s, a] + (x * pays[step, s, a]).sum(1))[:, None]
+        probabilities = softmax(move_base[step, s, a] + np.einsum("nd,ndt->nt", x, moves[step, s, a]), axis=1)
+        return probabilities, (pay_base[step, s, a] + (x * pays[step, s, a]).sum(1))[:, None]
 
     return Problem("funnel", Space(4, 3, 4, start=0), named(irrelevant=6), normal(6), law, 0.5)
 
@@ -60,8 +60,8 @@ def rehab(seed):
     def law(x, step, s, a):
         overload = a - 1 - x[:, :4] @ tolerance - 0.25 * (s - 3)
         progress = 0.8 + x[:, 3:8] @ recovery - 0.7 * overload**2
-        chances = walk(s, 8, {-1: -1.8 + 0.9 * overload, 0: 0.0, 1: progress})
-        return chances, (step == 4) * (0.5 * np.arange(8) + (x[:, 6:14] @ baseline)[:, None])
+        probabilities = walk(s, 8, {-1: -1.8 + 0.9 * overload, 0: 0.0, 1: progress})
+        return probabilities, (step == 4) * (0.5 * np.arange(8) + (x[:, 6:14] @ baseline)[:, None])
 
     return Problem("rehab", Space(8, 3, 5, start=2), named(irrelevant=20), population, law, (0, 0, 0, 0, 1.0))
 
@@ -72,8 +72,8 @@ def helpdesk(seed):
     queue = np.arange(8)
 
     def law(x, step, s, a):
-        chances = softmax(-((queue - (s + arrivals - 0.8 * a)[:, None]) ** 2) / 2.5, axis=1)
-        return chances, -0.03 * queue**2 - (0.12 * a + 0.05 * a**2)[:, None]
+        probabilities = softmax(-((queue - (s + arrivals - 0.8 * a)[:, None]) ** 2) / 2.5, axis=1)
+        return probabilities, -0.03 * queue**2 - (0.12 * a + 0.05 * a**2)[:, None]
 
     return Problem("helpdesk", Space(8, 4, 8, start=2), named(irrelevant=10), normal(10), law, 0.5)
 
@@ -90,8 +90,8 @@ def synthesis(seed):
         scores = np.einsum("nd,ndk->nk", x[:, :3], affinity[s])
         shortfall = scores.max(1) - scores[np.arange(len(a)), np.minimum(a, 2)]
         reacts = walk(s, 7, {1: 3.0 - 6 * np.tanh(shortfall), 0: -0.7, -1: 0.0})
-        chances = np.where((a == 3)[:, None], np.eye(8)[7], np.pad(reacts, ((0, 0), (0, 1))))
-        return chances, np.array([0, 0, 0, 0, 0, 0, 1, 0.05])
+        probabilities = np.where((a == 3)[:, None], np.eye(8)[7], np.pad(reacts, ((0, 0), (0, 1))))
+        return probabilities, np.array([0, 0, 0, 0, 0, 0, 1, 0.05])
 
     return Problem("synthesis", Space(8, 4, 7, [6, 7], start=0), named(irrelevant=7), normal(7), law, 0.02)
 

@@ -4,8 +4,9 @@
     python -m benchmarks.programmes pumps --scale 0.2  # one programme, quickly
     python -m benchmarks.programmes limits one         # only the timings
 
-Regret is the discounted return lost against a policy that knows the true model. No constant of the method
-was chosen on `pumps` or `members`.
+Regret is the discounted return lost against a policy that plans with prices on the true model. That policy
+is near the best, so a regret can fall just below 0. No constant of the method was chosen on `pumps` or
+`members`.
 """
 
 from dataclasses import replace
@@ -214,7 +215,7 @@ def regret(make, given):
         )
         best, peer = min(zip(others, ("predict, then plan", "fitted Q"), strict=True))
         what = f"regret on {programme.name}, {size:,} cases"
-        yield what, f"{mine:.3f}", peer, f"{best:.3f}", f"{mine / best:.2f}"
+        yield what, f"{mine:.3f}", peer, f"{best:.3f}", f"{mine / best:.2f}" if min(mine, best) > 0 else ""
 
 
 def _cases(count):

@@ -32,8 +32,8 @@ def values(env, horizon, table):
     p, r = np.zeros((end + 1, n_actions, end + 1)), np.zeros((end + 1, n_actions))
     p[end, :, end] = 1
     for state, action in np.ndindex(end, n_actions):
-        for chance, following, reward, terminated in env.unwrapped.P[state][action]:
-            p[state, action, end if terminated else following] += chance
+        for chance, next_state, reward, terminated in env.unwrapped.P[state][action]:
+            p[state, action, end if terminated else next_state] += chance
             r[state, action] += chance * reward
     # Following a policy is an MDP with one action, which varies by step.
     taken = np.arange(end + 1), np.pad(table, ((0, 0), (0, 1)))

@@ -26,8 +26,8 @@ DRIFT = np.array(
 def law(x, step, states, actions):
     """Higher states pay more. The context sets the price of action 1, and how often a move slips to 0."""
     slip = 0.25 * (1 + x[:, 1:])
-    chances = (1 - slip) * DRIFT[states, actions] + slip * np.eye(3)[0]
-    return chances, 0.3 * np.arange(3) - (actions * (0.3 + x[:, 0]))[:, None]
+    probabilities = (1 - slip) * DRIFT[states, actions] + slip * np.eye(3)[0]
+    return probabilities, 0.3 * np.arange(3) - (actions * (0.3 + x[:, 0]))[:, None]
 
 
 def population(n, rng):

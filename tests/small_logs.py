@@ -17,9 +17,9 @@ def switch_log(n, horizon=3, width=2, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.uniform(-1, 1, (n, max(width, 1)))
     action = rng.integers(2, size=(n, horizon))
-    following = (rng.random((n, horizon)) < chance_of_high(x[:, None], action)).astype(np.int64)
-    state = np.column_stack([np.zeros(n, np.int64), following[:, :-1]])
-    following[:, -1] = UNKNOWN
+    next_state = (rng.random((n, horizon)) < chance_of_high(x[:, None], action)).astype(np.int64)
+    state = np.column_stack([np.zeros(n, np.int64), next_state[:, :-1]])
+    next_state[:, -1] = UNKNOWN
     episodes = Episodes(
         contexts=x[:, :width],
         eligible=np.ones((n, 2), bool),
@@ -31,7 +31,7 @@ def switch_log(n, horizon=3, width=2, seed=0):
         state=state.ravel(),
         action=action.ravel(),
         reward=state.ravel() + rng.normal(0, 0.1, n * horizon),
-        following=following.ravel(),
+        next_state=next_state.ravel(),
         propensity=np.full(n * horizon, 0.5),
     )
     return tp.Log(Schema.numeric(tp.Space(2, 2, horizon, start=0), width), episodes)

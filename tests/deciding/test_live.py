@@ -20,10 +20,13 @@ def policy():
     return tp.fit(switch_log(600))
 
 
-def assert_frequencies_match(chances, happened):
+def assert_frequencies_match(probabilities, happened):
     """Within four standard errors, which independent draws miss once in 16,000 times."""
-    chances = np.asarray(chances)
-    assert abs(np.sum(happened) - chances.sum()) <= 4 * np.sqrt(np.sum(chances * (1 - chances))) + 1e-6
+    probabilities = np.asarray(probabilities)
+    assert (
+        abs(np.sum(happened) - probabilities.sum())
+        <= 4 * np.sqrt(np.sum(probabilities * (1 - probabilities))) + 1e-6
+    )
 
 
 def test_the_first_batch_is_uniform_over_what_each_case_may_get(tmp_path):
@@ -66,8 +69,8 @@ def test_an_answer_survives_reordering_respelling_and_saving(policy, tmp_path):
 
 
 def test_clear_cases_mostly_get_the_best_action_and_close_ones_either(policy):
-    chances = policy.explore([[0.9, 0], [-0.9, 0], [0, 0]], 0, 0, [1, 2, 3]).probabilities[:, 1]
-    assert chances[0] > 0.85 and chances[1] < 0.15 and 0.1 < chances[2] < 0.9
+    probabilities = policy.explore([[0.9, 0], [-0.9, 0], [0, 0]], 0, 0, [1, 2, 3]).probabilities[:, 1]
+    assert probabilities[0] > 0.85 and probabilities[1] < 0.15 and 0.1 < probabilities[2] < 0.9
 
 
 @settings(max_examples=8, deadline=None, derandomize=True)
@@ -134,8 +137,8 @@ def test_ten_batches_through_the_command_line(tmp_path, monkeypatch):
         high = rng.random(len(decided)) < np.where(
             decided.action == "c", 0.1, chance_of_high(decided[["x"]].to_numpy(), decided.action == "b")
         )
-        chances = dict(zip(["pa", "pb", "pc"], truth.probabilities.T, strict=True))
-        log = pd.concat([log, decided.assign(reward=high.astype(float), week=week, **chances)])
+        probabilities = dict(zip(["pa", "pb", "pc"], truth.probabilities.T, strict=True))
+        log = pd.concat([log, decided.assign(reward=high.astype(float), week=week, **probabilities)])
         moved = decided.assign(state=np.where(high, "high", "low"), step=decided.step + 1)
         open_ = moved.loc[moved.step < 3, list(joining)]
 

@@ -62,7 +62,7 @@ def assert_true_to_the_ladder(log, n):
     run, space = log.episodes, log.schema.space
     assert len(run) == n
     assert len(np.unique(run.contexts, axis=0)) >= n - 1  # the trial for copying uses one seed twice
-    assert np.array_equal(run.following, run.state + run.action - 1)
+    assert np.array_equal(run.next_state, run.state + run.action - 1)
     assert np.allclose(run.reward, run.contexts[run.case, 0] * (run.step + 1))
     assert np.allclose(run.propensity, np.where(run.state == 0, 1 / 2, 1 / 3))
     assert (space.states, space.actions) == ((10, 11, 12, 13), (-1, 0, 1))
@@ -169,7 +169,7 @@ def test_workers_change_nothing():
 def test_truncation_before_the_horizon_is_censoring():
     log = gather(gym.wrappers.TimeLimit(Ladder(), 4))
     run = log.episodes
-    assert np.array_equal(run.censored, run.following[run.last] != 3)
+    assert np.array_equal(run.censored, run.next_state[run.last] != 3)
     assert log.schema.space.terminal == (13,)
     assert not gather(gym.wrappers.TimeLimit(Ladder(), 4), horizon=4).episodes.censored.any()
 
@@ -181,7 +181,7 @@ def test_a_state_that_only_some_arrivals_end_in_is_not_terminal():
 
     log = gather(Slippery())
     assert log.schema.space.terminal == (13,)
-    assert np.array_equal(log.episodes.following == ENDED, log.episodes.action == 0)
+    assert np.array_equal(log.episodes.next_state == ENDED, log.episodes.action == 0)
 
 
 def test_terminating_at_the_horizon_makes_no_state_terminal():
@@ -191,7 +191,7 @@ def test_terminating_at_the_horizon_makes_no_state_terminal():
 
     log = gather(Timed(), horizon=2)
     assert log.schema.space.terminal == ()
-    assert set(log.episodes.following) == {0, 1, 2}
+    assert set(log.episodes.next_state) == {0, 1, 2}
 
 
 def test_a_context_that_changes_is_refused():
@@ -237,7 +237,7 @@ def test_contextual_runs_each_case_in_its_own_environment():
     env = tp.contextual(lake, [0.2, 1.0])
     check_env(env, skip_render_check=True)
     run = gather(env, 120, horizon=1).episodes
-    as_meant = run.following == np.array([0, 4, 1, 0])[run.action]
+    as_meant = run.next_state == np.array([0, 4, 1, 0])[run.action]
     dry = run.contexts[:, 0] == 1
     assert as_meant[dry].all()
     assert as_meant[~dry].mean() < 0.7

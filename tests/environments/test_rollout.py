@@ -43,10 +43,10 @@ def test_rows_are_the_episodes_that_were_run(n, at_once, seed):
     run = rollout(as_environment(Corridor(at_once)), n, uniform, seed)
     assert run.ids.tolist() == list(range(n))
     assert np.array_equal(run.step, np.arange(len(run.step)) - run.first[run.case])
-    assert np.array_equal(run.following, run.state + run.action)
-    assert np.array_equal(run.state[1:][run.step[1:] > 0], run.following[:-1][run.step[1:] > 0])
+    assert np.array_equal(run.next_state, run.state + run.action)
+    assert np.array_equal(run.state[1:][run.step[1:] > 0], run.next_state[:-1][run.step[1:] > 0])
     assert np.array_equal(run.reward, run.action * run.contexts[run.case, 0])
-    assert ((run.following[run.last] == 3) | (run.lengths == 5)).all()
+    assert ((run.next_state[run.last] == 3) | (run.lengths == 5)).all()
     assert not run.censored.any()
 
 

@@ -31,8 +31,8 @@ def switch_value(policy):
     high, total = np.zeros(len(x)), 0.0
     for actions in policy.action_table(x).swapaxes(0, 1):
         total += high.mean()
-        chances = chance_of_high(x[:, None], actions)
-        high = high * chances[:, 1] + (1 - high) * chances[:, 0]
+        probabilities = chance_of_high(x[:, None], actions)
+        high = high * probabilities[:, 1] + (1 - high) * probabilities[:, 0]
     return total
 
 

@@ -137,8 +137,8 @@ def test_other_files_are_refused(path):
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda m: replace(m, support=replace(m.support, following=m.support.following + 7)),
-        lambda m: replace(m, support=replace(m.support, following=m.support.following - 1)),
+        lambda m: replace(m, support=replace(m.support, next_state=m.support.next_state + 7)),
+        lambda m: replace(m, support=replace(m.support, next_state=m.support.next_state - 1)),
         lambda m: replace(m, support=replace(m.support, offsets=m.support.offsets[::-1])),
         lambda m: replace(m, support=replace(m.support, offsets=m.support.offsets[:-1])),
         lambda m: replace(m, support=replace(m.support, n_states=1, n_actions=4)),

@@ -29,11 +29,13 @@ def random_problem(seed, n, horizon, states, actions):
 
 def batch(p, r, dtype=float):
     n, horizon, states, actions = r.shape
-    chances, rewards = (
+    probabilities, rewards = (
         Steps.of(np.moveaxis(x.reshape(n, horizon, -1), 0, -1).astype(dtype), horizon) for x in (p, r)
     )
     everything = np.ones((states, actions, states), bool)
-    return MDPs(Support.where(everything), chances, rewards, np.zeros(states, bool), everything[..., :1])
+    return MDPs(
+        Support.where(everything), probabilities, rewards, np.zeros(states, bool), everything[..., :1]
+    )
 
 
 def test_investing_pays_only_with_enough_steps_left():
@@ -129,7 +131,7 @@ def test_a_cut_state_pays_the_sink_and_a_terminal_one_nothing():
 
 def test_mean_rewards_weigh_each_edge():
     support = Support.of(1, 2, np.array([0, 0, 1]), np.array([0, 1, 1]))
-    chances = Steps.of(np.array([[[0.25], [0.75], [1.0]]]), 2)
+    probabilities = Steps.of(np.array([[[0.25], [0.75], [1.0]]]), 2)
     payments = Steps.of(np.array([[[4.0], [0], [7]], [[0], [4], [1]]]), 2)
-    rewards = mean_rewards(support, chances, payments)
+    rewards = mean_rewards(support, probabilities, payments)
     assert [rewards[h][:, 0].tolist() for h in range(2)] == [[1, 7], [3, 1]]

@@ -80,7 +80,7 @@ def test_a_table_past_the_memory_limit_is_fitted_in_batches_that_hold_every_row(
     policy = tp.fit(LOG, ExtraTreesRegressor(8, min_samples_leaf=10))
     correction = policy.learned.transitions.correction
     sizes = [fit.estimators[0].n_rows for fit in (correction.outputs, *correction.others)]
-    assert max(sizes) <= 250 and sum(sizes) == (LOG.episodes.following >= 0).sum()
+    assert max(sizes) <= 250 and sum(sizes) == (LOG.episodes.next_state >= 0).sum()
     assert policy.act(CASES, 0, 0).tolist() == [0, 0, 1, 1]
 
 

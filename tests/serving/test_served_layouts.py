@@ -53,7 +53,7 @@ def post(ledger, policy, cases=None, outcomes=None):
 def assert_same_rows(path, log):
     read = tp.read_log(path, **log.schema.declarations | log.schema.reading).episodes_in(log.schema)
     read = read.take(np.argsort(read.ids.astype(int)))
-    for name in ("contexts", "lengths", "censored", "state", "action", "reward", "following"):
+    for name in ("contexts", "lengths", "censored", "state", "action", "reward", "next_state"):
         np.testing.assert_allclose(getattr(read, name), getattr(log.episodes, name), err_msg=name)
 
 

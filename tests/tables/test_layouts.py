@@ -295,7 +295,7 @@ def test_an_ongoing_log_is_censored_where_the_export_stops():
     options = {"step": "week", "ongoing": True, "discount": 0.9}
     log = tp.read_log(table(rows), [], ended="left", **options)
     assert log.episodes.censored.tolist() == [False, True, False]
-    assert log.episodes.following[log.episodes.last[[0, 2]]].tolist() == [ENDED, ENDED]
+    assert log.episodes.next_state[log.episodes.last[[0, 2]]].tolist() == [ENDED, ENDED]
     assert (log.episodes.step.tolist(), log.episodes.time.tolist()) == ([0, 1, 0, 1, 0], [0, 1, 2])
     assert_same_log(tp.read_log(log.columns(), [], ongoing=True, discount=0.9), log)
     assert tp.read_log(table(rows), [], **options).episodes.censored.all()

@@ -15,8 +15,12 @@ HEAD += "1 a go 1 b 0 / 1 b go 2 a 0 / 2 a go 1 a 0 / 2 a go 0 b 0 / "
 def last_episode(rows, **options):
     """How the last episode of HEAD + rows ends: what follows, whether it is censored, and the terminals."""
     log = tp.read_log(table(HEAD + rows), [], **options)
-    space, following = log.schema.space, log.episodes.following[-1]
-    return space.states[following] if following >= 0 else following, log.episodes.censored[-1], space.terminal
+    space, next_state = log.schema.space, log.episodes.next_state[-1]
+    return (
+        space.states[next_state] if next_state >= 0 else next_state,
+        log.episodes.censored[-1],
+        space.terminal,
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +63,7 @@ def test_an_end_marker_is_no_state():
         table("episode state action reward next_state / 1 0 0 1 1 / 1 1 0 1 -1 / 2 0 0 3 -1"), []
     )
     assert log.schema.space.states == (0, 1)
-    assert log.episodes.following.tolist() == [1, UNKNOWN, ENDED]
+    assert log.episodes.next_state.tolist() == [1, UNKNOWN, ENDED]
     assert log.episodes.returns.tolist() == [2, 3]
 
 

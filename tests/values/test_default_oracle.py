@@ -82,10 +82,10 @@ def test_a_saved_member_predicts_what_training_scored(rows):
     scores, (first, count, _) = posterior.score(cases).copy(), posterior.task.choices
     part = PooledOracle().fit_transitions(rows, 0).part
     part = replace(part, members=(posterior.member(cases, 1.0),), shares=np.ones(1))
-    chances = part.predict(rows.contexts)
+    probabilities = part.predict(rows.contexts)
     for row in range(len(scores)):
         odds = np.exp(scores[row, : count[row]])
-        predicted = chances[rows.step[row]][first[row] : first[row] + count[row], rows.case[row]]
+        predicted = probabilities[rows.step[row]][first[row] : first[row] + count[row], rows.case[row]]
         np.testing.assert_allclose(predicted, odds / odds.sum(), atol=1e-3)
 
 
@@ -158,7 +158,7 @@ def test_a_warm_start_is_about_as_good_as_a_cold_one():
 def test_shuffled_text_labels_are_put_back_in_order():
     episodes = tp.problem("irrigation").log(500).episodes
     new = np.array([3, 6, 0, 4, 1, 5, 2])
-    shuffled = replace(episodes, state=new[episodes.state], following=new[episodes.following])
+    shuffled = replace(episodes, state=new[episodes.state], next_state=new[episodes.next_state])
     ranks = state_ranks(tp.Space(list("abcdefg"), 4, 8), shuffled)[new].tolist()
     assert ranks in (sorted(ranks), sorted(ranks, reverse=True))
     assert state_ranks(tp.Space(list("abcdefg"), 4, 8, ordered=True), shuffled).tolist() == list(range(7))
@@ -178,10 +178,10 @@ def test_the_support_keeps_a_disaster_that_a_pair_has_not_shown_yet_but_no_wild_
     true = (
         problem.dynamics(problem.test_contexts[:50])[:, 0]
         .mean(0)
-        .reshape(24, 6)[support.pair, support.following]
+        .reshape(24, 6)[support.pair, support.next_state]
     )
     assert (true[prior == 0] > 0).all()
-    assert (prior[support.following == 5] < 0).any() and (support.following == 5).sum() >= 16
+    assert (prior[support.next_state == 5] < 0).any() and (support.next_state == 5).sum() >= 16
     assert np.exp(prior[(prior < 0) & (true > 0)]).mean() > np.exp(prior[true == 0]).mean()
 
 

@@ -74,9 +74,11 @@ def test_rows_typed_with_two_decimals_are_rescaled():
 def test_rows_that_are_never_used_may_be_empty(as_function):
     rows = {"episode": [1, 2], "state": "in", "action": "go", "reward": 1, "next_state": "out"}
     space = tp.Space(["in", "out"], ["go", "never"], 2, terminal=["out"])
-    chances = np.zeros((2, 2, 2))
-    chances[0, 0] = 0.25, 0.75
-    dynamics = (lambda x: np.broadcast_to(chances, (len(x), 2, 2, 2, 2))) if as_function else chances
+    probabilities = np.zeros((2, 2, 2))
+    probabilities[0, 0] = 0.25, 0.75
+    dynamics = (
+        (lambda x: np.broadcast_to(probabilities, (len(x), 2, 2, 2, 2))) if as_function else probabilities
+    )
     policy = tp.fit(tp.read_log(rows, [], space=space, allowed={"in": ["go"]}), dynamics=dynamics)
     assert policy.action_values(None, "in", 0)[0].tolist() == [pytest.approx(1.25, abs=0.01), -np.inf]
 

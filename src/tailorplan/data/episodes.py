@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 ENDED = -1
-"""In `following`: the episode ended before the horizon, in no named state. It has no future."""
+"""In `next_state`: the episode ended before the horizon, in no named state. It has no future."""
 UNKNOWN = -2
-"""In `following`: not recorded, because the episode reached the horizon or was censored."""
+"""In `next_state`: not recorded, because the episode reached the horizon or was censored."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Episodes:
     state: np.ndarray  # (m,)
     action: np.ndarray  # (m,)
     reward: np.ndarray  # (m,) float64, higher is better
-    following: np.ndarray  # (m,) the next state, ENDED or UNKNOWN
+    next_state: np.ndarray  # (m,) the next state, ENDED or UNKNOWN
     propensity: np.ndarray  # (m,) the logged action's probability; NaN where it is not known
     # (m, k) float64 as `Schema.measured` encodes them, taken before the row's action; NaN for a gap
     measurements: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
@@ -44,7 +44,7 @@ class Episodes:
     @classmethod
     def empty(cls, width: int, n_actions: int, measured: int = 0) -> "Episodes":
         whole, real = np.empty(0, np.int64), np.empty(0)
-        by_row: dict = dict.fromkeys(("step", "state", "action", "following"), whole)
+        by_row: dict = dict.fromkeys(("step", "state", "action", "next_state"), whole)
         by_row |= {"reward": real, "propensity": real, "measurements": np.empty((0, measured))}
         eligible = np.empty((0, n_actions), bool)
         return cls(np.empty((0, width)), eligible, whole, np.empty(0, bool), whole, None, **by_row)
@@ -91,8 +91,8 @@ class Episodes:
         return np.unique(self.cluster, return_inverse=True)[1]
 
     def arrivals(self, n_states: int) -> np.ndarray:
-        """(m,) `following` as a model numbers it: the end of the episode is state `n_states`."""
-        return np.where(self.following == ENDED, n_states, self.following)
+        """(m,) `next_state` as a model numbers it: the end of the episode is state `n_states`."""
+        return np.where(self.next_state == ENDED, n_states, self.next_state)
 
     def before(self, column: np.ndarray) -> np.ndarray:
         """(m,) the sum of `column` (m,) over each row's earlier rows in its episode."""
@@ -121,7 +121,7 @@ class Episodes:
         return np.bincount(cells, minlength=int(np.prod(shape))).reshape(shape)
 
 
-_BY_ROW = {"step", "state", "action", "reward", "following", "propensity", "measurements", "when"}
+_BY_ROW = {"step", "state", "action", "reward", "next_state", "propensity", "measurements", "when"}
 
 
 def join(batches: Sequence[Episodes]) -> Episodes:

@@ -166,7 +166,7 @@ class Problem:
     def _mdps(self) -> MDPs:
         (p, r), (horizon, n_states, n_actions) = self.model(self.test_contexts), self.space.shape
         support = Support.where(p.max((0, 1)) > 0)
-        probabilities = p.reshape(_TEST_CASES, horizon, -1, n_states)[:, :, support.pair, support.following]
+        probabilities = p.reshape(_TEST_CASES, horizon, -1, n_states)[:, :, support.pair, support.next_state]
         tables = (np.moveaxis(a, 0, -1).copy() for a in (probabilities, r.reshape(_TEST_CASES, horizon, -1)))
         p_steps, r_steps = (Steps.of(table, horizon) for table in tables)
         return MDPs(

@@ -28,7 +28,7 @@ class Turn:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Episodes as they were run: `following` names the last state reached, terminal or not."""
+    """Episodes as they were run: `next_state` names the last state reached, terminal or not."""
 
     episodes: Episodes
     terminated: np.ndarray  # (n,) bool
@@ -83,7 +83,7 @@ class Recorder:
             state=state,
             action=action,
             reward=reward,
-            following=arrival,
+            next_state=arrival,
             propensity=propensity,
         )
         before, after = stacked(self._before), stacked(self._after)

@@ -89,7 +89,7 @@ def _alike(here: Ran, there: Ran) -> bool:
 
     def numbers(batch: Batch) -> np.ndarray:
         run, measured = batch.episodes, [x for x in batch.measurements.values() if x.dtype == float]
-        return np.concatenate([run.contexts.ravel(), run.state, run.following, run.reward, *measured])
+        return np.concatenate([run.contexts.ravel(), run.state, run.next_state, run.reward, *measured])
 
     ours, theirs = numbers(here[0]), numbers(there[0])
     return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-6, atol=0, equal_nan=True)

@@ -96,7 +96,7 @@ class Simulator:
             )
         space = replace(self.space, terminal=(*self.space.terminal, *theirs.terminal))
         old = log.episodes_in(Schema.declare(space, self._encoder()))
-        arrival = old.following[old.last]
+        arrival = old.next_state[old.last]
         terminated = (arrival == ENDED) | (arrival >= 0) & space.is_terminal[arrival.clip(0)]
         pairs = np.ix_(space.state_index(theirs.states), space.action_index(theirs.actions))
         self._ruled_out[pairs] = ~log.schema.allowed
@@ -113,7 +113,7 @@ class Simulator:
         before = stacked([batch.measurements for batch in self._batches])
         measured = Measured(tuple(Feature.learn(name, _column(name, x)) for name, x in before.items()))
         final = encoded(measured, stacked([batch.final for batch in self._batches]), episodes.lengths)
-        final[episodes.following[episodes.last] == ENDED] = np.nan  # environments often blank these
+        final[episodes.next_state[episodes.last] == ENDED] = np.nan  # environments often blank these
         episodes = replace(episodes, measurements=encoded(measured, before, episodes.step), final=final)
         names = ColumnNames(measurements=() if self.is_tabular else measured.columns)
         encoder = self._encoder(episodes.contexts)
@@ -159,7 +159,7 @@ class Simulator:
         terminated = np.concatenate([batch.terminated for batch in self._batches])
         resumed = np.concatenate([np.full(len(batch.episodes), batch.resumed) for batch in self._batches])
         last, final = episodes.last, episodes.lengths == self.space.horizon
-        arrival = episodes.following[last]
+        arrival = episodes.next_state[last]
         # An environment that terminates every episode at the horizon is only reading its clock.
         by_clock = terminated[final & ~resumed].all()
         telling = ~final | np.where(resumed, terminated, not by_clock)
@@ -169,15 +169,15 @@ class Simulator:
         counts = np.bincount(stops[stops >= 0], minlength=len(states)) * ~continues
         rate = (len(stops) - counts.sum()) / max(len(episodes.step) - counts.sum(), 1)
         terminal = self.space.is_terminal | (rate**counts < _CHANCE)
-        following = episodes.following.copy()
-        following[last[telling & terminated & ~np.isin(arrival, states[terminal])]] = ENDED
+        next_state = episodes.next_state.copy()
+        next_state[last[telling & terminated & ~np.isin(arrival, states[terminal])]] = ENDED
         starts = np.unique(episodes.state[episodes.first])
         space = replace(
             self.space,
             terminal=tuple(self.space.states[s] for s in states[terminal]),
             start=self.space.states[starts[0]] if len(starts) == 1 else None,
         )
-        return space, replace(episodes, following=following)
+        return space, replace(episodes, next_state=next_state)
 
     def _with_masks(self, schema: Schema, episodes: Episodes) -> Schema:
         """Forbid what no mask ever opened in a state, and learn where the other actions are open."""

@@ -16,8 +16,8 @@ def accumulated(
     given (S, n): each state's reward, whose values are wanted. With `forward`, it is the distribution at
     the start, and the result is the discounted time spent in each state.
     """
-    (n_states, n), named = given.shape, support.following < support.n_states
-    pair, target = support.pair[named], support.following[named]
+    (n_states, n), named = given.shape, support.next_state < support.n_states
+    pair, target = support.pair[named], support.next_state[named]
     source, flow = pair // support.n_actions, moves[named] * policy.reshape(-1, n)[pair]
     row, column = (target, source) if forward else (source, target)
     if n_states <= _MOST_DENSE:

@@ -101,7 +101,7 @@ def _for_ever(p: np.ndarray, r: np.ndarray, mask: np.ndarray, discount: float) -
     out = Plan(np.empty((n, 1, n_states), np.int32), np.empty((n, n_states)))
 
     def work(part: slice) -> None:
-        edges = p[part].reshape(-1, n_states * n_actions, n_states)[:, support.pair, support.following]
+        edges = p[part].reshape(-1, n_states * n_actions, n_states)[:, support.pair, support.next_state]
         moves, paid = (Steps.of(table.reshape(len(table), -1).T[None], 1) for table in (edges, r[part]))
         permitted = np.moveaxis(mask[part], 0, -1)
         best = plan(MDPs(support, moves, paid, terminal, permitted, discount=discount, ongoing=True))

@@ -39,7 +39,7 @@ def plan(
     bonus (H, S, A): added to the rewards.  final (S, n): the values after the last step.
     active (H, S): back up only these states.
     """
-    (horizon, n_states, n_actions), n, kind = mdps.shape, len(mdps), mdps.chances.tables.dtype
+    (horizon, n_states, n_actions), n, kind = mdps.shape, len(mdps), mdps.probabilities.tables.dtype
     width, nothing = n + -n % WIDTH, np.empty((0, 0, 0), kind)
     values = np.zeros((horizon + 1, n_states + 1, width), kind)
     if mdps.ongoing:
@@ -51,9 +51,12 @@ def plan(
     permitted = mdps.permitted.reshape(n_states * n_actions, -1)
     kernels.backward(
         mdps.support.offsets,
-        mdps.support.following,
-        padded(mdps.chances.tables if mdps.discount == 1 else mdps.chances.tables * mdps.discount, kind),
-        mdps.chances.phases,
+        mdps.support.next_state,
+        padded(
+            mdps.probabilities.tables if mdps.discount == 1 else mdps.probabilities.tables * mdps.discount,
+            kind,
+        ),
+        mdps.probabilities.phases,
         padded(mdps.rewards.tables, kind),
         mdps.rewards.phases,
         np.empty((0, 0), kind)
@@ -83,7 +86,7 @@ def _policy_iteration(mdps: MDPs, follow: np.ndarray | None, bonus: np.ndarray |
     # A state with no action is paid its whole future at once, by each of its actions, and leads nowhere.
     rewards = np.where(idle.repeat(n_actions, 0), mdps.sink / (1 - mdps.discount), rewards)
     going = ~(idle | mdps.terminal[:, None])[mdps.support.pair // n_actions]
-    moves = mdps.chances[-1] * going * np.float64(mdps.discount)
+    moves = mdps.probabilities[-1] * going * np.float64(mdps.discount)
     rewards[mdps.terminal.repeat(n_actions)] = 0
     transitions, permitted = Steps(moves[None], same), mdps.permitted | idle[:, None]
     ahead = MDPs(mdps.support, transitions, Steps(rewards[None], same), mdps.terminal, permitted)
@@ -116,7 +119,7 @@ def occupancy(mdps: MDPs, follow: np.ndarray, start: np.ndarray) -> np.ndarray:
     start: states (n,), or probabilities (S, n) or (S, 1).
     """
     (horizon, n_states, n_actions), n = mdps.shape, len(mdps)
-    probabilities, policy = padded(mdps.chances.tables), _probabilities(mdps, follow)
+    probabilities, policy = padded(mdps.probabilities.tables), _probabilities(mdps, follow)
     by_state = policy.reshape(horizon, n_states, n_actions, -1)
     by_state[:, mdps.terminal] = 0
     if mdps.cut is not None:
@@ -124,7 +127,7 @@ def occupancy(mdps: MDPs, follow: np.ndarray, start: np.ndarray) -> np.ndarray:
     mass = np.zeros((horizon + 1, n_states + 1, probabilities.shape[-1]), probabilities.dtype)
     mass[0, :n_states, :n] = start if start.ndim == 2 else np.arange(n_states)[:, None] == start
     kernels.forward(
-        mdps.support.offsets, mdps.support.following, probabilities, mdps.chances.phases, policy, mass
+        mdps.support.offsets, mdps.support.next_state, probabilities, mdps.probabilities.phases, policy, mass
     )
     return mass[:horizon, :n_states, :n]
 
@@ -139,7 +142,10 @@ def action_counts(mdps: MDPs, actions: np.ndarray, start: np.ndarray) -> np.ndar
     taken = actions[:, :, None] == np.arange(n_actions)[:, None]
     if not mdps.ongoing:
         return np.einsum("hsn,hsan->ha", occupancy(mdps, actions, start), taken)
-    moves, begin = mdps.chances[-1] * np.float64(mdps.discount), 1.0 * (np.arange(n_states)[:, None] == start)
+    moves, begin = (
+        mdps.probabilities[-1] * np.float64(mdps.discount),
+        1.0 * (np.arange(n_states)[:, None] == start),
+    )
     time = chains.accumulated(mdps.support, moves, taken[-1], begin, forward=True)
     return np.einsum("sn,san->a", time, taken[-1])[None]
 
@@ -151,7 +157,7 @@ def reach(mdps: MDPs, step: int, state: int | np.ndarray) -> Solution:
     """
     before = replace(
         mdps,
-        chances=Steps(mdps.chances.tables, mdps.chances.phases[:step]),
+        probabilities=Steps(mdps.probabilities.tables, mdps.probabilities.phases[:step]),
         cut=None if mdps.cut is None else mdps.cut[:step],
         discount=1.0,
         ongoing=False,
@@ -162,15 +168,15 @@ def reach(mdps: MDPs, step: int, state: int | np.ndarray) -> Solution:
 def unpaid(mdps: MDPs) -> MDPs:
     """The same dynamics with no rewards."""
     horizon, n_states, n_actions = mdps.shape
-    nothing = np.zeros((1, n_states * n_actions, len(mdps)), mdps.chances.tables.dtype)
+    nothing = np.zeros((1, n_states * n_actions, len(mdps)), mdps.probabilities.tables.dtype)
     return replace(mdps, rewards=Steps(nothing, np.zeros(horizon, np.int64)), sink=0.0)
 
 
 def backups(mdps: MDPs, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """(steps, S, A, n) r + discount P V at these steps, with `values` (H + 1, S + 1, n) from any model."""
     support = mdps.support
-    ahead = ((h, mdps.discount * values[h + 1, support.following]) for h in steps)
-    q = [mdps.rewards[h] + support.per_pair(mdps.chances[h] * worth) for h, worth in ahead]
+    ahead = ((h, mdps.discount * values[h + 1, support.next_state]) for h in steps)
+    q = [mdps.rewards[h] + support.per_pair(mdps.probabilities[h] * worth) for h, worth in ahead]
     return np.reshape(q, (len(steps), *mdps.shape[1:], len(mdps)))
 
 
@@ -191,6 +197,6 @@ def _paired(*phases: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
 
 def _probabilities(mdps: MDPs, follow: np.ndarray) -> np.ndarray:
     (horizon, n_states, n_actions), n = mdps.shape, len(mdps)
-    policy = np.zeros((horizon, n_states, n_actions, n + -n % WIDTH), mdps.chances.tables.dtype)
+    policy = np.zeros((horizon, n_states, n_actions, n + -n % WIDTH), mdps.probabilities.tables.dtype)
     policy[..., :n] = follow if follow.ndim == 4 else follow[:, :, None] == np.arange(n_actions)[:, None]
     return policy.reshape(horizon, n_states * n_actions, -1)

@@ -8,7 +8,7 @@ import numpy as np
 from tailorplan.data.tags import saveable
 
 
-@saveable("support")
+@saveable("support", next_state="following")
 @dataclass(frozen=True, eq=False)
 class Support:
     """The E edges (state, action, next state) that may have a positive probability.
@@ -20,12 +20,14 @@ class Support:
     n_states: int
     n_actions: int
     offsets: np.ndarray  # (S * A + 1,) int64
-    following: np.ndarray  # (E,) int64, from 0 to S
+    next_state: np.ndarray  # (E,) int64, from 0 to S
 
     @classmethod
-    def of(cls, n_states: int, n_actions: int, pair: np.ndarray, following: np.ndarray) -> "Support":
+    def of(cls, n_states: int, n_actions: int, pair: np.ndarray, next_state: np.ndarray) -> "Support":
         """From edges in any order, with repeats."""
-        owner, target = np.divmod(np.unique(pair.astype(np.int64) * (n_states + 1) + following), n_states + 1)
+        owner, target = np.divmod(
+            np.unique(pair.astype(np.int64) * (n_states + 1) + next_state), n_states + 1
+        )
         return cls(n_states, n_actions, np.searchsorted(owner, np.arange(n_states * n_actions + 1)), target)
 
     @classmethod
@@ -35,19 +37,19 @@ class Support:
         return cls.of(n_states, n_actions, *np.nonzero(possible.reshape(-1, width)))
 
     def __len__(self) -> int:
-        return len(self.following)
+        return len(self.next_state)
 
     @cached_property
     def pair(self) -> np.ndarray:
         """(E,) the pair that owns each edge."""
         return np.repeat(np.arange(self.n_states * self.n_actions), np.diff(self.offsets))
 
-    def find(self, pair: np.ndarray, following: np.ndarray) -> np.ndarray:
+    def find(self, pair: np.ndarray, next_state: np.ndarray) -> np.ndarray:
         """The positions of the given edges; -1 for one that is not in the support."""
-        keys = np.append(self.pair * (self.n_states + 1) + self.following, np.iinfo(np.int64).max)
-        wanted = pair * (self.n_states + 1) + following
+        keys = np.append(self.pair * (self.n_states + 1) + self.next_state, np.iinfo(np.int64).max)
+        wanted = pair * (self.n_states + 1) + next_state
         found = np.searchsorted(keys, wanted)
-        return np.where((keys[found] == wanted) & (following >= 0), found, -1)
+        return np.where((keys[found] == wanted) & (next_state >= 0), found, -1)
 
     def per_pair(self, by_edge: np.ndarray) -> np.ndarray:
         """Sum (..., E, n) over each pair's edges: (..., S * A, n)."""
@@ -91,7 +93,7 @@ class MDPs:
     """
 
     support: Support
-    chances: Steps  # rows are edges
+    probabilities: Steps  # rows are edges
     rewards: Steps  # rows are pairs
     terminal: np.ndarray  # (S,) bool
     permitted: np.ndarray  # (S, A, n) bool, or (S, A, 1) for all cases
@@ -101,12 +103,12 @@ class MDPs:
     ongoing: bool = False
 
     def __len__(self) -> int:
-        return self.chances.tables.shape[-1]
+        return self.probabilities.tables.shape[-1]
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """(H, S, A)."""
-        return len(self.chances.phases), self.support.n_states, self.support.n_actions
+        return len(self.probabilities.phases), self.support.n_states, self.support.n_actions
 
 
 @lru_cache(16)

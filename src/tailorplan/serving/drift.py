@@ -173,12 +173,12 @@ def _taken(baseline: Baseline, seen: Watched, found: dict[str, np.ndarray]) -> I
         return
     usual, permitted = baseline.usual(seen), seen.at.permitted
     by_chance = usual[np.arange(len(usual)), seen.chosen].mean()
-    following = np.clip((np.mean(episodes.action == seen.chosen) - by_chance) / (1 - by_chance + 1e-9), 0, 1)
+    next_state = np.clip((np.mean(episodes.action == seen.chosen) - by_chance) / (1 - by_chance + 1e-9), 0, 1)
     starts = [usual.mean(0)]
     if not np.isnan(episodes.propensity).any():
         starts.append((permitted / permitted.sum(1, keepdims=True)).mean(0))
     target = np.bincount(seen.chosen, minlength=usual.shape[1]) / len(usual)
-    fair = np.vstack([starts, starts + following * (target - starts)]) - starts[0]
+    fair = np.vstack([starts, starts + next_state * (target - starts)]) - starts[0]
     evidence = _evidence(
         baseline.moments["taken"], found["taken"], fair.min(0) - _SHARE, fair.max(0) + _SHARE
     )

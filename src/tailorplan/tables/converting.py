@@ -112,7 +112,7 @@ def convert(table: Table, options: Options) -> Log:
         state=states.here[steps.kept],
         action=steps.action,
         reward=schema.sign * courses.reward[steps.kept],
-        following=steps.following,
+        next_state=steps.next_state,
         propensity=steps.propensity,
         measurements=measurements.values,
         final=measurements.final,

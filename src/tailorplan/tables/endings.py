@@ -61,5 +61,5 @@ def settle(
             "their future is unknown or they are still going on. For a mix, fill in a `censored` column.",
         )
     censored = undecided & np.where(np.isnan(said), short_episodes == "censored", said == 1)
-    following = np.where(undecided & ~censored, ENDED, np.where(stops.arrival < 0, UNKNOWN, stops.arrival))
-    return following, censored
+    next_state = np.where(undecided & ~censored, ENDED, np.where(stops.arrival < 0, UNKNOWN, stops.arrival))
+    return next_state, censored

@@ -96,7 +96,7 @@ class Log:
             "state": states[episodes.state],
             "action": space.action_labels[episodes.action],
             "cost" if schema.cost else "reward": schema.sign * episodes.reward,
-            "next_state": states[episodes.following],
+            "next_state": states[episodes.next_state],
             "censored": censored,
         }
         if not np.isnan(episodes.propensity).all():
@@ -175,7 +175,7 @@ def _mean_return(episodes: Episodes, discount: float) -> tuple[float, int | None
         if not (lost := ~stays & episodes.censored[live]).any() or not stays.any():
             live = live[stays]
             continue
-        reached = episodes.following[rows]
+        reached = episodes.next_state[rows]
         state = reached if (reached[lost] >= 0).all() else episodes.state[rows]
         state, held = np.maximum(state, 0), weights[live]
         kept, handed = np.bincount(state, held * stays), np.bincount(state, held * lost)

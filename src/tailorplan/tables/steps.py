@@ -28,7 +28,7 @@ class Steps:
     censored: np.ndarray  # (n,)
     after: np.ndarray  # (n,) the table's row that follows each episode's last, or -1
     action: np.ndarray  # (m,)
-    following: np.ndarray  # (m,)
+    next_state: np.ndarray  # (m,)
     propensity: np.ndarray  # (m,)
 
 
@@ -80,9 +80,9 @@ def read_steps(table: Table, courses: Courses, states: States, timing: Timing, s
         )
     _check_rewards(rewards, space, last[courses.unpaid], states)
 
-    following = states.reached.copy()
+    next_state = states.reached.copy()
     episode = Column.of(order.ids[cases], lambda case: table.place(roles.episode, order.rows[ends[case]]))
-    following[ends], censored = settle(stops, space.is_terminal, short_episodes, episode)
+    next_state[ends], censored = settle(stops, space.is_terminal, short_episodes, episode)
     return Steps(
         space,
         kept,
@@ -91,7 +91,7 @@ def read_steps(table: Table, courses: Courses, states: States, timing: Timing, s
         censored,
         np.where(pending, order.rows[last], courses.after)[cases],
         actions.take(np.searchsorted(acting, kept)).positions(space.action_finder, "action"),
-        following[kept],
+        next_state[kept],
         _propensities(table, roles.propensity, order.rows[kept]),
     )
 

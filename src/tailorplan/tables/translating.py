@@ -39,10 +39,10 @@ def translate(episodes: Episodes, own: Schema, schema: Schema) -> Episodes:
     # An episode that stopped at the log's own horizon has an unknown future under a longer one.
     short, arrival = (episodes.lengths < space.horizon) | schema.ongoing, reached[episodes.last]
     over = (arrival >= 0) & space.is_terminal[arrival]
-    ended = np.append(own.space.is_terminal, [False, True])[episodes.following[episodes.last]]
+    ended = np.append(own.space.is_terminal, [False, True])[episodes.next_state[episodes.last]]
     censored = short & ~over & ~ended & (episodes.censored | (episodes.lengths == own.space.horizon))
-    following = np.where(reached < 0, UNKNOWN, reached)
-    following[episodes.last[short & ~over & ~censored]] = ENDED
+    next_state = np.where(reached < 0, UNKNOWN, reached)
+    next_state[episodes.last[short & ~over & ~censored]] = ENDED
     cases = schema.cases(
         _cases_for(schema, own, by_case | _fixed_eligibility(episodes, schema, rows), episodes)
     )
@@ -58,7 +58,7 @@ def translate(episodes: Episodes, own: Schema, schema: Schema) -> Episodes:
         censored=censored,
         state=state,
         action=actions.positions(space.action_finder, "action"),
-        following=following,
+        next_state=next_state,
         measurements=measurements,
         final=schema.measured.encode(given, episodes.lengths).features,
     )
@@ -90,7 +90,7 @@ def _states(
     space, rule = schema.space, schema.state_rule
     if rule is None or rule == own.state_rule or not (own.state_rule or all(map(rows.find, rule.columns))):
         states = Column(np.array(own.space.states, object), episodes.state, place)
-        reached = np.append(space.state_finder(own.space.states), [-1, -1])[episodes.following]
+        reached = np.append(space.state_finder(own.space.states), [-1, -1])[episodes.next_state]
     else:
         states = replace(rule.apply(rule.read(rows)), place=place)
         reached, last = np.full(len(states), -1), rule.read(finals)

@@ -43,9 +43,9 @@ def test_shapes_are_recovered_in_any_unit(rng, truth, unit):
 
 def test_softmax_transitions_and_the_spread_of_their_draws(rng):
     x = rng.standard_normal((2000, 3))
-    chances = softmax(x @ rng.standard_normal((3, 4)), 1)
-    curve = fit_curve(x, rng.multinomial(1, chances).astype(float), "squared", 0.5)
-    error = np.sqrt(np.mean((curve.predict(x) - chances) ** 2))
+    probabilities = softmax(x @ rng.standard_normal((3, 4)), 1)
+    curve = fit_curve(x, rng.multinomial(1, probabilities).astype(float), "squared", 0.5)
+    error = np.sqrt(np.mean((curve.predict(x) - probabilities) ** 2))
     doubt = np.sqrt(np.var([curve.draw(rng).predict(x) for _ in range(30)], axis=0).mean())
     assert error < 0.03 and error / 2 < doubt < 2 * error
 

@@ -96,7 +96,7 @@ class Behaviour:
         stay, going = np.ones(len(rows)), np.flatnonzero((rows.kept | rows.lost) & rows.followed_up)
         if not rows.lost[going].any():
             return stay
-        latest = episodes.following if (episodes.following[going] >= 0).all() else episodes.state
+        latest = episodes.next_state if (episodes.next_state[going] >= 0).all() else episodes.state
         choices = Choices(
             (len(rows.stages), len(rows.schema.space.states), 2),
             rows.stage[going],

@@ -89,7 +89,7 @@ class Rows:
     def lost(self) -> np.ndarray:
         """(m,) bool: the episode went on, unobserved."""
         episodes, space = self.episodes, self.schema.space
-        over = np.append(space.is_terminal, [False, True])[episodes.following]  # UNKNOWN, then ENDED
+        over = np.append(space.is_terminal, [False, True])[episodes.next_state]  # UNKNOWN, then ENDED
         early = self.schema.ongoing | (episodes.step < space.horizon - 1)
         return ~self.kept & ~over & episodes.censored[episodes.case] & early
 

@@ -73,7 +73,7 @@ def read_fold(
     episodes, discount = log.episodes, log.schema.discount
     merits, seen = _context_free(model, episodes.take(~held)), episodes.visits(model.visits.shape).sum(2) > 0
     early = episodes.censored & (episodes.lengths < len(seen))
-    sees_next_state = (episodes.following[episodes.last[early]] >= 0).all()
+    sees_next_state = (episodes.next_state[episodes.last[early]] >= 0).all()
 
     def read(numbers: np.ndarray) -> np.ndarray:
         cases, part, rows = padded(numbers), episodes.take(numbers), episodes.rows(numbers)
@@ -93,7 +93,7 @@ def read_fold(
             solution = plan(mdps, follow=follow, keep_q=True)
             expected = solution.q[part.step, part.state, part.action, part.case]
             if sees_next_state:
-                ahead = solution.values[part.step + 1, np.maximum(part.following, ENDED), part.case]
+                ahead = solution.values[part.step + 1, np.maximum(part.next_state, ENDED), part.case]
             else:
                 ahead = (expected - reward) / discount / np.maximum(going_on, 1e-3)
             ratio = (occupancy(mdps, follow, start)[here] + 1e-9) / (logged + 1e-9)
@@ -119,9 +119,10 @@ def _one_step(mdps: MDPs, rows: Episodes) -> np.ndarray:
     real = edges < support.offsets[pair + 1, None]
     edges = np.where(real, edges, 0)
     probabilities = (
-        mdps.chances.tables[mdps.chances.phases[rows.step, None], edges, rows.case[:, None]] * real
+        mdps.probabilities.tables[mdps.probabilities.phases[rows.step, None], edges, rows.case[:, None]]
+        * real
     )
-    next_state = support.following[edges]
+    next_state = support.next_state[edges]
     likeliest = next_state[np.arange(len(pair)), probabilities.argmax(1)]
     arrived = rows.arrivals(support.n_states)
     return np.array(

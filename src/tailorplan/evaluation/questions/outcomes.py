@@ -75,7 +75,7 @@ def _by_row(appraisal: Appraisal, outcome: str | None, state: Any) -> tuple[np.n
             raise InputError("A curve is of an `outcome` or of a `state`. Give one of them.")
         position = schema.space.state_index(state)[0]
         terminal = bool(schema.space.is_terminal[position])
-        return ((episodes.following if terminal else episodes.state) == position) * 1.0, terminal
+        return ((episodes.next_state if terminal else episodes.state) == position) * 1.0, terminal
     known = {schema.names.reward: schema.sign * episodes.reward} | appraisal.study.log.outcomes
     if outcome is not None and outcome not in known:
         raise InputError(

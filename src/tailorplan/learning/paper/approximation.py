@@ -35,8 +35,8 @@ class Transitions(_Fits):
         """On the edges that the fits know. Every pair also has one to the end of the episode."""
         horizon, n_states, n_actions = shape
         pair = np.concatenate([np.arange(n_states * n_actions), *(fit.pair for fit in fits)])
-        following = np.concatenate([np.full(n_states * n_actions, n_states), *(f.following for f in fits)])
-        return cls(Support.of(n_states, n_actions, pair, following), horizon, tuple(fits))
+        next_state = np.concatenate([np.full(n_states * n_actions, n_states), *(f.next_state for f in fits)])
+        return cls(Support.of(n_states, n_actions, pair, next_state), horizon, tuple(fits))
 
     def predict(self, contexts: np.ndarray) -> Steps:
         tables = np.zeros((self.horizon, len(self.support), len(contexts)))
@@ -44,7 +44,7 @@ class Transitions(_Fits):
             probabilities = fit.predict(contexts).clip(0, 1)
             _, first, owner = np.unique(fit.pair, return_index=True, return_inverse=True)
             sums = np.add.reduceat(probabilities, first)[owner]
-            tables[fit.step, self.support.find(fit.pair, fit.following)] = probabilities / np.where(
+            tables[fit.step, self.support.find(fit.pair, fit.next_state)] = probabilities / np.where(
                 sums, sums, 1
             )
         return Steps.of(tables, self.horizon)
@@ -168,7 +168,7 @@ class Approximation(Model):
     @cached_property
     def _arrivals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The open edges in the order of their next states; those states; and each one's first edge."""
-        following = self.support.following
-        edges = np.flatnonzero((following < len(self.terminal)) & self.allowed.ravel()[self.support.pair])
-        edges = edges[np.argsort(following[edges], kind="stable")]
-        return edges, *np.unique(following[edges], return_index=True)
+        next_state = self.support.next_state
+        edges = np.flatnonzero((next_state < len(self.terminal)) & self.allowed.ravel()[self.support.pair])
+        edges = edges[np.argsort(next_state[edges], kind="stable")]
+        return edges, *np.unique(next_state[edges], return_index=True)

@@ -18,7 +18,7 @@ def approximate_good_contexts(probabilities: np.ndarray, run: Run) -> tuple[np.n
 
 def approximate_good_states(run: Run, model: Approximation, step: int) -> np.ndarray:
     """AGS (Algorithm 13): accept the layer's states that pass AGC. Returns p(c) (accepted states, n)."""
-    states = np.unique(model.support.following if step else run.cases.states)
+    states = np.unique(model.support.next_state if step else run.cases.states)
     states = states[~np.append(model.terminal, True)[states]]
     probabilities = reach_by_context(model, run.cases, step, states)
     good, run.reach[step, states] = approximate_good_contexts(probabilities, run)

@@ -24,23 +24,23 @@ class Sample:
     contexts: np.ndarray  # (m, d)
     pair: np.ndarray  # (m,) state * A + action
     reward: np.ndarray  # (m,)
-    following: np.ndarray  # (m,) the next state; S for the end of the episode
+    next_state: np.ndarray  # (m,) the next state; S for the end of the episode
 
     def __len__(self) -> int:
         return len(self.pair)
 
     @classmethod
     def of(cls, episodes: Episodes, rows: np.ndarray, n_states: int, n_actions: int) -> "Sample":
-        following = episodes.arrivals(n_states)[rows]
+        next_state = episodes.arrivals(n_states)[rows]
         pair = episodes.state[rows] * n_actions + episodes.action[rows]
-        return cls(episodes.contexts[episodes.case[rows]], pair, episodes.reward[rows], following)
+        return cls(episodes.contexts[episodes.case[rows]], pair, episodes.reward[rows], next_state)
 
     @classmethod
     def join(cls, samples: list["Sample"]) -> "Sample":
         return cls(*(np.concatenate([getattr(s, column.name) for s in samples]) for column in fields(cls)))
 
     def take(self, rows: np.ndarray) -> "Sample":
-        return Sample(self.contexts[rows], self.pair[rows], self.reward[rows], self.following[rows])
+        return Sample(self.contexts[rows], self.pair[rows], self.reward[rows], self.next_state[rows])
 
     def by_pair(self) -> Iterator["Sample"]:
         order = np.argsort(self.pair, kind="stable")
@@ -50,18 +50,18 @@ class Sample:
     def labels(self, transitions: bool) -> np.ndarray:
         """(m, 1) rewards, or (m, K) indicators of the next states that the sample shows."""
         if transitions:
-            return (self.following[:, None] == np.unique(self.following)).astype(float)
+            return (self.next_state[:, None] == np.unique(self.next_state)).astype(float)
         return self.reward[:, None]
 
 
-@saveable("paper-fit")
+@saveable("paper-fit", next_state="following")
 @dataclass(frozen=True, eq=False)
 class Fit:
     """f(c, s, a) or f(c, s, a, s') at one step, for J slots: pairs, or pairs with their next states."""
 
     step: int
     pair: np.ndarray  # (J,)
-    following: np.ndarray  # (J,) for transitions; empty for rewards
+    next_state: np.ndarray  # (J,) for transitions; empty for rewards
     curves: tuple[Curve, ...]  # one for each pair; beside an estimator they carry only its uncertainty
     estimator: FittedEstimator | None = None
     classifies: bool = False
@@ -135,8 +135,8 @@ class ERM:
 
     def _of(self, step: int, groups: list[Sample], curves: list[Curve]) -> Fit:
         pair = np.repeat([group.pair[0] for group in groups], [len(curve.weights) for curve in curves])
-        following = np.concatenate([np.unique(group.following) for group in groups])
-        return Fit(step, pair, following if self.transitions else following[:0], tuple(curves))
+        next_state = np.concatenate([np.unique(group.next_state) for group in groups])
+        return Fit(step, pair, next_state if self.transitions else next_state[:0], tuple(curves))
 
 
 def looks_noisy(sample: Sample, transitions: bool) -> bool:

@@ -55,7 +55,7 @@ def reach_by_context(model: Model, cases: Start, step: int, states: np.ndarray) 
 
     def work(mdps: MDPs, block: slice) -> None:
         here = 0, cases.states[block], np.arange(block.stop - block.start)
-        entered = mdps.support.following[mdps.chances[step - 1].any(1)]
+        entered = mdps.support.next_state[mdps.probabilities[step - 1].any(1)]
         for row in np.flatnonzero(np.isin(states, entered)):
             probabilities[row, block] = reach(mdps, step, states[row]).values[here]
 

@@ -72,8 +72,8 @@ def _drawn(block: Block, draws: list[Model]) -> Iterator[MDPs]:
     together = WIDTH if len(block.contexts) == 1 else 1
     for first in range(0, len(draws), together):
         each = [draw.mdps(block.contexts) for draw in draws[first : first + together]]
-        moves, paid = Steps.joined([m.chances for m in each]), Steps.joined([m.rewards for m in each])
-        yield replace(block.mdps, chances=moves, rewards=paid)
+        moves, paid = Steps.joined([m.probabilities for m in each]), Steps.joined([m.rewards for m in each])
+        yield replace(block.mdps, probabilities=moves, rewards=paid)
 
 
 def _regrets(block: Block, worlds: Iterator[MDPs], limits: np.ndarray) -> np.ndarray:
@@ -112,9 +112,9 @@ def _regrets(block: Block, worlds: Iterator[MDPs], limits: np.ndarray) -> np.nda
 def _ended(mdps: MDPs, pairs: np.ndarray) -> MDPs:
     """The MDPs in which these pairs (S, A) pay nothing and end the episode."""
     kept = ~pairs.reshape(-1, 1)
-    probabilities = Steps(mdps.chances.tables * kept[mdps.support.pair], mdps.chances.phases)
+    probabilities = Steps(mdps.probabilities.tables * kept[mdps.support.pair], mdps.probabilities.phases)
     return replace(
-        mdps, chances=probabilities, rewards=Steps(mdps.rewards.tables * kept, mdps.rewards.phases)
+        mdps, probabilities=probabilities, rewards=Steps(mdps.rewards.tables * kept, mdps.rewards.phases)
     )
 
 
@@ -130,6 +130,6 @@ def _return_limits(model: Model, episodes: Episodes) -> np.ndarray:
         usual = np.clip(envelope(episodes.reward[going], episodes.case[going]), *last)
         earlier = np.where(last == envelope(episodes.reward, episodes.case), usual, last)
     longest = earlier[:, None] * model.remaining + np.outer(last - earlier, np.ones(len(model.visits)))
-    if model.terminal.any() or (model.support.following == model.support.n_states).any():
+    if model.terminal.any() or (model.support.next_state == model.support.n_states).any():
         return np.array([np.minimum(longest[0], last[0]), np.maximum(longest[1], last[1])])
     return longest

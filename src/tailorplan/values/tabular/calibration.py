@@ -88,10 +88,10 @@ def rescaled(block: Block, draws: list[Model], missed: float) -> Iterator[MDPs]:
     they go little further than the context's fitted effect on the advantages, and then further by `missed`.
     """
     model, mdps, q, cells = block.model, block.mdps, block.followed.q, block.cells
-    ahead = Steps.of(model.discount * block.followed.values[1:, model.support.following], len(q))
+    ahead = Steps.of(model.discount * block.followed.values[1:, model.support.next_state], len(q))
 
     def backups(of: MDPs) -> np.ndarray:
-        later = mean_rewards(of.support, of.chances, ahead)
+        later = mean_rewards(of.support, of.probabilities, ahead)
         return of.rewards.tables[of.rewards.phases] + later.tables[later.phases]
 
     usual = model.visits / model.visits.sum(2, keepdims=True).clip(1)
@@ -111,7 +111,7 @@ def _residuals(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     td = (
         rows.reward + block.fees[step, state, action] + model.discount * ahead - block.followed.q[block.cells]
     )
-    known = (rows.following != UNKNOWN) | ((step == len(model.visits) - 1) & (not model.ongoing))
+    known = (rows.next_state != UNKNOWN) | ((step == len(model.visits) - 1) & (not model.ongoing))
     return block.cases[rows.case[known]], (state * model.support.n_actions + action)[known], td[known]
 
 

@@ -18,12 +18,12 @@ def dense_arrays(model: Model, contexts: np.ndarray) -> tuple[np.ndarray, np.nda
             f"{_MAX_NUMBERS:,}. Ask for fewer cases at a time."
         )
     p = np.zeros((len(contexts), horizon, n_states * n_actions, n_states))
-    r, named = np.zeros(p.shape[:-1]), support.following < n_states
+    r, named = np.zeros(p.shape[:-1]), support.next_state < n_states
 
     def work(mdps: MDPs, block: slice) -> None:
         n = block.stop - block.start
         for h in range(horizon):
-            p[block, h, support.pair[named], support.following[named]] = mdps.chances[h][named, :n].T
+            p[block, h, support.pair[named], support.next_state[named]] = mdps.probabilities[h][named, :n].T
             r[block, h] = mdps.rewards[h][:, :n].T
 
     over_blocks(model, contexts, None, work)

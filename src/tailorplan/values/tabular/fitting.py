@@ -169,7 +169,7 @@ def _ignores_context(model: Model, episodes: Episodes) -> bool:
     """Whether what the context changes in `model` is slight beside the noise in the pairs' own means."""
     cases = np.random.default_rng(0).permutation(len(episodes))[:_CASES]
     mdps, tries = model.mdps(episodes.contexts[cases]), model.visits.sum(0).ravel()
-    p, r = mdps.chances.tables, mdps.rewards.tables
+    p, r = mdps.probabilities.tables, mdps.rewards.tables
     moving = tries[model.support.pair] @ (p.var(2) / p.mean(2).clip(1e-9)).max(0)
     paying = tries @ r.var(2).max(0)
     pair = episodes.state * model.support.n_actions + episodes.action

@@ -123,14 +123,14 @@ def check_moves(support: Support, transitions: Part, schema: Schema, episodes: E
         return
     # An episode that ended in no named state agrees with any edge to a terminal one.
     final = np.append(space.is_terminal, True)
-    can_end = np.bincount(support.pair, final[support.following], schema.allowed.size) > 0
+    can_end = np.bincount(support.pair, final[support.next_state], schema.allowed.size) > 0
     ended = arrival == support.n_states
     possible = np.where(ended, can_end[pair], support.find(pair, arrival) >= 0)
     rows = np.append(rows[~possible[rows]][:1], np.random.default_rng(0).permutation(rows)[:n])
     probabilities = transitions.predict(episodes.contexts[episodes.case[rows]])
     for i, row in enumerate(rows):
         edges = slice(*support.offsets[pair[row] : pair[row] + 2])
-        agrees = final[support.following[edges]] if ended[row] else support.following[edges] == arrival[row]
+        agrees = final[support.next_state[edges]] if ended[row] else support.next_state[edges] == arrival[row]
         if not probabilities[min(episodes.step[row], space.horizon - 1)][edges, i][agrees].any():
             to = "the episode's end" if ended[row] else repr(space.states[arrival[row]])
             step, action = space.step_labels(episodes.step[[row]])[0], space.actions[episodes.action[row]]
@@ -148,6 +148,6 @@ def _support(possible: np.ndarray, used: np.ndarray) -> Support:
 
 def _on_edges(dense: np.ndarray, support: Support) -> np.ndarray:
     """(..., S, A, S) -> (..., E); an edge to the end is its pair's only one."""
-    ends = support.following == support.n_states
+    ends = support.next_state == support.n_states
     state, action = np.divmod(support.pair, support.n_actions)
-    return np.where(ends, 1.0, dense[..., state, action, np.where(ends, 0, support.following)])
+    return np.where(ends, 1.0, dense[..., state, action, np.where(ends, 0, support.next_state)])

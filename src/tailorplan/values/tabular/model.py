@@ -199,9 +199,11 @@ class Model(ActionValues):
 
         def work(mdps: MDPs, rows: slice, here: Cells) -> None:
             own, (step, _, case) = edges[rows], (index[:, None] for index in here)
-            totals = (mdps.chances.tables[mdps.chances.phases[step], own, case] * (own >= 0)).cumsum(1)
+            totals = (
+                mdps.probabilities.tables[mdps.probabilities.phases[step], own, case] * (own >= 0)
+            ).cumsum(1)
             drawn = own[np.arange(len(own)), ((totals > dice[rows, None]) | (own < 0)).argmax(1)]
-            arrivals[rows] = np.append(support.following, support.n_states)[drawn]
+            arrivals[rows] = np.append(support.next_state, support.n_states)[drawn]
 
         self._over_rows(at, work)
         return arrivals

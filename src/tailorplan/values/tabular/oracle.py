@@ -47,7 +47,7 @@ class Rows:
         Where there are many, neighbours are merged.
         """
         support, rank = self.support, np.append(self.rank, len(self.rank))
-        level = rank[support.following]
+        level = rank[support.next_state]
         move = level - rank[support.pair // support.n_actions]
         seen = np.bincount(self.edge, self.weight, len(support)) + 1e-6
         counted = np.where(stays | (move != 0), seen, 1e-6)

@@ -19,27 +19,27 @@ def state_ranks(space: Space, episodes: Episodes) -> np.ndarray:
     Numbers keep their own order unless another is clearly better.
     """
     _, n_states, n_actions = space.shape
-    known = episodes.following >= 0
+    known = episodes.next_state >= 0
     if space.ordered or not 2 < n_states <= _MOST_TO_ORDER or not known.any():
         return np.arange(n_states)
     shape = (n_states, n_actions, n_states)
     moves = np.ravel_multi_index(
-        [a[known] for a in (episodes.state, episodes.action, episodes.following)], shape
+        [a[known] for a in (episodes.state, episodes.action, episodes.next_state)], shape
     )
     moves, counts = np.unique(moves, return_counts=True)
-    state, action, following = np.unravel_index(moves, shape)
+    state, action, next_state = np.unravel_index(moves, shape)
     share = np.sqrt(counts) / np.sqrt(counts).sum()  # the root gives rarely visited states a say
 
     def cost(ranks: np.ndarray) -> np.ndarray:
         """For orders (k, S): the entropy of the move given the action, and a little for its length."""
-        move, kinds = ranks[:, following] - ranks[:, state], 2 * n_states * n_actions
+        move, kinds = ranks[:, next_state] - ranks[:, state], 2 * n_states * n_actions
         kind = (move + n_states) * n_actions + action + kinds * np.arange(len(ranks))[:, None]
         mass = np.bincount(kind.ravel(), np.tile(share, len(ranks)), kinds * len(ranks))
         given_action = mass[kind] / np.bincount(action, share)[action]
         return (_DISTANCE_COST * np.log1p(np.abs(move)) - np.log(given_action)) @ share
 
     flows = np.zeros((n_states, n_states))
-    np.add.at(flows, (state, following), share)
+    np.add.at(flows, (state, next_state), share)
     orders = [_ranked(_fiedler(flows)), _ranked(_fiedler(flows * ~space.is_terminal))]
     if n_states <= _MOST_TO_SEARCH:
         for i, ranks in enumerate(orders):
@@ -67,8 +67,8 @@ def action_ranks(space: Space, episodes: Episodes, state_rank: np.ndarray) -> np
     counts = np.bincount(action, minlength=n_actions)
     if space.ordered or not _named(space.actions) or n_actions < 3 or counts.min() < 2:
         return listed
-    state, following = episodes.state[rows], episodes.following[rows]
-    move = np.where(following >= 0, state_rank[following.clip(0)] - state_rank[state], 0)
+    state, next_state = episodes.state[rows], episodes.next_state[rows]
+    move = np.where(next_state >= 0, state_rank[next_state.clip(0)] - state_rank[state], 0)
     contexts = episodes.contexts[: episodes.case[rows][-1] + 1]
     features = _centred(np.column_stack([contexts[episodes.case[rows]], state_rank[state]]), action)
     outcomes = _centred(np.column_stack([move, episodes.reward[rows]]), action)

@@ -80,15 +80,15 @@ def _residuals(model: Model, episodes: Episodes) -> np.ndarray:
     support, found = model.support, np.zeros((3, len(episodes.step)))
     pair, arrival = episodes.state * support.n_actions + episodes.action, episodes.arrivals(support.n_states)
     ends, edge = np.append(model.terminal, True), support.find(pair, arrival)
-    known = episodes.following != UNKNOWN
+    known = episodes.next_state != UNKNOWN
     for block in model.blocks(len(episodes)):
         rows = slice(episodes.first[block.start], episodes.last[block.stop - 1] + 1)
         x, case = episodes.contexts[block], episodes.case[rows] - block.start
         mdps, payments = model.mdps(x, untried=True), model.rewards.predict(x)[0]
-        values, going = plan(mdps).values[0], mdps.chances[0] * ~ends[support.following, None]
+        values, going = plan(mdps).values[0], mdps.probabilities[0] * ~ends[support.next_state, None]
         staying, paid, ahead = (
             support.per_pair(going * each)[pair[rows], case]
-            for each in (1, payments, values[support.following])
+            for each in (1, payments, values[support.next_state])
         )
         # A censored row had not ended, and the next state's value is judged only where the case goes on.
         stays, given = ~known[rows] | ~ends[arrival[rows]], staying.clip(1e-9)

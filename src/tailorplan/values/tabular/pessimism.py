@@ -46,7 +46,7 @@ def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
     deviation = np.sqrt(sum(map(variance, np.random.default_rng(seed).spawn(_DRAWS))) / _DRAWS)
 
     payments, seen = model.rewards.predict(cases), model.tried.ravel()[support.pair]
-    ahead = model.discount * values[1:, support.following[seen]].mean(-1)
+    ahead = model.discount * values[1:, support.next_state[seen]].mean(-1)
     worst = np.array([(payments[h][seen].mean(1) + ahead[h]).min() for h in steps])
     drop = (expected.mean(-1) - worst[:, None, None]).clip(0)
     error = episodes.reward.std() / np.sqrt(tries + 1)
@@ -68,7 +68,7 @@ def posterior_penalty(model: Model, episodes: Episodes, moves: Transitions, rewa
         return np.bincount(support.pair, by_edge, tried.size)
 
     for worth in ahead:
-        outcome = rewards.means[0] + worth[support.following]
+        outcome = rewards.means[0] + worth[support.next_state]
         q = total(moves.context_free[0] * outcome)
         spread = total(moves.context_free[0] * (outcome - q[support.pair]) ** 2)
         deviation = np.sqrt(spread / (total(moves.counts[0]) + 1) + rewards.error**2)
@@ -86,7 +86,7 @@ def _practice(
     says, the prior should have been higher for them, and that counts as far as the prior does. A deliberate
     choice is also presumed to be a good one, as far as that evidence allows, since a small log gives little.
     """
-    tries, known = model.visits.sum(0), episodes.following != UNKNOWN
+    tries, known = model.visits.sum(0), episodes.next_state != UNKNOWN
     pair = (episodes.state * tries.shape[1] + episodes.action)[known]
     outcome = episodes.reward[known] + worth[episodes.arrivals(len(tries))[known]]
     share = tries / tries.sum(1, keepdims=True).clip(1)

@@ -39,11 +39,11 @@ def logged_rows(
         case=episodes.case,
         step=episodes.step,
         pair=pair,
-        edge=np.where(episodes.following == UNKNOWN, -1, support.find(pair, episodes.arrivals(n_states))),
+        edge=np.where(episodes.next_state == UNKNOWN, -1, support.find(pair, episodes.arrivals(n_states))),
         reward=episodes.reward,
         weight=weight * (weight.sum() / (weight @ weight or 1)),
         at_horizon=(episodes.step == horizon - 1) & (not ongoing),
-        continues=~np.append(space.is_terminal, True)[support.following],
+        continues=~np.append(space.is_terminal, True)[support.next_state],
     )
 
 
@@ -62,7 +62,7 @@ def thinned(episodes: Episodes, n_actions: int, seed: int) -> Episodes:
 
 def with_tamed_rewards(space: Space, episodes: Episodes) -> Episodes:
     """Without the wild rewards that no action, state, step, next state or feature explains."""
-    action, arrival = episodes.action, episodes.following - UNKNOWN
+    action, arrival = episodes.action, episodes.next_state - UNKNOWN
     by_action = [action + len(space.actions) * codes for codes in (0, episodes.state, episodes.step)]
     known, row = episodes.contexts, episodes.case
     if episodes.measurements.size:
@@ -74,11 +74,11 @@ def with_tamed_rewards(space: Space, episodes: Episodes) -> Episodes:
 def with_survivors(space: Space, episodes: Episodes, ongoing: bool) -> Episodes:
     """Let a censored row stay in its state where its pair is otherwise only ever seen to end."""
     horizon, n_states, n_actions = space.shape
-    pair, known = episodes.state * n_actions + episodes.action, episodes.following != UNKNOWN
+    pair, known = episodes.state * n_actions + episodes.action, episodes.next_state != UNKNOWN
     ends = np.append(space.is_terminal, True)[episodes.arrivals(n_states)]
     ending, going = (np.bincount(pair, known & kind)[pair] > 0 for kind in (ends, ~ends))
     stays = ~known & (ongoing | (episodes.step < horizon - 1)) & ending & ~going
-    return replace(episodes, following=np.where(stays, episodes.state, episodes.following))
+    return replace(episodes, next_state=np.where(stays, episodes.state, episodes.next_state))
 
 
 def known_moves(rows: Rows, seed: int) -> Rows:

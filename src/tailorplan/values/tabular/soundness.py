@@ -28,7 +28,7 @@ def check_model(model: Model, schema: Schema) -> None:
         raise ValueError("its discount is out of range")
     for support in _supports(model):
         _check_array(support.offsets, "edge offsets", (n_states * n_actions + 1,), "i", len(support))
-        _check_array(support.following, "next states", (support.offsets[-1],), "i", n_states)
+        _check_array(support.next_state, "next states", (support.offsets[-1],), "i", n_states)
         ordered = support.offsets[0] == 0 and (np.diff(support.offsets) >= 0).all()
         if not ordered or (support.n_states, support.n_actions) != shape[1:]:
             raise ValueError("its edges do not match its states and actions")

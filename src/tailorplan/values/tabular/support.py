@@ -15,7 +15,7 @@ _MOST_UNTRIED = 20_000  # pairs; more get no edges, so that the cost follows the
 def seen_support(space: Space, episodes: Episodes) -> Support:
     """The edges that the episodes took."""
     _, n_states, n_actions = space.shape
-    pair, known = episodes.state * n_actions + episodes.action, episodes.following != UNKNOWN
+    pair, known = episodes.state * n_actions + episodes.action, episodes.next_state != UNKNOWN
     return Support.of(n_states, n_actions, pair[known], episodes.arrivals(n_states)[known])
 
 
@@ -27,9 +27,9 @@ def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Su
     is trusted as far as it foretells the seen edges, and a guess fades with each visit that misses it.
     """
     _, n_states, n_actions = space.shape
-    width, known = n_states + 1, episodes.following != UNKNOWN
-    following = episodes.arrivals(n_states)
-    taken = (episodes.state * n_actions + episodes.action) * width + following
+    width, known = n_states + 1, episodes.next_state != UNKNOWN
+    next_state = episodes.arrivals(n_states)
+    taken = (episodes.state * n_actions + episodes.action) * width + next_state
     seen, counts = np.unique(taken[known], return_counts=True)
     visits = np.bincount(seen // width, counts, n_states * n_actions)
     pairs = np.flatnonzero(np.repeat(~space.is_terminal, n_actions))

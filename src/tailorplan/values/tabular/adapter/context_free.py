@@ -25,7 +25,7 @@ def context_free_counts(rows: Rows, weight: np.ndarray) -> np.ndarray:
     counts = counts.reshape(rows.horizon, size, 1)
     pooled = counts.sum(0)
     _, move = np.unique(
-        support.pair // support.n_actions * (support.n_states + 1) + support.following, return_inverse=True
+        support.pair // support.n_actions * (support.n_states + 1) + support.next_state, return_inverse=True
     )
     from_state = (np.bincount(move, pooled[:, 0])[move] + 1) * np.exp(rows.prior)
     pooled = pooled + normalised(support, from_state[:, None])
@@ -67,7 +67,7 @@ def context_free_rewards(rows: Rows, weight: np.ndarray) -> tuple[np.ndarray, np
     known = (rows.edge >= 0) & told[rows.step]
     step, edge, size = rows.step[known], rows.edge[known], len(support)
     for by_row, by_edge in (
-        (support.following[edge], support.following),
+        (support.next_state[edge], support.next_state),
         (edge, np.arange(size)),
         (step * size + edge, steps * size + np.arange(size)),
     ):

@@ -26,7 +26,7 @@ class Analogies:
         self.action_rank = rows.action_rank
         counts = np.bincount(rows.edge, weight, len(support)).astype(np.float32)
         seen = np.flatnonzero(counts)
-        (state, action), arrival = np.divmod(support.pair[seen], n_actions), support.following[seen]
+        (state, action), arrival = np.divmod(support.pair[seen], n_actions), support.next_state[seen]
         move = np.where(arrival < size, np.append(self.rank, 0)[arrival] - self.rank[state] + size, 0)
         place, counts = action * size + state, counts[seen]
         self.by_name = csr_array((counts, (place, arrival)), (n_actions * size, size + 1))

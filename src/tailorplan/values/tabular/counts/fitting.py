@@ -49,7 +49,7 @@ def is_stationary(rows: Rows) -> bool:
         return False
     starts = np.quantile(rows.step, np.arange(_PERIODS) / _PERIODS)
     period = np.where(rows.at_horizon, 0, 1 + np.searchsorted(starts, rows.step))
-    arrival, pair = support.following[rows.edge[known]], rows.pair[known]
+    arrival, pair = support.next_state[rows.edge[known]], rows.pair[known]
     outcomes = (
         rows.continues[rows.edge[known]],
         *(np.append(a, 0)[arrival] for a in (_worth(rows), rows.rank)),
@@ -78,7 +78,7 @@ def _worth(rows: Rows) -> np.ndarray:
     """(S,) the states' values under the logged behaviour, over a few steps."""
     state, size, known = rows.pair // rows.support.n_actions, rows.support.n_states, rows.edge >= 0
     paid = np.bincount(state, rows.reward, size) / np.bincount(state, None, size).clip(1)
-    state, arrival, values = state[known], rows.support.following[rows.edge[known]], np.zeros(size)
+    state, arrival, values = state[known], rows.support.next_state[rows.edge[known]], np.zeros(size)
     moves = csr_array((1 / np.bincount(state)[state], (state, arrival)), (size, size + 1))[:, :-1]
     for _ in range(min(rows.horizon, _LOOKAHEAD)):
         values = paid + moves @ values

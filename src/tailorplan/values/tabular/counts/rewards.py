@@ -21,12 +21,12 @@ def edge_rewards(rows: Rows, support: Support, alike: np.ndarray, terminal: np.n
     """
     n_states, known = support.n_states, rows.edge >= 0
     ends = np.append(terminal, [True, False])  # the last stands for a next state that is not recorded
-    arrival = np.where(known, rows.support.following[rows.edge], n_states + 1)
+    arrival = np.where(known, rows.support.next_state[rows.edge], n_states + 1)
     # At the horizon, such a row may have been either kind of move.
     clear = known | ~rows.at_horizon | ~np.isin(rows.pair, rows.pair[ends[arrival]])
     regions, found = _regions(rows.rank, alike), np.empty((2, len(support)))
     for ending in (False, True):
-        own, wanted = clear & (ends[arrival] == ending), ends[support.following] == ending
+        own, wanted = clear & (ends[arrival] == ending), ends[support.next_state] == ending
         own = own if own.any() else clear
         reward, weight = rows.reward[own], rows.weight[own]
         keys, cell = np.unique(rows.pair[own] * len(ends) + arrival[own], return_inverse=True)
@@ -36,7 +36,7 @@ def edge_rewards(rows: Rows, support: Support, alike: np.ndarray, terminal: np.n
             continue
         target, count = (reward - centre) / scale, np.bincount(cell, weight)
         means = np.bincount(cell, weight * target) / count
-        cells = np.hstack([np.divmod(keys, len(ends)), [support.pair[wanted], support.following[wanted]]])
+        cells = np.hstack([np.divmod(keys, len(ends)), [support.pair[wanted], support.next_state[wanted]]])
         within, spare = np.bincount(cell, weight * (target - means[cell]) ** 2), np.bincount(cell) - 1
         noisiness = _noisiness(within, spare, (keys % len(ends), keys // len(ends) // support.n_actions))
         effects = _random_effects(

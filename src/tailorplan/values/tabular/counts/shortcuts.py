@@ -21,9 +21,9 @@ def shortcuts(
     """
     n_states, n_actions = support.n_states, support.n_actions
     edges = np.flatnonzero(np.isin(support.pair, rows.support.pair))
-    pair, arrival, paid = support.pair[edges], support.following[edges], means[edges]
+    pair, arrival, paid = support.pair[edges], support.next_state[edges], means[edges]
     probability = counts[edges] / np.bincount(pair, counts[edges])[pair]
-    seen = np.searchsorted(edges, support.find(rows.support.pair, rows.support.following))
+    seen = np.searchsorted(edges, support.find(rows.support.pair, rows.support.next_state))
     states, state = np.unique(pair // n_actions, return_inverse=True)
     pairs, first_edge = np.unique(pair, return_index=True)
     first_seen, first_pair = (
@@ -44,6 +44,6 @@ def shortcuts(
 def _recurring(seen: Support) -> np.ndarray:
     """(S + 1,) bool: the states that lie on a cycle of these edges."""
     state, size = seen.pair // seen.n_actions, seen.n_states + 1
-    graph = csr_array((np.ones(len(seen)), (state, seen.following)), (size, size))
+    graph = csr_array((np.ones(len(seen)), (state, seen.next_state)), (size, size))
     _, component = connected_components(graph, connection="strong")
-    return np.bincount(state, component[state] == component[seen.following], size) > 0
+    return np.bincount(state, component[state] == component[seen.next_state], size) > 0

@@ -40,7 +40,7 @@ def learn_trust(rows: Rows, rng: np.random.Generator) -> Trust:
     edges = np.flatnonzero(tested)
     hits, totals = np.zeros((2, len(_FADINGS), 1 + WAYS, len(edges)))
     for action, states, here, place in _by_action(rows.support, rows.support.pair[edges]):
-        arrival, own = rows.support.following[edges[here]], analogies.own(action, states).toarray()
+        arrival, own = rows.support.next_state[edges[here]], analogies.own(action, states).toarray()
         missed = _missed(own)
         for k, way in enumerate([own.copy, *analogies.ways(action, states)]):
             guess = way()

@@ -85,7 +85,7 @@ class Design:
     def arrival(self) -> np.ndarray:
         """Each outcome's next state: S for the end, and S + 1 for one lost to censoring."""
         support = self.rows.support
-        return np.append(support.following, support.n_states + self._stand_ins[0] % 2)
+        return np.append(support.next_state, support.n_states + self._stand_ins[0] % 2)
 
     @cached_property
     def pairs(self) -> np.ndarray:
