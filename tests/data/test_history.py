@@ -71,7 +71,9 @@ def test_no_row_sees_its_own_outcome_or_a_later_row(seed, step):
 def test_the_order_of_the_rows_does_not_matter(seed):
     _, history, at, past = built(seed)
     order = np.random.default_rng(seed).permutation(len(at))
-    shuffled = Past(np.append(order.argsort(), -1)[past.previous[order]], past.action[order], past.reward[order])
+    shuffled = Past(
+        np.append(order.argsort(), -1)[past.previous[order]], past.action[order], past.reward[order]
+    )
     assert np.array_equal(history.features(at.take(order), shuffled), history.features(at, past)[order])
 
 
@@ -79,5 +81,9 @@ def test_a_simulation_carries_forward_the_features_of_a_log():
     _, history, at, past = built(1)
     x, rows = history.features(at, past), np.flatnonzero(past.previous >= 0)
     before = past.previous[rows]
-    scaled = np.hstack([history.measurements(at.measurements[rows]), history.rewards(past.reward[before, None])])
-    assert np.array_equal(history.advanced(x, before, at.step[rows], past.action[before], at.state[rows], scaled), x[rows])
+    scaled = np.hstack(
+        [history.measurements(at.measurements[rows]), history.rewards(past.reward[before, None])]
+    )
+    assert np.array_equal(
+        history.advanced(x, before, at.step[rows], past.action[before], at.state[rows], scaled), x[rows]
+    )

@@ -28,7 +28,9 @@ def test_it_finds_a_sparse_truth_among_idle_inputs(name):
     truth = TRUTHS[name]
     fit = fit_regression(X, truth(X) + NOISE)
     # Least squares on all 30 inputs would have an error of 0.01 even where the truth is a line.
-    assert np.mean((fit.predict(FRESH) - truth(FRESH)) ** 2) < (0.004 if name in ("nothing", "line") else 0.02)
+    assert np.mean((fit.predict(FRESH) - truth(FRESH)) ** 2) < (
+        0.004 if name in ("nothing", "line") else 0.02
+    )
 
 
 def test_an_exact_rule_is_fitted_exactly_on_a_long_table():
@@ -67,7 +69,13 @@ def test_gated_terms_vanish_with_their_gate():
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
-@given(st.integers(0, 60), st.integers(0, 4), st.sampled_from([1e-6, 1.0, 1e6]), st.booleans(), st.integers(0, 99))
+@given(
+    st.integers(0, 60),
+    st.integers(0, 4),
+    st.sampled_from([1e-6, 1.0, 1e6]),
+    st.booleans(),
+    st.integers(0, 99),
+)
 def test_any_small_table_gives_a_finite_fit_that_repeats(rows, inputs, scale, logistic, seed):
     rng = np.random.default_rng(seed)
     x = scale * rng.integers(1 + seed % 5, size=(rows, inputs))
@@ -83,7 +91,9 @@ def test_the_sampler_gives_the_posterior_that_enumeration_does():
     kernels = [np.eye(40) + 0.2 * x * on @ x.T for on in models]
     evidence = softmax([-np.linalg.slogdet(k)[1] / 2 - y @ np.linalg.solve(k, y) / 2 for k in kernels])
     table, dice = np.column_stack([x, y]), np.random.default_rng(0).random((20_000, 2, 2))
-    variances, _ = averaging.sample(table.T @ table, np.array([[0, 0.2]] * 2), np.zeros(2), np.zeros(2, np.int64), 0.0, dice)
+    variances, _ = averaging.sample(
+        table.T @ table, np.array([[0, 0.2]] * 2), np.zeros(2), np.zeros(2, np.int64), 0.0, dice
+    )
     assert (variances > 0).mean(0) == pytest.approx(evidence @ models, abs=0.015)
 
 
