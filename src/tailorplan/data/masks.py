@@ -74,8 +74,8 @@ def under(given: Any, masks: tuple[Mask, ...], allowed: np.ndarray, at: Situatio
     permitted = shown & (at.permitted | reopened & allowed[at.state])
     if not permitted.any(1).all():
         raise InputError(
-            f"Row {permitted.any(1).argmin() + 1}: `mask` opens no action that the policy permits there. Open "
-            "one, or leave the case out."
+            f"Row {permitted.any(1).argmin() + 1}: `mask` opens no action that the policy permits there. "
+            "Open one, or leave the case out."
         )
     return replace(at, eligible=at.eligible | reopened, permitted=permitted)
 
