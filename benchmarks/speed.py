@@ -111,7 +111,7 @@ def fit(given):
         PROBLEMS[name](0).log(n).save(path)
         calls = [lambda learn=learn: learn(tp.read_log(path, context="x*")) for learn in (tp.fit, fitted_q)]
         ours, theirs = beside_lightgbm(*calls, given.repeats)
-        yield row(f"`read_log` and `fit`, {n:,} episodes of {name}", ours, "LightGBM fitted Q", theirs, 1)
+        yield row(f"`read_log` and `fit`, {n:,} episodes of {name}", ours, "LightGBM fitted Q", theirs, 2)
 
 
 def learn(given):

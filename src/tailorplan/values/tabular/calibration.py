@@ -108,9 +108,8 @@ def _residuals(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The case, pair and TD residual of each row whose sequel is known."""
     model, rows, (step, state, action, mdp) = block.model, block.episodes, block.cells
     ahead = block.followed.values[step + 1, rows.arrivals(model.support.n_states), mdp]
-    td = (
-        rows.reward + block.fees[step, state, action] + model.discount * ahead - block.followed.q[block.cells]
-    )
+    paid = rows.reward.clip(*model.reward_range)  # or the saved draws would scale with one wild reward
+    td = paid + block.fees[step, state, action] + model.discount * ahead - block.followed.q[block.cells]
     known = (rows.next_state != UNKNOWN) | ((step == len(model.visits) - 1) & (not model.ongoing))
     return block.cases[rows.case[known]], (state * model.support.n_actions + action)[known], td[known]
 
