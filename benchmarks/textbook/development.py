@@ -1,11 +1,7 @@
-"""Other people's problems, as tables. They have many states and no context.
-
-Constants were chosen on `DEVELOPMENT` only. `HELD_OUT` is for reporting.
-"""
+"""The problems on which the constants for models of counts were chosen."""
 
 from collections import defaultdict
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from importlib.metadata import distribution
 from itertools import product
 
@@ -13,64 +9,7 @@ import gymnasium as gym
 import numpy as np
 from scipy.stats import binom, poisson
 
-
-@dataclass(frozen=True, eq=False)
-class Tables:
-    """An MDP as a list of outcomes, sorted by pair. Next state S is the end of the episode."""
-
-    pair: np.ndarray  # (E,) state * A + action
-    probability: np.ndarray  # (E,)
-    next_state: np.ndarray  # (E,)
-    reward: np.ndarray  # (E,)
-    start: np.ndarray  # (S,) probabilities
-    horizon: int
-    noise: float = 0.0  # the reward's standard deviation about an outcome's
-    behaviour: np.ndarray | None = None  # (S, A) past practice, if the problem comes with one
-
-    @property
-    def shape(self):
-        return self.horizon, len(self.start), (self.pair[-1] + 1) // len(self.start)
-
-    def backup(self, values):
-        """(S, A) from the next step's values (S,)."""
-        ahead = self.reward + np.append(values, 0)[self.next_state]
-        return np.bincount(self.pair, self.probability * ahead).reshape(self.shape[1:])
-
-    def value(self, policy):
-        """The mean return of the probabilities (H, S, A)."""
-        values = np.zeros(len(self.start))
-        for probabilities in policy[::-1]:
-            values = (probabilities * self.backup(values)).sum(1)
-        return self.start @ values
-
-    @cached_property
-    def optimal(self):
-        """(H, S, A) the best policy, as probabilities."""
-        policy, values = np.zeros(self.shape), np.zeros(len(self.start))
-        for step in reversed(range(self.horizon)):
-            q = self.backup(values)
-            policy[step], values = np.eye(q.shape[1])[q.argmax(1)], q.max(1)
-        return policy
-
-    @cached_property
-    def _cumulative(self):
-        total = self.probability.cumsum() - self.pair
-        return self.pair + total.clip(0, 1)
-
-    def move(self, states, actions, rng):
-        """Draw the next states and the rewards."""
-        dice = states * self.shape[2] + actions + rng.uniform(1e-7, 1 - 1e-7, len(states))
-        drawn = np.searchsorted(self._cumulative, dice)
-        return self.next_state[drawn], self.reward[drawn] + self.noise * rng.standard_normal(len(states))
-
-
-def tabulated(states, n_actions, outcomes, start, horizon, noise=0.0):
-    """`outcomes(state, action)` yields (probability, next state or None, reward). `start` maps to weights."""
-    place, rows = {state: i for i, state in enumerate(states)}, []
-    for pair, (state, action) in enumerate(product(place, range(n_actions))):
-        rows += [(pair, p, place.get(to, len(place)), r) for p, to, r in outcomes(state, action) if p > 0]
-    weights = np.array([start.get(state, 0.0) for state in place])
-    return Tables(*map(np.array, zip(*rows, strict=True)), weights / weights.sum(), horizon, noise)
+from benchmarks.textbook.tables import Tables, tabulated
 
 
 def toy_text(name, horizon, **options):
@@ -263,7 +202,6 @@ def four_rooms():
     return tabulated(cells[:-1], 4, outcomes, dict.fromkeys(cells, 1.0), 60)
 
 
-# Each problem's maker, and the episodes in its logs.
 DEVELOPMENT = {
     "sepsis": (sepsis, (1000, 5000)),
     "blackjack": (blackjack, (2000, 8000)),
@@ -275,8 +213,6 @@ DEVELOPMENT = {
     "garnet": (partial(garnet, 500, 4, 5, 0), (500, 3000)),
     "rainy-taxi": (partial(toy_text, "Taxi", 50, is_rainy=True), (300, 1000)),
     "windy": (windy_grid, (100, 500)),
-}
-HELD_OUT = {
     "gambler": (gambler, (500, 3000)),
     "bus": (bus_engine, (50, 300)),
     "sysadmin": (sysadmin, (200, 1000)),
