@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tailorplan as tp
-from benchmarks import public, textbook
+from benchmarks import public
+from benchmarks.textbook import development
 from tailorplan.values.tabular.counts.transitions import _thinned
 
 NOBODY = np.empty((1, 0))
@@ -28,11 +29,11 @@ def counted(policy):
 
 
 def test_the_benchmarks_blackjack_has_the_known_value():
-    mdp = textbook.blackjack()
+    mdp = development.blackjack()
     assert mdp.value(mdp.optimal) == pytest.approx(-0.0466, abs=0.001)  # with no bonus for a natural
 
 
-@pytest.mark.parametrize(("make", "episodes"), [(textbook.blackjack, 3000), (textbook.car_rental, 300)])
+@pytest.mark.parametrize(("make", "episodes"), [(development.blackjack, 3000), (development.car_rental, 300)])
 def test_states_that_behave_alike_beat_counts(make, episodes):
     mdp = make()
     ours, *theirs, _ = mdp.value(mdp.optimal) - np.mean([public.trial(mdp, episodes, k) for k in range(2)], 0)
@@ -40,7 +41,7 @@ def test_states_that_behave_alike_beat_counts(make, episodes):
 
 
 def test_no_plan_waits_for_a_move_that_was_only_guessed():
-    mdp = textbook.windy_grid()
+    mdp = development.windy_grid()
     assert public.trial(mdp, 100, seed=0)[0] > mdp.value(mdp.optimal) - 3  # waiting loses 29
 
 
@@ -71,6 +72,16 @@ def test_one_lucky_row_does_not_win_a_rare_action_its_state():
     assert (tp.fit(tp.read_log(table, [])).action_table(NOBODY) < 2).all()
 
 
+def test_a_prize_won_once_is_kept_where_each_move_always_pays_the_same():
+    table = ring()
+    table["reward"] = -0.001 * table["action"]
+    row = np.flatnonzero(table["step"] == 5)[0]
+    table["state"][row], table["reward"][row] = 30, 1.0
+    assert tp.fit(tp.read_log(table, [])).tabular.reward_range[1] >= 1
+    table["state"][row] = 0  # where the same move pays little at other times
+    assert tp.fit(tp.read_log(table, [])).tabular.reward_range[1] < 0.01
+
+
 def test_thinning_keeps_the_mass_and_the_mean():
     rng = np.random.default_rng(0)
     table, worth = rng.random((5, 400)), rng.random(400)
@@ -90,7 +101,7 @@ def test_a_programme_with_no_end_has_the_exact_discounted_values():
 
 
 def test_counts_are_learned_online_too():
-    mdp = textbook.river_swim(15)
+    mdp = development.river_swim(15)
     policy = tp.learn(public.Batched(mdp), 60)
     learned = mdp.value(public.probabilities_of(policy, mdp, *public.labels(mdp, False, None)))
     assert policy.tabular.constant and learned > 0.98 * mdp.value(mdp.optimal)

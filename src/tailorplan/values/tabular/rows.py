@@ -68,7 +68,17 @@ def with_tamed_rewards(space: Space, episodes: Episodes) -> Episodes:
     if episodes.measurements.size:
         known, row = np.hstack([np.nan_to_num(episodes.measurements), known[row]]), np.arange(len(row))
     reward = tamed(episodes.reward, [*by_action, arrival], known, row)
-    return episodes if reward is episodes.reward else replace(episodes, reward=reward)
+    if reward is episodes.reward or _paid_by_the_move(space, episodes):
+        return episodes
+    return replace(episodes, reward=reward)
+
+
+def _paid_by_the_move(space: Space, episodes: Episodes) -> bool:
+    """Whether moves repeat and each always pays the same, so that a prize won once is no slip of the pen."""
+    pair = episodes.state * len(space.actions) + episodes.action
+    key = pair * (len(space.states) - UNKNOWN) + episodes.next_state - UNKNOWN
+    _, first, move = np.unique(key, return_index=True, return_inverse=True)
+    return 2 * len(first) <= len(move) and bool((episodes.reward == episodes.reward[first[move]]).all())
 
 
 def with_survivors(space: Space, episodes: Episodes, ongoing: bool) -> Episodes:
