@@ -43,6 +43,19 @@ def test_text_files_read_like_the_clean_frame(kind, tmp_path):
     assert_same_log(tp.read_log(path, "x_*"), CLEAN)
 
 
+@pytest.mark.parametrize("encoding", [None, "utf-8", "utf-16-le"])
+@pytest.mark.parametrize("title", ["", "Trial\n"])
+def test_a_byte_order_mark_is_no_part_of_a_quoted_name(encoding, title, tmp_path):
+    (tmp_path / "log.csv").write_text(title + "\ufeff" + WRITTEN["quoted"], encoding or "utf-8")
+    assert_same_log(tp.read_log(tmp_path / "log.csv", "x_*", encoding=encoding), CLEAN)
+
+
+def test_a_column_is_found_whatever_invisible_characters_surround_its_name(tmp_path):
+    assert_same_log(tp.read_log(FRAME.rename(columns={"propensity": "propensity\u200b"}), "x_*"), CLEAN)
+    (tmp_path / "log.jsonl").write_text(FRAME.to_json(orient="records", lines=True), "utf-8-sig")
+    assert_same_log(tp.read_log(tmp_path / "log.jsonl", "x_*"), CLEAN)
+
+
 def test_other_containers_read_like_the_clean_frame(tmp_path):
     FRAME.to_parquet(tmp_path / "log.parquet")
     (tmp_path / "log.csv.gz").write_bytes(gzip.compress(TEXT.encode()))

@@ -31,8 +31,6 @@ def check(
     import tailorplan as tp
 
     dialect = {"delimiter": delimiter, "decimal": decimal, "skip": skip, "sheet": sheet}
-    drift = tp.check(
-        tp.load(policy, allow_pickle=allow_pickle), file, encoding=encoding or "utf-8", **dialect
-    )
+    drift = tp.check(tp.load(policy, allow_pickle=allow_pickle), file, encoding=encoding, **dialect)
     typer.echo(drift.to_json() if json else drift)
     raise typer.Exit(int(drift.moved))

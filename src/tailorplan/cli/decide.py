@@ -159,7 +159,7 @@ def decide(
         flags=flags,
         overwrite=overwrite,
         in_place=output.resolve() == cases.resolve(),
-        dialect=Dialect(delimiter, decimal, encoding or "utf-8", skip, sheet),
+        dialect=Dialect(delimiter, decimal, encoding, skip, sheet),
         n_jobs=checked_jobs(n_jobs),
     )
     with on_cluster(scheduler):

@@ -56,7 +56,7 @@ def inspect(
 
     named = {"episode": episode, "step": step, "action": action, "reward": reward, "cost": cost}
     expected = [given or role for role, given in named.items()]
-    dialect = Dialect(delimiter, decimal, encoding or "utf-8", skip, sheet)
+    dialect = Dialect(delimiter, decimal, encoding, skip, sheet)
     with open_file(file, dialect, expected) as table:
         if not len(table):
             raise InputError(f"{table.title} is empty: it has column names but no rows.")

@@ -16,12 +16,15 @@ Label = bool | int | float | str
 FORMULA = r"'*\s*[-=+@]"
 """How text starts that a spreadsheet would run. We write it after an apostrophe, and read it back without."""
 
+INVISIBLE = "\ufeff\u200b\u200e\u200f\xad"
+"""Characters of no width, which come with text that was pasted or joined. They are no part of a name."""
+
 _GUARDED = re.compile("'" + FORMULA)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 _ANY_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,99})(\.[0-9]*(e[-+]?[0-9]{1,2})?)?|\.[0-9]+)")
 _BEFORE_UNIT = re.compile(r"(?<=[0-9]) (?=[a-z%])")
 _TRUTHS = {"true": True, "false": False}
-_TYPESET = str.maketrans("\u2018\u2019\u2010\u2013\u2014\u2212", "''----", "\ufeff\u200b\u200e\u200f\xad")
+_TYPESET = str.maketrans("\u2018\u2019\u2010\u2013\u2014\u2212", "''----", INVISIBLE)
 _LETTER_CODE = re.compile(r"[^\W\d]|(([^\W\d])\2)+")  # as grades, alleles and genotypes are
 
 

@@ -14,13 +14,13 @@ import numpy as np
 
 from tailorplan.data.cells import EXACT
 from tailorplan.data.column import Column
-from tailorplan.data.labels import listed, suggestion
+from tailorplan.data.labels import INVISIBLE, listed, suggestion
 from tailorplan.errors import InputError
 
 
 def folded(name: str) -> str:
     """A column's name as people retype it: 'Next State ' is 'next_state'."""
-    return "_".join(unicodedata.normalize("NFC", name).casefold().split())
+    return "_".join(unicodedata.normalize("NFC", name.strip(INVISIBLE)).casefold().split())
 
 
 def words_of(name: str) -> list[str]:

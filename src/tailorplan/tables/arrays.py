@@ -32,6 +32,11 @@ def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''").replace("\0", "") + "'"
 
 
+def identifier(name: str) -> str:
+    """Text as the name of an SQL table or column."""
+    return '"' + name.replace('"', '""') + '"'
+
+
 def to_numpy(cells: pa.Array) -> np.ma.MaskedArray:
     """Numbers or booleans, masked where they are null."""
     if pa.types.is_boolean(cells.type):

@@ -154,8 +154,8 @@ def _reading(path: FilePath, dialect: Dialect) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise InputError(
-            f"{path} is not {dialect.encoding} text ({error}). Save it as UTF-8 CSV or as Parquet, "
-            "or name its `encoding` (--encoding), such as cp1252 or utf-16."
+            f"{path} is not {dialect.encoding or 'UTF-8'} text ({error}). Save it as UTF-8 CSV or as "
+            "Parquet, or name its `encoding` (--encoding), such as cp1252 or utf-16."
         ) from None
     except (OSError, EOFError, LookupError, zlib.error, csv.Error, pa.ArrowException, duckdb.Error) as error:
         cause = getattr(error, "strerror", None) or str(error).splitlines()[0].rstrip(".")

@@ -70,7 +70,7 @@ def read_log(
     # The file
     delimiter: str | None = None,
     decimal: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     skip: int | None = None,
     sheet: str | None = None,
 ) -> Log:
@@ -119,7 +119,7 @@ def read_log(
         never_after: {action: the actions after which it may never be given}.
         delimiter: A text file's separator, if it is misjudged.
         decimal: A text file's decimal mark, '.' or ','.
-        encoding: A text file's encoding.
+        encoding: A text file's encoding, if it is not UTF-8.
         skip: The lines above the header, if they are misjudged.
         sheet: A workbook's sheet. By default the one that has the columns.
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
+from tailorplan.tables.arrays import identifier
 from tailorplan.tables.formats.source import Request, Source, open_text
 
 
@@ -18,9 +19,9 @@ def read_json_lines(path: Path, request: Request) -> Iterator[Source]:
     """An object on each line. A key that a line lacks is a gap, and a nested value is its JSON text."""
     columns: dict[str, list[Any]] = defaultdict(list)
     lines: list[int] = []
-    with open_text(path, encoding=request.dialect.encoding) as file:
+    with open_text(path, request.dialect.encoding) as file:
         for line, text in enumerate(file, 1):
-            if not (text := text.removeprefix("\ufeff").strip()):
+            if not (text := text.strip()):
                 continue
             for name, cell in _record(text, f"{path}, line {line}").items():
                 cells = columns[name]
@@ -60,7 +61,7 @@ def read_sqlite(path: Path, request: Request) -> Iterator[Source]:
                     f"{path} has no table {table!r}. Name one with `sheet` (--sheet): "
                     f"{listed(tables) or 'none'}."
                 )
-            cursor = connection.execute('select * from "{}"'.format(table.replace('"', '""')))
+            cursor = connection.execute(f"select * from {identifier(table)}")
             names, rows = [column[0] for column in cursor.description], cursor.fetchall()
     except sqlite3.Error as error:
         raise InputError(f"Cannot read {path}: {error}.") from None

@@ -28,7 +28,7 @@ class Dialect:
 
     delimiter: str | None = None
     decimal: str | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None  # by default UTF-8, or what a statistical file declares
     skip: int | None = None
     sheet: str | None = None
 
@@ -106,10 +106,10 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def open_text(path: Path, mode: str = "rt", encoding: str = "utf-8") -> IO[str]:
+def open_text(path: Path, encoding: str | None = None) -> IO[str]:
     """Open a file, gzipped or not, with its line ends as they are."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, mode, encoding=encoding, newline="")
+    return opener(path, "rt", encoding=encoding or "utf-8-sig", newline="")
 
 
 def from_extra(module: str, path: Path) -> ModuleType:

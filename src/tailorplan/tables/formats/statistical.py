@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tailorplan.errors import InputError
-from tailorplan.tables.formats.source import Dialect, Request, Source, from_extra, suffix_of
+from tailorplan.tables.formats.source import Request, Source, from_extra, suffix_of
 
 STATISTICAL = {
     ".dta": "read_dta",
@@ -22,17 +22,13 @@ STATISTICAL = {
 @contextmanager
 def read_statistical(path: Path, request: Request) -> Iterator[Source]:
     readstat, dialect = from_extra("pyreadstat", path), request.dialect
-    encoding = (
-        None if dialect.encoding == Dialect.encoding else dialect.encoding
-    )  # most such files say theirs
+    options = {"encoding": dialect.encoding, "output_format": "dict"}
     try:
         read = getattr(readstat, STATISTICAL[suffix_of(path)])
-        columns, meta = read(path, encoding=encoding, output_format="dict")
+        columns, meta = read(path, **options)
         label_sets = meta.value_labels
         if suffix_of(path) in (".sas7bdat", ".xpt") and (catalog := _catalog(path)):
-            label_sets = readstat.read_sas7bcat(catalog, encoding=encoding, output_format="dict")[
-                1
-            ].value_labels
+            label_sets = readstat.read_sas7bcat(catalog, **options)[1].value_labels
     except (readstat.ReadstatError, readstat.PyreadstatError, OverflowError) as error:
         raise InputError(f"Cannot read {path}: {error}. Export it again, or as CSV.") from None
     labels = {

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailorplan.data.cells import THOUSANDS
-from tailorplan.data.labels import unguarded
+from tailorplan.data.labels import INVISIBLE, unguarded
 from tailorplan.errors import InputError
 from tailorplan.tables.arrays import database, literal, to_numpy
 from tailorplan.tables.formats.source import HEAD_LINES, Request, Source, open_text
@@ -34,8 +34,8 @@ def read_text(path: Path, request: Request) -> Iterator[Source]:
     """DuckDB gets the rows as a nameless copy, since it takes few encodings and only one kind of line end."""
     dialect = request.dialect
     with needing_room(), TemporaryFile("w+", encoding="utf-8", newline="") as body:
-        with open_text(path, encoding=dialect.encoding) as file:
-            head = [line.removeprefix("\ufeff") for line in islice(file, (dialect.skip or 0) + HEAD_LINES)]
+        with open_text(path, dialect.encoding) as file:
+            head = [line.lstrip(INVISIBLE) for line in islice(file, (dialect.skip or 0) + HEAD_LINES)]
             skip, delimiter = _header(path, head, request)
             first = _uncommented(head[skip], delimiter, request)
             lines = chain([first], head[skip + 1 :], file)
