@@ -59,6 +59,10 @@ class Feature:
         """Whether nothing was learned from the column: it was always empty, or all its values were rare."""
         return set(self.levels or ()) == {WITHHELD}
 
+    @property
+    def has_categories(self) -> bool:
+        return bool(self.levels) and not self.is_ignored
+
     @cached_property
     def _finder(self) -> Finder:
         return Finder(self.levels or ())

@@ -121,10 +121,8 @@ class History:
         out = np.empty((len(at), self.width), np.float32)
         fixed = [self.contexts(at.contexts), self.straightened(at.contexts[:, self.bent])]
         out[:, : self.fixed] = np.hstack([*fixed, at.eligible[:, self.eligibility]])
-        action, reward = (
-            np.append(past.action, -1)[past.previous],
-            np.append(past.reward, np.nan)[past.previous],
-        )
+        action = np.append(past.action, -1)[past.previous]
+        reward = np.append(past.reward, np.nan)[past.previous]
         values = self._values(self.measurements(at.measurements), at.state, self.rewards(reward[:, None]))
         ordered = (past.previous < np.arange(len(at))).all()
         order = np.arange(len(at)) if ordered else np.argsort(at.step, kind="stable")
@@ -143,10 +141,8 @@ class History:
 
         scaled (m, k + 1): their measurements, and the reward just paid, on our scales.
         """
-        out, values = (
-            np.empty((len(step), self.width), np.float32),
-            self._values(scaled[:, :-1], state, scaled[:, -1:]),
-        )
+        out = np.empty((len(step), self.width), np.float32)
+        values = self._values(scaled[:, :-1], state, scaled[:, -1:])
         return self._extended(before, previous, np.arange(len(step)), step, action, values, out)
 
     def counts(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -242,10 +238,8 @@ def _extend(
                 if series[c, k] >= 0:
                     out[row, series[c, k]] = kept[k]
         for a in range(len(actions)):
-            taken, j = (
-                np.float32(shares[a] * (steps > 0) if action[row] < 0 else action[row] == a),
-                actions[a, 0],
-            )
+            taken = np.float32(shares[a] * (steps > 0) if action[row] < 0 else action[row] == a)
+            j = actions[a, 0]
             if source >= 0:
                 for k in range(4):
                     kept[k] = before[source, j + k]

@@ -37,6 +37,11 @@ def meaning(label: Any) -> Any:
     return _TRUTHS.get(label.lower(), unicodedata.normalize("NFC", label))
 
 
+def whole(label: Any) -> Any:
+    """A whole number as an integer, so that 7.0 is 7. Anything else stays as it is."""
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
 def unguarded(text: str) -> str:
     """Text without the apostrophe that kept a spreadsheet from running it."""
     return text[1:] if _GUARDED.match(text) else text

@@ -21,9 +21,8 @@ class Measured:
     """k encoded features: a number is itself, unscaled, and a category has an indicator for each level."""
 
     features: tuple[Feature, ...] = ()
-    unmeasured: tuple[
-        tuple[str, tuple[int, ...]], ...
-    ] = ()  # a column, and the steps at which no case has it
+    # A column, and the steps at which no case has it
+    unmeasured: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     @classmethod
     def numeric(cls, names: list[str]) -> "Measured":

@@ -27,21 +27,14 @@ def without_rare_categories(schema: Schema, episodes: Episodes) -> tuple[Schema,
         contexts = encoder.encode(schema.encoder.decode(episodes.contexts)).features
         schema, episodes = replace(schema, encoder=encoder), replace(episodes, contexts=contexts)
 
-    for j, (feature, place) in enumerate(
-        zip(schema.measured.features, schema.measured.places.values(), strict=True)
-    ):
-        if not feature.levels:
-            continue
+    for feature in (feature for feature in schema.measured.features if feature.levels):
+        place = schema.measured.places[feature.name]
         cases = np.logical_or.reduceat(episodes.measurements[:, place] == 1, episodes.first).sum(0)
         if withheld := _withheld(feature, cases):
-            features = schema.measured.features
-            schema = replace(
-                schema,
-                measured=replace(schema.measured, features=(*features[:j], withheld, *features[j + 1 :])),
-            )
-            measurements, final = (
-                _blanked(x, place, cases < FEWEST_CASES) for x in (episodes.measurements, episodes.final)
-            )
+            features = tuple(withheld if f is feature else f for f in schema.measured.features)
+            schema = replace(schema, measured=replace(schema.measured, features=features))
+            rare = cases < FEWEST_CASES
+            measurements, final = (_blanked(x, place, rare) for x in (episodes.measurements, episodes.final))
             episodes = replace(episodes, measurements=measurements, final=final)
     return schema, episodes
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailorplan.data.encoding import FEWEST_CASES
 from tailorplan.data.episodes import Episodes
 
-_OUTER, _INNER = 5, 50  # the ranks, from each end, of the two cases that describe a tail
+_OUTER, _INNER = FEWEST_CASES, 50  # the ranks, from each end, of the two cases that describe a tail
 _FEWEST = 10  # cases from which to tell what is far outside
 
 
@@ -77,7 +78,7 @@ def envelope(values: np.ndarray, case: np.ndarray) -> tuple[float, float]:
         return 0.0, 0.0
     unit = 2.0 ** (np.frexp(np.ptp(values) or abs(values[0]))[1] - 3)
     low, high = (
-        end if len(np.unique(case[values == end])) >= _OUTER else outward(end / unit) * unit
+        end if len(np.unique(case[values == end])) >= FEWEST_CASES else outward(end / unit) * unit
         for end, outward in ((values.min(), np.floor), (values.max(), np.ceil))
     )
     return float(low), float(high)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.column import Column
 from tailorplan.data.labels import Label
 from tailorplan.data.situations import Past
 from tailorplan.data.space import Space
@@ -88,14 +89,18 @@ def along_past(values: np.ndarray, previous: np.ndarray) -> np.ndarray:
     return total
 
 
+def eligible_rows(column: Column, exempt: np.ndarray | bool = False) -> np.ndarray:
+    """(m,) from a column that opens an action. Only the rows that are `exempt` may leave it empty."""
+    column.require(~column.gaps() | exempt, "true or false", "Say whether the case is eligible.")
+    return column.truths() == 1
+
+
 def allowed_mask(space: Space, allowed: Any) -> np.ndarray:
     """(S, A) from {state: [actions]}. A state that is not listed allows all."""
     mask = np.ones(space.shape[1:], bool)
     for state, actions in mapping(allowed, "`allowed` must be {state: [actions]}").items():
-        row, listed = (
-            space.state_index(state, "`allowed`"),
-            _actions(space, actions, f"`allowed` for {state!r}"),
-        )
+        row = space.state_index(state, "`allowed`")
+        listed = _actions(space, actions, f"`allowed` for {state!r}")
         if not listed and not space.is_terminal[row].all():
             raise InputError(f"`allowed` permits no action in state {state!r}. List at least one.")
         mask[row] = np.isin(np.arange(mask.shape[1]), listed)

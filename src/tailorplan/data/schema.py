@@ -17,11 +17,16 @@ from tailorplan.data.observation import Observation
 from tailorplan.data.situations import Past, Situations
 from tailorplan.data.space import Space
 from tailorplan.data.state_rule import StateRule
-from tailorplan.data.table import ArrayTable, Table, as_table
+from tailorplan.data.table import ArrayTable, Table, as_table, folded
 from tailorplan.data.tags import OPTIONAL, saveable
 
 Wide = tuple[tuple[str, tuple[str | None, ...]], ...]
 """Each name of a wide table, with its column at each step."""
+
+
+def by_step(wide: Wide, name: str) -> tuple[str | None, ...]:
+    """A name's column at each step; none if it is not listed."""
+    return next((columns for listed, columns in wide if folded(listed) == folded(name)), ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,18 +125,13 @@ class Schema:
         labels = self.space.action_labels
         rows = zip(self.space.states, self.allowed, strict=True)
         allowed = {state: labels[row].tolist() for state, row in rows if not row.all()}
-        categorical = [
-            f.name
-            for f in self.measured.features
-            if f.levels and not f.is_ignored and f.name in self.names.measurements
-        ]
+        categorical = [name for name in _categories(self.measured) if name in self.names.measurements]
         return {"space": self.space, "allowed": allowed, "categorical": categorical} | self.layout
 
     @property
     def reading(self) -> dict[str, Any]:
         """The keywords that make `read_log` read another log as this schema's was read."""
-        categorical = [f.name for f in self.encoder.features if f.levels and not f.is_ignored]
-        categorical += self.declarations["categorical"]
+        categorical = _categories(self.encoder) + self.declarations["categorical"]
         return {"context": self.encoder.columns, "categorical": categorical} | self.layout
 
     @property
@@ -183,8 +183,7 @@ class Schema:
         eligible = np.ones((len(table), len(self.space.actions)), bool)
         for action, name in self.eligibility:
             column = table.column(name, f"It says who is eligible for {self.space.actions[action]!r}.")
-            column.require(~column.gaps(), "true or false", "Say whether the case is eligible.")
-            eligible[:, action] &= column.truths() == 1
+            eligible[:, action] &= rules.eligible_rows(column)
         eligible = open_to_cases(self.masks, encoded.features, eligible)
         return Cases(encoded.features, eligible, encoded.novel, encoded.filled, table)
 
@@ -257,3 +256,7 @@ class Schema:
             f"no action is permitted in state {self.space.states[state]!r}. The case is eligible for none of "
             f"the actions allowed there; check {check}."
         )
+
+
+def _categories(part: Encoder | Measured) -> list[str]:
+    return [feature.name for feature in part.features if feature.has_categories]

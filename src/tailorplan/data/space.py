@@ -111,9 +111,8 @@ class Space:
         """What the user calls the steps at these positions."""
         if not self.visits:
             return steps + self.first_step
-        return _array((*self.visits, *(f"step {k + 1}" for k in range(len(self.visits), self.horizon))))[
-            steps
-        ]
+        unnamed = (f"step {k + 1}" for k in range(len(self.visits), self.horizon))
+        return _array((*self.visits, *unnamed))[steps]
 
     @cached_property
     def state_finder(self) -> Finder:

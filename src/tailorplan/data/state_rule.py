@@ -10,7 +10,7 @@ import numpy as np
 
 from tailorplan.data.column import Column
 from tailorplan.data.encoding import FEWEST_CASES
-from tailorplan.data.labels import meaning
+from tailorplan.data.labels import meaning, whole
 from tailorplan.data.space import MAX_STATES, Space
 from tailorplan.data.table import Table
 from tailorplan.data.tags import saveable
@@ -117,9 +117,8 @@ def _impersonal(edge: float, values: np.ndarray) -> float:
 
 def _as_written(name: str, column: Column) -> tuple[list[str], np.ndarray]:
     labels, codes = column.labels("values", MAX_STATES, CUT_IT, as_written=True)
-    meant = (int(v) if isinstance(v, float) and v.is_integer() else v for v in map(meaning, labels))
     parts: dict[str, int] = {}
-    merged = [parts.setdefault(f"{name}={value}", len(parts)) for value in meant]
+    merged = [parts.setdefault(f"{name}={whole(meaning(label))}", len(parts)) for label in labels]
     return list(parts), np.array([*merged, -1])[codes]
 
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.column import Column, as_column
+from tailorplan.data.labels import whole
 from tailorplan.data.masks import narrowed
 from tailorplan.data.measurements import ELAPSED
+from tailorplan.data.rules import eligible_rows
 from tailorplan.data.schema import Cases, Schema
 from tailorplan.data.situations import Past, Situations
 from tailorplan.data.table import ArrayTable, Table, as_table
@@ -77,7 +79,7 @@ class Asked:
             )
         found, codes = given.distinct()
         given.require(codes >= 0, "a case's id", "Give each case the id that it will have in the log.")
-        texts = [str(int(i) if isinstance(i, float) and i.is_integer() else i) for i in found]
+        texts = [str(whole(label)) for label in found]
         names = [texts[code] for code in codes]
         if self.wide or (when := self.links.when) is None or len(when) not in (1, len(names)):
             return names
@@ -206,9 +208,7 @@ def _measurements(
         for name, column in schema.measurements_in(table).items()
     }
     for _, name in schema.eligibility_columns[len(schema.eligibility) :]:
-        columns[name].require(
-            idle | ~np.isnan(columns[name].truths()), "true or false", "Say whether the case is eligible."
-        )
+        eligible_rows(columns[name], exempt=idle)
     if ELAPSED in schema.measured.places and ELAPSED not in columns:
         when = np.resize(np.nan if links.when is None else links.when, m)
         columns[ELAPSED] = elapsed(when, np.resize(links.previous, m), steps)

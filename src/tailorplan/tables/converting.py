@@ -10,9 +10,9 @@ from tailorplan.data import rules
 from tailorplan.data.encoding import Encoder
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import listed
-from tailorplan.data.schema import Schema, Wide
+from tailorplan.data.schema import Schema, Wide, by_step
 from tailorplan.data.space import Space
-from tailorplan.data.table import MappingTable, Table, folded, matches
+from tailorplan.data.table import MappingTable, Table, matches
 from tailorplan.errors import InputError
 from tailorplan.tables import features
 from tailorplan.tables.courses import CourseOptions, Courses, acting_rows, read_courses
@@ -124,10 +124,8 @@ def convert(table: Table, options: Options) -> Log:
 
 
 def _without_summaries(table: Table, options: Options, wide: Wide) -> tuple[Table, tuple[str, ...]]:
-    firsts = {folded(name): next(filter(None, columns)) for name, columns in wide}
-
     def found(*given: Any) -> list[str]:
-        names = (firsts.get(folded(name), name) for keyword in given for name in names_in(keyword))
+        names = (next(filter(None, by_step(wide, n)), n) for keyword in given for n in names_in(keyword))
         return list(filter(None, map(table.find, names)))
 
     named, patterns = options.named, names_in(options.named["context"])

@@ -85,7 +85,7 @@ def read_courses(
     said, roles, notes = _censoring(rows, roles, order, acts, values, sure)
     said[ended] = 0
 
-    last = order.first + lengths - 1
+    last = order.last_of(acts)
     closing = np.where(lengths < order.lengths, last + 1, -1)
     stated = _states_given(rows, roles, closing) & (closing >= 0)
     if at_end or survival:

@@ -7,6 +7,7 @@ import numpy as np
 from tailorplan.data.column import Column
 from tailorplan.data.encoding import MAX_LEVELS, Feature
 from tailorplan.data.measurements import ELAPSED, Measured
+from tailorplan.data.rules import eligible_rows
 from tailorplan.data.space import MAX_STATES
 from tailorplan.data.state_rule import CUT_IT, StateRule
 from tailorplan.data.table import Table
@@ -75,7 +76,7 @@ def read_measurements(
             columns[name], features[name] = column, feature
     for name in opening:
         columns[name], features[name] = table.column(name).take(rows), Feature(name, binary=True)
-        columns[name].require(~columns[name].gaps()[:m], "true or false", "Say whether the case is eligible.")
+        eligible_rows(columns[name], exempt=np.arange(len(rows)) >= m)
     if timing.unequal and timing.when is not None:
         previous = np.concatenate([np.arange(m) - 1, np.cumsum(steps.lengths)[closed] - 1])
         columns[ELAPSED] = elapsed(timing.when[rows], np.where(step > 0, previous, -1), step)
@@ -129,9 +130,8 @@ def _learned(name: str, column: Column, case: np.ndarray) -> Feature:
 
 def _in_state(name: str, column: Column) -> Feature | None:
     """A column that is part of the state as it is. Past the limit on categories, only the state tells it."""
-    levels = column.take(np.flatnonzero(~column.gaps())).labels(
-        "values", MAX_STATES, CUT_IT, as_written=True
-    )[0]
+    known = column.take(np.flatnonzero(~column.gaps()))
+    levels = known.labels("values", MAX_STATES, CUT_IT, as_written=True)[0]
     return Feature(name, levels) if 0 < len(levels) <= MAX_LEVELS else None
 
 

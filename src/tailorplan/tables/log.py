@@ -58,7 +58,7 @@ class Log:
             "actions": listed(space.actions),
             "context": listed(schema.encoder.columns) or "none",
             "measurements": listed(schema.measured.columns),
-            "categories": listed(f.name for f in features if f.levels and not f.is_ignored),
+            "categories": listed(f.name for f in features if f.has_categories),
             "outcome": "one for each episode" if schema.outcome_at_end else "",
             "mean cost" if schema.cost else "mean return": self._mean() if len(self) else "",
         }

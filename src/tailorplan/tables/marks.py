@@ -52,7 +52,7 @@ def censored_marks(
     """
     words = {word: 1 - mark for word, mark in _CENSORED.items()} if observed else _CENSORED
     marks, lengths = _truths(column, words), order.count(acts)
-    last = order.first + lengths - 1
+    last = order.last_of(acts)
     goes_on = order.step < lengths[order.case] - 1
     said, awaited = order.latest(marks), np.isnan(rewards[last])
     if not observed and (marks[goes_on] == 1).all() and (said == 0).any():

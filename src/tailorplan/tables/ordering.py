@@ -69,6 +69,10 @@ class Order:
         """(n,) how many of each episode's sorted rows are `marked` (m,)."""
         return np.bincount(self.case[marked], minlength=len(self.lengths))
 
+    def last_of(self, leading: np.ndarray) -> np.ndarray:
+        """(n,) each episode's last sorted row among those marked in `leading` (m,), which come first."""
+        return self.first + self.count(leading) - 1
+
     def latest(self, values: np.ndarray) -> np.ndarray:
         """(n,) each episode's last value among the sorted `values` (m,) that is not NaN, or else NaN."""
         at = np.maximum.accumulate(np.where(np.isnan(values), -1, np.arange(len(values))))[self.last]

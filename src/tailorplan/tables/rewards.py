@@ -53,7 +53,7 @@ def final_outcomes(column: Column, values: np.ndarray, order: Order, acts: np.nd
 def paid_at_end(outcomes: np.ndarray, order: Order, acts: np.ndarray) -> np.ndarray:
     """(m,) each episode's outcome on the row of its last action, and 0 on the others."""
     paid = np.zeros(len(acts))
-    paid[order.first + order.count(acts) - 1] = outcomes
+    paid[order.last_of(acts)] = outcomes
     return paid
 
 
@@ -61,6 +61,6 @@ def paid_by_step(values: np.ndarray, order: Order, acts: np.ndarray) -> np.ndarr
     """(m,) the values, with what is paid after an episode's last action added to that action's."""
     late = ~acts & ~np.isnan(values)
     cases = np.flatnonzero(order.count(late))
-    last, paid = (order.first + order.count(acts) - 1)[cases], values.copy()
+    last, paid = order.last_of(acts)[cases], values.copy()
     paid[last] = np.nan_to_num(paid[last]) + np.bincount(order.case[late], values[late])[cases]
     return paid

@@ -10,7 +10,8 @@ from tailorplan.data.table import Table, folded
 from tailorplan.errors import InputError
 
 _SINGLE = ("episode", "step", "action", "propensity", "censored", "observed", "ended", "event", "weight")
-_FOUND_BY_NAME = ("step", "state", "next_state", "propensity", "censored")
+FOUND_BY_NAME = ("step", "state", "next_state", "propensity", "censored")
+"""The parts that a column of that very name plays, unless the user says otherwise."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def assign(table: Table, named: Mapping[str, Any], binned: bool) -> Roles:
         else several("next_state"),
         reward=reward,
         cost=reward if outcome == "cost" else None,
-        ignored=tuple(k for k in _FOUND_BY_NAME if named[k] is None and table.find(k)),
+        ignored=tuple(k for k in FOUND_BY_NAME if named[k] is None and table.find(k)),
         **single,
     )
     _refuse_overlaps(table.title, roles)

@@ -9,7 +9,7 @@ import numpy as np
 from tailorplan.data.cells import GAP_WORDS
 from tailorplan.data.column import Column
 from tailorplan.data.episodes import ENDED, UNKNOWN
-from tailorplan.data.labels import Finder, Label, listed, meaning, sort_key
+from tailorplan.data.labels import Finder, Label, listed, meaning, sort_key, whole
 from tailorplan.data.space import MAX_STATES, Space
 from tailorplan.data.state_rule import CUT_IT, StateRule, edges_of
 from tailorplan.data.table import Table
@@ -169,7 +169,4 @@ def _with_arrivals(states: States, after: Column, order: Order, space: Space | N
 
 def _like(labels: tuple[Label, ...], new: Label) -> Label:
     """A label from the `next_state` column, in the type of the others where it can be."""
-    if all(isinstance(label, str) for label in labels):
-        return str(new)
-    value = meaning(new)
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return str(new) if all(isinstance(label, str) for label in labels) else whole(meaning(new))

@@ -44,7 +44,7 @@ def read_steps(table: Table, courses: Courses, states: States, timing: Timing, s
         courses.reward, lambda row: table.place(roles.reward, row if row < 0 else order.rows[row])
     )
     short_episodes = options.short_episodes or ("censored" if options.ongoing else None)
-    said, last = _censoring(courses, timing, states), order.first + acted - 1
+    said, last = _censoring(courses, timing, states), order.last_of(courses.acts)
     may_wait = (said == 1) | (np.isnan(said) & options.ongoing) | (options.short_episodes == "censored")
     rewards.take(last).require(~courses.unpaid | may_wait, *_needed(options.outcome_at_end))
     pending = np.isnan(courses.reward[last])
@@ -131,7 +131,7 @@ def _censoring(courses: Courses, timing: Timing, states: States) -> np.ndarray:
     when = order.step if timing.when is None else timing.when[order.rows]
     when = order.latest(np.where(courses.acts, when, np.nan))
     marks_tell = bool((said == 1).any() or courses.roles.ended)  # a column of zeros alone says nothing
-    arrival = states.reached[order.first + order.count(courses.acts) - 1]
+    arrival = states.reached[order.last_of(courses.acts)]
     present = (when == when.max()) & (arrival != ENDED)
     return np.where(present & (np.isnan(said) | (not marks_tell)), 1, said)
 

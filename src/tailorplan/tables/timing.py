@@ -1,13 +1,12 @@
 """What a log's step column means: steps that all cases share, or times that only order each case's rows."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tailorplan.data.clock import Clock
 from tailorplan.data.column import Column
-from tailorplan.data.labels import Finder, Label
+from tailorplan.data.labels import Finder, Label, whole
 from tailorplan.tables.ordering import Order
 from tailorplan.tables.times import Times, read_times
 
@@ -88,7 +87,7 @@ def _schedule(
     if (usual == usual.round()).all() and not when[row].is_integer() and astray[row]:
         column.require(~astray, "a whole number", _TIMED)
     _refuse_gaps(column, order, astray, [named.get(value, f"{value:g}") for value in origin[row] + usual])
-    return () if staggered else tuple(_whole(column[i]) for i in typical)
+    return () if staggered else tuple(whole(column[i]) for i in typical)
 
 
 def _refuse_new_year(column: Column, order: Order, when: np.ndarray) -> None:
@@ -128,7 +127,3 @@ def _timed(values: np.ndarray, order: Order, calendar: bool, options: StepOption
     interval = None if unequal or not len(later) else float(intervals.max())
     clock = Clock(calendar, options.date_format, interval, tuple(longest.tolist()) if shared else ())
     return Timing(clock=clock, when=values, unequal=unequal)
-
-
-def _whole(label: Any) -> Label:
-    return int(label) if isinstance(label, float) and label.is_integer() else label

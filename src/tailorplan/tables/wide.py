@@ -10,7 +10,7 @@ import numpy as np
 from tailorplan.data.column import Column
 from tailorplan.data.labels import listed, sort_key
 from tailorplan.data.rules import mapping
-from tailorplan.data.schema import Schema, Wide
+from tailorplan.data.schema import Schema, Wide, by_step
 from tailorplan.data.table import ArrayTable, Table, folded
 from tailorplan.errors import InputError
 from tailorplan.tables.roles import Roles
@@ -48,8 +48,9 @@ def _expanded(table: Table, pattern: str) -> list[str]:
 
 def checked_wide(wide: Mapping[str, list[str | None]], action: str) -> Wide:
     """Refuse lists that leave out the action, or that differ in length."""
-    for name in (name for name, columns in wide.items() if not any(columns)):
-        raise InputError(f"`wide` lists no column for {name!r}. Name one, or leave {name!r} out.")
+    for name, columns in wide.items():
+        if not any(columns):
+            raise InputError(f"`wide` lists no column for {name!r}. Name one, or leave {name!r} out.")
     if folded(action) not in map(folded, wide):
         raise InputError(
             f"`wide` lists {listed(wide)} but not {action!r}. List the action's column at each step, as in "
@@ -142,7 +143,7 @@ def lengthened(table: Table, wide: Wide, state: str | None, reward: str, eligibl
     A reward that only the last step has is the final outcome, and stays empty before.
     """
     fill: dict[str, tuple[Any, Any]] = dict.fromkeys(eligible, (1, 1))
-    if any(any(columns[:-1]) for name, columns in wide if folded(name) == folded(reward)):
+    if any(by_step(wide, reward)[:-1]):
         fill[reward] = (0.0, 0.0)
     return Lengthened(table, wide, fill | ({state: (START, "not recorded")} if state else {}))
 
@@ -164,7 +165,7 @@ def is_wide(schema: Schema, table: Table, placed: bool = False) -> bool:
         return False
     lists = dict(schema.wide)
     listed_ = {column for columns in lists.values() for column in columns if column}
-    actions = next(columns for name, columns in schema.wide if folded(name) == folded(schema.names.action))
+    actions = by_step(schema.wide, schema.names.action)
     if any(table.find(column) for column in actions if column and column not in lists):
         return True
     if table.find("step") or any(table.find(name) for name in lists if name not in listed_):

@@ -112,6 +112,11 @@ def open_text(path: Path, encoding: str | None = None) -> IO[str]:
     return opener(path, "rt", encoding=encoding or "utf-8-sig", newline="")
 
 
+def empty(path: Path) -> InputError:
+    """The refusal of a file that has no header."""
+    return InputError(f"{path} is empty. It needs a header of column names, and then the rows.")
+
+
 def from_extra(module: str, path: Path) -> ModuleType:
     """Import a library of the `files` extra."""
     try:

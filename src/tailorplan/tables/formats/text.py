@@ -19,7 +19,7 @@ from tailorplan.data.cells import THOUSANDS
 from tailorplan.data.labels import INVISIBLE, unguarded
 from tailorplan.errors import InputError
 from tailorplan.tables.arrays import database, literal, to_numpy
-from tailorplan.tables.formats.source import HEAD_LINES, Request, Source, open_text
+from tailorplan.tables.formats.source import HEAD_LINES, Request, Source, empty, open_text
 from tailorplan.tables.spool import batch_rows, needing_room
 
 MAX_ROW_BYTES = 8_000_000
@@ -65,7 +65,7 @@ def _header(path: Path, head: list[str], request: Request) -> tuple[int, str]:
     """The number of lines above the header, and the delimiter that parts it into the columns asked for."""
     filled = [i for i in range(request.dialect.skip or 0, len(head)) if head[i].strip(_DELIMITERS + " \r\n")]
     if not filled:
-        raise InputError(f"{path} is empty. It needs a header of column names, and then the rows.")
+        raise empty(path)
     rows, delimiters = {}, {}
     for i, below in zip(filled, [*(head[i] for i in filled[1:]), ""], strict=True):
         spaced = head[i].startswith(_COMMENT) and len(head[i].split()) - 1 == len(below.split()) > 1

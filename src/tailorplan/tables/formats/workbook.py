@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tailorplan.data.labels import listed, suggestion, unguarded
+from tailorplan.data.labels import listed, suggestion, unguarded, whole
 from tailorplan.data.table import folded
 from tailorplan.errors import InputError
-from tailorplan.tables.formats.source import HEAD_LINES, Request, Source, from_extra
+from tailorplan.tables.formats.source import HEAD_LINES, Request, Source, empty, from_extra
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _chosen(path: Path, book: Any, request: Request) -> _Sheet:
         titles = [sheet.name for sheet in book.sheets_metadata if str(sheet.visible).endswith(".Visible")]
     found = (_headed(_cells(path, book, title), request) for title in titles)
     if not (sheets := [sheet for sheet in found if sheet]):
-        raise InputError(f"{path} is empty. It needs a header of column names, and then the rows.")
+        raise empty(path)
     most = max(request.found(sheet.names) for sheet in sheets)
     if len(best := [sheet for sheet in sheets if request.found(sheet.names) == most]) > 1:
         raise InputError(
@@ -90,7 +90,7 @@ def _headed(cells: Any, request: Request) -> _Sheet | None:
 
 
 def _name(cell: Any) -> str:
-    return unguarded(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip())
+    return unguarded(str(whole(cell)).strip())
 
 
 def _fill_down(rows: list[list[Any]], sheet: _Sheet) -> None:

@@ -24,9 +24,7 @@ class Layout:
 
     @property
     def is_long(self) -> bool:
-        return "episode" in self.roles and len(self.roles["episode"].values) < len(
-            self.roles["episode"].codes
-        )
+        return "episode" in self.roles and not self.roles["episode"].is_unique
 
     @property
     def parts(self) -> dict[str, str]:
@@ -70,9 +68,8 @@ def guess_layout(profiles: list[Profile], given: Mapping[str, list[Profile]]) ->
             last = [*numeric, *(profile for profile in layout.late if profile in numeric)][-1:]
             layout.take("reward", reward or _named(numeric, "after") or next(iter(last), None))
     if layout.is_long:
-        marks = [
-            p for p in layout.free(profiles) if p.kind == "binary" and not p.is_fixed(_first_rows(layout))
-        ]
+        first = _first_rows(layout)
+        marks = [p for p in layout.free(profiles) if p.kind == "binary" and not p.is_fixed(first)]
         ends = (p for p in marks if np.bincount(layout.roles["episode"].codes, p.numbers == 1).max() == 1)
         layout.take("ended", _named(ends, "ended"))
     return layout

@@ -15,6 +15,7 @@ from tailorplan.tables.inspection.profiles import Profile
 from tailorplan.tables.inspection.words import hint
 from tailorplan.tables.log import Log
 from tailorplan.tables.reading import read_log
+from tailorplan.tables.roles import FOUND_BY_NAME
 from tailorplan.tables.times import read_times
 
 _GIVES_AWAY = 0.9  # a correlation with the outcome
@@ -31,7 +32,6 @@ _DAYS = (
     "%d%b%Y",
 )
 _DATE_FORMATS = [day + clock for day in _DAYS for clock in ("", " %H:%M", " %H:%M:%S")]
-_FOUND_BY_NAME = "step", "state", "next_state", "propensity", "censored"
 
 # An option that a refusal may ask for, our answer, and what the user should know about it.
 _ANSWERS: list[tuple[str, dict[str, Any], str]] = [
@@ -83,7 +83,7 @@ def suggest(table: Table, profiles: list[Profile], layout: Layout) -> Suggestion
         "context": [profile.name for profile in profiles if parts[profile.name] == "context"],
         "measurements": [profile.name for profile in profiles if parts[profile.name] == "measurement"],
         "episode": None,
-        **{role: None for role in _FOUND_BY_NAME if table.find(role) and role not in layout.wide},
+        **{role: None for role in FOUND_BY_NAME if table.find(role) and role not in layout.wide},
         **{role: profile.name for role, profile in layout.roles.items()},
     }
     if layout.wide:
