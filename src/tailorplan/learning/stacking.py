@@ -60,7 +60,7 @@ def fit_blend(
             lambda each: sketch(*each), zip(steps or [step], halves or [rows], strict=True)
         )
         guess = np.mean([each.level(rows.at) for each in rough], 0)
-        returns = Returns(rows, precedent, step.innovations(rows), guess, seed)
+        returns = Returns(rows, precedent, step.innovations, guess, seed)
         advance()
 
         # Each way gives its fit to all the episodes, and then its fits to the halves.

@@ -91,14 +91,12 @@ def _ramps(
 
 
 @kernel
-def _multiply(
-    columns: np.ndarray, first: int, source: np.ndarray, shape: np.ndarray, out: np.ndarray
-) -> None:
-    """Multiply `out` by one term, for the rows from `first` on."""
+def _multiply(columns: np.ndarray, source: np.ndarray, shape: np.ndarray, out: np.ndarray) -> None:
+    """Multiply `out` (n,) by one term of the first n rows."""
     for k in range(len(source)):
         low, high, anchor, scale = shape[k, 0], shape[k, 1], shape[k, 2], shape[k, 3]
         if low < high:
-            column = columns[source[k], first : first + len(out)]
+            column = columns[source[k]]
             for i in range(len(out)):
                 value = column[i] if column[i] > low else low
                 out[i] *= ((value if value < high else high) - anchor) * scale
@@ -109,7 +107,7 @@ def _design(columns: np.ndarray, source: np.ndarray, shape: np.ndarray) -> np.nd
     out = np.empty((len(source), columns.shape[1]), np.float32)
     for t in range(len(source)):
         out[t] = 1
-        _multiply(columns, 0, source[t], shape[t], out[t])
+        _multiply(columns, source[t], shape[t], out[t])
     return out
 
 
@@ -128,7 +126,7 @@ def combine(x: np.ndarray, source: np.ndarray, shape: np.ndarray, coefficients: 
         total = out[first : first + size]
         for t in range(len(source)):
             term[:] = coefficients[t]
-            _multiply(columns, 0, source[t], shape[t], term[:size])
+            _multiply(columns, source[t], shape[t], term[:size])
             for i in range(size):
                 total[i] += term[i]
     return out

@@ -178,9 +178,11 @@ def check_regressor(given: Any) -> None:
 
 
 def is_classifier(template: Any) -> bool:
+    if not hasattr(template, "__sklearn_tags__"):  # so the default oracle never waits for the import
+        return False
     from sklearn import base
 
-    return hasattr(template, "__sklearn_tags__") and base.is_classifier(template)
+    return base.is_classifier(template)
 
 
 def stages(template: Any) -> list[Any]:

@@ -80,13 +80,8 @@ def _back(z: np.ndarray, error: np.ndarray) -> np.ndarray:
 
 @kernel
 def _adam(layer: np.ndarray, slope: np.ndarray, moments: np.ndarray, rate: float) -> None:
-    weights, slopes, mean, square, step = (
-        layer.reshape(-1),
-        slope.reshape(-1),
-        moments[0],
-        moments[1],
-        np.float32(rate),
-    )
+    weights, slopes = layer.reshape(-1), slope.reshape(-1)
+    mean, square, step = moments[0], moments[1], np.float32(rate)
     for i in range(len(weights)):
         mean[i] += np.float32(0.1) * (slopes[i] - mean[i])
         square[i] += np.float32(0.02) * (slopes[i] * slopes[i] - square[i])

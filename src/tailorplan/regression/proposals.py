@@ -7,6 +7,7 @@ import numpy as np
 from tailorplan.regression.basis import ORDER, Ramps
 
 _NEWCOMERS, _SIBLINGS, _LIKELIEST = 56, 24, 12  # terms of each kind that join the pool in a round
+_SHORTLIST = 12 * _NEWCOMERS  # terms whose prior is worked out
 _PARENTS, _BUSY_INPUTS = 40, 10
 _EXPECTED = np.array([0.0, 4.0, 4.0, 1.0])  # terms of each order, before any is found
 _ARRANGEMENTS = np.array([1, 1, 2, 6])
@@ -29,13 +30,8 @@ class Pool:
         """With any of these terms that are new."""
         terms = _distinct(np.vstack([self.terms, terms]))
         new = len(terms) - len(self.terms)
-        return Pool(
-            terms,
-            *(
-                np.append(a, np.zeros(new, a.dtype))
-                for a in (self.slab, self.mean, self.included, self.earned)
-            ),
-        )
+        known = self.slab, self.mean, self.included, self.earned
+        return Pool(terms, *(np.append(a, np.zeros(new, a.dtype)) for a in known))
 
 
 class Proposals:
@@ -83,11 +79,7 @@ class Proposals:
         terms = np.repeat(parents[:, None], len(children), 1)
         terms[..., 0] = children
         gain = np.where(self._is_gate[terms].sum(-1) == self._gated, gain, -1).ravel()
-        best = (
-            np.argpartition(-gain, min(12 * _NEWCOMERS, len(gain) - 1))[: 12 * _NEWCOMERS]
-            if len(gain)
-            else gain.astype(int)
-        )
+        best = np.argpartition(-gain, min(_SHORTLIST, len(gain) - 1))[:_SHORTLIST]
         best = np.sort(best[gain[best] >= 0])
         terms = np.sort(terms.reshape(-1, ORDER)[best], axis=1)
         # A term that overlaps those in use is better than its raw score, so the prior counts for less here.
@@ -108,10 +100,8 @@ class Proposals:
         self, parents: np.ndarray, children: list[np.ndarray], weight: np.ndarray, residual: np.ndarray
     ) -> np.ndarray:
         """(parents, children) the squared score of each product. Its size is judged on a few rows."""
-        pull, some = (
-            parents * (weight * residual).astype(np.float32),
-            slice(None, None, -(-len(weight) // _SIZE_ROWS)),
-        )
+        pull = parents * (weight * residual).astype(np.float32)
+        some = slice(None, None, -(-len(weight) // _SIZE_ROWS))
         light, sample = weight[some].astype(np.float32), np.vstack([each[:, some] for each in children])
         mass = parents[:, some] * light
         sizes = (mass * parents[:, some]) @ (sample * sample).T
@@ -127,9 +117,8 @@ class Proposals:
         own = _distinct(np.vstack([np.zeros((1, ORDER), np.int64), *parts]))
         own = own[np.append(0, 1 + self.rng.permutation(len(own) - 1))[: _PARENTS * 2 // 3]]
         plain = np.flatnonzero(self.ramps.plainest)
-        promise = (self._relevance + 0.05 * usage)[self.ramps.source[plain]] * self.rng.uniform(
-            0.3, 1, len(plain)
-        )
+        jitter = self.rng.uniform(0.3, 1, len(plain))
+        promise = (self._relevance + 0.05 * usage)[self.ramps.source[plain]] * jitter
         return _distinct(np.vstack([own, alone(plain[np.argsort(-promise)])]))[:_PARENTS]
 
     def _siblings(self, pool: Pool) -> np.ndarray:

@@ -19,6 +19,7 @@ from tailorplan.regression.search import Search, Task
 _MOST_ROWS = 60_000
 _MOST_NUMBERS = 12_000_000  # in the rows that are used
 _SEARCH_ROWS = 6_000  # for the first rounds
+_SHORT_TABLE = 9_000  # rows that are all used from the first round
 _ROUNDS = 10
 _ROUNDS_FOR_ALL = 4  # rounds on those rows, for each one that follows on all
 
@@ -66,8 +67,7 @@ class Regression:
         """Refuse arrays that would send a kernel out of bounds."""
         fit = cls(**fields)
         size = len(fit.coefficients)
-        shapes = (fit.source.shape, fit.shape.shape)
-        if shapes != ((size, ORDER), (size, ORDER, 4)):
+        if (fit.source.shape, fit.shape.shape) != ((size, ORDER), (size, ORDER, 4)):
             raise ValueError("a regression's arrays do not fit together")
         return fit
 
@@ -100,8 +100,8 @@ def fit_regression(
     rng, weight = np.random.default_rng(seed), np.ones(len(y)) if weight is None else weight
     relevance = np.ones(x.shape[1]) if relevance is None else relevance
     rows, inputs = np.flatnonzero(weight), np.flatnonzero(relevance)
-    most = _MOST_NUMBERS // max(len(inputs), 1) * (rounds >= _ROUNDS_FOR_ALL)
-    if len(rows) > (most := int(np.clip(most, 1.5 * _SEARCH_ROWS, _MOST_ROWS))):
+    affordable = _MOST_NUMBERS // max(len(inputs), 1) if rounds >= _ROUNDS_FOR_ALL else 0
+    if len(rows) > (most := int(np.clip(affordable, _SHORT_TABLE, _MOST_ROWS))):
         rows = np.sort(rng.choice(rows, most, replace=False))
     weight = weight[rows] * len(rows) / max(weight[rows].sum(), 1e-300)
     task = Task(np.asarray(y[rows], float), weight, logistic, gates is not None, repeats, leeway)
@@ -112,24 +112,24 @@ def fit_regression(
 
     columns = np.ascontiguousarray(np.asarray(x, np.float32)[rows].T[inputs])
     gated = np.zeros(len(inputs), bool) if gates is None else gates[inputs]
-    ramps, search = Ramps.of(columns, gated, task.rare), None
-    stages: list[tuple[Any, int]] = [(slice(None), rounds)]
-    if len(rows) > 1.5 * _SEARCH_ROWS:
-        stages = [
-            (rng.permutation(len(rows))[:_SEARCH_ROWS], rounds),
-            (slice(None), rounds // _ROUNDS_FOR_ALL),
-        ]
-    for some, most in stages:
+    ramps = Ramps.of(columns, gated, task.rare)
+
+    def searched(some: np.ndarray | slice, rounds: int, earlier: Search | None = None) -> Search:
         proposals = Proposals(ramps, np.ascontiguousarray(columns[:, some]), relevance[inputs], gated, rng)
-        search = Search(replace(task, y=task.y[some], weight=weight[some]), proposals, search).run(most)
-    assert search is not None
+        return Search(replace(task, y=task.y[some], weight=weight[some]), proposals, earlier).run(rounds)
+
+    if len(rows) > _SHORT_TABLE:
+        sketch = searched(rng.permutation(len(rows))[:_SEARCH_ROWS], rounds)
+        search = searched(slice(None), rounds // _ROUNDS_FOR_ALL, sketch)
+    else:
+        search = searched(slice(None), rounds)
     terms, coefficients, intercept = search.condensed()
     if dense is not None:
         plain = np.flatnonzero(ramps.plainest)
         lines, factors = (plain[np.isin(inputs[ramps.source[plain]], each)] for each in dense)
         factors = factors if task.gated else np.append(0, factors)
-        fitted = intercept + coefficients @ proposals.design(terms)
-        values = [proposals.design(alone(each)) for each in (lines, factors)]
+        fitted = intercept + coefficients @ ramps.design(columns, terms)
+        values = [ramps.design(columns, alone(each)) for each in (lines, factors)]
         for k, means in dense_effects(task, fitted, *values):
             family = alone(lines)
             family[:, -2] = factors[k]

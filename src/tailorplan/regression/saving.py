@@ -196,12 +196,8 @@ def _check_trees(estimator: Any) -> None:
     for tree in trees:
         if hasattr(tree, "nodes"):
             nodes = tree.nodes
-            split, left, right, feature = (
-                nodes["is_leaf"] == 0,
-                nodes["left"],
-                nodes["right"],
-                nodes["feature_idx"],
-            )
+            left, right, feature = nodes["left"], nodes["right"], nodes["feature_idx"]
+            split = nodes["is_leaf"] == 0
             if nodes["is_categorical"].any():
                 raise ValueError("a tree splits on categories")
         else:

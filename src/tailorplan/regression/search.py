@@ -12,12 +12,8 @@ from tailorplan.regression.proposals import Pool, Proposals
 _BURN_IN, _SWEEPS = 3, 30
 _FAINT_SLABS = (8.0, 150.0)  # a coefficient's prior variance, over its sampling variance
 _WIDE_SLAB = (600.0, 3e5)  # any wider, and taking a term out again would lose too many digits
-_WIDEST = (
-    0.0,
-    1.0,
-    9.0,
-    100.0,
-)  # in log odds or the outcome's variance, so that a term on few rows stays modest
+# In log odds or the outcome's variance, so that a term on few rows stays modest.
+_WIDEST = (0.0, 1.0, 9.0, 100.0)
 _NOISE_FLOOR = 2e-5  # of the outcome's variance
 _TELLING = 12.0  # the squared z-score at which a term starts to speak for its inputs
 _SURE = 12.0  # log odds
@@ -39,9 +35,9 @@ class Task:
     def constant(self) -> float:
         """The best fit with no term."""
         total, rows = float(self.weight @ self.y) * (not self.gated), len(self.y)
-        return (
-            float(np.log((total + 0.05) / (rows - total + 0.05))) if self.logistic else total / max(rows, 1)
-        )
+        if self.logistic:
+            return float(np.log((total + 0.05) / (rows - total + 0.05)))
+        return total / max(rows, 1)
 
     @cached_property
     def spread(self) -> float:
@@ -60,9 +56,9 @@ class Task:
 
     def noise(self, fitted: np.ndarray) -> float:
         """The variance of a residual of weight 1."""
-        return (
-            1.0 if self.logistic else float(self.weight @ (self.y - fitted) ** 2 / len(fitted) + self.floor)
-        )
+        if self.logistic:
+            return 1.0
+        return float(self.weight @ (self.y - fitted) ** 2 / len(fitted) + self.floor)
 
     def loss(self, fitted: np.ndarray) -> float:
         """The negative log-likelihood, less a constant."""
@@ -91,15 +87,15 @@ class Search:
         empty = Pool(np.empty((0, ORDER), np.int64), np.empty(0, np.int64), *np.empty((3, 0)))
         self.pool: Pool = earlier.pool if earlier else empty
         self.intercept: float = earlier.intercept if earlier else task.constant
-        self.fitted = self.intercept + (
-            self.pool.mean.astype(np.float32) @ proposals.design(self.pool.terms)
-        ).astype(float)
+        terms = self.pool.mean.astype(np.float32) @ proposals.design(self.pool.terms)
+        self.fitted = self.intercept + terms.astype(float)
+        self.loss = task.loss(self.fitted)
 
     def run(self, rounds: int) -> "Search":
         """Improve until that no longer pays."""
         idle, task = 0, self.task
+        worthwhile = max(4.0, 1e-3 * len(task.y) / task.repeats * (not task.logistic))
         for _ in range(rounds + task.logistic):
-            worthwhile = max(4.0, 1e-3 * len(task.y) / task.repeats * (not task.logistic))
             idle = 0 if self._improve() > worthwhile else idle + 1
             if idle > (len(self.pool.terms) > 3 and len(task.y) < _PATIENT_ROWS):
                 break
@@ -111,20 +107,13 @@ class Search:
         kept = averaging.condense(gram, pool.mean, pool.included + 0.02, 0.5 * self.task.noise(self.fitted))
         inner = gram[np.ix_(kept, kept)]
         mean = np.linalg.solve(inner + 1e-7 * np.diag(np.diag(inner)), gram[kept] @ pool.mean)
-        return (
-            pool.terms[kept],
-            mean,
-            float(self.intercept + pool.mean @ self._centre - mean @ self._centre[kept]),
-        )
+        intercept = float(self.intercept + pool.mean @ self._centre - mean @ self._centre[kept])
+        return pool.terms[kept], mean, intercept
 
     def _improve(self) -> float:
         """One round. Return what the log-likelihood gained."""
-        task, proposals = self.task, self.proposals
-        (weight, residual), noise, before = (
-            task.linearised(self.fitted),
-            task.noise(self.fitted),
-            task.loss(self.fitted),
-        )
+        task, proposals, before = self.task, self.proposals, self.loss
+        (weight, residual), noise = task.linearised(self.fitted), task.noise(self.fitted)
         pool = self.pool.joined(proposals.screened(self.pool, weight, residual / np.sqrt(noise)))
         design = proposals.design(pool.terms)
         gram, centre, level = self._moments(design, self.fitted + residual, weight)
@@ -143,15 +132,17 @@ class Search:
         mean *= kept
         intercept = level - mean @ centre
         fitted = intercept + mean.astype(np.float32) @ design
+        loss = task.loss(fitted)
         for _ in range(4 * task.logistic):  # Newton's step may overshoot
-            if task.loss(fitted) > before + 5:
+            if loss > before + 5:
                 mean, intercept = (mean + pool.mean) / 2, (intercept + self.intercept) / 2
                 fitted, kept = (fitted + self.fitted) / 2, mean != 0
+                loss = task.loss(fitted)
         earned = included * -np.expm1(-(mean**2) * size / noise / _TELLING)
         self.pool = Pool(pool.terms[kept], pool.slab[kept], mean[kept], included[kept], earned[kept])
-        self.intercept, self.fitted = intercept, fitted
+        self.intercept, self.fitted, self.loss = intercept, fitted, loss
         self._centre, self._gram = centre[kept], gram[:-1, :-1][np.ix_(kept, kept)]
-        return before - task.loss(fitted)
+        return before - loss
 
     def _moments(
         self, design: np.ndarray, target: np.ndarray, weight: np.ndarray

@@ -77,17 +77,17 @@ class Blend(ActionValues):
 
     def values(self, at: Situations, untried: bool = False) -> np.ndarray:
         def work(part: Situations) -> np.ndarray:
-            advantages = self._advantages(part)
-            known = masked(advantages, part.permitted, self.precedent.shown(part))
-            level = sum(w * member.level(part) for w, member in zip(self.weights, self.members, strict=True))
-            shift = level - np.nan_to_num(known.max(1), neginf=0)
-            shown = np.where(part.permitted, advantages, -np.inf) if untried else known
-            return shown + shift[:, None] + self._tilted(part)
+            return self._values(part, self._advantages(part), self.precedent.shown(part), untried)
 
         return _in_blocks(work, at)
 
     def merits(self, at: Situations) -> np.ndarray:
-        return self.values(at) + self._adjustment(at, self.precedent.probabilities(at))
+        def work(part: Situations) -> np.ndarray:
+            probabilities = self.precedent.probabilities(part)
+            values = self._values(part, self._advantages(part), self.precedent.shown(part, probabilities))
+            return values + self._adjustment(part, probabilities)
+
+        return _in_blocks(work, at)
 
     def choose(self, at: Situations) -> Choice:
         def work(part: Situations) -> np.ndarray:
@@ -118,10 +118,12 @@ class Blend(ActionValues):
     def drawn_merits(self, at: Situations) -> np.ndarray:
         """The draws share the members' work, and the level of the mean."""
         own = np.array([member.advantages(at) for member in self.members])
+        advantages = (self.weights[:, None, None] * own).sum(0)
+        values = self._values(at, advantages, self.precedent.shown(at), untried=True)
         own -= own.mean(2, keepdims=True)
         draws = cast(list[Blend], self.fixed_draws)
         moves = [np.tensordot(draw.weights - self.weights, own, 1) + draw._tilted(at) for draw in draws]
-        return self.values(at, untried=True) + moves - self.price(at)
+        return values + moves - self.price(at)
 
     def draws(self, count: int, seed: int) -> list["Blend"]:
         """Each weighs the members anew, and adds the error that a model-free fit would have."""
@@ -139,10 +141,23 @@ class Blend(ActionValues):
         ):
             raise ValueError("its blend does not match its steps, states and actions")
 
+    @property
+    def _weighed(self) -> list[tuple[float, Member]]:
+        """The members that count. A tabular one is kept with no weight, for `by_state`."""
+        return [(w, member) for w, member in zip(self.weights, self.members, strict=True) if w]
+
     def _advantages(self, at: Situations) -> np.ndarray:
-        return np.sum(
-            [w * member.advantages(at) for w, member in zip(self.weights, self.members, strict=True)], 0
-        )
+        return np.sum([w * member.advantages(at) for w, member in self._weighed], 0)
+
+    def _values(
+        self, at: Situations, advantages: np.ndarray, shown: np.ndarray, untried: bool = False
+    ) -> np.ndarray:
+        """(m, A) the advantages, shifted so that the best of those `shown` has the members' level."""
+        known = masked(advantages, at.permitted, shown)
+        level = sum(w * member.level(at) for w, member in self._weighed)
+        shift = level - np.nan_to_num(known.max(1), neginf=0)
+        kept = np.where(at.permitted, advantages, -np.inf) if untried else known
+        return kept + shift[:, None] + self._tilted(at)
 
     def _adjustment(self, at: Situations, probabilities: np.ndarray) -> np.ndarray:
         """(m, A) what merits add to values. A close call goes to what is usually done."""

@@ -57,11 +57,10 @@ class Precedent:
         return ~(by_step.take(at.step, 0, mode="clip") | by_state[at.state])
 
     def shown(self, at: Situations, probabilities: np.ndarray | None = None) -> np.ndarray:
-        """(m, A) whether the log shows each action for such a row."""
+        """(m, A) whether the log shows each action for such a row. Give its `probabilities`, if at hand."""
+        probabilities = self.probabilities(at) if probabilities is None else probabilities
         least = np.where(self._shares > 0, np.minimum(_RARE, _RARE_SHARE * self._shares), np.inf)
-        return self.offered(at) & (
-            (self.probabilities(at) if probabilities is None else probabilities) >= least
-        )
+        return self.offered(at) & (probabilities >= least)
 
     def unfamiliarity(self, probabilities: np.ndarray) -> np.ndarray:
         """(m, A) how far an action's standard error in such a row exceeds a usual one, in units of its own.
@@ -71,9 +70,9 @@ class Precedent:
         usual = np.sqrt(self._shares / (_SELDOM / len(self._shares)))
         return (np.sqrt(self._shares / probabilities.clip(_RARE)) - np.maximum(usual, 1)).clip(0)
 
-    def open(self, at: Situations) -> np.ndarray:
+    def open(self, at: Situations, probabilities: np.ndarray | None = None) -> np.ndarray:
         """(m, A) what to add to action values before the best is taken: 0, or -inf."""
-        return masked(np.zeros(at.permitted.shape), at.permitted, self.shown(at))
+        return masked(np.zeros(at.permitted.shape), at.permitted, self.shown(at, probabilities))
 
     @cached_property
     def _shares(self) -> np.ndarray:

@@ -39,6 +39,12 @@ class LoggedRows:
         return np.ones(len(self.x)) if episodes.weight is None else episodes.weight[episodes.case]
 
     @cached_property
+    def by_step(self) -> list[np.ndarray]:
+        """The rows at each step, at least up to the horizon."""
+        counts = np.bincount(self.episodes.step, minlength=self.history.horizon)
+        return np.split(np.argsort(self.episodes.step, kind="stable"), np.cumsum(counts)[:-1])
+
+    @cached_property
     def followed(self) -> np.ndarray:
         """(m,) bool: the next row is the same episode's."""
         return np.append(np.diff(self.episodes.case) == 0, False)
@@ -69,9 +75,8 @@ def action_columns(n_actions: int) -> np.ndarray:
 
 def dense_inputs(history: History) -> tuple[np.ndarray, np.ndarray]:
     """In a table of the history and `action_columns`: the present features, and the actions' indicators."""
-    return np.flatnonzero(history.present), history.width + np.arange(
-        history.n_actions - (history.n_actions <= 2)
-    )
+    indicators = history.n_actions - (history.n_actions <= 2)
+    return np.flatnonzero(history.present), history.width + np.arange(indicators)
 
 
 def action_relevance(n_actions: int) -> np.ndarray:

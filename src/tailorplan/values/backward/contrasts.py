@@ -47,25 +47,20 @@ class Returns:
     ) -> None:
         history, self.rows, self.seed = rows.history, rows, seed
         self.probabilities, actions = precedent.probabilities(rows.at), action_columns(history.n_actions)
-        self.open = precedent.open(rows.at)
+        self.open = precedent.open(rows.at, self.probabilities)
         self.innovations, self.taken = innovations, (np.arange(len(rows.x)), rows.episodes.action)
         self.gates = (actions[rows.episodes.action] - self.probabilities @ actions).astype(np.float32)
         self.carried = _carried(rows, self.gates, seed)
         self.weight = rows.weight * self.carried
         self.trace = 1.0 if history.horizon <= _FULL_RETURNS and not history.ongoing else _TRACE
-        self.by_step = np.split(
-            np.argsort(rows.episodes.step, kind="stable"), np.cumsum(np.bincount(rows.episodes.step))[:-1]
-        )
         self.level, self.guess, self.luck = guess, guess, np.zeros(len(guess))
 
     def targets(self, advantages: np.ndarray, trace: float) -> np.ndarray:
         """(m,) each row's return, had the later actions been the best, and their luck average."""
         rows, y = self.rows, self.rows.episodes.reward.copy()
-        value, expected = (
-            self.level + (advantages + self.open).max(1),
-            self.level + advantages[self.taken] + self.luck,
-        )
-        for here in reversed(self.by_step):
+        value = self.level + (advantages + self.open).max(1)
+        expected = self.level + advantages[self.taken] + self.luck
+        for here in reversed(rows.by_step):
             after = here[rows.followed[here]] + 1
             y[after - 1] += rows.schema.discount * (
                 value[after] + trace * self.carried[after] * (y[after] - expected[after])

@@ -20,9 +20,8 @@ class Simulated:
     scaling: np.ndarray  # (4, inputs) their bounds, centres and spreads
     phases: np.ndarray  # (H,)
     levels: tuple[Network, ...] = ()
-    heads: np.ndarray = field(
-        default_factory=lambda: np.empty((0, 0))
-    )  # (H, units) each step's own head on its phase's `levels`
+    # (H, units) each step's own head on its phase's `levels`
+    heads: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     gaps: tuple[Network, ...] = ()
     forgiving: bool = False  # the gaps are those of a policy that often slips
 
@@ -56,8 +55,7 @@ def _standardised(features: np.ndarray, inputs: np.ndarray, scaling: np.ndarray)
     x = np.empty((len(features), len(inputs) + 1), np.float32)
     for i in range(len(x)):
         for j in range(len(inputs)):
-            x[i, j] = (
-                min(max(features[i, inputs[j]], scaling[0, j]), scaling[1, j]) - scaling[2, j]
-            ) / scaling[3, j]
+            bounded = min(max(features[i, inputs[j]], scaling[0, j]), scaling[1, j])
+            x[i, j] = (bounded - scaling[2, j]) / scaling[3, j]
         x[i, -1] = 1
     return x

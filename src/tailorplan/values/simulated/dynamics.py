@@ -8,9 +8,9 @@ import numpy as np
 from tailorplan.data.history import History
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Situations
-from tailorplan.values.rows import LoggedRows, action_columns
+from tailorplan.values.rows import action_columns
 from tailorplan.values.simulated.outcomes import Forecast, Outcome
-from tailorplan.values.simulated.variables import Variable, arrivals
+from tailorplan.values.simulated.variables import Variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,9 @@ class Dynamics:
     ending: Any  # a logistic regression, or None where no episode ends early
     reward: Outcome
     residuals: np.ndarray  # (rows, variables + 1) standardised, and drawn a row at a time
+    # (m, variables + 1) how each logged step's variables and ending departed from what was expected.
+    # Their mean is 0 for any action.
+    innovations: np.ndarray
 
     @property
     def features(self) -> np.ndarray:
@@ -87,13 +90,6 @@ class Dynamics:
             permitted &= self.schema.open_after(*history.counts(x))
         permitted |= ~permitted.any(1, keepdims=True)
         return Situations(scaled[:, :0], eligible, state, now, permitted, scaled[:, :0], x)
-
-    def innovations(self, rows: LoggedRows) -> np.ndarray:
-        """(m, any) how each logged step departed from what was expected. Their mean is 0 for any action."""
-        step = self.step(rows.x, rows.episodes.action)
-        pairs = zip(arrivals(rows, self.variables), step.forecasts[:-1], strict=True)
-        columns = [np.nan_to_num(y - forecast.expected) * rows.followed for y, forecast in pairs]
-        return np.column_stack([*columns, (rows.ended - step.ending) * ~rows.final])
 
 
 class Inputs:

@@ -38,12 +38,14 @@ def fit_dynamics(
         return fit_outcome(table, targets[k], moving, guess, oracles.transitions, relevance=likely, **options)
 
     outcomes = oracles.side_by_side(fit_variable, range(len(variables)))
-    forecasts, likely, ending = inputs.foresee(outcomes), _relevance(rows, variables, forecasts=True), None
+    forecasts, likely = inputs.foresee(outcomes), _relevance(rows, variables, forecasts=True)
+    ending, risk = None, np.zeros(len(table))
     if rows.ended.any():
         weight = rows.weight * ~rows.final
         ending = oracles.transitions(table, rows.ended, weight, logistic=True, relevance=likely, **options)
+        risk = probability(ending, table)
         # A log does not say who would have ended at the horizon.
-        table[:, -1], likely[-1] = np.where(rows.final, probability(ending, table), rows.ended), _ENDING_SHARE
+        table[:, -1], likely[-1] = np.where(rows.final, risk, rows.ended), _ENDING_SHARE
     guess = oracles.rewards(table, reward, rows.weight, relevance=likely, rounds=4, seed=seed).predict(table)
     paid = fit_outcome(
         table, reward, rows.weight, guess, oracles.rewards, atoms=False, relevance=likely, **options
@@ -51,22 +53,19 @@ def fit_dynamics(
 
     fitted = zip([*outcomes, paid], [*forecasts, paid.forecast(table)], [*targets, reward], strict=True)
     residuals = np.column_stack([outcome.residuals(forecast, y) for outcome, forecast, y in fitted])
-    return Dynamics(
-        rows.schema,
-        history,
-        variables,
-        rough,
-        outcomes,
-        ending,
-        paid,
-        _filled(residuals[rows.followed], seed),
-    )
+    residuals = _filled(residuals[rows.followed], seed)
+    moves = [np.nan_to_num(y - f.expected) * rows.followed for y, f in zip(targets, forecasts, strict=True)]
+    innovations = np.column_stack([*moves, (rows.ended - risk) * ~rows.final])
+    return Dynamics(rows.schema, history, variables, rough, outcomes, ending, paid, residuals, innovations)
 
 
 def _first_fits(
     rows: LoggedRows, oracles: Oracles, seed: int, known: list[Variable] | None
 ) -> dict[Variable, Any]:
-    """A regression for each variable that the reward or the ending depends on, or one of those, and so on."""
+    """A regression for each variable that the reward or the ending depends on, or one of those, and so on.
+
+    That of a categorical variable only shows what it depends on, so a `known` one gets None.
+    """
     history, among = rows.history, variables_of(rows.schema, rows.history) if known is None else known
     table, moving = Inputs(history, rows.x, rows.episodes.action, 0).table, rows.weight * rows.followed
 
@@ -76,27 +75,20 @@ def _first_fits(
         likely = _relevance(rows, among, variable)
         return oracles.transitions(table, np.nan_to_num(y), weight, relevance=likely, rounds=8, seed=seed)
 
-    used = np.arange(history.width)
-    if known is None:
-        quick = {"relevance": _relevance(rows, among), "rounds": 4, "seed": seed}
-        jobs = [
-            partial(oracles.rewards, table, rows.episodes.reward, rows.weight, **quick),
-            partial(
-                oracles.transitions, table, rows.ended, rows.weight * ~rows.final, logistic=True, **quick
-            ),
-        ]
-        # The rules on actions read the state, and the columns that say who is eligible.
-        ruling = [
-            *(at for _, at in rows.schema.row_eligibility),
-            *range(rows.schema.measured.width, len(history.kept) - 1),
-        ]
-        used = np.concatenate(
-            [history.series[ruling, NOW], *(each.inputs for each in oracles.side_by_side(call, jobs))]
-        )
+    if known is not None:
+        numbers = [variable for variable in known if not variable.categorical]
+        return dict.fromkeys(known) | dict(zip(numbers, oracles.side_by_side(fit, numbers), strict=True))
+    quick = {"relevance": _relevance(rows, among), "rounds": 4, "seed": seed}
+    jobs = [
+        partial(oracles.rewards, table, rows.episodes.reward, rows.weight, **quick),
+        partial(oracles.transitions, table, rows.ended, rows.weight * ~rows.final, logistic=True, **quick),
+    ]
+    # The rules on actions read the state, and the columns that say who is eligible.
+    states = range(rows.schema.measured.width, len(history.kept) - 1)
+    ruling = history.series[[*(at for _, at in rows.schema.row_eligibility), *states], NOW]
+    used = np.concatenate([ruling, *(each.inputs for each in oracles.side_by_side(call, jobs))])
     fits: dict[Variable, Any] = {}
-    while wanted := [
-        each for each in among if each not in fits and np.isin(each.features(history), used).any()
-    ]:
+    while wanted := [v for v in among if v not in fits and np.isin(v.features(history), used).any()]:
         fits |= dict(zip(wanted, oracles.side_by_side(fit, wanted), strict=True))
         used = np.concatenate([fits[each].inputs for each in wanted])
     return fits

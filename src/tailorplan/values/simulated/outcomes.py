@@ -100,19 +100,16 @@ class Outcome:
             return np.full(len(y), np.nan)
         gaps = y[:, None] - forecast.means[:, len(self.fixed) :]
         nearest = np.arange(len(y)), np.abs(np.nan_to_num(gaps)).argmin(1)
-        return np.where(
-            np.isin(y, self.fixed), np.nan, (gaps / forecast.spreads[:, len(self.fixed) :])[nearest]
-        )
+        scaled = gaps / forecast.spreads[:, len(self.fixed) :]
+        return np.where(np.isin(y, self.fixed), np.nan, scaled[nearest])
 
     def sample(self, forecast: Forecast, dice: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         """(m,) values, from uniform dice (m,) and standardised residuals (m,)."""
         label, below = np.zeros(len(dice), np.int64), 0.0
         for shares in forecast.shares.T[:-1]:
             label += (below := below + shares) < dice
-        values = (
-            forecast.means[np.arange(len(dice)), label]
-            + forecast.spreads[np.arange(len(dice)), label] * residuals
-        )
+        drawn = np.arange(len(dice)), label
+        values = forecast.means[drawn] + forecast.spreads[drawn] * residuals
         bounds = np.array([*((-np.inf, np.inf) for _ in self.fixed), *(each.bounds for each in self.free)])
         return values.clip(*bounds[label].T)
 
@@ -153,12 +150,10 @@ def fit_outcome(
     if rough is None or not len(known):
         return mixture(values, none)
     plain = mixture(_atoms(known) if atoms else known[:0], none)
+    free = (weight > 0) & ~np.isnan(y) & ~np.isin(y, plain.fixed)
     if not atoms and 1 < len(values) <= _FEW_VALUES:
         mixed = mixture(values, none)
-    elif (
-        plain.free
-        and (jumps := _jumps(y - rough, (weight > 0) & ~np.isnan(y) & ~np.isin(y, plain.fixed))).any()
-    ):
+    elif free.any() and (jumps := _jumps(y - rough, free)).any():
         mixed = mixture(plain.fixed[~np.isnan(plain.fixed)], jumps)
     else:
         return plain
@@ -189,8 +184,5 @@ def _jumps(residual: np.ndarray, among: np.ndarray) -> np.ndarray:
         (among & (side * residual > far) for side in (1, -1)),
         key=lambda rows: residual[rows] @ residual[rows],
     )
-    return (
-        jumps
-        & (_FEWEST_JUMPS <= jumps.sum() < among.sum() / 2)
-        & (residual[jumps] @ residual[jumps] > _JUMPS_SHARE * (own @ own))
-    )
+    few = _FEWEST_JUMPS <= jumps.sum() < among.sum() / 2
+    return jumps & (few and residual[jumps] @ residual[jumps] > _JUMPS_SHARE * (own @ own))

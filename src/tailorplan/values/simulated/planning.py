@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tailorplan.data.history import COUNT, LAST
+from tailorplan.data.history import COUNT, LAST, NOW
 from tailorplan.data.situations import Situations, joined
 from tailorplan.regression.network import Network, projector
 from tailorplan.values.precedent import Precedent
@@ -171,9 +171,9 @@ def _inputs(dynamics: Dynamics) -> np.ndarray:
     history, schema = dynamics.history, dynamics.schema
     used = np.isin(np.arange(history.width), dynamics.features)
     for places in history.series:
-        used[places[0]] |= used[places[places >= 0]].any()
+        used[places[NOW]] |= used[places[places >= 0]].any()
     used[history.fixed - len(history.eligibility) : history.fixed] = True
     for rule in schema.past_rules:
         used[history.actions[rule.after, [LAST, COUNT]]] = True
-    used[history.series[[position for _, position in schema.row_eligibility], 0]] = True
+    used[history.series[[position for _, position in schema.row_eligibility], NOW]] = True
     return np.flatnonzero(used)

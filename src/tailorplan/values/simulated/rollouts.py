@@ -27,28 +27,20 @@ def visited_situations(
 
     Actions follow the guide, or else the behaviour policy, with random detours.
     """
-    episodes, size, ongoing = rows.episodes, max(size, _FEWEST), rows.schema.ongoing
-    by_step = np.split(
-        np.argsort(episodes.step, kind="stable"),
-        np.cumsum(np.bincount(episodes.step, minlength=rows.history.horizon)),
-    )
-
+    size, ongoing = max(size, _FEWEST), rows.schema.ongoing
     bare = replace(rows.at, contexts=rows.x[:, :0], measurements=rows.x[:, :0])  # as simulated ones are
 
     def logged(step: int, count: int) -> list[Situations]:
-        among = np.arange(len(rows.x)) if ongoing else by_step[step]
+        among = np.arange(len(rows.x)) if ongoing else rows.by_step[step]
         return [bare.take(rng.choice(among, count))] if len(among) else []
 
     visited = [joined(logged(0, size))]
     for step in range(_WARM_UP if ongoing else rows.history.horizon - 1):
         at = joined([visited[-1], *logged(step, size // 2)])
         at = at.take(rng.permutation(len(at))[:size])
-        open_ = np.isfinite(precedent.open(at))
-        liked = (
-            np.log(precedent.probabilities(at) + 1e-9) + rng.gumbel(size=open_.shape)
-            if guide is None
-            else guide.advantages(at)
-        )
+        usual = precedent.probabilities(at)
+        open_ = np.isfinite(precedent.open(at, usual))
+        liked = np.log(usual + 1e-9) + rng.gumbel(size=usual.shape) if guide is None else guide.advantages(at)
         liked = np.where(rng.random((len(at), 1)) < _DETOURS, rng.random(open_.shape), liked)
         action = np.where(open_, liked, -np.inf).argmax(1)
         expected = dynamics.step(at.features, action)
