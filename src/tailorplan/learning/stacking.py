@@ -7,9 +7,9 @@ from operator import call
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from tailorplan._runtime import progress
+from tailorplan._runtime.blas import one_blas_thread
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import History
 from tailorplan.data.schema import Schema
@@ -48,7 +48,7 @@ def fit_blend(
     held_out = bool(np.bincount(fold, minlength=2).min() >= _FEWEST_TO_HOLD_OUT)
     parts = [_sample(rows.episodes, np.flatnonzero(fold == k), _TRIAL_ROWS, rng) for k in range(2 * held_out)]
     halves = [rows.take(part) for part in parts]
-    with _one_blas_thread(), progress.task("Fitting", 3) as advance:
+    with one_blas_thread(), progress.task("Fitting", 3) as advance:
         step = fit_dynamics(rows, oracles, seed)
         advance()
         jobs = [partial(fit_dynamics, half, oracles, seed, step.variables) for half in halves]
@@ -102,14 +102,14 @@ def foresight(blend: Blend, schema: Schema, episodes: Episodes, seed: int) -> Ca
     The plans with and without prices meet the same situations and luck, so their difference is smooth.
     """
     rows = _rows(schema, episodes, np.random.default_rng(seed), blend.history)
-    with _one_blas_thread():
+    with one_blas_thread():
         planned = partial(
             plan, fit_dynamics(rows, Oracles.of(None), seed), rows, blend.precedent, THOROUGH, seed
         )
         free = planned()
 
     def foreseeing(prices: np.ndarray) -> Blend:
-        with _one_blas_thread():
+        with one_blas_thread():
             return replace(blend, foresight=(planned(prices=prices), free))
 
     return foreseeing
@@ -121,13 +121,6 @@ def _rows(
     episodes = episodes.take(_sample(episodes, np.arange(len(episodes)), _MOST_ROWS, rng))
     episodes = with_tamed_rewards(schema.space, episodes)
     return LoggedRows.of(schema, episodes, history or History.learn(schema, episodes))
-
-
-def _one_blas_thread() -> Any:
-    """Our own threads share the cores, and results must not depend on how many there are."""
-    import scipy.linalg  # noqa: F401  the kernels use its BLAS, which must be loaded to be limited
-
-    return threadpool_limits(1, "blas")
 
 
 def _sample(episodes: Episodes, among: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:

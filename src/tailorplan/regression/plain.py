@@ -91,8 +91,8 @@ class Link:
                 return np.tanh(x)
             case "exp":
                 return np.exp(x)
-            case "logistic":
-                return np.exp(-np.logaddexp(0, -x))
+            case "logistic" | "sigmoid":
+                return (1 + np.tanh(x / 2)) / 2
             case "log-logistic":
                 return -np.logaddexp(0, -x)
             case "softmax":

@@ -44,9 +44,8 @@ class Transitions(_Fits):
             probabilities = fit.predict(contexts).clip(0, 1)
             _, first, owner = np.unique(fit.pair, return_index=True, return_inverse=True)
             sums = np.add.reduceat(probabilities, first)[owner]
-            tables[fit.step, self.support.find(fit.pair, fit.next_state)] = probabilities / np.where(
-                sums, sums, 1
-            )
+            edges = self.support.find(fit.pair, fit.next_state)
+            tables[fit.step, edges] = probabilities / np.where(sums, sums, 1)
         return Steps.of(tables, self.horizon)
 
 
@@ -106,16 +105,8 @@ class Approximation(Model):
             lost = self.support.per_pair(probabilities.tables) == 0
             paid += lost * (sink * (self.remaining - 1)[:, None, None])
         permitted, cut = self.permitted(eligible, untried), left_out if self.sinks else None
-        return MDPs(
-            self.support,
-            probabilities,
-            Steps.of(paid, horizon),
-            self.terminal,
-            permitted,
-            cut,
-            sink,
-            self.discount,
-        )
+        rewards = Steps.of(paid, horizon)
+        return MDPs(self.support, probabilities, rewards, self.terminal, permitted, cut, sink, self.discount)
 
     drawn_merits = ActionValues.drawn_merits  # each draw makes its own MDPs
 

@@ -7,13 +7,13 @@ cross-validation picks among the candidates.
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
 
 import numpy as np
 
+from tailorplan._runtime.blas import one_blas_thread
 from tailorplan.data.ranges import Tails
 from tailorplan.data.tags import saveable
+from tailorplan.regression.plain import Link, Products
 
 _MAX_WEIGHTS = 400
 _ITERATIONS = {"squared": 20, "absolute": 60}
@@ -40,12 +40,10 @@ class Curve:
 
     def basis(self, contexts: np.ndarray) -> np.ndarray:
         """(n, q)."""
-        columns = np.ones((len(contexts), len(self.centre) + 1))
-        columns[:, 1:] = np.clip((contexts - self.centre) / self.scale, *self.bounds)
-        return columns[:, self.terms[:, 0]] * columns[:, self.terms[:, 1]]
+        return Products(self.terms)(np.clip((contexts - self.centre) / self.scale, *self.bounds))
 
     def predict(self, contexts: np.ndarray) -> np.ndarray:
-        return self.low + self.width * _linked(self.link, self.basis(contexts) @ self.weights.T)
+        return self.low + self.width * Link(self.link)(self.basis(contexts) @ self.weights.T)
 
     def draw(self, rng: np.random.Generator) -> "Curve":
         shift = self.root @ rng.standard_normal(len(self.root))
@@ -71,8 +69,7 @@ def fit_curve(x: np.ndarray, y: np.ndarray, loss: str, spread: float) -> Curve:
     products = _terms(linear, x, y, 2)
     if len(linear.terms) < len(products) <= len(y) / 4:
         shapes += [replace(shape, terms=products) for shape in shapes[:2]]
-    # On matrices this small, BLAS's threads gain little, and on a busy machine they wait for each other.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_blas_thread():  # on a busy machine its threads would wait for each other
         fits = [_fitted(shape, x, y, loss, spread) for shape in shapes]
     return min([best, *fits], key=lambda curve: curve.error)
 
@@ -92,13 +89,6 @@ def doubt_curve(x: np.ndarray, y: np.ndarray, spread: float) -> Curve:
     curve = curve if len(y) < _FEWEST_FOR_SLOPES else _linear(curve, x, y)
     root = np.kron(curve.root, np.eye(len(curve.terms)))
     return replace(curve, weights=np.zeros((y.shape[1], len(curve.terms))), root=root)
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 def _linear(constant: Curve, x: np.ndarray, y: np.ndarray) -> Curve:
@@ -131,7 +121,7 @@ def _fitted(shape: Curve, x: np.ndarray, y: np.ndarray, loss: str, spread: float
     if loss == "absolute":
         weights, _, also = _descend(basis, target, shape.link, weights, loss)
         free = max(free, also)
-    fitted = _linked(shape.link, basis @ weights.T)
+    fitted = Link(shape.link)(basis @ weights.T)
     residual, outputs = target - fitted, max(y.shape[1] - 1, 1)
     noise = (np.sum(residual**2) + (spread / shape.width) ** 2) / max(len(y) * outputs - free, 1)
     curvature = _normal_equations(basis, shape.link, fitted, residual, np.ones_like(residual))[0]
@@ -153,11 +143,11 @@ def _descend(
     strength = 0.1 if loss == "squared" else 1e-3
 
     def objective(trial: np.ndarray, penalty: np.ndarray) -> float:
-        misfit = np.abs(target - _linked(link, basis @ trial.T)) ** power
+        misfit = np.abs(target - Link(link)(basis @ trial.T)) ** power
         return misfit.sum() / power + penalty @ trial.ravel() ** 2 / 2
 
     for _ in range(_ITERATIONS[loss]):
-        fitted = _linked(link, basis @ weights.T)
+        fitted = Link(link)(basis @ weights.T)
         size = np.abs(residual := target - fitted)
         emphasis = np.ones_like(size) if loss == "squared" else 1 / size.clip(1e-3 * size.mean() + _TINY)
         curvature, gradient = _normal_equations(basis, link, fitted, residual, emphasis)
@@ -196,13 +186,6 @@ def _normal_equations(
         row[:, k] += heavy[:, k]
         blocks.append(basis.T @ (row[:, :, None] * basis[:, None]).reshape(len(basis), -1))
     return np.vstack(blocks), gradient.ravel()
-
-
-def _linked(link: str, scores: np.ndarray) -> np.ndarray:
-    if link == "softmax":
-        odds = np.exp(scores - scores.max(1, keepdims=True))
-        return odds / odds.sum(1, keepdims=True)
-    return scores if link == "identity" else (1 + np.tanh(scores / 2)) / 2
 
 
 def _expected(residual: np.ndarray, loss: str, free: float) -> float:

@@ -24,7 +24,7 @@ class Sample:
     contexts: np.ndarray  # (m, d)
     pair: np.ndarray  # (m,) state * A + action
     reward: np.ndarray  # (m,)
-    next_state: np.ndarray  # (m,) the next state; S for the end of the episode
+    next_state: np.ndarray  # (m,) S for the end of the episode
 
     def __len__(self) -> int:
         return len(self.pair)
@@ -99,32 +99,30 @@ class ERM:
         """Fit to a sample that is not empty. `spread` is the rewards' standard deviation.
 
         A user's estimator may not cope with a handful of rows, so without `enough` our curves stand in.
+        They do so for a classifier too where each pair shows one next state.
         """
         groups = list(sample.by_pair())
         labels = [group.labels(self.transitions) for group in groups]
+        samples = [(group.contexts, y) for group, y in zip(groups, labels, strict=True)]
         spread = _PROBABILITY_SPREAD if self.transitions else spread
-        one_class = self.transitions and all(y.shape[1] == 1 for y in labels)
-        if self.estimator is None or not enough or (one_class and is_classifier(self.estimator)):
-            curves = [
-                fit_curve(g.contexts, y, self.loss, spread) for g, y in zip(groups, labels, strict=True)
-            ]
-            self.fits.append(self._of(step, groups, curves))
+        slots, classifies = sum(y.shape[1] for y in labels), is_classifier(self.estimator)
+        if self.estimator is None or not enough or (classifies and slots == len(groups)):
+            self.fits.append(self._of(step, groups, [fit_curve(x, y, self.loss, spread) for x, y in samples]))
             self.calls += self.estimator is None
             return
-        slots = sum(y.shape[1] for y in labels)
         columns = slots * (sample.contexts.shape[1] + 1)
-        if len(groups) > 1 and (
-            columns > _MAX_COLUMNS or columns * sum(y.size for y in labels) > _MAX_NUMBERS
-        ):
+        numbers = columns * sum(y.size for y in labels)
+        if len(groups) > 1 and (columns > _MAX_COLUMNS or numbers > _MAX_NUMBERS):
             for group in groups:
                 self.fit(step, group, spread, len(group) >= 2 * (sample.contexts.shape[1] + 5))
             return
-        owners = [group for group, y in zip(groups, labels, strict=True) for _ in y.T]
-        slot = np.repeat(np.arange(slots), [len(group) for group in owners])
-        x = _features(np.concatenate([group.contexts for group in owners]), slot, slots)
-        y, classifies = np.concatenate([y.T.ravel() for y in labels]), is_classifier(self.estimator)
-        fitted = FittedEstimator.fit(self.estimator, x, y.astype(int) if classifies else y, self.seed)
-        doubts = [doubt_curve(g.contexts, y, spread) for g, y in zip(groups, labels, strict=True)]
+        by_slot = [x for x, y in samples for _ in y.T]
+        features = _features(
+            np.concatenate(by_slot), np.repeat(np.arange(slots), [*map(len, by_slot)]), slots
+        )
+        target = np.concatenate([y.T.ravel() for y in labels]).astype(int if classifies else float)
+        fitted = FittedEstimator.fit(self.estimator, features, target, self.seed)
+        doubts = [doubt_curve(x, y, spread) for x, y in samples]
         self.fits.append(replace(self._of(step, groups, doubts), estimator=fitted, classifies=classifies))
         self.calls += 1
 

@@ -45,8 +45,7 @@ def _oracles(method: str, oracle: Any) -> tuple[Any, Any]:
     for estimator in (transitions, rewards):
         if estimator is not None:
             check_estimator(estimator)
-    if rewards is not None:
-        check_regressor(rewards)
+    check_regressor(rewards)
     if method != "ucdd" and transitions is not None and transitions is not rewards:
         raise InputError(
             f"Method {method!r} fits rewards only, so it has no use for {name_of(transitions)} as the oracle "

@@ -17,8 +17,7 @@ from tailorplan.learning.paper.schedule import Schedule
 from tailorplan.planning.mdps import Support
 from tailorplan.values.tabular.model import Model, Part
 
-REFERENCE_EPSILON = 0.1
-"""The accuracy whose schedule gives the proportions, where the user names none."""
+_USUAL_EPSILON = 0.1  # whose schedule gives the proportions, where the user names none
 _ROUNDS_A_CALL = 50_000
 _ROUNDS_AN_EPISODE = 50
 
@@ -60,8 +59,8 @@ class Run:
         self.short = np.zeros(self.shape, bool)
         self.noisy: set[str] = set()
         self.empty_rows = 0
-        self.scouts = int(np.clip(settings.episodes // 50, 1, 500))
-        advance(len(rollout(env, self.scouts, uniform, settings.seed, n_jobs=settings.n_jobs)))
+        scouts = int(np.clip(settings.episodes // 50, 1, 500))
+        advance(len(rollout(env, scouts, uniform, settings.seed, n_jobs=settings.n_jobs)))
         self.cases = draw_cases(env, int(np.clip(settings.episodes // 10, 500, 20_000)), settings.seed)
         self.beta, self.gamma, self.needed = self._thresholds()
 
@@ -82,7 +81,7 @@ class Run:
     def paper_schedule(self) -> Schedule:
         """What the paper prescribes for the layers known so far."""
         given, (horizon, _, n_actions) = self.settings, self.shape
-        epsilon, dimension = given.epsilon or REFERENCE_EPSILON, given.dimension or self.env.width + 1
+        epsilon, dimension = given.epsilon or _USUAL_EPSILON, given.dimension or self.env.width + 1
         states = int(self.states().sum())
         return Schedule(given.method, given.loss, states, n_actions, horizon, epsilon, given.delta, dimension)
 

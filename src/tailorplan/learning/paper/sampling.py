@@ -30,10 +30,8 @@ def find_fast_policies(model: Model, contexts: np.ndarray, step: int, targets: n
     def work(mdps: MDPs, block: slice) -> None:
         n = block.stop - block.start
         best = reach(mdps, step, np.resize(targets[block], len(mdps)))
-        routes.actions[..., block], routes.probabilities[:, block] = (
-            best.choices[..., :n],
-            best.values[0, :-1, :n],
-        )
+        routes.actions[..., block] = best.choices[..., :n]
+        routes.probabilities[:, block] = best.values[0, :-1, :n]
 
     over_blocks(model, contexts, None, work, untried=True)
     return routes
