@@ -131,6 +131,19 @@ def test_a_tiny_log_gives_a_policy_that_repeats(n, steps):
     assert np.array_equal(first, again)
 
 
+def test_a_log_that_shows_one_next_state_gives_a_policy():
+    """All episodes but one end at once, so one of the halves never sees a state move."""
+    table = tank(80, 2).query("step == 0 or episode == 3")
+    table["state"] = np.digitize(table.idle, [-0.5, 0.5])
+    policy = tp.fit(read(table, short_episodes="ended"))
+    assert np.isfinite(policy.action_values(table).max(1)).all()
+
+
+def test_the_only_action_of_a_log_is_not_called_untried():
+    table = tank(30, 2).assign(action="fill")
+    assert not any(tp.fit(read(table)).decide(table).flags)
+
+
 def test_a_close_call_goes_to_what_is_usually_done():
     rng, n = np.random.default_rng(0), 3000
     level = rng.normal(size=n)

@@ -40,7 +40,11 @@ def fit_classifier(
     regress: Callable[..., Any] = fit_regression,
     **options: Any,
 ) -> Classifier:
-    """Fit labels (n,) from 0 to `classes` - 1, which is at least 1. See `fit_regression` for the options."""
+    """Fit labels (n,) from 0 to `classes` - 1. See `fit_regression` for the options.
+
+    A lone class gets a second one, which never occurs.
+    """
+    classes = max(classes, 2)
     counts = np.bincount(label if weight is None else label[weight > 0], minlength=classes)
 
     def fit(k: int) -> Regression:

@@ -29,8 +29,8 @@ class Variable:
         return places[places >= 0]
 
     def write(self, values: np.ndarray, scaled: np.ndarray, state: np.ndarray) -> None:
-        if not self.measured:
-            state[:] = values.round()
+        if not self.measured:  # where the log never shows a next state, the case stays in its own
+            state[:] = np.where(np.isnan(values), state, values.round())
         elif self.categorical:
             scaled[:, self.series] = (values[:, None] == np.arange(len(self.series))) + 0 * values[:, None]
         else:
