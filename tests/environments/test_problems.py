@@ -71,6 +71,32 @@ def test_values_of_a_problem_solved_by_hand():
     assert problem.regret(np.zeros((1, 1, 1), int)) == 0.75
 
 
+@pytest.mark.parametrize(
+    ("states", "law", "message"),
+    [
+        (2, lambda x, step, s, a: (np.ones((len(x), 2)), 1), "probabilities 1.0, 1.0"),
+        (2, lambda x, step, s, a: (np.tile([1.5, -0.5], (len(x), 1)), 1), "at least 0"),
+        (2, lambda x, step, s, a: (np.ones((len(x), 1)), 1), "of shape"),
+        (1, lambda x, step, s, a: (np.ones((len(x), 1)), a), "One reward for each case"),
+    ],
+)
+def test_a_law_that_would_give_wrong_values_is_refused(states, law, message):
+    problem = tp.Problem("odd", tp.Space(states, 2, 2, start=0), ("x",), lambda n, rng: np.ones((n, 1)), law)
+    with pytest.raises(tp.InputError, match=message):
+        problem.value(np.zeros((1, 1, 1), int))
+    with pytest.raises(tp.InputError, match=message):
+        rollout(as_environment(problem), 5, uniform, 0)
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [(np.full((1, 6, 6), 4), "found 4"), (np.zeros((5, 6, 6), int), "of shape"), (max, "Expected a Policy")],
+)
+def test_what_is_no_policy_gets_no_value(policy, message):
+    with pytest.raises(tp.InputError, match=message):
+        tp.problem("tutoring").value(policy)
+
+
 def test_a_policy_is_scored_alike_in_labels_and_in_positions():
     problem, regrets = tp.problem("collections"), []
     for env in (problem, problem.gymnasium()):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.labels import listed
 from tailorplan.data.space import Space
 from tailorplan.environments.protocol import Outcome, Start, sample
 from tailorplan.environments.rollout import Choose, rollout
@@ -22,6 +23,7 @@ Law = Callable[[np.ndarray, int, np.ndarray, np.ndarray], tuple[np.ndarray, np.n
 _TEST_CASES = 1000
 TEST_SEED = 20_220_302
 _SWEEPS = 4
+_TOLERANCE = 1e-4  # for the rounding in a law's probabilities
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +90,9 @@ class Problem:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw the next states (n,) and rewards (n,) of n cases. States and actions are positions."""
-        probabilities, payments = self.law(contexts, step, states, actions)
+        probabilities, payments = self._checked_law(contexts, step, states, actions)
         arrivals = sample(probabilities, rng)
-        rewards = np.broadcast_to(payments, probabilities.shape)[np.arange(len(states)), arrivals]
+        rewards = payments[np.arange(len(states)), arrivals]
         noise = np.broadcast_to(self.noise, self.space.horizon)[step]
         return arrivals, rewards + noise * rng.standard_normal(len(states))
 
@@ -111,14 +113,14 @@ class Problem:
         case, live, action = np.indices(shape).reshape(3, -1)
         rows, state = x[case], np.flatnonzero(~ends)[live]
         for step in range(horizon):
-            probabilities, payments = self.law(rows, step, state, action)
+            probabilities, payments = self._checked_law(rows, step, state, action)
             p[:, step][:, ~ends] = probabilities.reshape(*shape, n_states)
             r[:, step][:, ~ends] = (probabilities * payments).sum(1).reshape(shape)
         return p, r
 
     def value(self, policy: Any) -> float:
         """The mean return of a `Policy`, or of action positions (n, H, S) for the `test_contexts`."""
-        table = policy if isinstance(policy, np.ndarray) else self._table(policy)
+        table = self._checked_table(policy) if isinstance(policy, np.ndarray) else self._table(policy)
         return self._mean(plan(self._mdps, follow=np.moveaxis(table, 0, -1)))
 
     def regret(self, policy: Any) -> float:
@@ -176,8 +178,40 @@ class Problem:
     def _mean(self, solution: Solution) -> float:
         return float(solution.values[0, self.start].mean())
 
+    def _checked_law(
+        self, contexts: np.ndarray, step: int, states: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Both (n, S)."""
+        probabilities, payments = map(np.asarray, self.law(contexts, step, states, actions))
+        shape, where = (len(states), len(self.space.states)), f"The law of {self.name!r}, at step {step},"
+        if probabilities.shape != shape or not _broadcasts(payments, shape):
+            raise InputError(
+                f"{where} must give probabilities of shape {shape} and rewards that broadcast to it; found "
+                f"{probabilities.shape} and {payments.shape}. One reward for each case is `rewards[:, None]`."
+            )
+        sound = (np.abs(probabilities.sum(1) - 1) < _TOLERANCE) & (probabilities > -_TOLERANCE).all(1)
+        if not sound.all():
+            row = sound.argmin()
+            state, action = self.space.states[states[row]], self.space.actions[actions[row]]
+            raise InputError(
+                f"{where} gives state {state!r} and action {action!r} the probabilities "
+                f"{listed(probabilities[row].tolist())}. They must be at least 0, and sum to 1."
+            )
+        return probabilities, np.broadcast_to(payments, shape)
+
+    def _checked_table(self, table: np.ndarray) -> np.ndarray:
+        shape, n_actions = (_TEST_CASES, *self.space.shape[:2]), len(self.space.actions)
+        if table.ndim != 3 or not _broadcasts(table, shape):
+            raise InputError(f"Expected actions' positions of shape {shape}, found {table.shape}.")
+        chosen = np.broadcast_to(table, shape)[..., ~self.space.is_terminal]
+        if len(odd := chosen[~np.isin(chosen, np.arange(n_actions))]):
+            raise InputError(f"An action's position must be from 0 to {n_actions - 1}, found {odd[0]}.")
+        return table
+
     def _table(self, policy: Any) -> np.ndarray:
         """A policy's actions in our positions. Where it has none (a state it never saw), the first action."""
+        if not hasattr(policy, "action_table"):
+            raise InputError(f"Expected a Policy or an array of actions, found {type(policy).__name__}.")
         space = self.space
         if not set(policy.actions) <= set(space.actions):  # learned from the Gymnasium view
             space = Space(len(space.states), len(space.actions), space.horizon)
@@ -187,6 +221,11 @@ class Problem:
         table = np.zeros((_TEST_CASES, *space.shape[:2]), np.int64)
         table[:, : theirs.shape[1], states] = actions[theirs]
         return table
+
+
+def _broadcasts(array: np.ndarray, shape: tuple[int, ...]) -> bool:
+    sizes = zip(array.shape[::-1], shape[::-1], strict=False)
+    return array.ndim <= len(shape) and all(size in (1, due) for size, due in sizes)
 
 
 class _Cases:

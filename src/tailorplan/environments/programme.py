@@ -114,13 +114,13 @@ class Programme:
         """The value of logged practice, when a case whose action has run out gets the first."""
         space, dice = self.week.space, np.random.default_rng(TEST_SEED + 1)
 
-        def practice(rows: Columns, capacity: dict[Any, int]) -> np.ndarray:
+        def as_logged(rows: Columns, capacity: dict[Any, int]) -> np.ndarray:
             actions = sample(self.behaviour[space.state_index(rows["state"])], dice)
             for action, count in capacity.items():
                 actions[dice.permutation(np.flatnonzero(actions == space.action_index(action)))[count:]] = 0
             return space.action_labels[actions]
 
-        return self.value(practice)
+        return self.value(as_logged)
 
     @cached_property
     def reference_value(self) -> float:
