@@ -213,6 +213,15 @@ def test_a_context_may_be_a_dict_of_numbers():
     assert_true_to_the_ladder(gather(env), 200)
 
 
+@pytest.mark.parametrize(
+    ("method", "answer"),
+    [("reset", 10), ("step", (10, 0.0, False, {})), ("step", (10, 0.0, False, False, None))],
+)
+def test_an_answer_in_another_form_than_gymnasiums_is_refused(method, answer):
+    with pytest.raises(tp.InputError, match=f"`{method}` must return"):
+        gather(type("Older", (Ladder,), {method: lambda *given, **options: answer})())
+
+
 def test_an_unsupported_space_is_told_what_to_wrap():
     with pytest.raises(tp.InputError, match="DiscretizeAction"):
         as_environment("Pendulum-v1")

@@ -107,6 +107,30 @@ def test_a_batched_environments_measurements_are_numbers_or_labels_with_gaps():
 
 
 @pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        ([0, 1.5, None], "number"),
+        ([3, 4, None], "number"),
+        ([np.float32(0.5), np.float32(2), None], "number"),
+        (np.array([0, 1.5, None]), "number"),
+        (np.array([3, 4, None]), "category"),
+        (np.array([3, 4, np.nan], object), "category"),
+    ],
+    ids=str,
+)
+def test_a_gap_does_not_turn_numbers_into_labels(cells, kind):
+    class Three(Gauge):
+        def reset(self, n, rng):
+            return tp.Start(np.empty((3, 0)), measurements={"level": cells})
+
+        def step(self, cases, actions, rng):
+            return tp.Outcome(None, [0] * 3, [False] * 3, measurements={"level": cells})
+
+    rollout(env := as_environment(Three(None)), 3, uniform, 0)
+    assert set(env.schema.measured.kinds) == {kind}
+
+
+@pytest.mark.parametrize(
     ("later", "message"),
     [
         ({"level": [1]}, "'pump' only at times"),

@@ -155,6 +155,12 @@ def test_a_faulty_outcome_is_refused(fault, message):
         rollout(as_environment(Corridor(**fault)), 1, uniform, 0)
 
 
+@pytest.mark.parametrize("method", ["reset", "step"])
+def test_a_bare_tuple_is_told_what_to_be(method):
+    with pytest.raises(tp.InputError, match=f"`{method}` must return a tailorplan"):
+        rollout(as_environment(type("Bare", (Corridor,), {method: lambda *given: (0, 0)})()), 1, uniform, 0)
+
+
 @pytest.mark.parametrize(
     ("env", "horizon", "message"),
     [

@@ -1,6 +1,7 @@
 """Call a batched environment, and refuse an answer that breaks the protocol."""
 
 from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tailorplan.errors import InputError
 
 def checked_start(env: Environment, n: int, rng: np.random.Generator) -> Start:
     start = env.reset(n, rng)
+    _check_kind(start, Start, "reset")
     k = np.size(start.states) if start.states is not None else len(np.atleast_1d(start.contexts))
     if not 1 <= k <= n:
         raise InputError(f"The environment's `reset` must start from 1 to {n} cases, found {k}.")
@@ -28,6 +30,7 @@ def checked_outcome(
     env: Environment, cases: np.ndarray, actions: np.ndarray, rng: np.random.Generator
 ) -> Outcome:
     outcome, k = env.step(cases, actions, rng), len(cases)
+    _check_kind(outcome, Outcome, "step")
     states = _states(outcome.states, k, env.space)
     return Outcome(
         states,
@@ -45,6 +48,14 @@ def check_same_columns(first: Iterable[str], found: Iterable[str]) -> None:
         raise InputError(
             f"The environment gives the measurement {min(odd)!r} only at times. Give the same ones at every "
             "step, with NaN or None for a gap."
+        )
+
+
+def _check_kind(answer: Any, kind: type, method: str) -> None:
+    if not isinstance(answer, kind):
+        raise InputError(
+            f"A batched environment's `{method}` must return a tailorplan.{kind.__name__}, "
+            f"found {type(answer).__name__}."
         )
 
 
@@ -96,7 +107,7 @@ def _measurements(given: Any, k: int) -> Columns:
     columns = {}
     for name, values in given.items():
         cells = _shaped(values, (k,), None, f"measurement {name!r}")
-        numeric = cells.dtype.kind in "biuf" or all(isinstance(cell, float | None) for cell in cells)
+        numeric = cells.dtype.kind in "biuf" or _numbers_with_gaps(values)
         columns[str(name)] = cells = cells.astype(float if numeric else object)
         if numeric and (huge := np.abs(cells) > LARGEST).any():
             raise InputError(
@@ -104,3 +115,12 @@ def _measurements(given: Any, k: int) -> Columns:
                 "or NaN for a gap."
             )
     return columns
+
+
+def _numbers_with_gaps(values: Any) -> bool:
+    """Whether these are numbers and Nones. An array of objects that are whole numbers holds labels."""
+    known = [cell for cell in values if cell is not None]
+    if not all(isinstance(cell, Real | np.bool_) for cell in known):
+        return False
+    whole = [isinstance(cell, Integral | np.bool_) for cell in known if cell == cell]
+    return isinstance(values, list | tuple) or not (whole and all(whole))

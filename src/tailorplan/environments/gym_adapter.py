@@ -16,6 +16,10 @@ from tailorplan.environments.protocol import Outcome, Start
 from tailorplan.errors import InputError
 
 _SEEDS = 2**31 - 1
+_RESULTS = {
+    "reset": ("observation", "info"),
+    "step": ("observation", "reward", "terminated", "truncated", "info"),
+}
 
 
 class Adapter:
@@ -96,13 +100,16 @@ class Pool(Adapter):
             self._rng, self._seeds = rng, dict(enumerate(rng.integers(_SEEDS, size=size).tolist()))
         # Where the environments may differ from each other, a small group takes a random few.
         self._running = list(range(n)) if self._alike or n == size else rng.permutation(size)[:n].tolist()
-        results = [self._envs[i].reset(seed=self._seeds.pop(i, None)) for i in self._running]
+        results = [
+            _checked(self._envs[i].reset(seed=self._seeds.pop(i, None)), "reset") for i in self._running
+        ]
         return self._start([seen for seen, _ in results], [_mask(*result) for result in results])
 
     def step(self, cases: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
         results = []
         for case, action in zip(cases.tolist(), actions.tolist(), strict=True):
-            *result, info = self._envs[self._running[case]].step(action + self._first_action)
+            env = self._envs[self._running[case]]
+            *result, info = _checked(env.step(action + self._first_action), "step")
             results.append((*result, _mask(result[0], info)))
         return self._outcome(cases, results)
 
@@ -154,6 +161,17 @@ class Vector(Adapter):
             old if m is None else np.argmax(m) for old, m in zip(self._filler, masks, strict=True)
         ]
         return seen, masks
+
+
+def _checked(result: Any, method: str) -> Any:
+    """Refuse another form than Gymnasium's, such as the older Gym's."""
+    parts = _RESULTS[method]
+    if not (isinstance(result, tuple | list) and len(result) == len(parts) and hasattr(result[-1], "get")):
+        raise InputError(
+            f"The environment's `{method}` must return ({', '.join(parts)}), where info is a dict; "
+            f"found {result!r:.80}."
+        )
+    return result
 
 
 def _listed(info: Any, env: VectorEnv) -> Sequence[Mapping[str, Any]]:

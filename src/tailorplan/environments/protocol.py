@@ -19,8 +19,8 @@ class Start:
         contexts: (k, d) numbers that stay fixed for the episode.
         states: (k,) positions in the space's states; None if there is only one.
         mask: (k, A) booleans, the actions open now; None opens all.
-        measurements: {name: (k,) values} taken before the first action. A column holds numbers, with NaN
-            for a gap, or labels, with None for a gap.
+        measurements: {name: (k,) values} taken before the first action. A column holds numbers or labels,
+            with NaN or None for a gap. Whole numbers are labels only in an array of dtype `object`.
 
     Examples:
         >>> import numpy as np
