@@ -1,6 +1,7 @@
 """The share of a policy's gain that a small tree keeps, beside a scikit-learn tree fitted to its actions.
 
-The gain is over the best context-free policy; with measurements, over the best fixed list of actions.
+The gain is over the best context-free policy; with measurements, over the best fixed list of actions. The
+last columns set the tree's own `loss` beside the true one.
 
 python -m benchmarks.trees [PROBLEM ...] [--episodes 2000] [--leaves 8] [--quick]
 """
@@ -54,15 +55,16 @@ def best_fixed_value(problem):
     return problem.value(lambda rows: np.array(regime)[rows["step"]])
 
 
-def kept(problem, episodes, leaves):
-    """Our tree's share of the gain, and scikit-learn's."""
+def measure(problem, episodes, leaves):
+    """Our tree's share of the gain, scikit-learn's, and our tree's loss: as it says, and in truth."""
     policy = tp.fit(problem.log(episodes))
-    copied, ours = imitation(policy, leaves), problem.value(policy.approximate(leaves=leaves))
+    tree, copied = policy.approximate(leaves=leaves), imitation(policy, leaves)
+    whole, ours = problem.value(policy), problem.value(tree)
     if isinstance(problem, tp.Problem):
         floor, theirs = problem.blind_value, exact_value(problem, copied)
     else:
         floor, theirs = best_fixed_value(problem), problem.value(copied)
-    return (np.array([ours, theirs]) - floor) / (problem.value(policy) - floor)
+    return *(np.array([ours, theirs]) - floor) / (whole - floor), tree.loss, whole - ours
 
 
 def main():
@@ -71,12 +73,12 @@ def main():
     parser.add_argument("--episodes", type=int, default=2000)
     parser.add_argument("--leaves", type=int, default=8)
     parser.add_argument("--quick", action="store_true", help="one problem and a small log")
-    given, shares = parser.parse_args(), []
-    print("| Problem | Our tree keeps | scikit-learn's keeps |\n|---|--:|--:|")
+    given, found = parser.parse_args(), []
+    print("| Problem | Our tree keeps | scikit-learn's keeps | `loss` | True loss |\n|---|--:|--:|--:|--:|")
     for name in given.problems[: 1 if given.quick else None]:
-        shares.append(kept(tp.problem(name), 500 if given.quick else given.episodes, given.leaves))
-        print("| {} | {:.0%} | {:.0%} |".format(name, *shares[-1]), flush=True)
-    print("| median | {:.0%} | {:.0%} |".format(*np.median(shares, 0)))
+        found.append(measure(tp.problem(name), 500 if given.quick else given.episodes, given.leaves))
+        print("| {} | {:.0%} | {:.0%} | {:.2f} | {:.2f} |".format(name, *found[-1]), flush=True)
+    print("| median | {:.0%} | {:.0%} | | |".format(*np.median(found, 0)[:2]))
 
 
 if __name__ == "__main__":

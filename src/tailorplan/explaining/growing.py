@@ -1,11 +1,13 @@
 """Grow a tree on a policy's action values, and measure what it gives up."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from tailorplan._runtime import progress
 from tailorplan.data.episodes import Episodes
-from tailorplan.data.masks import narrowed
+from tailorplan.data.history import History
 from tailorplan.data.rules import actions_so_far
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Past, Situations, joined
@@ -14,15 +16,14 @@ from tailorplan.explaining.branches import Branches, Fork, Leaf
 from tailorplan.explaining.questions import Question, menus, step_axis
 from tailorplan.explaining.search import Split, best_tree
 from tailorplan.explaining.tree import Fidelity, Rule
+from tailorplan.explaining.walking import FEWEST_CASES, ROWS, ByHistory, by_state, walk
 from tailorplan.explaining.wording import conditions
+from tailorplan.values.blend import Blend
 from tailorplan.values.protocol import ActionValues, masked
 
-_ROWS = 12_000
-_FEWEST_CASES = 300
 _HELD_OUT = 4  # one case in so many
 _TRIALS = 60  # for up to eight leaves; a larger tree gets fewer, since each takes longer
 _MOST_LEAVES = 100
-_LONGEST_WALK = 100
 _DEPARTURE, _MOST_DEPARTURES = 0.6, 6  # a logged row's weight falls so for each earlier action of another's
 _NUDGE = 0.02  # of a typical gap between actions: it is plainer to name an action that is open
 
@@ -35,6 +36,11 @@ class _Sample:
     merits: np.ndarray  # (m, A)
     weight: np.ndarray  # (m,) such that a weighted sum over the rows is a mean over the cases
 
+    @classmethod
+    def of(cls, learned: ActionValues, at: Situations, weight: np.ndarray) -> "_Sample":
+        merits = learned.merits(at)
+        return cls(at, masked(merits, np.isfinite(merits), learned.offered(at)), weight)
+
 
 def sample_of(episodes: Episodes) -> Episodes:
     """Enough episodes to grow a tree on, drawn by their weights if they have any."""
@@ -43,17 +49,19 @@ def sample_of(episodes: Episodes) -> Episodes:
         order = rng.permutation(n)
     else:
         order = rng.choice(n, n, p=episodes.weight / episodes.weight.sum())
-    enough = np.searchsorted(episodes.lengths[order].cumsum(), 2 * _ROWS) + 1
-    return replace(episodes.take(order[: max(enough, _FEWEST_CASES // 3)]), weight=None)
+    enough = np.searchsorted(episodes.lengths[order].cumsum(), 2 * ROWS) + 1
+    return replace(episodes.take(order[: max(enough, FEWEST_CASES // 3)]), weight=None)
 
 
 def approximate(
-    schema: Schema, learned: ActionValues, at: Situations, past: Past, leaves: int
+    schema: Schema, learned: ActionValues, at: Situations, past: Past, leaves: int, log: Episodes | None
 ) -> tuple[Branches, Fidelity]:
     """Grow a tree on three quarters of the cases behind the rows `at`, and measure it on the others.
 
     It is grown on the rows that the policy meets, and again with those that this first tree meets (Ross and
-    Bagnell, 2014). They are simulated where the action values say what follows an action, and else logged.
+    Bagnell, 2014). They are simulated where the state is all that changes, and else logged.
+
+    log: shows what follows an action, where the action values do not. Without it, the loss is then NaN.
     """
     leaves = min(whole_number(leaves, "leaves", 2), _MOST_LEAVES)
     rng, firsts = np.random.default_rng(0), np.flatnonzero(past.previous < 0)
@@ -72,34 +80,21 @@ def approximate(
 
     def sample(cases: np.ndarray, actor: ActionValues) -> _Sample:
         if walks:
-            rows, weight = _walked(schema, learned, actor, at.take(cases), rng)
+            return _Sample.of(
+                learned, *walk(schema, partial(by_state, schema, learned), actor, at.take(cases), rng)
+            )
+        return _Sample.of(learned, *_logged(schema, actor, at, past, cases))
+
+    with progress.task("Growing a tree"):
+        samples, faced = [sample(seen, learned)], sample(held, learned)
+        if lasts:
+            samples.append(sample(seen, _grown(schema, learned, samples, leaves, 0)))
+        branches = _grown(schema, learned, samples, leaves, _TRIALS * 8 // max(leaves, 8))
+        if walks or not lasts:
+            loss = _advantages(learned, branches, sample(held, branches))
         else:
-            rows, weight = _logged(schema, actor, at, past, cases)
-        merits = learned.merits(rows)
-        return _Sample(rows, masked(merits, np.isfinite(merits), learned.offered(rows)), weight)
-
-    samples, faced = [sample(seen, learned)], sample(held, learned)
-    if lasts:
-        samples.append(sample(seen, _grown(schema, learned, samples, leaves, 0)))
-    branches = _grown(schema, learned, samples, leaves, _TRIALS * 8 // max(leaves, 8))
-    return branches, _fidelity(schema, learned, branches, faced, sample(held, branches))
-
-
-def _walked(
-    schema: Schema, learned: ActionValues, actor: ActionValues, starts: Situations, rng: np.random.Generator
-) -> tuple[Situations, np.ndarray]:
-    space, discount = schema.space, schema.discount
-    steps = min(int(3 / (1 - discount)), _LONGEST_WALK) if schema.ongoing else space.horizon
-    n = max(_ROWS // steps, min(_FEWEST_CASES, len(starts)))
-    now, rows = starts.take(np.resize(np.arange(len(starts)), n)), list[Situations]()
-    while len(now) and len(rows) < steps:
-        rows.append(now)
-        state = np.asarray(learned.next_states(now, actor.choose(now).actions, rng.random(len(now))))
-        going = ~np.append(space.is_terminal, True)[state] & (schema.ongoing | (now.step + 1 < steps))
-        now = replace(now, state=state, step=now.step + 1).take(going)
-        now = replace(now, permitted=schema.permitted(now.eligible, now.state, now.measurements))
-        now = narrowed(schema.masks, now).take(np.flatnonzero(now.permitted.any(1)))
-    return joined(rows), np.repeat(discount ** np.arange(len(rows)), [len(part) for part in rows]) / n
+            loss = np.nan if log is None else _simulated_loss(schema, learned, branches, at.take(held), log)
+    return branches, _fidelity(schema, learned, branches, faced.at, loss)
 
 
 def _logged(
@@ -154,23 +149,46 @@ def _grown(
 
 
 def _fidelity(
-    schema: Schema, learned: ActionValues, branches: Branches, faced: _Sample, led_to: _Sample
+    schema: Schema, learned: ActionValues, branches: Branches, faced: Situations, loss: float
 ) -> Fidelity:
-    """`faced` are the policy's decisions, and `led_to` the tree's.
-
-    By the performance difference lemma, the loss is the sum of the policy's advantages along the tree's way.
-    """
-    actions, labels = branches.choose(faced.at).actions, schema.space.actions
-    agrees, rules = actions == learned.choose(faced.at).actions, []
-    for (leaf, path), (_, inside) in zip(branches.leaves(), branches.sort(faced.at), strict=True):
+    """`faced` are the policy's decisions."""
+    actions, labels = branches.choose(faced).actions, schema.space.actions
+    agrees, rules = actions == learned.choose(faced).actions, []
+    for (leaf, path), (_, inside) in zip(branches.leaves(), branches.sort(faced), strict=True):
         given = [action for action in leaf.ranking if action in actions[inside]] or leaf.ranking[:1]
         share, agreement = float(inside.mean()), float(agrees[inside].sum() / max(inside.sum(), 1))
         otherwise = tuple(labels[action] for action in given[1:])
         rules.append(Rule(conditions(path, schema.space), labels[given[0]], share, agreement, otherwise))
+    return Fidelity(tuple(rules), float(agrees.mean()), loss)
+
+
+def _advantages(learned: ActionValues, branches: Branches, led_to: _Sample) -> float:
+    """The policy's advantages along the tree's way: the loss, by the performance difference lemma."""
     at, merits = led_to.at, led_to.merits
     cells = np.arange(len(at))[:, None], np.column_stack([merits.argmax(1), branches.choose(at).actions])
     pairs = learned.values(at, untried=True)[cells]
     if learned.prices is not None:  # only the merits charge for limited actions, now and later
         pairs = np.where(np.isfinite(merits[cells]).all(1, keepdims=True), merits[cells], pairs)
-    lost = pairs[:, 0] - pairs[:, 1]
-    return Fidelity(tuple(rules), float(agrees.mean()), float(led_to.weight @ lost))
+    return float(led_to.weight @ (pairs[:, 0] - pairs[:, 1]))
+
+
+def _simulated_loss(
+    schema: Schema, learned: ActionValues, branches: Branches, starts: Situations, log: Episodes
+) -> float:
+    """The larger of two reckonings in a one-step model of the log: by advantages, and by returns.
+
+    Logged rows would not do: a tree's mistakes lead to rows where mistakes cost more, and logged practice
+    steers clear of those. Smoothing lessens each reckoning where the other holds: fitted action values blur
+    small differences, and a one-step model blurs rare failures.
+    """
+    episodes = sample_of(log)
+    history = learned.history if isinstance(learned, Blend) else History.learn(schema, episodes)
+    asked = {question.axis.name for _, path in branches.leaves() for question, _ in path}
+    model = ByHistory.fit(schema, episodes, history, asked)
+    none = np.full(len(starts), -1)
+    starts = replace(starts, history=history.features(starts, Past(none, none, np.full(len(none), np.nan))))
+    ours, theirs = (
+        walk(schema, model.move, actor, starts, np.random.default_rng(0)) for actor in (branches, learned)
+    )
+    by_returns = model.value(learned, *theirs, learned) - model.value(branches, *ours, learned)
+    return max(_advantages(learned, branches, _Sample.of(learned, *ours)), by_returns)

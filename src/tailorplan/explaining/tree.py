@@ -69,15 +69,19 @@ class Tree(Displayed):
 
     @property
     def loss(self) -> float:
-        """How much worse such a case fares on average under the tree, by the policy's action values."""
+        """How much worse such a case fares on average under the tree, when both are run inside a model.
+
+        It is NaN where that takes a log, and neither the policy nor `approximate` had one.
+        """
         return self.report.loss
 
     @property
     def summary(self) -> str:
         """`agreement` and `loss` in words."""
-        return (
-            f"The rules agree with the policy in {self.agreement:.0%} of its decisions. By the model's "
-            f"reckoning, following them instead loses {number(self.loss, 2)} per case."
+        return f"The rules agree with the policy in {self.agreement:.0%} of its decisions. " + (
+            "What they lose cannot be told without a log to show where they lead."
+            if np.isnan(self.loss)
+            else f"By the model's reckoning, following them instead loses {number(self.loss, 2)} per case."
         )
 
     @property
