@@ -51,6 +51,14 @@ def test_discrete_logs_are_told_apart():
     assert not any(shared(rows(seed, n, discrete=True)) for seed in range(1, 11) for n in (20, 300))
 
 
+@pytest.mark.parametrize("n", [100, 300])
+def test_a_renumbered_log_with_only_four_kinds_of_row_is_found(n):
+    frames = [rows(seed, n, steps=1, discrete=True, ages=np.zeros(n)) for seed in range(8)]
+    shared = trained_on(frames[0])
+    assert shared(renumbered(frames[0])) == n
+    assert not any(map(shared, frames[1:]))
+
+
 @pytest.mark.parametrize("ages", [np.arange(300) % 4, np.linspace(20, 80, 300)], ids=["grid", "distinct"])
 def test_new_rows_of_the_same_cases_are_new(ages):
     shared = trained_on(rows(0, steps=1, discrete=True, ages=ages))

@@ -16,6 +16,7 @@ from tailorplan.data.ranges import Tails
 from tailorplan.data.tags import saveable
 
 _LEVEL = 1e-5
+_LEVEL_OF_EQUALITY = 1e-2  # higher, since a log with just the same rows has nothing new to tell
 _GRAINS = (10, 1, 0.1, 0.001)  # times each column's unit
 _CONTEXTS, _MEASUREMENTS = 6, 2  # more columns would only give rounding more chances to change a hash
 _FEWEST_BUCKETS = 64
@@ -49,6 +50,10 @@ class Sketch:
         fixed, changing = _columns(episodes, self.contexts, self.measurements)
         hashes = _hashes(episodes, fixed, changing, self.cells, timed)
         counts = _counts(hashes, self.counts.shape[-1])
+        if np.array_equal(counts, self.counts):
+            same_cases, _, same_rows = (_log_chance(each, each) for each in counts[-1])
+            if same_rows - same_cases < np.log(_LEVEL_OF_EQUALITY):
+                return len(episodes)
         shares = np.array([list(map(overlap, *grain)) for grain in zip(self.counts, counts, strict=True)])
         cases, found = shares[:, :1] * (not timed), shares[:, 1:]
         repeats = np.array([[_chance_of_repeating(rows) for rows in grain[1:]] for grain in hashes])
@@ -60,7 +65,7 @@ class Sketch:
 
 def overlap(first: np.ndarray, second: np.ndarray) -> float:
     """About what share of two samples' items are in both, from their counts; 0 if chance explains it."""
-    from scipy.special import gammainc, gammaln
+    from scipy.special import gammainc
 
     a, b = np.stack([first, second])[:, (first > 0) | (second > 0)].astype(float)
     both, n, m = a + b, a.sum(), b.sum()
@@ -72,8 +77,7 @@ def overlap(first: np.ndarray, second: np.ndarray) -> float:
         return 0.0
     tail = gammainc(mean**2 / variance, n * m * (gaps / both).sum() * mean / variance)
     # With few buckets the statistic is far from continuous, and equal counts are not that rare.
-    ways = gammaln(np.c_[both, a, b] + 1).sum(0) - gammaln(np.array([total, n, m]) + 1)
-    if max(tail, np.exp(ways @ [1, -1, -1])) > _LEVEL:
+    if max(tail, np.exp(_log_chance(a, b))) > _LEVEL:
         return 0.0
     expected = (1 / n + 1 / m) * (1 - both @ (both - 1) / (total * (total - 1)))
     return float(max(1 - gaps.sum() / expected, 2 / total))
@@ -86,6 +90,14 @@ def pearson_moments(rows: np.ndarray, columns: np.ndarray) -> tuple[float, float
     uneven = (total * np.array([(1 / rows).sum(), (1 / columns).sum()]) - sizes**2) / (total - 2)
     variance = 2 * total / (total - 3) * (free - uneven).prod() + total**2 / (total - 1) * uneven.prod()
     return (sizes - 1).prod() * total / (total - 1), variance
+
+
+def _log_chance(first: np.ndarray, second: np.ndarray) -> float:
+    """The log probability of just these counts, if their items were split into two samples at random."""
+    from scipy.special import gammaln
+
+    counts = np.stack([first + second, first, second])
+    return float((gammaln(counts + 1).sum(1) - gammaln(counts.sum(1) + 1)) @ [1, -1, -1])
 
 
 def _most_varied(values: np.ndarray, count: int) -> np.ndarray:
