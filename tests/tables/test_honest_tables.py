@@ -79,6 +79,7 @@ def test_an_end_that_may_be_the_outcomes_event_is_refused():
         {"response_time": RNG.random(60)},
         {"visit_cost": RNG.random(60)},
         {"weeks_left": 3 - LONG.step},
+        {"price": 100 - 20 * LONG.step},
         {"day_of_week": (3 * LONG.step + LONG.episode) % 7},
     ],
     ids=lambda column: next(iter(column)),
@@ -87,12 +88,30 @@ def test_a_column_that_only_speaks_of_time_is_no_step(column):
     assert_same_log(read(LONG.drop(columns="step").assign(**column)), read(LONG))
 
 
-@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d%b%Y"])
+@pytest.mark.parametrize(
+    "form", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d%b%Y", "%d-%b-%y", "%m/%d/%Y %I:%M %p"]
+)
 def test_dates_of_any_form_are_not_read_backwards(form):
     dates = (pd.Timestamp("2024-01-20") + pd.to_timedelta(7 * LONG.step, "D")).dt.strftime(form)
     frame = LONG.drop(columns="step").assign(seen=dates)
     assert_same_log(read(frame), read(LONG))
     assert "step='seen'" in refusal(read, frame[::-1])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"semana": 2 * LONG.step},
+        {"mes": np.array([0, 3, 12])[LONG.step]},
+        {"day": (7 * LONG.step).mask(LONG.index == 1, 0)},
+        {"day": (7 * LONG.step).mask(LONG.index == 1)},
+    ],
+    ids=["twos", "schedule", "tie", "gap"],
+)
+def test_steps_that_are_not_named_are_not_read_backwards(column):
+    frame = LONG.drop(columns="step").assign(**column)
+    assert_same_log(read(frame), read(LONG))
+    assert f"step={next(iter(column))!r}" in refusal(read, frame[::-1])
 
 
 @pytest.mark.parametrize(
@@ -114,11 +133,34 @@ def test_steps_with_one_order_need_no_option(steps):
         assert_same_episodes(read(rows).episodes, read(LONG).episodes)
 
 
-@pytest.mark.parametrize("steps", [["Jan", "Jun", "Dec"], [51, 52, 1], [11, 12, 1]], ids=str)
-def test_steps_that_may_cross_a_new_year_are_refused_until_they_are_listed(steps):
-    frame = LONG.assign(step=np.array(steps)[LONG.step])
-    assert "`visits`" in refusal(read, frame)
-    assert_same_episodes(read(frame, visits=steps).episodes, read(LONG).episodes)
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("step", ["Jan", "Jun", "Dec"]),
+        ("step", [51, 52, 1]),
+        ("step", [11, 12, 1]),
+        ("step", [46, 50, 2, 6]),
+        ("step", [9, 10, 11, 12, 1, 2, 3, 4, 5, 6]),
+        ("step", ["W51", "W52", "W01"]),
+        ("step", ["Q3", "Q4", "Q1", "Q2"]),
+        ("step", ["Jul", "Aug", "Sep", "Oct", "Nov", "Dec", "Jan", "Feb", "Mar", "Apr", "May", "Jun"]),
+        ("month", [7, 8, 9, 10, 11, 12, 1, 2, 3, 4, 5, 6]),
+    ],
+    ids=str,
+)
+def test_steps_that_may_cross_a_new_year_are_refused_until_they_are_listed(name, steps):
+    episode, step = np.divmod(np.arange(60), len(steps))
+    frame = LONG.drop(columns="step").assign(episode=episode, age=episode, **{name: np.array(steps)[step]})
+    frame = frame[episode < 5]
+    for rows in (frame, frame[::-1]):
+        assert "`visits`" in refusal(read, rows, step=name)
+        assert read(rows, step=name, visits=steps).episodes.reward.tolist() == frame.reward.tolist()
+
+
+def test_later_steps_may_be_listed_above_earlier_ones():
+    for frame in (LONG, LONG.assign(step=LONG.step + 1), LONG.assign(step=np.array([0, 1, 6])[LONG.step])):
+        newest_first = pd.concat([frame[LONG.step == 2], frame[LONG.step < 2]])
+        assert_same_episodes(read(newest_first).episodes, read(LONG).episodes)
 
 
 def test_a_padded_row_may_hold_a_reward_of_zero():
@@ -145,6 +187,12 @@ def test_a_wide_table_leaks_nothing_into_its_measurements():
     assert not log.schema.measured.columns
     dated = WIDE.assign(t1="2024-03-01", t2="2024-01-01")
     assert "earliest first" in refusal(read, dated, wide=ACTIONS | {"step": ["t1", "t2"]}, reward="y")
+
+
+def test_a_visit_that_never_came_has_no_date():
+    dated = WIDE.assign(t1="2024-01-01", t2=["2024-03-01", None, "2024-03-09"])
+    options = {"wide": ACTIONS | {"step": ["t1", "t2"]}, "reward": "y"}
+    assert_same_log(read(dated.astype({"t1": "M8[ns]", "t2": "M8[ns]"}), **options), read(dated, **options))
 
 
 def test_a_wide_glob_minds_letter_case_where_it_can():

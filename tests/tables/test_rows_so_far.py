@@ -121,6 +121,21 @@ def test_a_dated_row_that_cannot_be_a_first_one_is_flagged():
     assert asked.flags().tolist() == ["", "incomplete history"]
 
 
+def test_dated_rows_that_come_alone_are_flagged_where_no_state_tells_their_step():
+    schema = tp.read_log(FRAME.assign(step=2015 + FRAME.step + FRAME.episode % 3), []).schema
+    assert read_cases(schema, {"step": [2030, 2031]}).flags().tolist() == ["incomplete history"] * 2
+    assert not read_cases(schema, {"step": [2030, 2031, 2031], "episode": [1, 1, 2]}).flags().any()
+    assert not read_cases(schema, {"step": [0, 2]}).flags().any()
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_rows_so_far_whose_weeks_start_again_are_refused(timed):
+    weekly = FRAME.assign(step=FRAME.step + 1)
+    schema = tp.read_log(weekly, [], ongoing=True, discount=0.9, timed=timed).schema
+    assert "new year" in refusal(read_cases, schema, {"episode": 7, "step": [51, 52, 1]})
+    assert np.diff(read_cases(schema, {"episode": 7, "step": [51, 52, 53]}).at.step).tolist() == [1, 1]
+
+
 def test_any_later_week_of_a_programme_is_decided_with_its_own_die():
     policy = tp.start(tp.Space(1, 2, 1), ongoing=True, discount=0.9, step="week")
     weeks = [policy.explore({"episode": range(40), "week": week}).actions for week in (7, 8, 8)]

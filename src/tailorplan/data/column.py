@@ -54,7 +54,9 @@ class Column:
             return cls(np.asarray(cells), None, place)
         if cells.dtype.kind == "m":  # durations count in days
             return cls(cells / np.timedelta64(1, "D"), None, place)
-        return cls.of_objects((cells.astype(str) if cells.dtype.kind == "M" else cells).tolist(), place)
+        if cells.dtype.kind == "M":
+            cells = np.where(np.isnat(cells), "", cells.astype(str))
+        return cls.of_objects(cells.tolist(), place)
 
     @classmethod
     def of_objects(cls, cells: Iterable[Any], place: Callable[[int], str]) -> "Column":

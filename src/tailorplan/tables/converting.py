@@ -18,12 +18,13 @@ from tailorplan.tables import features
 from tailorplan.tables.courses import CourseOptions, Courses, acting_rows, read_courses
 from tailorplan.tables.identities import identities
 from tailorplan.tables.log import Log
-from tailorplan.tables.ordering import in_order, misordered, refuse_long
+from tailorplan.tables.ordering import in_order, refuse_long
 from tailorplan.tables.roles import Roles, assign, names_in
 from tailorplan.tables.states import read_states
 from tailorplan.tables.steps import read_steps
 from tailorplan.tables.summaries import summary_rows
 from tailorplan.tables.timing import StepOptions, Timing, read_timing
+from tailorplan.tables.unnamed_steps import misordered
 from tailorplan.tables.views import Rows
 from tailorplan.tables.wide import Lengthened, find_wide, lengthened
 
@@ -188,9 +189,9 @@ def _courses(table: Table, roles: Roles, options: Options) -> tuple[Courses, Tim
     if not begun.all():
         note = f"left out for having no action and no reward: episode {listed(ids[~begun].tolist(), 3)}"
         courses = replace(courses, notes=(note, *courses.notes))
-    if step is None or times is None:
+    if roles.step is None or step is None or times is None:
         return courses, Timing(visits=options.steps.visits)
-    return courses, read_timing(step, times, courses.order.keep(courses.acts), options.steps)
+    return courses, read_timing(roles.step, step, times, courses.order.keep(courses.acts), options.steps)
 
 
 def _refuse_misordered(table: Table, roles: Roles, case: np.ndarray) -> None:

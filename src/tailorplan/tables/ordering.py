@@ -1,31 +1,12 @@
 """Put a log's rows in order: by episode, and then by step."""
 
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from tailorplan.data.cells import seconds
 from tailorplan.data.column import Column
 from tailorplan.data.space import MAX_HORIZON
-from tailorplan.data.table import Table, words_of
-from tailorplan.errors import InputError
-from tailorplan.tables.times import Times, read_times
-
-_TIME = (
-    r"a?(step|time(stamp|point)?|date(time)?|dt|day|week|wk|month|quarter|year|visit|period|stage|phase|wave"
-    r"|round|cycle|session|term|seq(uence)?|t)(n|no|num|id)?"
-)
-_TIMELY = re.compile(rf"\b{_TIME}s?\b")
-_ONLY_TIME = re.compile(rf"((study|calendar|fiscal|event|{_TIME}) )?{_TIME}( (n|no|nr|num|number|id|index))?")
-_COUNTDOWN = re.compile(r"\b(left|remaining|countdown|until|to|ago|before)\b")
-_DATE_FORMATS = [
-    s.join(f"%{part}" for part in parts) for s in "/.-" for parts in ("dmY", "mdY", "dmy", "mdy")
-]
-_MOST_UNNAMED = 50  # columns to look through for steps that go by some other name
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,46 +101,3 @@ def refuse_long(episode: Column, ids: np.ndarray, case: np.ndarray) -> None:
             f"episode {ids[lengths.argmax()]} has {lengths.max():,} rows; the limit on the horizon is "
             f"{MAX_HORIZON:,} steps. Check that this column tells cases apart, or use longer steps.",
         )
-
-
-def step_like(table: Table, case: np.ndarray, names: Iterable[str]) -> dict[str, bool]:
-    """Those of these columns that look like steps, and whether each rises down the table within every case.
-
-    Such a column never repeats within a case. It holds dates, or its name is that of a time; or its name
-    only speaks of time, and it rises or falls steadily. If there is none, any count by ones is taken.
-    """
-    words = {name: " ".join(words_of(name)) for name in filter(None, names)}
-    names = [name for name in words if not _COUNTDOWN.search(words[name])]
-    timely = [name for name in names if _TIMELY.search(words[name])]
-    listed = np.argsort(case, kind="stable")
-    within = np.diff(case[listed]) == 0
-    plain: dict[str, bool] = {}
-    counts: dict[str, bool] = {}
-    for name in dict.fromkeys(timely + names[:_MOST_UNNAMED] if within.any() else ()):
-        for times in _readings(table.column(name)):
-            intervals = np.diff(times.values[np.lexsort((times.values, case))])[within]
-            if not (intervals > 0).all():
-                continue
-            moves = np.diff(times.values[listed])[within]
-            rises = bool((moves > 0).all())
-            steady = len(moves) > 1 and (rises or (moves < 0).all() or (intervals == intervals[0]).all())
-            if times.kind == "dates" or _ONLY_TIME.fullmatch(words[name]) or (name in timely and steady):
-                plain[name] = plain.get(name, False) or rises
-            elif steady and (intervals == 1).all():
-                counts[name] = rises
-    return plain or counts
-
-
-def _readings(column: Column) -> Iterator[Times]:
-    """Each way in which a column can be read as steps."""
-    first = str(column[0])
-    formats = [form for form in _DATE_FORMATS if not np.isnan(seconds(first, form))]
-    for date_format in (None, *formats):
-        with suppress(InputError):
-            yield read_times(column, date_format)
-
-
-def misordered(table: Table, case: np.ndarray, names: Iterable[str]) -> str | None:
-    """A column that looks like the steps, if the table's order agrees with no such column."""
-    found = step_like(table, case, names)
-    return None if any(found.values()) else next(iter(found), None)

@@ -14,8 +14,10 @@ from tailorplan.data.situations import Past, Situations
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
 from tailorplan.tables.identities import identities
-from tailorplan.tables.ordering import misordered
+from tailorplan.tables.ordering import Order
 from tailorplan.tables.times import read_times
+from tailorplan.tables.timing import refuse_new_year
+from tailorplan.tables.unnamed_steps import misordered
 
 _EARLIEST_YEAR = 1900
 _SKIPPED = 1.5  # times the usual interval, past which a row must be missing
@@ -82,7 +84,11 @@ class Links:
         if self.given is None and self.column is None:
             return self._listed()
         if self.when is None:
-            return space.step_index(self.column if self.given is None else self.given, endless=schema.ongoing)
+            step = space.step_index(self.column if self.given is None else self.given, endless=schema.ongoing)
+            if schema.ongoing:
+                self._refuse_new_year(step + space.first_step)
+            return step
+        self._refuse_new_year(self.when)
         when = np.broadcast_to(self.when, len(self.table)) if len(self.when) == 1 else self.when
         if len(self.table) not in (1, len(when)):
             raise InputError(
@@ -141,9 +147,15 @@ class Links:
         return along_past(broken, past.previous)
 
     def begun_earlier(self, at: Situations) -> np.ndarray:
-        """(m,) the rows taken for their case's first, whose state is not the one that all cases start in."""
+        """(m,) the rows taken for their case's first, which may well be later ones.
+
+        The state tells, where all cases start in one of several. Otherwise nothing does if each case comes
+        with one row and its time, as in an export of only the newest rows.
+        """
         space = self.schema.space
-        return (at.step == 0) & (space.start is not None and at.state != space.state_index(space.start))
+        if space.start is not None and len(space.states) - len(space.terminal) > 1:
+            return (at.step == 0) & (at.state != space.state_index(space.start))
+        return (at.step == 0) & self._unplaced
 
     @property
     def assumed(self) -> tuple[str, ...]:
@@ -161,7 +173,20 @@ class Links:
                 f"No column {names.step!r}: "
                 + ("a case's rows count in their order." if self.several else first + ".")
             )
+        if np.any(self._unplaced):
+            notes.append(
+                "Each case has one row, which counts as its first step. For a later step, give the case's "
+                "earlier rows too, or the step's number from 0 in place of its time."
+            )
         return tuple(notes)
+
+    @property
+    def _unplaced(self) -> np.ndarray | bool:
+        """(m,) or (1,) where no case has several rows, those with a time that does not tell their step."""
+        schema = self.schema
+        if schema.ongoing or schema.space.horizon == 1 or self.known_cases is not None or self.several:
+            return False
+        return schema.clock is not None and self.when is not None and ~np.isin(self.when, schema.clock.shared)
 
     def _skipped(self) -> np.ndarray | bool:
         """(m,) the rows that come so long after the one before that another must be missing."""
@@ -189,9 +214,16 @@ class Links:
             raise InputError(
                 f"{table.title} has several rows for a case and no column {schema.names.step!r}. {name!r} "
                 f"looks like one, but the rows are not in its order. Rename it to {schema.names.step!r}, or "
-                "sort the rows by it, earliest first."
+                "sort the rows by it, earliest first. If it is no step, add a column that is."
             )
         return self._within_horizon(self._ranks(np.arange(len(table))))
+
+    def _refuse_new_year(self, when: np.ndarray) -> None:
+        """As in a log. Cases may reach a new year though the policy's log did not."""
+        if len(when) == len(self.table) and self.several and self.column is not None:
+            rows, (first, lengths) = np.lexsort((when, self.case)), np.unique(self.case, return_counts=True)
+            order = Order(rows, lengths, first)
+            refuse_new_year(self.schema.names.step, self.column.take(rows), order, when[rows])
 
     def _ranks(self, when: np.ndarray) -> np.ndarray:
         """(m,) how many distinct earlier times each row's case has."""

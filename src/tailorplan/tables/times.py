@@ -1,6 +1,7 @@
 """A column of steps as numbers that sort: from numbers, dates, months, or names such as 'V2'."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from tailorplan.data.cells import seconds
 from tailorplan.data.column import Column
+from tailorplan.data.table import words_of
 
 _DAY = 86_400
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -27,6 +29,19 @@ _CALENDAR = tuple(
         r"Y-(?P<month>0[1-9]|1[0-2])-D/\d{4}-\d\d-\d\d",  # a week, as pandas writes it
     )
 )
+_DATE_FORMATS = [
+    day + clock
+    for day in (
+        *(
+            mark.join(f"%{part}" for part in parts)
+            for mark in "/.-"
+            for parts in ("dmY", "mdY", "dmy", "mdy")
+        ),
+        *("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y"),
+    )
+    for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+]
+_YEAR_ENDS = {rf"months?|m|{_MONTH}": (12,), "weeks?|wk|w": (52, 53), "quarters?|qtr|q": (4,)}
 _ORDINALS = {
     word: str(number)
     for words in ("first second third fourth fifth sixth", "i ii iii iv v vi vii viii ix x")
@@ -81,6 +96,21 @@ def read_times(column: Column, date_format: str | None = None) -> Times:
     return Times(values, "dates")
 
 
+def date_formats(texts: Sequence[str]) -> list[str]:
+    """The usual forms with the year last that fit all these dates, the likeliest first."""
+    if not all(re.match(r"\d\d?[-/. ]?\w+[-/. ]?\d\d", text) and not text.isdecimal() for text in texts[:1]):
+        return []
+    return [form for form in _DATE_FORMATS if not any(np.isnan(seconds(text, form)) for text in texts)]
+
+
+def year_ends(text: str) -> list[int]:
+    """The numbers of a year's last month, week or quarter, for those of them that a text speaks of."""
+    words = words_of(text)
+    return [
+        end for unit, ends in _YEAR_ENDS.items() if any(re.fullmatch(unit, w) for w in words) for end in ends
+    ]
+
+
 def as_dates(days: np.ndarray) -> np.ndarray:
     """Times in days, as text that `read_times` reads back."""
     moments = (days * _DAY).round().astype("datetime64[s]")
@@ -124,7 +154,7 @@ def _days(texts: list[str]) -> list | None:
 
 
 def _months(texts: list[str]) -> list | None:
-    """Months with no year. Only an even run may cross the new year, as November to January does."""
+    """Months with no year, from 1. Only an even run may cross the new year, as November to January does."""
     if not texts or not all(re.fullmatch(_MONTH, text) for text in texts):
         return None
     months = [_MONTHS.index(text[:3]) for text in texts]
@@ -132,7 +162,7 @@ def _months(texts: list[str]) -> list | None:
     pauses = np.diff(seen, prepend=seen[-1] - 12)
     if (first := pauses.argmax()) and (len(seen) < 3 or set(np.delete(pauses, first)) not in ({1}, {2})):
         return None
-    return [(month - seen[first]) % 12 for month in months]
+    return [(month - seen[first]) % 12 + 1 for month in months]
 
 
 def _visits(texts: list[str]) -> list | None:

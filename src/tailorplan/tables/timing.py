@@ -8,9 +8,10 @@ from tailorplan.data.clock import Clock
 from tailorplan.data.column import Column
 from tailorplan.data.labels import Finder, Label, whole
 from tailorplan.tables.ordering import Order
-from tailorplan.tables.times import Times, read_times
+from tailorplan.tables.times import Times, read_times, year_ends
 
 _EQUAL = 1.15  # the most that intervals may differ by and count as equal, as months do
+_LEAP = 1.5  # times the usual interval
 _LARGEST_STEP = 1e15
 _TIMED = "If these are only times, and each case starts at its own first row, pass timed=True (--timed)."
 
@@ -41,7 +42,7 @@ class Timing:
     unequal: bool = False  # the time since a case's last row does not follow from the step
 
 
-def read_timing(column: Column, times: Times, order: Order, options: StepOptions) -> Timing:
+def read_timing(name: str, column: Column, times: Times, order: Order, options: StepOptions) -> Timing:
     """From the rows in `order`, which all have an action. A gap in a schedule is refused."""
     column, when = column.take(order.rows), times.values[order.rows]
     column.require(np.abs(when) < _LARGEST_STEP, "a step number or a date", "Fill it in, or remove the row.")
@@ -50,12 +51,12 @@ def read_timing(column: Column, times: Times, order: Order, options: StepOptions
     if options.visits:
         _refuse_gaps(column, order, when != order.step, [repr(visit) for visit in options.visits])
         return Timing(visits=options.visits)
+    if times.kind != "dates":
+        refuse_new_year(name, column, order, when)
     start = when[order.first]
     counted = times.kind == "numbers" and start[0].is_integer() and (when == start[0] + order.step).all()
     if counted and not options.timed:
         return Timing(int(start[0]), when=times.values if options.ongoing else None)
-    if times.kind == "numbers":
-        _refuse_new_year(column, order, when)
     calendar = times.on_calendar()
     timed = options.timed or options.ongoing or times.kind == "dates"
     if not timed and (visits := _schedule(column, order, when, calendar)):
@@ -90,19 +91,32 @@ def _schedule(
     return () if staggered else tuple(whole(column[i]) for i in typical)
 
 
-def _refuse_new_year(column: Column, order: Order, when: np.ndarray) -> None:
-    """Weeks or months of the year start again at 1, so their sizes are not their order."""
-    last, leap = when[order.last], np.where(order.step > 0, when - np.roll(when, 1), 0)
-    found = (when[order.first] == 1) & np.isin(last, (12, 52, 53)) & (order.lengths > 2)
-    found &= order.count(leap > last[order.case] / 2) > 0
-    # The table lists the steps after the leap first, and is otherwise in order.
-    turns = (order.step > 0) & (order.rows < np.roll(order.rows, 1))
-    if found.any() and (turns == (leap > 1))[found[order.case]].all():
-        column.fail(
-            row := order.last[found.argmax()],
-            f"episode {order.ids[found.argmax()]} goes from step {column.shown(row)} to 1, as if a new year "
-            "began. Write dates, or list the steps in order in `visits` (--visits).",
-        )
+def refuse_new_year(name: str, column: Column, order: Order, when: np.ndarray) -> None:
+    """Weeks, months and quarters start again at 1, so their sizes are not their order.
+
+    The sign is a table that is in order, forwards or backwards, but for episodes that have their highest
+    steps first. These then leap to their lowest, or go from a year's last step to 1.
+    """
+    if when.min() < 1 or when.max() >= 54:
+        return
+    later, intervals = order.step > 0, when - np.roll(when, 1)
+    ends = year_ends(f"{name} {column[0]}")
+    spans_year = (when[order.first] == 1) & np.isin(when[order.last], ends) & (order.lengths > 2)
+    for rows in (order.rows, -order.rows):
+        turns = later & (rows < np.roll(rows, 1))
+        count, usual = order.count(turns), intervals[later & ~turns]
+        turned = (count == 1) & (rows[order.last] < rows[order.first])
+        if not (turned.any() and len(usual)) or count[~turned].any():
+            continue
+        leaps = order.count(turns & (intervals > _LEAP * np.median(usual))) > 0
+        if (leaps | spans_year)[turned].all():
+            case = turned.argmax()
+            column.fail(
+                order.last[case],
+                f"this case goes from step {column.shown(order.last[case])} to "
+                f"{column.shown(order.first[case])}, as if a new year began. Go on counting, write dates, "
+                "or list a log's steps in `visits` (--visits). If no year began, sort the rows by step.",
+            )
 
 
 def _refuse_gaps(column: Column, order: Order, astray: np.ndarray, expected: list[str]) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.data.cells import seconds
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
 from tailorplan.tables.inspection.layouts import Layout
@@ -16,22 +15,10 @@ from tailorplan.tables.inspection.words import hint
 from tailorplan.tables.log import Log
 from tailorplan.tables.reading import read_log
 from tailorplan.tables.roles import FOUND_BY_NAME
-from tailorplan.tables.times import read_times
+from tailorplan.tables.times import date_formats, read_times
 
 _GIVES_AWAY = 0.9  # a correlation with the outcome
 _EVIDENCE = 20  # rows
-_DAYS = (
-    "%d/%m/%Y",
-    "%m/%d/%Y",
-    "%d/%m/%y",
-    "%m/%d/%y",
-    "%d.%m.%Y",
-    "%d-%m-%Y",
-    "%d %b %Y",
-    "%d-%b-%y",
-    "%d%b%Y",
-)
-_DATE_FORMATS = [day + clock for day in _DAYS for clock in ("", " %H:%M", " %H:%M:%S")]
 
 # An option that a refusal may ask for, our answer, and what the user should know about it.
 _ANSWERS: list[tuple[str, dict[str, Any], str]] = [
@@ -65,7 +52,8 @@ class Suggestion:
 def suggest(table: Table, profiles: list[Profile], layout: Layout) -> Suggestion:
     """Sort the columns that have no part into context, measurements and the rest, and try the result."""
     step = layout.roles.get("step")
-    formats, times = _date_formats(step), np.arange(len(profiles[0].codes), dtype=float)
+    formats = date_formats(list(map(str, step.values))) if step and step.kind == "dates" else []
+    times = np.arange(len(profiles[0].codes), dtype=float)
     with suppress(InputError):
         if step is not None:
             times = read_times(table.column(step.name).take(np.arange(len(times))), *formats[:1]).values
@@ -122,14 +110,6 @@ class _Rows:
             [np.zeros(rows), *(p.numbers for p in paid if p and p.numbers is not None)], 0
         )
         self.total = np.bincount(case, self.reward)[case]
-
-
-def _date_formats(step: Profile | None) -> list[str]:
-    """The forms that fit a column of dates, unless it needs none."""
-    if step is None or step.kind != "dates":
-        return []
-    forms = [f for f in (None, *_DATE_FORMATS) if not any(np.isnan(seconds(str(v), f)) for v in step.values)]
-    return [] if None in forms else list(filter(None, forms))
 
 
 def _left_out(profile: Profile, layout: Layout, rows: _Rows, fixed: bool) -> tuple[str, str]:
