@@ -115,9 +115,10 @@ class Pool(Adapter):
 
 
 class Vector(Adapter):
-    """A vector environment that can only step all of its lanes at once.
+    """A vector environment that can only step all of its sub-environments at once.
 
-    Every group begins with a full reset. A lane with no running case takes filler steps, which are dropped.
+    Every group begins with a full reset. A sub-environment with no case takes filler steps, which are
+    dropped.
     """
 
     def __init__(self, env: VectorEnv, horizon: int | None) -> None:
@@ -125,7 +126,7 @@ class Vector(Adapter):
         self._env = env
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        self._lanes = np.arange(env.num_envs)
+        self._running = np.arange(env.num_envs)
         self._filler = np.zeros(env.num_envs, np.int64)
 
     def __reduce__(self) -> NoReturn:
@@ -133,28 +134,28 @@ class Vector(Adapter):
 
     def reset(self, n: int, rng: np.random.Generator) -> Start:
         seed = None if rng is self._rng else int(rng.integers(_SEEDS - self._env.num_envs))
-        self._rng, self._lanes = rng, rng.permutation(self._env.num_envs)[:n]
-        seen, masks = self._by_lane(*self._env.reset(seed=seed))
-        return self._start([seen[i] for i in self._lanes], [masks[i] for i in self._lanes])
+        self._rng, self._running = rng, rng.permutation(self._env.num_envs)[:n]
+        seen, masks = self._split(*self._env.reset(seed=seed))
+        return self._start([seen[i] for i in self._running], [masks[i] for i in self._running])
 
     def step(self, cases: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
-        lanes, chosen = self._lanes[cases], self._filler.copy()
-        chosen[lanes] = actions
+        running, chosen = self._running[cases], self._filler.copy()
+        chosen[running] = actions
         observations, rewards, terminated, truncated, info = self._env.step(chosen + self._first_action)
-        seen, masks = self._by_lane(observations, info)
+        seen, masks = self._split(observations, info)
         over = terminated | truncated
         if self._mode == AutoresetMode.SAME_STEP:
             infos = _listed(info, self._env)
             seen = [infos[i]["final_obs"] if over[i] else one for i, one in enumerate(seen)]
         outcome = self._outcome(
-            cases, [(seen[i], rewards[i], terminated[i], truncated[i], masks[i]) for i in lanes]
+            cases, [(seen[i], rewards[i], terminated[i], truncated[i], masks[i]) for i in running]
         )
         if self._mode == AutoresetMode.DISABLED and over.any():
-            self._by_lane(*self._env.reset(options={"reset_mask": over}))
+            self._split(*self._env.reset(options={"reset_mask": over}))
         return outcome
 
-    def _by_lane(self, observations: Any, info: Any) -> tuple[list[Any], list[Any]]:
-        """Each lane's observation and mask. Its filler becomes an action that the mask opens."""
+    def _split(self, observations: Any, info: Any) -> tuple[list[Any], list[Any]]:
+        """Each sub-environment's observation and mask. Its filler becomes an action that the mask opens."""
         seen, infos = list(iterate(self._env.observation_space, observations)), _listed(info, self._env)
         masks = list(map(_mask, seen, infos))
         self._filler[:] = [
@@ -175,13 +176,13 @@ def _checked(result: Any, method: str) -> Any:
 
 
 def _listed(info: Any, env: VectorEnv) -> Sequence[Mapping[str, Any]]:
-    """What we read of each lane's info, whether it comes as a list of dicts or as a dict of arrays."""
+    """What we read of each sub-environment's info, from a list of dicts or a dict of arrays."""
     if not isinstance(info, Mapping):
         return info
     infos: list[dict[str, Any]] = [{} for _ in range(env.num_envs)]
     for key in info.keys() & {"action_mask", "final_obs"}:
-        for lane in np.flatnonzero(info.get(f"_{key}", np.ones(env.num_envs))):
-            infos[lane][key] = info[key][lane]
+        for i in np.flatnonzero(info.get(f"_{key}", np.ones(env.num_envs))):
+            infos[i][key] = info[key][i]
     return infos
 
 

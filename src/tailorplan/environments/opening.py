@@ -69,7 +69,7 @@ def _adapted(env: gym.Env | VectorEnv, horizon: int | None, copies: int, block: 
     adapter: Pool | Vector
     if type(env) is SyncVectorEnv:  # its environments are stepped directly, so none ever resets itself
         adapter = Pool(env, horizon, 1)
-    elif isinstance(env, VectorEnv):  # it spreads its own work, and small blocks would leave its lanes idle
+    elif isinstance(env, VectorEnv):  # it spreads its own work, and small blocks would leave most of it idle
         adapter, block = Vector(env, horizon), block or LARGEST_BLOCK
     else:
         adapter = Pool(env, horizon, copies)

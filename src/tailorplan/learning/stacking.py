@@ -13,7 +13,8 @@ from tailorplan._runtime.blas import one_blas_thread
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import History
 from tailorplan.data.schema import Schema
-from tailorplan.learning.weighing import BlendReport, weigh
+from tailorplan.learning.blend_report import BlendReport
+from tailorplan.learning.weighing import weigh
 from tailorplan.regression.folds import deal
 from tailorplan.regression.regressor import Regression, fit_regression
 from tailorplan.values.backward.contrasts import Returns, fit_backward
