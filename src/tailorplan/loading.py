@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from tailorplan import explaining, learning, regression, values
-from tailorplan.data.situations import Situations
+from tailorplan.data.situations import Past, Situations
 from tailorplan.data.tags import CLASSES
 from tailorplan.errors import InputError
 from tailorplan.persistence import archive
 from tailorplan.policy import Policy
-from tailorplan.tables.placing import no_past
 from tailorplan.values.tabular.known import KnownFunction
 from tailorplan.values.tabular.model import Model
 from tailorplan.values.tabular.soundness import check_model
@@ -61,7 +60,7 @@ def _check(root: Any, records: list[Any]) -> None:
         first, every = np.zeros(1, np.int64), np.ones((1, len(schema.space.actions)), bool)
         contexts, measured = np.zeros((1, len(schema.encoder.sources))), np.zeros((1, schema.measured.width))
         at = Situations(contexts, every, first + schema.space.is_terminal.argmin(), first, every, measured)
-        found = learned.values(learned.situate(at, no_past(1)))
+        found = learned.values(learned.situate(at, Past.unknown(1)))
         if found.shape != every.shape or np.isnan(found).any():
             raise ValueError("it gives no value for each action")
 

@@ -46,3 +46,8 @@ class Past:
     previous: np.ndarray  # (m,) the position of the case's row one step earlier; -1 if that is not given
     action: np.ndarray  # (m,) -1 where it is not known
     reward: np.ndarray  # (m,) higher is better; NaN where it is not known
+
+    @classmethod
+    def unknown(cls, m: int) -> "Past":
+        """Of m rows that each stand alone."""
+        return cls(np.full(m, -1), np.full(m, -1), np.full(m, np.nan))

@@ -18,7 +18,7 @@ from tailorplan.data.table import ArrayTable, Table, as_table
 from tailorplan.errors import InputError
 from tailorplan.tables.case_states import NO_DOUBT, acting_states, states_in, with_argument
 from tailorplan.tables.features import elapsed
-from tailorplan.tables.placing import Links, no_past
+from tailorplan.tables.placing import Links
 from tailorplan.tables.views import Filled, Rows
 from tailorplan.tables.wide import OpenSteps, is_wide, open_steps
 
@@ -153,7 +153,7 @@ def read_cases(
     rows = slice(None) if one_each else case
     states, idle = acting_states(links, states, case)
     looks_back = history or bool(schema.past_rules)
-    past = links.past() if looks_back and one_each else no_past(len(case))
+    past = links.past() if looks_back and one_each else Past.unknown(len(case))
     measurements, blank, novel = _measurements(links, measuring, steps, idle, history)
     eligible = cases.eligible[rows]
     permitted = schema.permitted(eligible, states, measurements, past)

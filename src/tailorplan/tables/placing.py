@@ -126,7 +126,7 @@ class Links:
 
     def past(self) -> Past:
         """Only the rows that another follows are read for their action and reward."""
-        schema, past = self.schema, no_past(len(self.table))
+        schema, past = self.schema, Past.unknown(len(self.table))
         if not self.several:
             return past
         earlier = self.previous[self.previous >= 0]
@@ -242,8 +242,3 @@ class Links:
                 "cases separate ids."
             )
         return step
-
-
-def no_past(m: int) -> Past:
-    """Of m rows that each stand alone."""
-    return Past(np.full(m, -1), np.full(m, -1), np.full(m, np.nan))

@@ -13,6 +13,7 @@ from tailorplan.tables.inspection.layouts import Layout
 from tailorplan.tables.inspection.profiles import Profile
 from tailorplan.tables.inspection.words import hint
 from tailorplan.tables.log import Log
+from tailorplan.tables.ordering import Order
 from tailorplan.tables.reading import read_log
 from tailorplan.tables.roles import FOUND_BY_NAME
 from tailorplan.tables.times import date_formats, read_times
@@ -96,14 +97,13 @@ class _Rows:
 
     def __init__(self, layout: Layout, times: np.ndarray) -> None:
         rows = len(times)
-        case = layout.roles["episode"].codes + 1 if layout.is_long else np.arange(rows)
-        order = np.lexsort((times, case))
-        first, last = np.zeros((2, case.max() + 1), np.int64)
-        first[case[order[::-1]]], last[case[order]] = order[::-1], order
-        self.first, self.is_last = first[case], last[case] == np.arange(rows)
-        self.step = np.empty(rows, np.int64)
-        self.step[order] = np.arange(rows) - np.searchsorted(case[order], case[order])
-        self.cases, self.length = len(np.unique(case)), np.bincount(case)[case].astype(float)
+        codes = layout.roles["episode"].codes if layout.is_long else np.arange(rows)
+        ids, case, lengths = np.unique(codes, return_inverse=True, return_counts=True)
+        order = Order(np.lexsort((times, case)), lengths, ids)
+        place = order.rows.argsort()
+        self.first = order.rows[order.first][case]
+        self.is_last, self.step = order.is_last[place], order.step[place]
+        self.cases, self.length = len(ids), lengths[case].astype(float)
         paid = [layout.roles.get("reward"), layout.roles.get("cost")]
         paid += [*layout.wide.get("reward", []), *layout.wide.get("cost", [])]
         self.reward = np.nansum(
