@@ -52,6 +52,29 @@ def test_a_function_of_the_columns_has_its_true_value(log):
     assert tp.evaluate(SqlRule("if(ward IS NULL, 'rest', 'pill')"), log, **QUICK).worth == estimate.worth
 
 
+def test_a_window_that_ranks_the_cases_gives_each_its_own_action(log):
+    rule = SqlRule("if(rank() OVER (ORDER BY age DESC) <= 250, 'pill', 'rest')")
+    found = tp.evaluate(rule, log, **QUICK)
+    assert found.low < 2 < found.high < 2.2
+
+
+def test_the_row_before_can_be_read_with_get(log):
+    rules = {
+        np.int64(1): lambda rows: np.where(rows["previous_action"] == "rest", "pill", "rest"),
+        ("by", "get"): lambda rows: np.where(rows.get("previous_action") == "rest", "pill", "rest"),
+    }
+    first, second = json.loads(tp.compare(rules, log, **QUICK).to_json())["estimates"].values()
+    assert first == second
+
+
+def test_rows_with_times_of_their_own_are_not_shown_one_by_one():
+    table, calls = clinic(100), []
+    table["step"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * table.step + table.age / 100, "D")
+    log = tp.read_log(table, "age", ongoing=True, discount=0.5)
+    tp.evaluate(lambda rows: calls.append(rows["episode"]) or "pill", log, **QUICK)
+    assert [len(set(cases)) for cases in calls] == [100, 100]
+
+
 def test_a_rule_sees_one_step_at_a_time_and_nothing_later():
     table, calls = ward(300, np.random.default_rng(0)), []
 
@@ -80,6 +103,10 @@ def test_a_rule_that_reads_the_past_is_not_judged_by_the_state(log):
         (lambda rows: ["pill"] * 3, "gave 3 actions for 500 rows"),
         ({"new": "pill"}, "no action for episode 0 in state 'seen'"),
         ({"old": "pill"}, "unknown state 'old'"),
+        (pd.Series({"seen": "pill", "new": "rest"}), "may be states or steps"),
+        (lambda rows: pd.DataFrame(rows)["previous_action"], "before you make a frame"),
+        (SqlRule("lag(age) OVER (PARTITION BY episode ORDER BY step)"), "'previous_action'"),
+        (SqlRule("*"), "several columns"),
         (SqlRule("action"), "only what was known"),
         (SqlRule("CASE WHEN age > 50 THEN 'pill' END"), "names no action"),
         (SqlRule("'pill'; DROP TABLE cases"), "one SQL expression"),

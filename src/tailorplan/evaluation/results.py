@@ -285,13 +285,16 @@ def plain(data: Any) -> Any:
 
 
 def strict_json(data: Any) -> str:
-    """With null for what is not finite."""
+    """With null for what is not finite. A name of a type that JSON lacks becomes text."""
 
     def finite(data: Any) -> Any:
         if isinstance(data, dict):
-            return {key: finite(item) for key, item in data.items()}
+            return {
+                key if isinstance(key, str | int | float | None) else str(key): finite(item)
+                for key, item in data.items()
+            }
         if isinstance(data, list | tuple):
             return [finite(item) for item in data]
         return None if isinstance(data, float) and not math.isfinite(data) else data
 
-    return json.dumps(finite(data), indent=2, allow_nan=False)
+    return json.dumps(finite(data), indent=2, allow_nan=False, default=str)

@@ -25,14 +25,21 @@ class Known(dict[str, np.ndarray]):
     """What was known at some rows, by column. 'previous_' before a name gives the case's row before."""
 
     def __init__(
-        self, columns: Mapping[str, np.ndarray], earlier: Mapping[str, Callable[[], np.ndarray]]
+        self, columns: Mapping[str, np.ndarray], earlier: Mapping[str, Callable[[], np.ndarray]], episode: str
     ) -> None:
+        """episode: the column that tells the cases apart."""
         super().__init__(columns)
-        self.earlier, self.looked_back = earlier, False
+        self.earlier, self.episode, self.looked_back = earlier, episode, False
 
     def __missing__(self, name: str) -> np.ndarray:
         column, self.looked_back = self.earlier[name](), True
         return column
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.earlier
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401 (dict's own skips `__missing__`)
 
 
 def regime_of(given: Any, schema: Schema) -> np.ndarray | None:
@@ -43,6 +50,12 @@ def regime_of(given: Any, schema: Schema) -> np.ndarray | None:
         raise InputError(
             "Expected a Policy, a function of the columns, {state: action}, or a list of one action for each "
             f"step; found {given!r}. Open a saved policy with `load`."
+        )
+    index = list(given.keys()) if hasattr(given, "keys") else []  # as a pandas Series has
+    if index != list(range(len(index))) and set(index) <= set(schema.space.states):
+        raise InputError(
+            f"The rule's labels, {listed(index)}, may be states or steps. Give its `to_dict()` for an action "
+            "by state, or its `tolist()` for one by step."
         )
     actions, horizon = schema.space.action_index(list(given), "The regime"), schema.space.horizon
     if schema.ongoing and len(set(actions.tolist())) != 1:
@@ -114,16 +127,16 @@ def _by_function(
 ) -> np.ndarray:
     columns, action = _columns(schema, at, ids[case]), np.empty(len(at), np.int64)
     for some in _together(at.step):
-        action[some] = _asked(
-            function, Known({name: cells[some] for name, cells in columns.items()}, {}), schema
-        )
+        known = Known({name: cells[some] for name, cells in columns.items()}, {}, schema.names.episode)
+        action[some] = _asked(function, known, schema)
     return action
 
 
 def _on_logged_rows(function: Any, rows: Rows, steps: np.ndarray) -> tuple[np.ndarray, bool]:
     """The actions (m,), and whether no earlier row was read.
 
-    The function gets the rows of one moment at a time, so it cannot look ahead.
+    The function gets the rows of one moment at a time, so it cannot look ahead. Where nearly every row has a
+    time of its own, it gets the cases' first rows, then their second ones, and so on.
     """
     schema, episodes, names = rows.schema, rows.episodes, rows.schema.names
     columns = _columns(schema, rows.at, episodes.ids[episodes.case]) | {names.step: steps}
@@ -138,9 +151,10 @@ def _on_logged_rows(function: Any, rows: Rows, steps: np.ndarray) -> tuple[np.nd
         return np.where(episodes.step[some] > 0, cells[some - 1], gap)
 
     action, markov = np.empty(len(rows), np.int64), True
-    for some in _together(rows.moment):
+    periodic = 2 * len(np.unique(rows.moment)) <= len(rows)
+    for some in _together(rows.moment if periodic else episodes.step):
         earlier = {PREVIOUS + name: partial(shifted, cells, some) for name, cells in past.items()}
-        known = Known({name: cells[some] for name, cells in columns.items()}, earlier)
+        known = Known({name: cells[some] for name, cells in columns.items()}, earlier, names.episode)
         action[some] = _asked(function, known, schema)
         markov &= not known.looked_back
     return action, markov
@@ -164,6 +178,11 @@ def _asked(function: Any, known: Known, schema: Schema) -> np.ndarray:
     try:
         column = as_column(function(known), "The rule's answer")
     except KeyError as error:
+        if error.args and isinstance(error.args[0], str) and error.args[0] in known.earlier:
+            raise InputError(
+                f"The rule asked a copy of its rows for {error}, which only the rows themselves give. "
+                f"Read it as rows[{error}] before you make a frame of them."
+            ) from error
         raise InputError(
             f"The rule asked for {error}, which was not known when the action was chosen."
             f"{suggestion(error.args[0] if error.args else '', known)} It can read {listed(known, 30)}, and "
