@@ -157,6 +157,11 @@ def test_steps_that_may_cross_a_new_year_are_refused_until_they_are_listed(name,
         assert read(rows, step=name, visits=steps).episodes.reward.tolist() == frame.reward.tolist()
 
 
+def test_one_stray_row_does_not_hide_a_new_year():
+    frame = LONG.assign(step=np.array([51, 52, 1])[LONG.step])
+    assert "new year" in refusal(read, frame.iloc[[1, 0, *range(2, 60)]])
+
+
 def test_later_steps_may_be_listed_above_earlier_ones():
     for frame in (LONG, LONG.assign(step=LONG.step + 1), LONG.assign(step=np.array([0, 1, 6])[LONG.step])):
         newest_first = pd.concat([frame[LONG.step == 2], frame[LONG.step < 2]])

@@ -183,10 +183,10 @@ class Links:
     @property
     def _unplaced(self) -> np.ndarray | bool:
         """(m,) or (1,) where no case has several rows, those with a time that does not tell their step."""
-        schema = self.schema
-        if schema.ongoing or schema.space.horizon == 1 or self.known_cases is not None or self.several:
+        schema, clock = self.schema, self.schema.clock
+        if clock is None or schema.ongoing or schema.space.horizon == 1 or self.known_cases is not None:
             return False
-        return schema.clock is not None and self.when is not None and ~np.isin(self.when, schema.clock.shared)
+        return not self.several and self.when is not None and ~np.isin(self.when, clock.shared)
 
     def _skipped(self) -> np.ndarray | bool:
         """(m,) the rows that come so long after the one before that another must be missing."""

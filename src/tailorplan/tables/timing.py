@@ -12,6 +12,8 @@ from tailorplan.tables.times import Times, read_times, year_ends
 
 _EQUAL = 1.15  # the most that intervals may differ by and count as equal, as months do
 _LEAP = 1.5  # times the usual interval
+_WEEKS = 53
+_MOSTLY = 0.8  # the share of the episodes out of order that a new year must explain
 _LARGEST_STEP = 1e15
 _TIMED = "If these are only times, and each case starts at its own first row, pass timed=True (--timed)."
 
@@ -97,20 +99,21 @@ def refuse_new_year(name: str, column: Column, order: Order, when: np.ndarray) -
     The sign is a table that is in order, forwards or backwards, but for episodes that have their highest
     steps first. These then leap to their lowest, or go from a year's last step to 1.
     """
-    if when.min() < 1 or when.max() >= 54:
+    lowest, highest = when[order.first], when[order.last]
+    if not (in_a_year := (lowest >= 1) & (highest < _WEEKS + 1)).any():
         return
     later, intervals = order.step > 0, when - np.roll(when, 1)
-    ends = year_ends(f"{name} {column[0]}")
-    spans_year = (when[order.first] == 1) & np.isin(when[order.last], ends) & (order.lengths > 2)
+    spans_year = (lowest == 1) & np.isin(highest, year_ends(f"{name} {column[0]}")) & (order.lengths > 2)
     for rows in (order.rows, -order.rows):
         turns = later & (rows < np.roll(rows, 1))
         count, usual = order.count(turns), intervals[later & ~turns]
-        turned = (count == 1) & (rows[order.last] < rows[order.first])
-        if not (turned.any() and len(usual)) or count[~turned].any():
+        turned = in_a_year & (count == 1) & (rows[order.last] < rows[order.first])
+        if not (turned.any() and len(usual)):
             continue
         leaps = order.count(turns & (intervals > _LEAP * np.median(usual))) > 0
-        if (leaps | spans_year)[turned].all():
-            case = turned.argmax()
+        wraps = turned & (leaps | spans_year)
+        if wraps.sum() > _MOSTLY * (count > 0).sum():
+            case = wraps.argmax()
             column.fail(
                 order.last[case],
                 f"this case goes from step {column.shown(order.last[case])} to "
