@@ -135,3 +135,28 @@ def test_rounding_error_is_no_gain_and_is_not_shown():
         tp.evaluate([1], one_step(action=action, reward=rng.normal(1e9, 1, 300)), **QUICK).outcome
         == "no evidence"
     )
+
+
+def test_a_log_that_stops_short_of_the_policys_horizon_keeps_its_confounders():
+    """No action matters. The sick fare worse and seldom get action 1, which the policy always takes."""
+    rng, n = np.random.default_rng(0), 1000
+    taught = {"episode": np.arange(n) // 4, "action": np.arange(n) // 4 % 2}
+    policy = tp.fit(tp.read_log(taught | {"reward": rng.normal(taught["action"], 0.1)}, []))
+    episode = np.sort(np.r_[np.arange(n), np.arange(10)])  # ten cases have a second step
+    sick = rng.random(len(episode)) < 0.5
+    table = {"episode": episode, "sick": sick, "action": (rng.random(len(sick)) < 0.8 - 0.6 * sick) * 1}
+    table["reward"] = rng.normal(-2.0 * sick, 0.5)
+    estimate = tp.evaluate(
+        policy, tp.read_log(table, [], measurements="sick", short_episodes="ended"), **QUICK
+    )
+    assert estimate.outcome == "no evidence" and abs(estimate.gain) < 0.1
+
+
+def test_the_logs_own_eligibility_holds_for_a_policy_that_knew_none():
+    """No action matters, but only the fit could get action 1, and they fare better."""
+    rng, n = np.random.default_rng(0), 600
+    taught = {"action": np.arange(n) % 2, "reward": rng.normal(np.arange(n) % 2, 0.1)}
+    policy, fit = tp.fit(tp.read_log(taught, [], episode=None)), rng.random(n) < 0.5
+    table = {"fit": fit, "action": fit * rng.integers(2, size=n), "reward": rng.normal(2.0 * fit)}
+    log = tp.read_log(table, [], episode=None, eligible={1: "fit"})
+    assert tp.evaluate(policy, log, **QUICK).outcome == "cannot tell"

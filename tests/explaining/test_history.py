@@ -54,3 +54,11 @@ def test_what_is_amiss_is_named(policy):
     alone = policy.explain(rows(0, 160)[1:])
     assert alone.flags.tolist() == ["incomplete history"] and "It is flagged" in " ".join(repr(alone).split())
     assert len(policy.explain(rows(0, np.nan)).columns()["drivers"]) == 2
+
+
+def test_a_log_of_first_rows_gets_a_report_without_a_tree(policy, tmp_path):
+    table = {"episode": range(40), "age": range(30, 70), "bp": range(110, 150), "ward": ["east"] * 40}
+    table |= {"dose": [0, 1] * 20, "gain": np.arange(40) % 3}
+    log = tp.read_log(table, "age", measurements=["bp", "ward"], action="dose", reward="gain")
+    tp.write_report(tp.evaluate(policy, log, folds=2, repeats=1), page := tmp_path / "report.html")
+    assert "This log cannot tell." in (text := page.read_text("utf-8")) and "Simple rules" not in text

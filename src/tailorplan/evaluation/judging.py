@@ -239,14 +239,19 @@ def _check_unseen(policy: Policy, log: Log) -> None:
 
 
 def _as_judged(log: Log, policies: Sequence[Policy]) -> Log:
-    """In the first policy's space and under its rules, but with every column that there is to adjust for."""
+    """To the first policy's horizon, and in its space unless that would lose a column to adjust for."""
     if not policies:
         return log
     own, schema = log.schema, policies[0].schema
-    longer = schema.space.horizon > own.space.horizon and not own.ongoing
-    if longer or set(own.measured.columns) <= set(schema.measured.columns):
+    if _beyond_context(own) <= _beyond_context(schema):
         return log.in_schema(replace(schema, encoder=own.encoder, names=own.names))
+    if schema.space.horizon > own.space.horizon and not own.ongoing:
+        log = log.in_schema(own := replace(own, space=replace(own.space, horizon=schema.space.horizon)))
     return replace(log, schema=replace(own, discount=schema.discount))
+
+
+def _beyond_context(schema: Schema) -> set[str]:
+    return {*schema.measured.columns, *(name for _, name in schema.eligibility)}
 
 
 def _limits(given: Any, capacity: Given | None, schema: Schema) -> Sequence[Resource]:

@@ -13,6 +13,7 @@ from tailorplan.evaluation.comparison import Comparison
 from tailorplan.evaluation.estimator.intervals import Interval
 from tailorplan.evaluation.results import Estimate
 from tailorplan.evaluation.wording import sentences, tables
+from tailorplan.explaining.tree import Tree
 from tailorplan.report import drawing, figures
 from tailorplan.report.choices import Choices
 from tailorplan.tables.roles import names_in
@@ -114,7 +115,7 @@ def _judged(estimate: Estimate, by: str | Sequence[str] | None) -> dict[str, Any
         "legend": choices.legend,
         "step_figure": choices.by_step(),
         "column_figure": choices.by_column(),
-        "tree": estimate.policy.approximate(estimate.log) if estimate.policy and facts.episodes > 1 else None,
+        "tree": _tree(estimate),
         "costs": tables.costs(estimate) if known else None,
         "curve_figures": figures.curves(tables.curves(estimate)),
         "capacities": [
@@ -127,6 +128,13 @@ def _judged(estimate: Estimate, by: str | Sequence[str] | None) -> dict[str, Any
         "calibration_figure": figures.calibration(facts, cost),
         "details": [tables.steps(facts), tables.balance(facts), tables.checks(facts)],
     }
+
+
+def _tree(estimate: Estimate) -> Tree | None:
+    """None for a rule, and where the log has too little to grow one on."""
+    log = estimate.log
+    shows_enough = len(log) > 1 and (log.schema.space.horizon == 1 or log.episodes.step.any())
+    return estimate.policy.approximate(log) if estimate.policy and shows_enough else None
 
 
 def _subgroups(
