@@ -59,7 +59,7 @@ plugins:
             docstring_style: google
             docstring_options: {warn_missing_types: false}
             extensions: [docs/hooks.py:FieldComments]
-            filters: ["!^_", "!^(sheet|ask|bid|share_out.*|flags_of|drift_baseline|tabular|episodes_in|in_schema|.*_finder|.*_index)$"]
+            filters: ["!^_", "!^(sheet|ask|drift_baseline|tabular|episodes_in|in_schema|.*_finder|.*_index)$"]
             heading_level: 3
             members_order: source
             separate_signature: true

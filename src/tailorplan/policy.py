@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,15 @@ from tailorplan.data.masks import under
 from tailorplan.data.schema import Schema
 from tailorplan.data.tags import OPTIONAL, UNSAVED, saveable
 from tailorplan.data.training import Training
-from tailorplan.deciding import capacity as limiting
-from tailorplan.deciding import choosing, exploring
-from tailorplan.deciding.allocation import Limit, allocate, assign
+from tailorplan.deciding import answers, choosing, exploring
+from tailorplan.deciding.answers import Decisions, Exploration
 from tailorplan.deciding.baseline import Baseline
-from tailorplan.deciding.capacity import Given, Resource
+from tailorplan.deciding.capacity import Given, Resource, resources
+from tailorplan.deciding.sharing import Sharing
 from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, growing, summary, tree
 from tailorplan.persistence import archive
-from tailorplan.tables.cases import Asked, labelled, read_cases
+from tailorplan.tables.cases import Asked, read_cases
 from tailorplan.tables.log import Log
 from tailorplan.values.blend import Blend
 from tailorplan.values.protocol import ActionValues
@@ -29,31 +28,6 @@ from tailorplan.values.regret import drawn_regrets
 from tailorplan.values.tabular import bound
 from tailorplan.values.tabular.dense import dense_arrays
 from tailorplan.values.tabular.model import Model, action_table
-
-
-@dataclass(frozen=True, eq=False)
-class Decisions:
-    """Actions (n,), and for each a flag: empty text, or why it is a fallback.
-
-    Under `capacity`, `priority` is what a case gains from its limited action over its best unlimited one. For
-    a case that gets none, it is the gain from the one that it comes closest to getting, and -inf if it may
-    get none. `next_best` is the action to turn to instead, or None.
-    """
-
-    actions: np.ndarray
-    flags: np.ndarray
-    priority: np.ndarray | None = None
-    next_best: np.ndarray | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Exploration:
-    """Randomised decisions for n cases. Append `actions` and `propensities` to the log."""
-
-    actions: np.ndarray  # (n,)
-    propensities: np.ndarray  # (n,) the probability that each case had of the action it got
-    probabilities: np.ndarray  # (n, A) of every action, in the order of `policy.actions`
-    flags: np.ndarray  # (n,) empty text, or what the policy could not read in the case's context
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,8 +113,7 @@ class Policy(Displayed):
         """
         asked = self.ask(contexts, state, step, mask)
         if capacity is not None:
-            limited, limits = self._limits(capacity, asked)
-            return asked.labels(assign(self._bids(asked, limited, n_jobs), limits)[0])
+            return self._sharing(capacity, n_jobs).actions(asked)
         return asked.labels(choosing.best_actions(self.learned, asked.at, n_jobs))
 
     def decide(
@@ -163,10 +136,10 @@ class Policy(Displayed):
         """
         asked = self.ask(contexts, state, step, mask)
         if capacity is not None:
-            limited, limits = self._limits(capacity, asked)
-            return self.share_out(self.bid(asked, limited, n_jobs), limits)
+            sharing = self._sharing(capacity, n_jobs)
+            return sharing.decide(sharing.limits(asked), sharing.bids(asked))
         actions, flags = choosing.flagged_actions(self.learned, asked.at, n_jobs)
-        return Decisions(asked.labels(actions), np.where(flags == "", self.flags_of(asked), flags))
+        return Decisions(asked.labels(actions), answers.flags(asked, self.training, flags))
 
     def action_values(
         self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
@@ -211,10 +184,10 @@ class Policy(Displayed):
         """
         asked = self.ask(contexts, state, step)
         if capacity is not None:
-            limited, limits = self._limits(capacity, asked)
-            return self.share_out_at_random(self.bid(asked, limited, seed=seed, episode=episode), limits, cap)
+            sharing = self._sharing(capacity)
+            return sharing.explore(sharing.limits(asked), sharing.random_bids(asked, seed, episode), cap)
         drawn = exploring.explore(self.learned, asked.at, asked.ids(episode), seed, cap)
-        return self._exploration(*drawn, asked.idle, self.flags_of(asked))
+        return answers.exploration(self.schema, *drawn, asked.idle, answers.flags(asked, self.training))
 
     def regret_bound(self, delta: float = 0.05) -> float:
         """An estimated upper bound, with confidence 1 - delta, on the mean loss against the best policy.
@@ -333,68 +306,9 @@ class Policy(Displayed):
             asked = replace(asked, at=under(mask, self.schema.masks, self.schema.allowed, asked.at))
         return asked.situated(self.learned.situate)
 
-    def bid(
-        self,
-        asked: Asked,
-        limited: list[Resource],
-        n_jobs: int | None = None,
-        seed: int | None = None,
-        episode: Any = None,
-    ) -> dict[str, np.ndarray]:
-        """What sharing out needs of each row; with a `seed`, at random. Blocks' arrays can be joined."""
-        bids = {
-            "merits": self._bids(asked, limited, n_jobs),
-            "idle": asked.idle,
-            "flags": self.flags_of(asked),
-        }
-        if seed is None:
-            flags = choosing.flags_by_merit(self.learned, asked.at, bids["merits"])
-            return bids | {"flags": np.where(flags == "", bids["flags"], flags)}
-        dice = exploring.dice(asked.at, asked.ids(episode), seed)
-        return bids | {"dice": dice, "deviations": exploring.deviations(self.learned, asked.at)}
-
-    def share_out(self, bids: dict[str, np.ndarray], limits: list[Limit]) -> Decisions:
-        """The best decisions within `limits`, for all the rows that `bid`."""
-        found, idle = allocate(bids["merits"], limits), bids["idle"]
-        next_best = labelled(self.schema, found.next_best, idle | (found.next_best < 0))
-        return Decisions(
-            labelled(self.schema, found.actions, idle),
-            bids["flags"],
-            np.where(idle, -np.inf, found.priority),
-            next_best,
-        )
-
-    def share_out_at_random(
-        self, bids: dict[str, np.ndarray], limits: list[Limit], cap: float
-    ) -> Exploration:
-        """Randomised decisions within `limits`, for all the rows that `bid`."""
-        drawn = exploring.explore_within(bids["merits"], bids["deviations"], limits, bids["dice"], cap)
-        return self._exploration(*drawn, bids["idle"], bids["flags"])
-
-    def _limits(self, given: Given, asked: Asked) -> tuple[list[Resource], list[Limit]]:
-        limited = limiting.resources(given, self.schema.space)
-        return limited, limiting.limits(
-            limited, asked.period, limiting.group_columns(limited, asked.cases.table)
-        )
-
-    def _bids(self, asked: Asked, limited: list[Resource], n_jobs: int | None) -> np.ndarray:
-        return np.concatenate(
-            choosing.over_workers(partial(limiting.bids, self.learned, limited), asked.at, n_jobs)
-        )
-
-    def _exploration(
-        self, actions: np.ndarray, probabilities: np.ndarray, idle: np.ndarray, flags: np.ndarray
-    ) -> Exploration:
-        taken = np.where(idle, np.nan, probabilities[np.arange(len(actions)), actions])
-        return Exploration(
-            labelled(self.schema, actions, idle), taken, probabilities, np.resize(flags, len(actions))
-        )
-
-    def flags_of(self, asked: Asked) -> np.ndarray:
-        """(m,) empty text, or what is amiss in each row that was read."""
-        far = self.training.outside(self.schema, asked.at) if self.training else {}
-        doubts = {f"outside the training range: {column}": rows for column, rows in far.items()}
-        return replace(asked, doubts=asked.doubts | doubts).flags()
+    def _sharing(self, capacity: Given, n_jobs: int | None = None) -> Sharing:
+        limited = resources(capacity, self.schema.space)
+        return Sharing(self.schema, self.learned, self.training, limited, n_jobs)
 
     @property
     def tabular(self) -> Model:

@@ -61,9 +61,9 @@ def test_blocks_decide_like_the_library(policy, given, written, tmp_path, monkey
     assert out.action.str.lstrip("'").tolist() == expected.tolist()
 
 
-def test_fallbacks_are_flagged(policy, cases, tmp_path):
+def test_flags_are_counted_and_written(policy, cases, tmp_path):
     cases.write_text("x_age,x_site\n1.5,east\n,\n1.5,north\n")
-    assert "1 of the decisions are fallbacks" in run("decide", policy, cases, "-o", tmp_path / "out.csv")
+    assert "is on 1 of the rows" in run("decide", policy, cases, "-o", tmp_path / "out.csv")
     assert [row[3] for row in rows(tmp_path / "out.csv")] == [
         "action_flag",
         "unseen category",

@@ -149,3 +149,13 @@ def test_only_earlier_decisions_are_replaced_unasked(saved, tmp_path):
         assert "--overwrite" in run("decide", saved, "in.csv", "-o", other, code=2)
         assert other.read_bytes() == before
         run("decide", saved, "in.csv", "-o", other, "--overwrite")
+
+
+def test_a_row_after_a_cases_end_is_flagged_as_that_alone():
+    log = visits(100).assign(left=0)
+    policy = tp.fit(tp.read_log(log, ["age", "site"], ended="left"))
+    rows = {"episode": 1, "step": [0, 1], "age": 7000, "site": "n", "action": ["rest", None], "left": [1, 0]}
+    for decide in (policy.decide, policy.explore):
+        for capacity in (None, {"pill": 1}):
+            flags = decide(rows, capacity=capacity).flags.tolist()
+            assert flags == ["outside the training range: age", "nothing to decide"]

@@ -98,8 +98,8 @@ def decide(
         bool | None,
         Option(
             "--flags/--no-flags",
-            help="Whether to write the column action_flag, which says why a decision is a fallback. "
-            "By default it is written only if some decision is one, and always for a folder.",
+            help="Whether to write the column action_flag, which says what a decision lacked, such as a "
+            "measurement. By default it is written only if some row has a flag, and always for a folder.",
         ),
     ] = None,
     overwrite: Annotated[
@@ -167,7 +167,7 @@ def decide(
     for note in summary.notes:
         typer.echo(note, err=True)
     for flag, count in summary.flags.most_common():
-        typer.echo(f"Warning: {count:,} of the decisions are fallbacks, flagged {flag!r}.", err=True)
+        typer.echo(f"Warning: the flag {flag!r} is on {count:,} of the rows.", err=True)
     typer.echo(f"Wrote {summary.actions.total():,} decisions to {output}.")
     for action, count in summary.actions.most_common():
         typer.echo(f"  {action!r}: {count:,}")

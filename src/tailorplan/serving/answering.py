@@ -5,10 +5,9 @@ from functools import lru_cache
 from math import isfinite
 from typing import Any
 
-import numpy as np
-
 from tailorplan.data.schema import Schema
 from tailorplan.data.table import folded
+from tailorplan.deciding.answers import Decisions, Exploration, as_columns
 from tailorplan.deciding.capacity import Capacity
 from tailorplan.errors import InputError
 from tailorplan.serving import entries
@@ -37,25 +36,16 @@ def decide(served: Served, body: Any, seed: int, logged: bool) -> Answer:
         wanted = wanted | {folded(capacity.by)}
     cases = Posted(options, "cases", policy.schema, wanted)
     cases.require(policy.schema.encoder.columns)
-    columns: dict[str, list[Any]]
+    found: Decisions | Exploration
     if switch(options, "explore"):
-        rolled = policy.explore(
-            cases, seed=options.get("seed", seed), cap=options.get("cap", 1.0), capacity=capacity
-        )
-        columns = {"action": rolled.actions.tolist(), "propensity": _numbers(rolled.propensities)}
-        columns["flag"] = rolled.flags.tolist()
+        seed, cap = options.get("seed", seed), options.get("cap", 1.0)
+        found = policy.explore(cases, seed=seed, cap=cap, capacity=capacity)
+    elif "cap" in options:
+        raise InputError('`cap` limits exploring. Add "explore": true, or leave `cap` out.')
     else:
-        if "cap" in options:
-            raise InputError('`cap` limits exploring. Add "explore": true, or leave `cap` out.')
         found = policy.decide(cases, capacity=capacity)
-        actions = found.actions.tolist()
-        columns = {"action": actions, "propensity": [None if a is None else 1.0 for a in actions]}
-        columns["flag"] = found.flags.tolist()
-        if found.priority is not None and found.next_best is not None:
-            columns |= {"priority": _numbers(found.priority), "next_best": found.next_best.tolist()}
-    decisions = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     rows = entries.decided(policy.ask(cases)) if logged else []
-    return Answer(decisions, served.fingerprint, capacity is not None, rows)
+    return Answer(_records(found), served.fingerprint, capacity is not None, rows)
 
 
 def outcomes(schema: Schema, body: Any) -> tuple[list[entries.Entry], bool]:
@@ -86,5 +76,10 @@ def _wanted(schema: Schema) -> frozenset[str]:
     return frozenset(map(folded, [*names, *(name for name, _ in schema.wide)]))
 
 
-def _numbers(values: np.ndarray) -> list[float | None]:
-    return [value if isfinite(value) else None for value in values.tolist()]
+def _records(found: Decisions | Exploration) -> list[dict[str, Any]]:
+    """One for each row, with null for a number that JSON lacks. An action that was not drawn was certain."""
+    actions = found.actions.tolist()
+    columns = {"action": actions, "propensity": [None if action is None else 1.0 for action in actions]}
+    for name, cells in as_columns(found).items():
+        columns[name] = [None if isinstance(x, float) and not isfinite(x) else x for x in cells.tolist()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

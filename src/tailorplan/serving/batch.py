@@ -9,7 +9,9 @@ import numpy as np
 
 from tailorplan._runtime import progress
 from tailorplan.deciding import capacity
-from tailorplan.policy import Decisions, Exploration, Policy
+from tailorplan.deciding.answers import as_columns
+from tailorplan.deciding.sharing import Sharing
+from tailorplan.policy import Policy
 from tailorplan.tables.cases import periods, rows_are_linked
 from tailorplan.tables.files import Dialect, FilePath, FileTable, open_file
 from tailorplan.tables.placing import Links
@@ -38,6 +40,11 @@ class Job:
     in_place: bool = False  # the output takes the place of the cases
     dialect: Dialect = field(default_factory=Dialect)
     n_jobs: int | None = None
+
+    @property
+    def sharing(self) -> Sharing:
+        policy = self.policy
+        return Sharing(policy.schema, policy.learned, policy.training, self.limited, self.n_jobs)
 
     def opened(self, source: FilePath | Sequence[FilePath]) -> AbstractContextManager[FileTable]:
         schema = self.policy.schema
@@ -107,9 +114,9 @@ def _answers(job: Job, block: FileTable) -> Columns:
     if job.limited:
         columns = _bids(job, block)
     elif job.explore:
-        columns = _columns_of(policy.explore(block, seed=job.seed, cap=job.cap))
+        columns = as_columns(policy.explore(block, seed=job.seed, cap=job.cap))
     else:
-        columns = _columns_of(policy.decide(block, n_jobs=job.n_jobs))
+        columns = as_columns(policy.decide(block, n_jobs=job.n_jobs))
     if job.explain:
         explanation = policy.explain(block)
         departs = job.explore or job.limited
@@ -120,11 +127,10 @@ def _answers(job: Job, block: FileTable) -> Columns:
 def _bids(job: Job, block: FileTable) -> Columns:
     """What `_shared_out` needs of each row, under names that no output column has."""
     asked = job.policy.ask(block)
-    bids = job.policy.bid(asked, job.limited, job.n_jobs, job.seed if job.explore else None)
+    bids = job.sharing.random_bids(asked, job.seed) if job.explore else job.sharing.bids(asked)
     several = np.full(len(block), asked.wide is None and asked.links.several)
-    return {
-        _BID + name: cells for name, cells in (bids | {"moments": asked.moments, "several": several}).items()
-    }
+    bids |= {"moments": asked.moments, "several": several}
+    return {_BID + name: cells for name, cells in bids.items()}
 
 
 def _shared_out(job: Job, table: FileTable, whole: Columns) -> Columns:
@@ -135,18 +141,9 @@ def _shared_out(job: Job, table: FileTable, whole: Columns) -> Columns:
         bids = {name: cells[open_] for name, cells in bids.items()}
         groups = {name: column.take(np.flatnonzero(open_)) for name, column in groups.items()}
     limits = capacity.limits(job.limited, periods(bids["moments"], bids["idle"], several), groups)
-    policy = job.policy
-    found = (
-        policy.share_out_at_random(bids, limits, job.cap) if job.explore else policy.share_out(bids, limits)
-    )
+    found = job.sharing.explore(limits, bids, job.cap) if job.explore else job.sharing.decide(limits, bids)
     rows = slice(None) if open_ is None else open_.cumsum() - 1  # what the others get is never written
-    return {name: cells[rows] for name, cells in _columns_of(found).items()} | whole
-
-
-def _columns_of(found: Decisions | Exploration) -> Columns:
-    names = {"actions": "action", "propensities": "propensity", "flags": "flag"}
-    names |= {"priority": "priority", "next_best": "next_best"}
-    return {new: cells for old, new in names.items() if (cells := getattr(found, old, None)) is not None}
+    return {name: cells[rows] for name, cells in as_columns(found).items()} | whole
 
 
 def _openings(job: Job, block: FileTable) -> Columns:

@@ -36,7 +36,7 @@ def specification(schema: Schema, max_body: int, token: bool) -> Json:
     decision = {
         "action": action | {"description": "Null for a row that follows its case's end."},
         "propensity": _field(["number", "null"], "The action's probability: 1 unless exploring."),
-        "flag": _field("string", "Empty, or why the decision is a fallback."),
+        "flag": _field("string", "Empty, or what the decision lacked, such as a measurement."),
         "priority": _field(["number", "null"], "Under limits: the case's gain from a limited action."),
         "next_best": action | {"description": "Under limits: the best other action."},
     }

@@ -1,0 +1,74 @@
+"""Decide within limits, in two stages: rows bid, a block at a time if need be, and then all share out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.schema import Schema
+from tailorplan.data.training import Training
+from tailorplan.deciding import answers, capacity, choosing, exploring
+from tailorplan.deciding.allocation import Limit, allocate, assign
+from tailorplan.tables.cases import Asked, labelled
+from tailorplan.values.protocol import ActionValues
+
+Bids = dict[str, np.ndarray]
+"""What sharing out needs of each row. Those of several blocks can be concatenated."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sharing:
+    """A policy's parts, with the resources that its actions use."""
+
+    schema: Schema
+    learned: ActionValues
+    training: Training | None
+    limited: Sequence[capacity.Resource]
+    n_jobs: int | None = None
+
+    def limits(self, asked: Asked) -> list[Limit]:
+        """The limits, if these are all the rows."""
+        groups = capacity.group_columns(self.limited, asked.cases.table)
+        return capacity.limits(self.limited, asked.period, groups)
+
+    def actions(self, asked: Asked) -> np.ndarray:
+        """(m,) the actions of `decide`, without the cost of flags and priorities."""
+        limits = self.limits(asked)
+        return asked.labels(assign(self._merits(asked), limits)[0])
+
+    def bids(self, asked: Asked) -> Bids:
+        """For `decide`."""
+        merits = self._merits(asked)
+        flags = answers.flags(asked, self.training, choosing.flags_by_merit(self.learned, asked.at, merits))
+        return {"merits": merits, "idle": asked.idle, "flags": flags}
+
+    def random_bids(self, asked: Asked, seed: int, episode: Any = None) -> Bids:
+        """For `explore`."""
+        return {
+            "merits": self._merits(asked),
+            "idle": asked.idle,
+            "flags": answers.flags(asked, self.training),
+            "dice": exploring.dice(asked.at, asked.ids(episode), seed),
+            "deviations": exploring.deviations(self.learned, asked.at),
+        }
+
+    def decide(self, limits: list[Limit], bids: Bids) -> answers.Decisions:
+        """The best decisions within `limits`."""
+        found, idle = allocate(bids["merits"], limits), bids["idle"]
+        return answers.Decisions(
+            labelled(self.schema, found.actions, idle),
+            bids["flags"],
+            np.where(idle, -np.inf, found.priority),
+            labelled(self.schema, found.next_best, idle | (found.next_best < 0)),
+        )
+
+    def explore(self, limits: list[Limit], bids: Bids, cap: float) -> answers.Exploration:
+        """Randomised decisions within `limits`."""
+        drawn = exploring.explore_within(bids["merits"], bids["deviations"], limits, bids["dice"], cap)
+        return answers.exploration(self.schema, *drawn, bids["idle"], bids["flags"])
+
+    def _merits(self, asked: Asked) -> np.ndarray:
+        work = partial(capacity.bids, self.learned, self.limited)
+        return np.concatenate(choosing.over_workers(work, asked.at, self.n_jobs))
