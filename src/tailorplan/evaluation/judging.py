@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tailorplan.data.labels import listed
 from tailorplan.data.schema import Schema
 from tailorplan.deciding.capacity import Given, Resource, resources
@@ -16,7 +14,7 @@ from tailorplan.evaluation.comparison import Comparison
 from tailorplan.evaluation.estimator.intervals import ALPHA
 from tailorplan.evaluation.results import Estimate, Subject
 from tailorplan.evaluation.study import Study
-from tailorplan.evaluation.targets.policies import policy_target
+from tailorplan.evaluation.targets.policies import limits_at, policy_target
 from tailorplan.evaluation.targets.rules import regime_of, rule_target
 from tailorplan.evaluation.timing import earlier_and_later
 from tailorplan.learning.from_log import fit
@@ -260,5 +258,4 @@ def _limits(given: Any, capacity: Given | None, schema: Schema) -> Sequence[Reso
         return ()
     if capacity is not None:
         return resources(capacity, schema.space, per_case=True)
-    positions = given.schema.space.action_finder(schema.space.actions)
-    return [replace(each, use=np.append(each.use, 0)[positions]) for each in given.capacity]
+    return limits_at(given.capacity, given.schema.space.action_finder(schema.space.actions))

@@ -35,20 +35,8 @@ def _of_rows(log: Log, kept: np.ndarray) -> Log:
     episodes, lengths = part.episodes, lengths[lengths > 0]
     names = ("state", "action", "reward", "next_state", "propensity", "measurements", "when")
     by_row = {name: cells[kept] for name in names if (cells := getattr(episodes, name)) is not None}
-    cut_short, step = (
-        ~kept[episodes.last],
-        np.arange(kept.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths),
-    )
-    final = np.where(cut_short[:, None], np.nan, episodes.final)
-    return replace(
-        part,
-        episodes=replace(
-            episodes,
-            lengths=lengths,
-            step=step,
-            censored=episodes.censored | cut_short,
-            final=final,
-            **by_row,
-        ),
-        outcomes={name: cells[kept] for name, cells in part.outcomes.items()},
-    )
+    by_row["step"] = np.arange(kept.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    cut_short = ~kept[episodes.last]
+    censored, final = episodes.censored | cut_short, np.where(cut_short[:, None], np.nan, episodes.final)
+    episodes = replace(episodes, lengths=lengths, censored=censored, final=final, **by_row)
+    return replace(part, episodes=episodes, outcomes={name: x[kept] for name, x in part.outcomes.items()})

@@ -169,9 +169,10 @@ def explain(learned: ActionValues, training: Training | None, read: Asked, flags
         return margin(found)
 
     averaged = dict(_averaged(schema, learned, training, read))
-    effects, outside = np.zeros((len(at), len(averaged))), _outside(schema, training, asked)
-    for j, change in enumerate(averaged.values()):
-        effects[:, j] = margin(values) - margin_if(*change())
+    effects, outside = np.zeros(shape := (len(at), len(averaged))), np.zeros(shape, bool)
+    beyond = _outside(schema, training, asked)
+    for j, (name, change) in enumerate(averaged.items()):
+        effects[:, j], outside[:, j] = margin(values) - margin_if(*change()), beyond.get(name, False)
     effects[np.abs(effects) < 1e-5 * np.abs(values[cases, chosen, None])] = 0  # single precision's rounding
     now = np.where(np.isfinite(values), learned.immediate(at), np.nan)
     rows, rows_at_step = learned.counts(at)
@@ -189,9 +190,7 @@ def explain(learned: ActionValues, training: Training | None, read: Asked, flags
         rows=rows,
         rows_at_step=rows_at_step,
         features=tuple(averaged),
-        outside=np.array([outside.get(name, np.zeros(len(at))) for name in averaged], bool)
-        .reshape(effects.T.shape)
-        .T,
+        outside=outside,
         effects=effects,
         flags=flags,
     )
@@ -210,9 +209,8 @@ def _averaged(
     def measurement(column: int) -> tuple[Situations, Past]:
         x = at.measurements
         average = x if training is None or training.usual is None else training.usual
-        return replace(
-            at, measurements=np.where((measured.sources == column) & ~np.isnan(x), average, x)
-        ), past
+        changed = (measured.sources == column) & ~np.isnan(x)
+        return replace(at, measurements=np.where(changed, average, x)), past
 
     yield from ((name, partial(context, j)) for j, name in enumerate(schema.encoder.columns))
     yield from ((name, partial(measurement, j)) for j, name in enumerate(measured.columns))
@@ -226,18 +224,15 @@ def _outside(schema: Schema, training: Training | None, asked: Asked) -> dict[st
     if training is None:
         return {}
     at, novel = asked.at, asked.doubts["unseen category"]
-    outside, beyond = (
-        training.outside(schema, at),
-        (at.contexts < training.low) | (at.contexts > training.high),
-    )
+    outside = training.outside(schema, at)
+    beyond = (at.contexts < training.low) | (at.contexts > training.high)
     for feature, place, mark in schema.encoder.layout:
         outside[feature.name] = beyond[:, place.start]
-        if feature.levels and not feature.is_ignored:
+        if feature.has_categories:
             known = (at.contexts[:, place] == 1).any(1) | (mark is not None and at.contexts[:, mark] == 1)
             outside[feature.name] = novel & ~known
     for feature in schema.measured.features:
-        if feature.levels and not feature.is_ignored:
-            outside[feature.name] = novel & np.isnan(
-                at.measurements[:, schema.measured.places[feature.name].start]
-            )
+        if feature.has_categories:
+            first = schema.measured.places[feature.name].start
+            outside[feature.name] = novel & np.isnan(at.measurements[:, first])
     return outside

@@ -185,8 +185,7 @@ def _simulated_loss(
     history = learned.history if isinstance(learned, Blend) else History.learn(schema, episodes)
     asked = {question.axis.name for _, path in branches.leaves() for question, _ in path}
     model = ByHistory.fit(schema, episodes, history, asked)
-    none = np.full(len(starts), -1)
-    starts = replace(starts, history=history.features(starts, Past(none, none, np.full(len(none), np.nan))))
+    starts = replace(starts, history=history.features(starts, Past.unknown(len(starts))))
     ours, theirs = (
         walk(schema, model.move, actor, starts, np.random.default_rng(0)) for actor in (branches, learned)
     )

@@ -1,6 +1,6 @@
 """Questions about one of the user's columns: which there are to ask, and what a row answers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -12,6 +12,7 @@ from tailorplan.data.labels import Label
 from tailorplan.data.measurements import ELAPSED
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Situations
+from tailorplan.data.state_rule import StateRule
 from tailorplan.data.tags import saveable
 from tailorplan.explaining.search import Menu
 
@@ -91,7 +92,17 @@ def step_axis(schema: Schema) -> Axis | None:
         return None
     labels = tuple(schema.space.step_labels(np.arange(schema.space.horizon)).tolist())
     name = schema.names.step if schema.clock is None else "step"  # a column of times holds no steps
-    return Axis(name, "number" if _numeric(labels) else "category", "step", labels=labels)
+    return Axis(name, "number" if are_numbers(labels) else "category", "step", labels=labels)
+
+
+def are_numbers(labels: Iterable[Label]) -> bool:
+    return not any(isinstance(label, str | bool) for label in labels)
+
+
+def measured_state_rule(schema: Schema) -> StateRule | None:
+    """The rule that makes the state, if the rows hold all of its columns as measurements."""
+    rule = schema.state_rule
+    return rule if rule is not None and set(rule.columns) <= set(schema.measured.columns) else None
 
 
 def _axes(schema: Schema) -> Iterator[tuple[Axis, float | None]]:
@@ -102,9 +113,9 @@ def _axes(schema: Schema) -> Iterator[tuple[Axis, float | None]]:
     for feature in schema.measured.features:
         if feature.name != ELAPSED:
             yield _axis(feature, "measurements", schema.measured.places[feature.name].start, None), None
-    states, rule = schema.space.states, schema.state_rule
-    if rule is None or not set(rule.columns) <= set(schema.measured.columns):
-        if _numeric(states) and len(states) > _FEW_LEVELS:
+    if measured_state_rule(schema) is None:
+        states = schema.space.states
+        if are_numbers(states) and len(states) > _FEW_LEVELS:
             yield Axis(schema.names.state, "number", "state", labels=states), None
         yield Axis(schema.names.state, "category", "state", labels=states), None
     if (axis := step_axis(schema)) is not None:
@@ -114,10 +125,6 @@ def _axes(schema: Schema) -> Iterator[tuple[Axis, float | None]]:
 def _axis(feature: Feature, part: str, start: int, mark: int | None) -> Axis:
     kind = "category" if feature.levels else "binary" if feature.binary else "number"
     return Axis(feature.name, kind, part, start, mark, feature.levels or ())
-
-
-def _numeric(labels: tuple[Label, ...]) -> bool:
-    return not any(isinstance(label, str | bool) for label in labels)
 
 
 def _edges(schema: Schema, name: str) -> tuple[float, ...]:

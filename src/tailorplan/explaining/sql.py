@@ -94,10 +94,8 @@ class _Row:
             at_steps = branches.offered_at[:, action] | (not only_tried)
             by_state, by_step = self._in_states(in_states, states), self._at_steps(at_steps, steps)
             tests.setdefault(test := all_of([by_state, by_step, self._rules(action)]), labels[action])
-            states, steps = (
-                states & ~(in_states & (test == by_state)),
-                steps & ~(at_steps & (test == by_step)),
-            )
+            states = states & ~(in_states & (test == by_state))
+            steps = steps & ~(at_steps & (test == by_step))
         return case(tests.items(), indent + "    ")
 
     def _rules(self, action: int) -> Test:
@@ -136,11 +134,8 @@ class _Row:
         if self.schema.clock is not None:
             places = ", ".join(map(str, np.flatnonzero(chosen) + 1))
             return f"ROW_NUMBER() OVER ({self._window}) IN ({places})"
-        labels, column = (
-            self.schema.space.step_labels(np.arange(len(chosen))),
-            self.column(self.schema.names.step),
-        )
-        return among(column, labels[chosen].tolist(), labels.tolist())
+        labels = self.schema.space.step_labels(np.arange(len(chosen)))
+        return among(self.column(self.schema.names.step), labels[chosen].tolist(), labels.tolist())
 
     def _in_states(self, chosen: np.ndarray, possible: np.ndarray | None = None) -> Test:
         space = self.schema.space

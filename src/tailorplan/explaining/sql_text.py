@@ -6,6 +6,7 @@ from tailorplan.data.cells import TRUTHS
 from tailorplan.data.column import LARGEST
 from tailorplan.data.labels import Label, canonical
 from tailorplan.errors import InputError
+from tailorplan.explaining.questions import are_numbers
 from tailorplan.explaining.wording import figure
 
 Test = str | bool
@@ -20,7 +21,7 @@ def literals(labels: Sequence[Label]) -> list[str]:
     """Of one type: numbers, truths, or else text."""
     if all(isinstance(label, bool) for label in labels):
         return [str(label).upper() for label in labels]
-    if not any(isinstance(label, str | bool) for label in labels):
+    if are_numbers(labels):
         return list(map(repr, labels))
     return [_quoted(str(label), "'") for label in labels]
 

@@ -11,6 +11,7 @@ from tailorplan.data.history import NOW, WAIT, History
 from tailorplan.data.masks import narrowed
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Situations, joined
+from tailorplan.explaining.questions import measured_state_rule
 from tailorplan.values.protocol import ActionValues
 from tailorplan.values.rows import LoggedRows
 from tailorplan.values.simulated.dynamics import Dynamics
@@ -120,8 +121,7 @@ class ByHistory:
 
 def _binned(schema: Schema, measurements: np.ndarray, simulated: np.ndarray) -> np.ndarray:
     """(m,) the states that the measurements give, where the state is made from them; else `simulated`."""
-    rule = schema.state_rule
-    if rule is None or not set(rule.columns) <= set(schema.measured.columns):
+    if (rule := measured_state_rule(schema)) is None:
         return simulated
     cells = schema.measured.decode(measurements)
     states = rule.apply([as_column(cells[name], name) for name in rule.columns])

@@ -6,7 +6,7 @@ from tailorplan.data.column import LARGEST
 from tailorplan.data.labels import Label, listed
 from tailorplan.data.space import Space
 from tailorplan.explaining.branches import Branches, Path
-from tailorplan.explaining.questions import Axis
+from tailorplan.explaining.questions import Axis, are_numbers
 
 
 def conditions(path: Path, space: Space) -> tuple[str, ...]:
@@ -44,7 +44,7 @@ def _places(axis: Axis, path: Path, never: tuple[Label, ...]) -> str:
     kept = np.all([question.by_label() == answer for question, answer in path], 0)
     possible = [(label, k) for label, k in zip(axis.labels, kept, strict=True) if label not in never]
     inside, outside = ([label for label, k in possible if k == side] for side in (True, False))
-    if len(inside) > 1 and not any(isinstance(label, str | bool) for label in axis.labels):
+    if len(inside) > 1 and are_numbers(axis.labels):
         low, high = min(inside), max(inside)
         if not any(float(low) < float(label) < float(high) for label in outside):
             return f"{axis.name} is {low} to {high}"

@@ -22,15 +22,10 @@ class Choices:
 
     def __init__(self, estimate: Estimate) -> None:
         self.rows: Rows = estimate.appraisal.rows
-        inside, actions = (
-            np.flatnonzero(estimate.among[self.rows.episodes.case]),
-            self.rows.schema.space.actions,
-        )
+        inside = np.flatnonzero(estimate.among[self.rows.episodes.case])
         self.sample = np.random.default_rng(0).permutation(inside)[:_MOST_ROWS]
-        done, wanted = (
-            self.rows.episodes.action[self.sample],
-            estimate.appraisal.targets[0].action[self.sample],
-        )
+        actions, done = self.rows.schema.space.actions, self.rows.episodes.action[self.sample]
+        wanted = estimate.appraisal.targets[0].action[self.sample]
         named = np.sort(commonest(np.concatenate([wanted[wanted >= 0], np.unique(done)]), len(COLOURS)))
         colour = np.full(len(actions) + 1, len(COLOURS))
         colour[named] = range(len(named))
@@ -69,9 +64,8 @@ class Choices:
 
     def _columns(self) -> Iterator[tuple[float, str, list[str], np.ndarray]]:
         """Each column's association with the actions, its name, its bars' labels and each row's bar."""
-        columns = self.rows.schema.columns_of(self.rows.at.take(self.sample))
-        for name in recorded(self.rows):
-            labels, codes = levels(columns[name], _MOST_BARS)
+        for name, cells in recorded(self.rows, self.sample).items():
+            labels, codes = levels(cells, _MOST_BARS)
             shown = np.sort(commonest(codes, _MOST_BARS))
             bars = np.where(np.isin(codes, shown), np.searchsorted(shown, codes), len(shown))
             texts = [_bar_label(labels[code]) for code in shown] + ["others"] * (len(shown) < len(labels))

@@ -65,21 +65,16 @@ def write_report(
 def check_report_path(path: str | os.PathLike[str]) -> None:
     """Refuse a place that cannot be written, or that holds a file of another kind."""
     check_writable(path)
-    if (
-        (file := Path(path)).suffix.lower() not in (".html", ".htm")
-        and file.is_file()
-        and file.stat().st_size
-    ):
+    file = Path(path)
+    if file.suffix.lower() not in (".html", ".htm") and file.is_file() and file.stat().st_size:
         raise InputError(
             f"{path} exists, and is no HTML page. Choose a name that ends in .html for the report."
         )
 
 
 def _compared(comparison: Comparison) -> dict[str, Any]:
-    best, lines = (
-        comparison.ranking[0],
-        [(str(name), comparison[name].gain_over_logged) for name in comparison.ranking],
-    )
+    best = comparison.ranking[0]
+    lines = [(str(name), comparison[name].gain_over_logged) for name in comparison.ranking]
     return {
         "verdict": sentences.comparison_verdict(comparison),
         "figure": figures.forest(lines, comparison[best].appraisal.rows.schema.cost),

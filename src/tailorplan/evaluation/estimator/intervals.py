@@ -38,6 +38,10 @@ class Interval:
         """With a sign of -1, the interval of the opposite quantity."""
         return self if sign > 0 else Interval(-self.value, -self.high, -self.low)
 
+    def times(self, factor: float) -> "Interval":
+        """In other units, for a positive factor."""
+        return Interval(factor * self.value, factor * self.low, factor * self.high)
+
     def moved(self, value: float) -> "Interval":
         """As wide, around another estimate."""
         return Interval(value, self.low + (value - self.value), self.high + (value - self.value))

@@ -69,9 +69,9 @@ class Scores:
     weights: Weights
     scorer: "Scorer"
 
-    def overlap(self, among: np.ndarray) -> Overlap:
-        """For the episodes `among` (n,)."""
-        if among.all():
+    def overlap(self, among: np.ndarray | None = None) -> Overlap:
+        """For the episodes `among` (n,), or for all."""
+        if among is None or among.all():
             return self._overlap
         return overlap(self.scorer.behaviour, self.weights, self.scorer.suspect, among)
 

@@ -72,9 +72,8 @@ def score(scorers: Sequence[Scorer], learned: bool) -> Scored:
 
 def _can_witness(longer: Scores, marginal: Scores) -> bool:
     """Whether its weights leave enough effective cases for a test to hold its level."""
-    everyone = np.ones(len(longer.values), bool)
-    least = np.minimum(_WITNESSES, marginal.overlap(everyone).effective / 2)
-    return bool((longer.overlap(everyone).effective >= least).all())
+    least = np.minimum(_WITNESSES, marginal.overlap().effective / 2)
+    return bool((longer.overlap().effective >= least).all())
 
 
 def _differ(shorter: Scores, longer: Scores) -> bool:
@@ -92,14 +91,14 @@ def _expected_widths(ladder: list[Scores]) -> list[float]:
     One is infinite for a longer trace whose weights leave more cases uncovered.
     """
     scorer = ladder[0].scorer
-    rows, everyone = scorer.behaviour.rows, np.ones(len(ladder[0].values), bool)
+    rows, n = scorer.behaviour.rows, len(ladder[0].values)
     noise = scorer.typical(scorer.td_residual[:, 0] ** 2)
     between = scorer.nuisances.value[rows.episodes.first, 0].var() * (rows.weight @ rows.weight)
-    violated = [each.overlap(everyone).violated.sum() for each in ladder]
+    violated = [each.overlap().violated.sum() for each in ladder]
 
     def width(scores: Scores) -> float:
-        error = np.sqrt(between + scores.pull**2 @ noise) / len(everyone)
-        return float(margins(2 * error, scores, scores.pull / len(everyone)).sum())
+        error = np.sqrt(between + scores.pull**2 @ noise) / n
+        return float(margins(2 * error, scores, scores.pull / n).sum())
 
     return [
         width(each) if share <= violated[0] + 0.01 else np.inf

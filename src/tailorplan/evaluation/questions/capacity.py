@@ -53,10 +53,7 @@ def _curve(appraisal: Appraisal, among: np.ndarray, position: int) -> CapacityCu
     gains = tuple(each.against(appraisal.logged).interval(among) for each in scored)
     here = int(np.searchsorted(amounts, limit.amount))
     less, more = max(here - 1, 0), min(here + 1, len(amounts) - 1)
-    rise, run = (
-        scored[more].against(scored[less].scores).interval(among),
-        amounts[more] - amounts[less] or 1.0,
-    )
-    slope = Interval(*(float(each / run) for each in (rise.value, rise.low, rise.high)))
+    rise = scored[more].against(scored[less].scores).interval(among)
+    slope = rise.times(1 / float(amounts[more] - amounts[less] or 1))
     is_share = bool(limit.use.sum() == most == 1)
     return CapacityCurve(limit.name, is_share, limit.amount, tuple(amounts.tolist()), gains, slope)

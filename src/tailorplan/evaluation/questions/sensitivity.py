@@ -60,7 +60,7 @@ def strongest_column(behaviour: Behaviour) -> Benchmark | None:
     not been recorded. Steps are compared with themselves. None if nothing is recorded.
     """
     log, probabilities = behaviour.rows, behaviour.probabilities
-    columns, sizes = log.schema.columns_of(log.at), np.maximum(np.bincount(log.stage), 1)
+    sizes = np.maximum(np.bincount(log.stage), 1)
     usual = np.column_stack([np.bincount(log.stage, each) / sizes for each in probabilities.T])[log.stage]
 
     def strength(cells: np.ndarray) -> float:
@@ -73,5 +73,5 @@ def strongest_column(behaviour: Behaviour) -> Benchmark | None:
         )
         return float(np.exp(np.abs(found - expected)[:, common].max(initial=0)))
 
-    found = [Benchmark(name, strength(columns[name])) for name in recorded(log)]
+    found = [Benchmark(name, strength(cells)) for name, cells in recorded(log).items()]
     return max(found, key=lambda each: each.odds_ratio, default=None)

@@ -16,22 +16,16 @@ MISSING = "missing"
 _MOST_NUMBERS = 20
 
 
-def at_start(rows: Rows) -> dict[str, np.ndarray]:
-    """{column: (n,)} what was known before each episode's first action."""
-    columns = rows.schema.columns_of(rows.at.take(rows.episodes.first))
-    return {name: cells for name, cells in columns.items() if name in recorded(rows)}
-
-
-def recorded(rows: Rows) -> list[str]:
-    """The columns that describe a case: its context, state and measurements."""
-    schema = rows.schema
+def recorded(rows: Rows, some: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
+    """The columns that describe a case, at `some` rows: its context, state and measurements."""
+    schema, columns = rows.schema, rows.schema.columns_of(rows.at.take(some))
     state = [schema.names.state] * (len(schema.space.states) > 1)
-    return list(dict.fromkeys([*schema.encoder.columns, *state, *schema.measured.columns]))
+    return {name: columns[name] for name in (*schema.encoder.columns, *state, *schema.measured.columns)}
 
 
 def starting_column(rows: Rows, name: Any) -> tuple[str, np.ndarray]:
-    """The user's choice from `at_start`, as the log spells it."""
-    columns = at_start(rows)
+    """A column's name as the log spells it, and (n,) its cells before each episode's first action."""
+    columns = recorded(rows, rows.episodes.first)
     found = MappingTable(columns, "What was known at the start").resolve(
         str(name), "Only a column of the context, the state or the measurements can sort the cases."
     )

@@ -36,16 +36,21 @@ def policy_target(policy: Policy, source: Log, judged: Log, limited: Sequence[Re
         and np.mean(labels[_without_past(learned, at)] == action) >= _AS_GOOD_AS_MARKOV
     )
     if limited:
-        own = [replace(each, use=np.append(each.use, 0)[labels]) for each in limited]
+        own = limits_at(limited, labels)
         return Target(action, bool(markov), None, values, relabelled(bids(learned, own, at)))
     same_states = (states[judged.episodes.state] == episodes.state).all()
     tabulable = same_states and not (learned.uses_history or schema.measured.width) and (action >= 0).all()
-    by_state = _Choices(schema, episodes, states, learned, labels) if tabulable else None
+    by_state = _PolicyByState(schema, episodes, states, learned, labels) if tabulable else None
     return Target(action, bool(markov), by_state, values)
 
 
+def limits_at(limited: Sequence[Resource], positions: np.ndarray) -> list[Resource]:
+    """The same limits for another list of actions, given each one's position in theirs, or -1."""
+    return [replace(each, use=np.append(each.use, 0)[positions]) for each in limited]
+
+
 @dataclass(frozen=True, eq=False)
-class _Choices(ByState):
+class _PolicyByState(ByState):
     learned: ActionValues
     labels: np.ndarray  # the position in the judged log of each of the policy's actions
 
@@ -55,5 +60,4 @@ class _Choices(ByState):
 
 def _without_past(learned: ActionValues, at: Situations) -> np.ndarray:
     """(m,) the actions at rows whose earlier rows are not given."""
-    unknown = np.full(len(at), -1)
-    return learned.choose(learned.situate(at, Past(unknown, unknown, np.full(len(at), np.nan)))).actions
+    return learned.choose(learned.situate(at, Past.unknown(len(at)))).actions

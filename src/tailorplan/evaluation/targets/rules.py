@@ -93,12 +93,12 @@ def rule_target(given: Any, rows: Rows, steps: np.ndarray) -> Target:
     by_cell = forced[rows.stage, episodes.state]
     markov = markov and (np.where(by_cell >= 0, by_cell, action) == action).all()
     states = np.arange(len(schema.space.states))
-    by_state = _Rule(schema, episodes, states, choose, forced) if markov else None
+    by_state = _RuleByState(schema, episodes, states, choose, forced) if markov else None
     return Target(action, bool(markov), by_state, substituted=int(substituted.sum()))
 
 
 @dataclass(frozen=True, eq=False)
-class _Rule(ByState):
+class _RuleByState(ByState):
     choose: Choose
     forced: np.ndarray  # (H, S) the one possible action, or -1
 

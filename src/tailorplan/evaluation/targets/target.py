@@ -35,11 +35,10 @@ class ByState(ABC):
             at = Situations(
                 episodes.contexts[case], episodes.eligible[case], state, steps[cell], permitted, nothing
             )
-            action, open_ = np.full(len(cell), -1), np.flatnonzero(permitted.any(1))
-            action[open_] = self.actions(at.take(open_), case[open_])
-            table[steps[cell[action >= 0]], states[cell[action >= 0]], place[action >= 0]] = action[
-                action >= 0
-            ]
+            open_ = np.flatnonzero(permitted.any(1))
+            action = self.actions(at.take(open_), case[open_])
+            named = open_[action >= 0]
+            table[steps[cell[named]], states[cell[named]], place[named]] = action[action >= 0]
         return table
 
 

@@ -100,7 +100,7 @@ def what_next(estimate: "Estimate") -> list[str]:
 
 def capacity(curve: CapacityCurve) -> str:
     """What a little more would buy."""
-    ten = Interval(*(10 * each for each in vars(curve.slope).values()))
+    ten = curve.slope.times(10)
     if not ten.known:
         return f"The log cannot tell what raising {curve.limit} would add."
     more = "ten cases" if curve.is_share else "ten"
