@@ -62,6 +62,16 @@ class Episodes:
         """(n,) each episode's first row."""
         return np.cumsum(self.lengths) - self.lengths
 
+    @cached_property
+    def followed(self) -> np.ndarray:
+        """(m,) bool: the next row is the same episode's."""
+        return np.append(np.diff(self.case) == 0, False)
+
+    def by_step(self, horizon: int) -> list[np.ndarray]:
+        """The rows at each step, at least up to the horizon."""
+        ends = np.cumsum(np.bincount(self.step, minlength=horizon))
+        return np.split(np.argsort(self.step, kind="stable"), ends[:-1])
+
     @property
     def returns(self) -> np.ndarray:
         """(n,) the sum of each episode's observed rewards."""

@@ -41,13 +41,12 @@ class LoggedRows:
     @cached_property
     def by_step(self) -> list[np.ndarray]:
         """The rows at each step, at least up to the horizon."""
-        counts = np.bincount(self.episodes.step, minlength=self.history.horizon)
-        return np.split(np.argsort(self.episodes.step, kind="stable"), np.cumsum(counts)[:-1])
+        return self.episodes.by_step(self.history.horizon)
 
     @cached_property
     def followed(self) -> np.ndarray:
         """(m,) bool: the next row is the same episode's."""
-        return np.append(np.diff(self.episodes.case) == 0, False)
+        return self.episodes.followed
 
     @cached_property
     def final(self) -> np.ndarray:

@@ -67,9 +67,7 @@ class Rows:
     @cached_property
     def by_step(self) -> list[np.ndarray]:
         """The rows of each step, or of each age in an ongoing log."""
-        step = self.episodes.step
-        ends = np.cumsum(np.bincount(step, minlength=self.schema.space.horizon))
-        return np.split(np.argsort(step, kind="stable"), ends[:-1])
+        return self.episodes.by_step(self.schema.space.horizon)
 
     @cached_property
     def stages(self) -> list[np.ndarray]:
@@ -83,7 +81,7 @@ class Rows:
     @cached_property
     def kept(self) -> np.ndarray:
         """(m,) bool: the next row is the same episode's."""
-        return np.append(np.diff(self.episodes.case) == 0, False)
+        return self.episodes.followed
 
     @cached_property
     def lost(self) -> np.ndarray:
