@@ -47,3 +47,14 @@ def test_a_programmes_loss_counts_all_of_its_future():
     table["reward"] = (table["action"] == first * second) + rng.normal(0, 0.05, 5 * n)
     policy = tp.fit(tp.read_log(table, ["x", "y"], ongoing=True, discount=0.998))
     assert policy.approximate(leaves=2).loss == pytest.approx(0.25 / (1 - 0.998), rel=0.25)
+
+
+def test_among_many_measurements_those_in_the_tree_are_simulated():
+    def worth(columns):
+        return [0.5 + 0 * columns["lab0"], columns["lab0"], np.where(columns["lab0"] < -0.5, 1.2, -8)]
+
+    labs = {f"lab{j}": x for j, x in enumerate(np.random.default_rng(0).normal(size=(13, 800)))}
+    table = wandering(200) | labs
+    stump = policy_of(tp.read_log(table, [], measurements=list(labs)), worth).approximate(leaves=2)
+    lost = np.max(worth(labs), 0) - np.choose(stump.act(table), worth(labs))
+    assert stump.loss == pytest.approx(4 * lost.mean(), rel=0.25)

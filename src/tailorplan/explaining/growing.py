@@ -80,9 +80,8 @@ def approximate(
 
     def sample(cases: np.ndarray, actor: ActionValues) -> _Sample:
         if walks:
-            return _Sample.of(
-                learned, *walk(schema, partial(by_state, schema, learned), actor, at.take(cases), rng)
-            )
+            move = partial(by_state, schema, learned)
+            return _Sample.of(learned, *walk(schema, move, actor, at.take(cases), rng))
         return _Sample.of(learned, *_logged(schema, actor, at, past, cases))
 
     with progress.task("Growing a tree"):

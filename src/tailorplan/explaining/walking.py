@@ -46,7 +46,7 @@ def walk(
         weights.append(weight)
         now, going = move(now, actor.choose(now).actions, rng)
         now, weight = narrowed(schema.masks, now), weight * schema.discount * going
-        kept = (going > 0) & ~schema.space.is_terminal[now.state] & (ongoing | (now.step < steps))
+        kept = (weight > 0) & ~schema.space.is_terminal[now.state] & (ongoing | (now.step < steps))
         now, weight = now.take(kept := kept & now.permitted.any(1)), weight[kept]
     if ongoing and len(now):
         left = weight.sum() / weights[steps // 2].sum()

@@ -11,7 +11,7 @@ from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
 from tailorplan.evaluation.targets.rules import Known
 
-_POSITION = "#row"
+_POSITION = "#row"  # restores the rows' order, which a window may change
 _SEALED: dict[str, Any] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
@@ -38,9 +38,7 @@ class SqlRule:
             )
         wanted = [name for name in known.earlier if name.casefold() in self.text.casefold()]
         columns = {name: _typed(known[name]) for name in (*known, *wanted)}
-        columns[_POSITION] = np.arange(
-            len(known[known.episode])
-        )  # a window may put the rows in its own order
+        columns[_POSITION] = np.arange(len(known[known.episode]))
         try:
             with _database().cursor() as cursor:
                 cursor.register("cases", columns)
