@@ -81,6 +81,8 @@ def test_a_fitted_price_keeps_to_the_share_and_is_saved(tmp_path):
         ({"call": {"north": 1}}, "by='region'"),
         (tp.Capacity({"call": {"north": 1}}, by="region"), "found 'south'.*with 0 if"),
         (tp.Capacity({"call": 1}, by="regio"), "Did you mean 'region'"),
+        (tp.Capacity({"call": 1}, by=["region", "need"]), "one column"),
+        (tp.Capacity({"call": 1}, by=""), "one column"),
         (tp.Capacity(budget=3), "go together"),
         (tp.Capacity(budget=3, costs={"call": -1}), "the cost of 'call'"),
         ({"call": 9, "text": 9, "none": 9}, "No assignment"),

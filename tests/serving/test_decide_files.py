@@ -119,6 +119,7 @@ def test_exploring_keeps_to_capacity(policy, saved):
         ("--capacity pill=1 --by ward", "'ward'"),
         ("--capacity pill=n:1", "--by"),
         ("--budget 5", "--cost"),
+        ("--capacity pill=n:3,n:4,s:1 --by site", "once for each name"),
     ],
 )
 def test_a_bad_limit_writes_nothing(saved, tmp_path, options, named):

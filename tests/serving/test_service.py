@@ -110,6 +110,8 @@ def test_it_gives_the_librarys_answers(client, policy):
         ({"cases": CASES, "explore": "no"}, 422, "true or false"),
         ({"cases": CASES, "capacity": {"call": 1}}, 422, "'call'"),
         ({"cases": CASES, "capacity": 3}, 422, "capacity"),
+        ({"cases": CASES, "capacity": 0}, 422, "capacity"),
+        ({"cases": CASES, "capacity": {"pill": 1}, "by": ["site"]}, 422, "one column"),
         ([CASES[0]], 422, "JSON object"),
         ("{cases", 400, "not JSON"),
         pytest.param("[" * 50_000, 400, "not JSON", id="deep"),

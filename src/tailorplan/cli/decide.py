@@ -141,10 +141,8 @@ def decide(
     refuse_overwriting(output, policy, None if overwrite else cases)
     if cap is not None and not explore:
         raise InputError("--cap limits exploring. Add --explore, or leave --cap out.")
-    limits, loaded = (
-        _limits(capacity, budget, cost, by, total_capacity),
-        load(policy, allow_pickle=allow_pickle),
-    )
+    limits = _limits(capacity, budget, cost, by, total_capacity)
+    loaded = load(policy, allow_pickle=allow_pickle)
     if wide:
         listed = checked_wide(wide_columns(wide), loaded.schema.names.action)
         loaded = replace(loaded, schema=replace(loaded.schema, wide=listed))
@@ -209,6 +207,4 @@ def _amount(text: str, by: str | None) -> Any:
         return text
     if by is None:
         raise InputError(f"Found {text!r}, a limit for each group. Name the groups' column with --by.")
-    return {
-        group.strip(): _amount(each, by) for group, _, each in (item.rpartition(":") for item in items(text))
-    }
+    return {group: _amount(each, by) for group, each in pairs(items(text), "GROUP:AMOUNT", ":").items()}

@@ -161,12 +161,12 @@ def refuse_overwriting(output: Path, *inputs: Path | None) -> None:
             )
 
 
-def pairs(texts: list[str] | None, form: str) -> dict[str, str]:
+def pairs(texts: list[str] | None, form: str, sign: str = "=") -> dict[str, str]:
     """Options of the `form` NAME=VALUE, as a mapping."""
     found = {}
     for text in texts or ():
-        key, equals, value = text.rpartition("=")
-        if not equals or key.strip() in found:
+        key, signed, value = text.rpartition(sign)
+        if not signed or key.strip() in found:
             raise InputError(f"Expected {form}, once for each name; found {text!r}.")
         found[key.strip()] = value.strip()
     return found

@@ -112,6 +112,11 @@ def group_columns(limited: Sequence[Resource], table: Table) -> dict[str, Column
 
 def _resources(capacity: Capacity, space: Space, per_case: bool) -> Iterator[Resource]:
     by, n_actions = capacity.by, len(space.actions)
+    if by is not None and not (isinstance(by, str) and by):
+        raise InputError(
+            f"`by` must be the name of one column, found {by!r:.80}. For limits by several, give a "
+            "`Capacity` for each, or make a column that combines them."
+        )
     if by is not None and per_case:
         raise InputError("`fit` plans for all cases together. Give limits by group when deciding.")
     for action, count in _by_action(capacity.counts, space, "capacity", "count"):

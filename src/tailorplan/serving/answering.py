@@ -14,7 +14,7 @@ from tailorplan.serving import entries
 from tailorplan.serving.posted import Posted, options_of, switch
 from tailorplan.serving.reloading import Served
 
-_LIMITS = ("capacity", "budget", "costs", "by")
+_KEYS = ("cases", "explore", "cap", "seed", "capacity", "budget", "costs", "by")
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Answer:
 
 def decide(served: Served, body: Any, seed: int, logged: bool) -> Answer:
     """What `Policy.decide` or `Policy.explore` gives for the posted cases."""
-    policy, options = served.policy, options_of(body, ("cases", "explore", "cap", "seed", *_LIMITS))
+    policy, options = served.policy, options_of(body, _KEYS)
     capacity, wanted = _capacity(options), _wanted(policy.schema)
-    if capacity and capacity.by:
+    if capacity and isinstance(capacity.by, str):
         wanted = wanted | {folded(capacity.by)}
     cases = Posted(options, "cases", policy.schema, wanted)
     cases.require(policy.schema.encoder.columns)
@@ -56,17 +56,12 @@ def outcomes(schema: Schema, body: Any) -> tuple[list[entries.Entry], bool]:
 
 
 def _capacity(options: dict[str, Any]) -> Capacity | None:
-    if options.keys().isdisjoint(_LIMITS):
-        return None
-    if not isinstance(options.get("by", ""), str):
-        raise InputError("`by` must be the name of one column.")
-    if not options.get("capacity") and options.keys().isdisjoint(("budget", "costs")):
+    counts = options.get("capacity", {})
+    if counts == {} and options.keys().isdisjoint(("budget", "costs")):
         if "by" in options:
             raise InputError("`by` groups the limits. Add `capacity` or `budget`, or leave `by` out.")
         return None
-    return Capacity(
-        options.get("capacity", {}), options.get("budget"), options.get("costs"), options.get("by")
-    )
+    return Capacity(counts, options.get("budget"), options.get("costs"), options.get("by"))
 
 
 @lru_cache(2)

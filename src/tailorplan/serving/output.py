@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
+from tailorplan._runtime.atomic import check_writable
 from tailorplan.data.labels import unguarded
 from tailorplan.data.schema import Schema
 from tailorplan.data.table import folded
@@ -52,6 +53,7 @@ def decide_file(
     target: the file that `output` will replace, where that is another.
     """
     check_output(output)
+    check_writable(output)
     with job.opened(source) as table, Writer(table) as writer:
         if not len(table):
             raise NoCases(f"{table.title} is empty: it has column names but no cases.")
