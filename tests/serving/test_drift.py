@@ -39,6 +39,25 @@ def test_a_change_is_named(policy, change, part, said):
     assert said in " ".join(getattr(tp.check(policy, FRESH.assign(**change)), part))
 
 
+@pytest.mark.parametrize("columns", [list(FRESH), ["episode", "step", "age", "site"]])
+@pytest.mark.parametrize(
+    ("name", "cell", "said"), [("site", "w", "has a new category"), ("age", None, "is missing")]
+)
+def test_cells_that_a_typical_value_stands_in_for_are_named(policy, columns, name, cell, said):
+    rows = FRESH.assign(**{name: FRESH[name].where(FRESH.episode % 5 > 0, cell)})[columns]
+    assert tp.check(policy, rows).columns == (f"{name!r} {said} in 20% of the cases.",)
+
+
+def test_a_long_tail_of_rare_categories_is_no_drift():
+    def log(seed):
+        frame = visits(400, seed)
+        return frame.assign(
+            site=frame.site.where(frame.episode % 4 > 0, f"town {seed} " + frame.age.astype(str))
+        )
+
+    assert not tp.check(tp.fit(tp.read_log(log(0), ["age", "site"])), log(1)).columns
+
+
 def test_a_new_mix_of_actions_moves_nothing_else(policy):
     drift = tp.check(policy, visits(400, 1, treated=0.85))
     assert drift.actions and not drift.columns and not drift.outcomes

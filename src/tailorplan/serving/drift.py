@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from tailorplan._runtime.display import Displayed, Sheet, number
-from tailorplan.data.training import feature_columns, is_number
+from tailorplan.data.encoding import FEWEST_CASES, WITHHELD
+from tailorplan.data.table import Table
+from tailorplan.data.training import Training, feature_columns, is_number
 from tailorplan.deciding.baseline import Baseline, Watched
 from tailorplan.errors import InputError
 from tailorplan.policy import Policy
-from tailorplan.serving.watching import as_cases, opened, watched
+from tailorplan.serving.watching import as_log, opened, watched
 from tailorplan.tables.log import Log
 
-_LEVEL = 0.005  # for each of seven families of tests, so that chance sets off under 5% of checks
+_LEVEL = 0.005  # for each of eight families of tests, so that chance sets off under 5% of checks
 _SHARE = 0.02  # a share that moves by less has not moved to any purpose
 _RESIDUAL = 0.05  # nor has an outcome, in its standard deviations
-_FAR = 0.05  # the share of far values that needs no test
+_RARE = 0.05  # the share of far or unknown values that is no news
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,21 +88,20 @@ def check(policy: Policy, rows: Any, **options: Any) -> Drift:
         )
     with opened(policy.schema, rows, options) as source:
         try:
-            return _drift(policy, baseline, watched(policy, baseline, source, options))
+            return _drift(policy, baseline, as_log(policy.schema, baseline, source, options))
         except InputError:
             # Swapped columns can make a log unreadable, as when a context column now changes within a case.
-            with suppress(InputError):
-                if (
-                    not isinstance(source, Log)
-                    and (drift := _drift(policy, baseline, as_cases(policy, source))).columns
-                ):
-                    return drift
+            if isinstance(source, Table) and len(source):
+                with suppress(InputError):
+                    if (drift := _drift(policy, baseline, source)).columns:
+                        return drift
             raise
 
 
-def _drift(policy: Policy, baseline: Baseline, seen: Watched) -> Drift:
+def _drift(policy: Policy, baseline: Baseline, source: Log | Table) -> Drift:
+    seen, contexts = watched(policy, source)
     found = baseline.describe(seen)
-    columns = dict(_columns(baseline, seen, found)) | dict(_far(policy, seen))
+    columns = dict([*_columns(baseline, seen, found), *_far(policy, seen), *_unknown(policy, contexts)])
     actions = [*_chosen(baseline, seen, found), *_taken(baseline, seen, found)]
     has_outcomes = "outcomes" in found and found["outcomes"][2].any()
     return Drift(
@@ -143,22 +144,44 @@ def _columns(baseline: Baseline, seen: Watched, found: dict[str, np.ndarray]) ->
     old, new, states = baseline.moments["states"], found["states"], schema.space.states
     evidence = np.abs(_evidence(old, new, -_SHARE, _SHARE))
     if evidence[run := evidence.argmax()] > 1:
-        which = ("is", "is near")[
-            len(states) > len(evidence)
-        ] + f" {states[run * len(states) // len(evidence)]!r}"
-        yield schema.names.state, f"The state {which} in {_now_and_then(new[0, run], old[0, run])}."
+        verb, state = (
+            "is near" if len(states) > len(evidence) else "is",
+            states[run * len(states) // len(evidence)],
+        )
+        yield schema.names.state, f"The state {verb} {state!r} in {_now_and_then(new[0, run], old[0, run])}."
 
 
 def _far(policy: Policy, seen: Watched) -> Iterator[tuple[str, str]]:
-    """At most four training cases lie so far out, so the training log's share is no more than theirs."""
-    from scipy.special import bdtrc
-
     assert policy.training is not None
     far, units = policy.training.outside(policy.schema, seen.at), seen.group.max() + 1
-    usual = min(max(_FAR, 10 / len(policy.training.fingerprints)), 1)
     for name, rows in far.items():
-        if bdtrc(len(np.unique(seen.group[rows])) - 1, units, usual) < _LEVEL / len(far):
+        if _chance_if_rare(policy.training, len(np.unique(seen.group[rows])), units) < _LEVEL / len(far):
             yield name, f"{name!r} is far outside the training range in {rows.mean():.0%} of the rows."
+
+
+def _unknown(policy: Policy, contexts: Table) -> Iterator[tuple[str, str]]:
+    """New categories, and gaps where the log had none. A typical value hides both from `_columns`."""
+    assert policy.training is not None
+    features, n = [f for f in policy.schema.encoder.features if contexts.find(f.name)], len(contexts)
+    for feature in features:
+        column = contexts.column(feature.name, numeric=feature.levels is None)
+        gaps, unseen = feature.write(column, np.empty((n, feature.width)))
+        rarities = 2 + (feature.levels or ()).count(WITHHELD)
+        for what, cases in (("is missing", gaps & (not feature.has_gaps)), ("has a new category", unseen)):
+            if _chance_if_rare(policy.training, cases.sum(), n, rarities) < _LEVEL / 2 / len(features):
+                yield feature.name, f"{feature.name!r} {what} in {cases.mean():.0%} of the cases."
+
+
+def _chance_if_rare(training: Training, count: int, among: int, rarities: int = 2) -> float:
+    """The probability of at least `count` cases `among` so many, of a kind that the policy does not know.
+
+    The training log may have had a few for each of the `rarities` that a policy leaves out: a column's two
+    tails, and each category that it withholds.
+    """
+    from scipy.special import bdtrc
+
+    usual = min(max(_RARE, rarities * FEWEST_CASES / len(training.fingerprints)), 1)
+    return float(bdtrc(count - 1, among, usual))
 
 
 def _chosen(baseline: Baseline, seen: Watched, found: dict[str, np.ndarray]) -> Iterator[str]:
@@ -173,12 +196,12 @@ def _taken(baseline: Baseline, seen: Watched, found: dict[str, np.ndarray]) -> I
         return
     usual, permitted = baseline.usual(seen), seen.at.permitted
     by_chance = usual[np.arange(len(usual)), seen.chosen].mean()
-    next_state = np.clip((np.mean(episodes.action == seen.chosen) - by_chance) / (1 - by_chance + 1e-9), 0, 1)
+    adherence = np.clip((np.mean(episodes.action == seen.chosen) - by_chance) / (1 - by_chance + 1e-9), 0, 1)
     starts = [usual.mean(0)]
     if not np.isnan(episodes.propensity).any():
         starts.append((permitted / permitted.sum(1, keepdims=True)).mean(0))
     target = np.bincount(seen.chosen, minlength=usual.shape[1]) / len(usual)
-    fair = np.vstack([starts, starts + next_state * (target - starts)]) - starts[0]
+    fair = np.vstack([starts, starts + adherence * (target - starts)]) - starts[0]
     evidence = _evidence(
         baseline.moments["taken"], found["taken"], fair.min(0) - _SHARE, fair.max(0) + _SHARE
     )

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.data.schema import Schema
-from tailorplan.data.table import Table, as_table, folded
+from tailorplan.data.schema import Schema, by_step
+from tailorplan.data.table import MappingTable, Table, as_table
 from tailorplan.deciding.baseline import Baseline, Watched
 from tailorplan.errors import InputError
 from tailorplan.policy import Policy
@@ -22,8 +22,19 @@ from tailorplan.tables.views import Rows
 from tailorplan.tables.wide import is_wide
 
 _CASES, _ROWS = 20_000, 100_000  # more would show no change that matters
-_ROLES: tuple[str, ...] = ("episode", "step", "action", "reward", "cost", "propensity", "next_state")
-_ROLES += ("ended", "censored", "cluster", "weight")
+_ROLES = (
+    "episode",
+    "step",
+    "action",
+    "reward",
+    "cost",
+    "propensity",
+    "next_state",
+    "ended",
+    "censored",
+    "cluster",
+    "weight",
+)
 
 
 @contextmanager
@@ -37,23 +48,34 @@ def opened(schema: Schema, rows: Any, options: Mapping[str, Any]) -> Iterator[Lo
         yield rows if isinstance(rows, Log) else as_table(rows, schema.encoder.columns)
 
 
-def watched(policy: Policy, baseline: Baseline, source: Log | Table, options: Mapping[str, Any]) -> Watched:
-    """A sample of the rows, as a log if they are one."""
-    schema = policy.schema
+def as_log(
+    schema: Schema, baseline: Baseline, source: Log | Table, options: Mapping[str, Any]
+) -> Log | Table:
+    """The rows as a log if they have actions and outcomes, and otherwise as they are."""
     if not len(source):
         raise InputError("There are no rows to check. Give recent cases, or a recent log.")
     if isinstance(source, Table):
         keywords = _keywords(schema, source) | dict(options)
-        if not _has_outcomes(schema, source, keywords):
-            return as_cases(policy, source)
-        source = read_log(source, **_defaults(schema, baseline, source) | keywords)
-    return Watched.of_log(schema, policy.learned, source.episodes_in(schema), _CASES, _ROWS)
+        if _has_outcomes(schema, source, keywords):
+            return read_log(source, **_defaults(schema, baseline, source) | keywords)
+    return source
+
+
+def watched(policy: Policy, source: Log | Table) -> tuple[Watched, Table]:
+    """A sample of the rows, and one of the cases' contexts before anything stood in for a cell."""
+    schema = policy.schema
+    if isinstance(source, Table):
+        return _as_cases(policy, source)
+    contexts = source.episodes.contexts[np.random.default_rng(0).permutation(len(source))[:_CASES]]
+    return (
+        Watched.of_log(schema, policy.learned, source.episodes_in(schema), _CASES, _ROWS),
+        MappingTable(source.schema.encoder.decode(contexts)),
+    )
 
 
 def _has_outcomes(schema: Schema, table: Table, keywords: Mapping[str, Any]) -> bool:
     def filled(name: str) -> bool:
-        listed = (column for own, columns in schema.wide if folded(own) == folded(name) for column in columns)
-        found = filter(None, map(table.find, filter(None, [name, *listed])))
+        found = filter(None, map(table.find, filter(None, [name, *by_step(schema.wide, name)])))
         return any(not table.column(column).gaps().all() for column in found)
 
     outcome = keywords.get("cost") or keywords.get("reward", "reward")
@@ -76,8 +98,8 @@ def _keywords(schema: Schema, table: Table) -> dict[str, Any]:
     return keywords | ({"cost": "cost"} if schema.cost and "cost" not in keywords else {})
 
 
-def as_cases(policy: Policy, table: Table) -> Watched:
-    """A sample of the rows, as `decide` reads them."""
+def _as_cases(policy: Policy, table: Table) -> tuple[Watched, Table]:
+    """As `decide` reads them."""
     schema = policy.schema
     if len(table) > _ROWS:
         case = Links(schema, table, None).case
@@ -89,4 +111,5 @@ def as_cases(policy: Policy, table: Table) -> Watched:
     clusters = asked.cases.table.find(schema.names.cluster or "")
     group = asked.cases.table.column(clusters).distinct()[1] if clusters else first
     group = np.unique(group[rows], return_inverse=True)[1]
-    return Watched(schema, policy.learned, asked.at.take(rows), group, (first == own)[rows])
+    seen = Watched(schema, policy.learned, asked.at.take(rows), group, (first == own)[rows])
+    return seen, Rows(asked.cases.table, rows[seen.earliest])
