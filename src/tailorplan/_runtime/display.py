@@ -2,7 +2,7 @@
 
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -14,11 +14,11 @@ class Table:
     header: tuple[str, ...]
     rows: Sequence[tuple[str, ...]]
 
-    def text(self) -> str:
+    def text(self, justify: Callable[[str, int], str] = str.ljust) -> str:
         lines = [tuple(map(printable, row)) for row in [self.header, *self.rows]]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, tuple("-" * width for width in widths))
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return "\n".join("  ".join(map(justify, line, widths)).rstrip() for line in lines)
 
     def html(self) -> str:
         def row(cells: tuple[str, ...], tag: str) -> str:

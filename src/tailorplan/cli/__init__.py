@@ -65,17 +65,8 @@ def _register(command: Callable[..., None]) -> None:
     app.command(cls=Command)(run)
 
 
-_register(demo)
-_register(inspect)
-_register(fit)
-_register(learn)
-_register(start)
-_register(decide)
-_register(evaluate)
-_register(serve)
-_register(check)
-_register(tree)
-_register(budget)
+for _command in (demo, inspect, fit, learn, start, decide, evaluate, serve, check, tree, budget):
+    _register(_command)
 
 
 def main() -> None:

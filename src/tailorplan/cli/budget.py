@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from tailorplan._runtime.display import Table
 from tailorplan.cli.options import items
 from tailorplan.errors import InputError, number_between
 
@@ -36,7 +37,7 @@ def budget(
     ] = False,
     rate: Annotated[float, Option(help="Episodes a second, for the time that it would take.")] = 1000.0,
 ) -> None:
-    """Show how many episodes the paper prescribes, and how long they would take.
+    """Count the episodes and the time that the paper prescribes.
 
     Example: tailorplan budget ucdd --layers 1,4,4,4 --actions 2 --reach 0.5
     """
@@ -99,10 +100,8 @@ def _show(header: list[str], rows: list[list[Any]]) -> None:
     """Plain columns, since a table that fits itself to the terminal would cut digits off."""
     from tailorplan.learning.paper.schedule import rounded
 
-    lines = [header] + [[rounded(cell) if isinstance(cell, int) else cell for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        typer.echo("  ".join(map(str.rjust, line, widths)))
+    cells = [tuple(rounded(cell) if isinstance(cell, int) else cell for cell in row) for row in rows]
+    typer.echo(Table(tuple(header), cells).text(str.rjust))
 
 
 def _duration(seconds: Decimal) -> str:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from tailorplan._runtime import display
 from tailorplan.cli.options import Decimal, Delimiter, Encoding, Sheet, Skip
 from tailorplan.errors import InputError
 
@@ -43,7 +44,7 @@ def inspect(
     encoding: Encoding = None,
     skip: Skip = None,
 ) -> None:
-    """Describe a table's columns and layout, and suggest the command that learns from it.
+    """Describe a table, and suggest the command that learns from it.
 
     Nothing is written. The suggestion is a guess, for you to check.
 
@@ -132,12 +133,8 @@ def _description(
 
 
 def _aligned(header: list[str], rows: Iterable[list[str]], more: int) -> Iterator[str]:
-    """A table, as wide as its header. A terminal's control characters are shown as escapes."""
-    lines = [
-        [cell if cell.isprintable() else repr(cell) for cell in row[: len(header)]] for row in (header, *rows)
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    yield from ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    """A table, as wide as its header, and how many `more` rows it leaves out."""
+    yield display.Table(tuple(header), [tuple(row[: len(header)]) for row in rows]).text()
     if more > 0:
         yield f"and {more:,} more"
 

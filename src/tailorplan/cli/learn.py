@@ -33,8 +33,8 @@ def learn(
     ] = None,
     discount: Annotated[float, Option(help="What a reward is worth for each step that it is away.")] = 1.0,
     method: Annotated[
-        str | None, Option(metavar="NAME", help="adaptive (the default), or kcfd, ucfd, kcdd or ucdd.")
-    ] = None,
+        str, Option(metavar="NAME", help="adaptive, or the paper's kcfd, ucfd, kcdd or ucdd.")
+    ] = "adaptive",
     dynamics: Annotated[
         Path | None, Option(metavar="FILE", help="Known transitions (S,A,S) or (H,S,A,S), as a .npy file.")
     ] = None,
@@ -87,16 +87,9 @@ def learn(
         sys.path.insert(0, str(Path.cwd()))  # as `python` does, so that the user's module is found
     simulator = as_environment(env, horizon, copies, block)
     _check_outputs(simulator, output, log, resume, dynamics)
-    options: dict[str, Any] = {
-        "discount": discount,
-        "loss": loss,
-        "epsilon": epsilon,
-        "delta": delta,
-        "n_jobs": n_jobs,
-    }
+    options: dict[str, Any] = {"method": method, "discount": discount, "n_jobs": n_jobs}
+    options |= {"epsilon": epsilon, "delta": delta, "loss": loss}
     options |= {"strict": strict, "beta": beta, "gamma": gamma, "samples": samples, "dimension": dimension}
-    if method is not None:
-        options["method"] = method
     if dynamics is not None:
         options["dynamics"] = _array(dynamics)
     if resume is not None:

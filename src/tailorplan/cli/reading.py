@@ -67,9 +67,7 @@ class LogOptions:
             help="Whether a reward that is repeated on an episode's rows is one outcome for the whole of it.",
         ),
     ] = None
-    event: Annotated[str | None, _column("Makes the reward a time to an event; true if that was seen.")] = (
-        None
-    )
+    event: Annotated[str | None, _column("Makes the reward a time to an event; true if it was seen.")] = None
     follow_up: Annotated[
         float | None, Option(metavar="TIME", help="Count the time to an event up to this.")
     ] = None

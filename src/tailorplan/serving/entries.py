@@ -7,6 +7,7 @@ from urllib.parse import quote
 import numpy as np
 
 from tailorplan.data.column import Column
+from tailorplan.data.labels import whole
 from tailorplan.data.measurements import ELAPSED
 from tailorplan.data.schema import Schema
 from tailorplan.data.table import Table
@@ -118,8 +119,7 @@ def _keys(links: Links, stepped: bool) -> list[tuple[str, str | None]]:
 
 def _texts(column: Column) -> list[str]:
     """7, 7.0 and '7' are the same."""
-    cells = (column[row] for row in range(len(column)))
-    return [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) for cell in cells]
+    return [str(whole(column[row])) for row in range(len(column))]
 
 
 def _cells(table: Table, names: list[str]) -> list[Cells]:

@@ -14,7 +14,7 @@ from tailorplan.serving.entries import (
     json_key,
     outcome_columns,
 )
-from tailorplan.tables.arrays import literal
+from tailorplan.tables.arrays import identifier, literal
 
 _MOST_COLUMNS = 2_000
 
@@ -51,7 +51,7 @@ def log_view(schema: Schema, earlier: Sequence[str]) -> tuple[str, list[str]]:
             f"The log would have {len(taken):,} columns, and SQLite's limit is {_MOST_COLUMNS:,}. Leave "
             "--log out, and keep each reply beside its case."
         )
-    columns = ", ".join(f"{sql} as {_identifier(name)}" for name, sql in (parts | others).items())
+    columns = ", ".join(f"{sql} as {identifier(name)}" for name, sql in (parts | others).items())
     paid = f"{_cell('outcome', REWARD)} is not null"
     lapse = "ended" if schema.outcome_at_end else "ended or not paid"
     whole = "lapses = 0" + ("" if schema.clock else " and number = position")
@@ -82,7 +82,3 @@ def log_view(schema: Schema, earlier: Sequence[str]) -> tuple[str, list[str]]:
 
 def _cell(record: str, key: str) -> str:
     return f"""json_extract({record}, {literal(f'$."{key}"')})"""
-
-
-def _identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

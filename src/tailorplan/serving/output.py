@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from tailorplan._runtime.atomic import check_writable
 from tailorplan.data.labels import unguarded
-from tailorplan.data.schema import Schema
+from tailorplan.data.schema import Schema, by_step
 from tailorplan.data.table import folded
 from tailorplan.errors import InputError
 from tailorplan.serving.batch import Columns, Job, answers
@@ -75,7 +75,7 @@ class _Layout:
     def __init__(self, job: Job, table: FileTable) -> None:
         self.job, self.table, self.schema = job, table, job.policy.schema
         self.action, names = job.column or "action", self.schema.names
-        self.steps = _listed(self.schema, names.action) if job.writes_wide(table) else ()
+        self.steps = by_step(self.schema.wide, names.action) if job.writes_wide(table) else ()
         self.merged: set[str] = set()  # the columns in which only the open rows are written
         # A log's propensities belong to its own actions, and to no others.
         self.logged = list(filter(table.find, dict.fromkeys([names.propensity, "propensity"])))
@@ -83,7 +83,7 @@ class _Layout:
         self.replaces = theirs is not None and theirs == table.find(self.action)
         beside = self.logged and not self.replaces and (theirs or job.column)
         self.propensity = f"{self.action}_propensity" if beside else next(iter(self.logged), "propensity")
-        listed = _listed(self.schema, names.propensity) or [None] * len(self.steps)
+        listed = by_step(self.schema.wide, names.propensity) or [None] * len(self.steps)
         self.step_propensities = [
             own or f"{a}_propensity" for own, a in zip(listed, self.steps, strict=False)
         ]
@@ -102,7 +102,7 @@ class _Layout:
             part = {name: np.ma.masked_where(~open_, cells) for name, cells in part.items()}
         notes = (_KEPT,) if open_ is not None and not open_.all() else ()
         summary = Summary(_counted(part["action"]), _counted(part["flag"]), notes)
-        new = {} if step is None else self._by_step(part, step)
+        new = {} if step is None else self._into_steps(part, step)
         names = {"action": self.action, "flag": f"{self.action}_flag", "propensity": self.propensity}
         names |= self._further([name for name in part if name not in names], open_ is not None)
         plain = {names[name]: cells for name, cells in part.items()}
@@ -119,7 +119,7 @@ class _Layout:
         kept = self.propensity if self.job.explore else None
         return [flag] * (not wanted) + [name for name in self.logged if stale and name != kept]
 
-    def _by_step(self, part: Columns, step: np.ndarray) -> Columns:
+    def _into_steps(self, part: Columns, step: np.ndarray) -> Columns:
         """Move the actions and their propensities from `part` into a wide table's columns."""
         new: Columns = {}
         for answer, names in (("action", self.steps), ("propensity", self.step_propensities)):
@@ -150,10 +150,6 @@ def _counted(cells: np.ndarray) -> Counter:
     return counts
 
 
-def _listed(schema: Schema, name: str) -> tuple[str | None, ...]:
-    return next((columns for listed, columns in schema.wide if folded(listed) == folded(name)), ())
-
-
 def _labels(schema: Schema, actions: np.ndarray) -> np.ndarray:
     """Labels or None, in the one type that all blocks share."""
     labels, gaps = schema.space.action_labels, np.equal(actions, None)  # type: ignore[call-overload]
@@ -166,7 +162,7 @@ def _refuse_unrelated(output: Path, table: FileTable, layout: _Layout) -> None:
         return
     names, found = layout.schema.names, set(map(folded, _header(output, table.source.delimiter or ",")))
     actions = {folded(name) for name in (layout.action, "action", *layout.steps) if name}
-    outcomes = filter(None, (names.reward, *_listed(layout.schema, names.reward)))
+    outcomes = filter(None, (names.reward, *by_step(layout.schema.wide, names.reward)))
     if not found & actions or any(folded(name) in found and not table.find(name) for name in outcomes):
         raise InputError(
             f"{output} exists and holds more than earlier decisions, so it was not replaced. Choose another "

@@ -56,9 +56,8 @@ class PolicyFile:
                 fingerprint = hashlib.sha256(self._path.read_bytes()).hexdigest()[:16]
                 if self._stamp() == self._seen:  # or else the two reads may have met different files
                     break
-        with suppress(
-            InputError
-        ):  # load the kernels and make the draws before a request has to wait for them
+        # Load the kernels and make the draws before a request has to wait for them.
+        with suppress(InputError):
             policy.explore([example_case(policy.schema)])
         self._accept(policy.schema)
         return Served(policy, fingerprint)
