@@ -22,9 +22,10 @@ def check(
     skip: Skip = None,
     sheet: Sheet = None,
 ) -> None:
-    """Say whether the columns, the mix of actions or the outcomes have moved since the policy was learned.
+    """Say whether recent rows have drifted from the training log.
 
-    It exits with 0 if nothing has, 1 if something has, and 2 if the file cannot be read.
+    It compares the columns, the mix of actions and the outcomes. It exits with 0 if nothing has moved, 1 if
+    something has, and 2 if the file cannot be read.
 
     Example: tailorplan check policy.tplan last-month.csv
     """

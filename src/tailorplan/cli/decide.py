@@ -120,12 +120,14 @@ def decide(
     skip: Skip = None,
     sheet: Sheet = None,
 ) -> None:
-    """Give each case its next action: the output has the rows and columns of CASES, plus `action`.
+    """Give each case of a table its next action.
 
-    CASES needs the policy's context columns. Each case's state and step come from columns named as in
-    the log, or `state` and `step`; without them, cases are in the start state at the first step. A
-    case's earlier rows may lie anywhere in CASES. Where some rows have their action and others await it,
-    only the empty cells are filled; so is the next step's cell in a wide table.
+    The output has the rows and columns of CASES, plus `action`. Where some rows have their action and others
+    await it, only the empty cells are filled; so is the next step's cell in a wide table.
+
+    CASES needs the policy's context and measurements. Each case's state and step come from columns named as
+    in the log, or `state` and `step`; without them, cases are in the start state at the first step. A case's
+    earlier rows may lie anywhere in CASES.
 
     Example: tailorplan decide policy.tplan cases.csv -o decisions.csv
     """

@@ -19,7 +19,10 @@ def demo(
     episodes: Annotated[int, typer.Option(min=1, help="Past cases to learn from.")] = 4000,
     seed: Seed = 0,
 ) -> None:
-    """Learn from a simulated log, and score the result against the truth. Writes no files."""
+    """Learn from a simulated log, and score the result.
+
+    The score is against the simulator's truth. No file is written.
+    """
     from rich.console import Console
 
     import tailorplan as tp

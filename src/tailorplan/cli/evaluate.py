@@ -55,7 +55,7 @@ def evaluate(
     allow_pickle: AllowPickle = False,
     seed: Seed = 0,
 ) -> None:
-    """Estimate whether a policy or a rule is better than what was done in a log.
+    """Estimate whether a policy or a rule beats what a log did.
 
     Without --policy, --rule or --regime, it cross-validates the policy that `fit` would learn. With several,
     it compares them. With --policy, the log's columns are by default those of the policy's own log.

@@ -28,7 +28,8 @@ def serve(
         Option(
             envvar="TAILORPLAN_TOKEN",
             metavar="SECRET",
-            help="What callers must send as a bearer token. Other users cannot see the variable.",
+            help="What callers must send as a bearer token. Prefer the variable, since other users of "
+            "this machine can see a command's options.",
         ),
     ] = None,
     seed: Annotated[int, Option(min=0, help="Picks the dice for exploring.")] = 0,

@@ -51,6 +51,7 @@ def start(
     Example: tailorplan start --states low,high --actions wait,call --horizon 4 -o start.tplan
     """
     import tailorplan as tp
+    from tailorplan.data.labels import listed
 
     if horizon is None and not ongoing:
         raise InputError("Give the most steps that a case can take with --horizon, or pass --ongoing.")
@@ -80,6 +81,6 @@ def start(
     )
     policy.save(output)
     typer.echo(
-        f"Saved a policy with {len(space.states):,} states and {len(space.actions):,} actions to {output}.\n"
+        f"Saved a policy with the actions {listed(space.actions)} to {output}.\n"
         f"Next: tailorplan decide {output} CASES --explore -o OUT"
     )

@@ -26,9 +26,9 @@ def tree(
     sql: Annotated[bool, Option("--sql", help="Print one SQL expression in place of the rules.")] = False,
     allow_pickle: AllowPickle = False,
 ) -> None:
-    """Turn a policy into a few rules that people can read and a database can run.
+    """Turn a policy into a few rules, in words or in SQL.
 
-    LOG is read as the policy's own log was. A saved tree needs no LOG.
+    LOG's columns are by default those of the policy's own log. A saved tree needs no LOG.
 
     Example: tailorplan tree policy.tplan log.csv --leaves 6 -o tree.tplan
     """
