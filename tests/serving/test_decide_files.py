@@ -160,3 +160,12 @@ def test_a_row_after_a_cases_end_is_flagged_as_that_alone():
         for capacity in (None, {"pill": 1}):
             flags = decide(rows, capacity=capacity).flags.tolist()
             assert flags == ["outside the training range: age", "nothing to decide"]
+
+
+@pytest.mark.parametrize("lacking", [[], ["reward"]])
+def test_filling_a_log_in_place_twice_keeps_what_was_done(remembering, tmp_path, lacking):
+    rows_so_far().drop(columns=lacking).to_csv(log := tmp_path / "log.csv", index=False)
+    run("decide", remembering, log, "-o", log, "--overwrite")
+    filled = log.read_bytes()
+    assert "record of what was done" in run("decide", remembering, log, "-o", log, "--overwrite", code=2)
+    assert log.read_bytes() == filled

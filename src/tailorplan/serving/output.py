@@ -65,6 +65,8 @@ def decide_file(
             summary += counted
         if not job.overwrite:
             _refuse_unrelated(target or output, table, layout)
+        elif job.in_place and layout.replaces and not layout.merged:
+            _refuse_rewriting_the_past(job, links)
         writer.write(output, layout.left_out(bool(summary.flags)), merging=layout.merged)
     return summary
 
@@ -167,6 +169,18 @@ def _refuse_unrelated(output: Path, table: FileTable, layout: _Layout) -> None:
         raise InputError(
             f"{output} exists and holds more than earlier decisions, so it was not replaced. Choose another "
             "name, or add --overwrite."
+        )
+
+
+def _refuse_rewriting_the_past(job: Job, links: Links) -> None:
+    """A command that fills a log's empty actions in place must not replace them all when run again."""
+    schema, table = links.schema, links.table
+    rewards = schema.column_in(table, "reward")
+    looks_back = job.policy.learned.uses_history or schema.past_rules
+    if (rewards is not None and not rewards.gaps().all()) or (looks_back and links.several):
+        raise InputError(
+            f"{table.title} has no row that awaits an action, and its actions are a record of what was done, "
+            "so they were not replaced. Add the new rows, or use --column NAME or another output."
         )
 
 
