@@ -144,10 +144,8 @@ def _columns(baseline: Baseline, seen: Watched, found: dict[str, np.ndarray]) ->
     old, new, states = baseline.moments["states"], found["states"], schema.space.states
     evidence = np.abs(_evidence(old, new, -_SHARE, _SHARE))
     if evidence[run := evidence.argmax()] > 1:
-        verb, state = (
-            "is near" if len(states) > len(evidence) else "is",
-            states[run * len(states) // len(evidence)],
-        )
+        state = states[run * len(states) // len(evidence)]
+        verb = "is near" if len(states) > len(evidence) else "is"
         yield schema.names.state, f"The state {verb} {state!r} in {_now_and_then(new[0, run], old[0, run])}."
 
 
