@@ -3,7 +3,8 @@
     python -m benchmarks.bound [PROBLEM ...] [--seeds 2]
 
 Each problem is learned online and from a log, at a small and a large budget. The bound's form was chosen on
-the problems with a context, with other seeds. No constant of it was fitted to the textbook problems.
+the problems with a context and on the textbook's development problems, with other seeds. The held-out
+problems had no say in it.
 """
 
 import argparse
@@ -39,7 +40,8 @@ def from_textbook(entry, seed):
 
 GROUPS = {
     "With a context": (with_context, PROBLEMS | HELD_OUT),
-    "Textbook": (from_textbook, textbook.DEVELOPMENT | textbook.HELD_OUT),
+    "Textbook, development": (from_textbook, textbook.DEVELOPMENT),
+    "Textbook, held out": (from_textbook, textbook.HELD_OUT),
 }
 
 
