@@ -194,7 +194,7 @@ class Policy(Displayed):
 
         It is no guarantee. It comes from draws of the model, and so assumes that the model can express
         the problem, that cases are like those of the log, and that no reward lies outside the range
-        given in the space or else seen. Reachable pairs that were never tried count at their worst.
+        given in the space or else seen. An action that was never tried counts at its worst.
 
         Args:
             delta: The probability that the bound fails.
