@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from tailorplan.values.tabular.oracle import Rows
 
-WAYS = 12
+WAYS = 13
 _NEAR = 2.0  # places along the order, over which a neighbour's weight falls by a factor of e
 _DOUBT = 1.0  # rows added to what lies behind a way
 
@@ -47,15 +47,16 @@ class Analogies:
         counts, everywhere = own.toarray(), np.ones((1, self.n_states), np.float32)
         beside = np.flatnonzero(abs(self.action_rank - self.action_rank[action]) == 1).tolist()
 
-        def moved(weights: np.ndarray) -> np.ndarray:
+        def moved(weights: np.ndarray, power: int = 1) -> np.ndarray:
             used = np.unique(moves.indices)
-            return self._landed(weights @ moves[:, used], used, states)
+            return self._landed((weights @ moves[:, used]) ** power, used, states)
 
         ways = [
             lambda: self._arrivals,  # any pair
             lambda: np.sign(counts),  # the pair's own next states, evenly
             lambda: (everywhere @ names - counts).clip(0),  # the action in other states
             lambda: (moved(everywhere) - counts).clip(0),
+            lambda: moved(everywhere, 2),  # its commonest moves, without those that the edges force
             lambda: (self.flows[states].toarray() - counts).clip(0),  # the state's other actions
             lambda: sum((self.own(other, states).toarray() for other in beside), 0 * counts),
             lambda: moved(self._near[states]),  # the action in similar states

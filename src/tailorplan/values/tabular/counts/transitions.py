@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from tailorplan.planning.mdps import Support
 from tailorplan.values.tabular.counts.analogies import WAYS, Analogies
@@ -15,6 +16,7 @@ _MOST_TESTED = 6000  # rows
 _FADINGS = (0.0, 1.0)
 _ROUNDS = 80
 _DOUBT = 0.025  # nats that an analogy must earn, for the root of its pseudo-counts
+_APART = 0.5  # the prior deviation of an action's log strength from that of all actions
 _NEGLIGIBLE = 0.01  # of all the pseudo-counts
 _GUESSES_A_ROW = 4  # edges that were never seen, so that planning costs in step with the log
 _GUESSES = (20_000, 300_000)
@@ -26,7 +28,7 @@ _UNTRIED_EDGES = 4
 class Trust:
     """How far the analogies are believed."""
 
-    strength: np.ndarray  # each one's pseudo-counts
+    strength: np.ndarray  # (A, ways) each one's pseudo-counts
     fading: float  # how fast a guess goes, with each time that it was due and did not come
     loss: float  # log loss on held-out rows
 
@@ -47,20 +49,30 @@ def learn_trust(rows: Rows, rng: np.random.Generator) -> Trust:
             for f, fading in enumerate(_FADINGS):
                 table = _faded(guess, missed, fading)
                 hits[f, k, here], totals[f, k, here] = table[place, arrival], table.sum(1)[place]
-    fits = [_likeliest(*each, tested[edges]) for each in zip(hits, totals, _FADINGS, strict=True)]
+    actions, n_actions = rows.support.pair[edges] % rows.support.n_actions, rows.support.n_actions
+    weight = csr_array((tested[edges], (actions, np.arange(len(edges)))), (n_actions, len(edges)))
+    fits = [_likeliest(*each, actions, weight) for each in zip(hits, totals, _FADINGS, strict=True)]
     return min(fits, key=lambda trust: trust.loss)
 
 
-def _likeliest(hits: np.ndarray, totals: np.ndarray, fading: float, weight: np.ndarray) -> Trust:
-    """hits, totals (1 + ways, k): the own counts' and each way's weight on an edge, and on its whole pair."""
-    logs, steps, before = np.zeros(WAYS), np.full(WAYS, 0.5), np.zeros(WAYS)
+def _likeliest(
+    hits: np.ndarray, totals: np.ndarray, fading: float, action: np.ndarray, weight: csr_array
+) -> Trust:
+    """hits, totals (1 + ways, k): the own counts' and each way's weight on an edge, and on its whole pair.
+
+    weight (A, k) holds each edge's rows, at its `action` (k,).
+    """
+    logs, before = np.zeros((2, 1 + weight.shape[0], WAYS))  # for all actions, and each one's departure
+    steps = np.full(logs.shape, 0.5)
     for _ in range(_ROUNDS):  # Rprop, since the slopes differ by orders of magnitude
-        strength = np.exp(np.append(0, logs))
-        likely, total = strength @ hits + 1e-12, strength @ totals
-        slope = strength * (totals @ (weight / total) - hits @ (weight / likely)) + _DOUBT * strength**0.5
-        steps = (steps * np.where(slope[1:] * before < 0, 0.5, 1.2)).clip(max=1)
-        logs, before = (logs - steps * np.sign(slope[1:])).clip(-9, 7), slope[1:]
-    return Trust(strength[1:], fading, float(weight @ np.log(total / likely) / max(weight.sum(), 1)))
+        strength = np.exp(logs[0] + logs[1:])
+        by_edge = strength[action]
+        likely, total = (a[0] + np.einsum("kw,wk->k", by_edge, a[1:]) + 1e-12 for a in (hits, totals))
+        own = strength * (weight @ (totals[1:] / total - hits[1:] / likely).T)
+        slope = np.vstack([own.sum(0) + _DOUBT * np.exp(logs[0] / 2), own + logs[1:] / _APART**2])
+        steps = (steps * np.where(slope * before < 0, 0.5, 1.2)).clip(max=1)
+        logs, before = (logs - steps * np.sign(slope)).clip(-9, 7), slope
+    return Trust(strength, fading, float((weight @ np.log(total / likely)).sum() / max(weight.sum(), 1)))
 
 
 def _missed(own: np.ndarray) -> np.ndarray:
@@ -81,12 +93,11 @@ def posterior(
     tried, ends, order = np.unique(rows.pair), np.append(terminal, True), np.append(worth, 0).argsort()
     budget = np.clip(_GUESSES_A_ROW * len(rows.pair), *_GUESSES)
     quanta = np.clip(budget // len(tried), 2, _MOST_FOR_A_PAIR)
-    strength = trust.strength
-    used = strength > _NEGLIGIBLE * strength.sum()
     found, typical = [], np.zeros((n_states, n_states + 1), np.float32)
     for action, states, _, _ in _by_action(rows.support, tried):
         table = analogies.own(action, states).toarray()
-        exact, missed = table > 0, _missed(table)
+        exact, missed, strength = table > 0, _missed(table), trust.strength[action]
+        used = strength > _NEGLIGIBLE * strength.sum()
         for way, count in compress(zip(analogies.ways(action, states), strength, strict=True), used):
             table += np.float32(count) * _faded(way(), missed, trust.fading)
         typical[states] += table
