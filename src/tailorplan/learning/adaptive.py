@@ -1,6 +1,9 @@
 """Explore in growing batches, each aimed by a model of all the episodes before it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -24,7 +27,7 @@ _FEWEST_TO_STOP = 100
 _DRAWS = 4
 _GROWTH = 1.4
 _BUDGET_OVER_FIRST_BATCH = 60
-_SLOW_FITS = 4  # with measurements a fit takes seconds, so only every other batch gets one
+_SLOW_FITS = 4
 
 
 @saveable("adaptive-report")
@@ -93,10 +96,8 @@ def learn_adaptively(
     behave: Behave = uniform
     with env.recoverable(), progress.task("Exploring", episodes) as advance:
         advance(len(rollout(env, totals[0] - before, behave, seed, n_jobs=n_jobs)))
-        if not env.is_tabular:
-            totals = totals[::-2][: None if epsilon else _SLOW_FITS][::-1]
         learner = (_ByState if env.is_tabular else _ByMeasurements)(oracle, dynamics, seed)
-        for total in totals:
+        for total in learner.stops(totals, epsilon):
             size = total - len(env)
             rollout(env, size, behave, seed, n_jobs=n_jobs)
             log, last = env.log, total == before + episodes
@@ -122,6 +123,14 @@ class _ByState:
     seed: int
     model: Model | None = None
 
+    def stops(self, totals: list[int], epsilon: float | None) -> Iterator[int]:
+        """The log's sizes at which to fit. Counts are quick, so they get one more inside each batch."""
+        yield totals[0]
+        for first, end in pairwise(totals):
+            if self.model and self.model.constant and (between := isqrt(first * end)) > first:
+                yield between
+            yield end
+
     def guide(self, log: Log, rng: np.random.Generator, delta: float) -> tuple[Behave, float]:
         """The next batch's behaviour and the regret bound, from a quick fit that starts at the last one."""
         self.model = model = self._fit(log, warm=self.model, cautious=False)[0]
@@ -143,6 +152,10 @@ class _ByMeasurements:
     oracle: Any
     dynamics: Any
     seed: int
+
+    def stops(self, totals: list[int], epsilon: float | None) -> list[int]:
+        """A fit takes seconds, so only every other batch gets one."""
+        return totals[::-2][: None if epsilon else _SLOW_FITS][::-1]
 
     def guide(self, log: Log, rng: np.random.Generator, delta: float) -> tuple[Behave, float]:
         policy = self.policy(log)

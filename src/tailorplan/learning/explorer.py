@@ -12,8 +12,7 @@ from tailorplan.values.tabular.model import Model, over_blocks
 
 _DETOURS = (0.3, 1.0)  # random actions an episode, for the strategies that seek value
 _SLIPS = 0.03  # the probability of one at each step, for those that seek reach
-_UNTRIED = 0.05  # of the pairs of the states seen
-_OPTIMISM = 0.1  # of the rewards' range, for a pair of a model of counts
+_OPTIMISM = 0.2  # of the rewards' range, for a pair of a model of counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +48,8 @@ class Explorer:
         Reach pays for seldom-visited steps, states and actions and ignores the rewards, so it finds what
         no reward points to. Value follows a draw of the model, hoping for much where little was seen, so
         its episodes go where a decision is still in doubt. Random actions test the runners-up on the way.
-        A model of counts learns the same at every step, and its draws are exact, so a small bonus is enough,
-        and so is one strategy for reach once nearly every pair has been tried.
+        A model of counts learns the same at every step, so a small bonus is enough, with a third of the
+        detours and one strategy for reach. The bonus differs by step, or an episode would repeat one try.
         """
         by_state, by_pair = model.visits.sum(2, keepdims=True), model.visits.sum(0)
         if model.constant:
@@ -65,14 +64,13 @@ class Explorer:
             if not model.constant:
                 return span * (~model.tried + 1 / np.sqrt(1 + by_state)) * stakes()
             bonus = span * (~model.tried + _OPTIMISM / np.sqrt(1 + by_pair))
-            return np.broadcast_to(bonus * rng.uniform(0.5, 1.5, bonus.shape), model.visits.shape)
+            return bonus * rng.uniform(0, 2, model.visits.shape)
 
-        untried = (model.allowed & ~model.tried)[model.tried.any(1)]
-        settled, strategies = model.constant and untried.mean() < _UNTRIED, []
+        strategies, steps = [], len(by_state) * (3 if model.constant else 1)
         for turn, draw in enumerate(draws):
-            if turn == 0 or not settled:
+            if turn == 0 or not model.constant:
                 strategies.append(Strategy(model, novelty * stakes(), False, _SLIPS))
-            noise = min(_DETOURS[turn % len(_DETOURS)] / len(by_state), 0.5)
+            noise = min(_DETOURS[turn % len(_DETOURS)] / steps, 0.5)
             strategies.append(Strategy(draw, hope(), True, noise))
         return cls(tuple(strategies))
 

@@ -51,12 +51,12 @@ class _RowsSoFar:
     def __init__(self, learned: ActionValues, n: int) -> None:
         self._learned, self._newest = learned, np.full(n, -1)
         self._at: Situations | None = None
-        self._past = Past(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+        self._past = Past.unknown(0)
 
     def situated(self, at: Situations, turn: Turn) -> Situations:
         """This turn's rows, with their history."""
         k, previous = len(at), self._newest[turn.cases]
-        past = Past(np.full(k, -1), np.full(k, -1), np.full(k, np.nan))
+        past = Past.unknown(k)
         if self._at is not None and self._learned.uses_history:
             old = self._past
             old.action[previous], old.reward[previous] = turn.last_actions, turn.last_rewards
