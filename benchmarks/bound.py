@@ -48,7 +48,7 @@ GROUPS = {
 def show(name, runs):
     bound, regret = np.transpose(runs)
     held, ratio = (bound >= regret - 1e-9).sum(), np.median(bound / regret.clip(1e-9))
-    over = f"{ratio:.1f}" if np.median(regret) > 1e-9 else "no regret"
+    over = f"{ratio:.1f}" if (regret > 1e-9).mean() > 0.5 else "no regret"
     print(f"| {name} | {held} of {len(runs)} | {np.median(bound):.3g} | {over} |", flush=True)
 
 
