@@ -12,7 +12,7 @@ from tailorplan.data.ranges import envelope
 from tailorplan.values.tabular import fitting
 from tailorplan.values.tabular.oracle import Fitted
 from tailorplan.values.tabular.ordering import action_ranks, state_ranks
-from tailorplan.values.tabular.pooled import kernels
+from tailorplan.values.tabular.pooled import kernels, sweep
 from tailorplan.values.tabular.pooled.design import Design
 from tailorplan.values.tabular.pooled.inputs import Inputs
 from tailorplan.values.tabular.pooled.objective import Task
@@ -45,7 +45,7 @@ def network(rows, link):
         Inputs.fit(rows.contexts, np.arange(rows.contexts.shape[1]))(rows.contexts).T,
         np.random.default_rng(0),
     )
-    task = Task(Design(rows, link != kernels.SOFTMAX), x, link, (rows.reward > 0.3).astype(np.float32))
+    task = Task(Design(rows, link != sweep.SOFTMAX), x, link, (rows.reward > 0.3).astype(np.float32))
     cases = np.arange(len(x))
     start = Posterior(task, x.shape[1], 0, rng).fit(cases, 1).learned()
     posterior = Posterior(task, x.shape[1], 16, rng, start).fit(cases, 1)
@@ -56,7 +56,7 @@ def network(rows, link):
     return posterior, cases
 
 
-@pytest.mark.parametrize("link", [kernels.SOFTMAX, kernels.IDENTITY, kernels.LOGISTIC])
+@pytest.mark.parametrize("link", [sweep.SOFTMAX, sweep.IDENTITY, sweep.LOGISTIC])
 def test_the_gradient_matches_finite_differences(rows, link):
     posterior, cases = network(rows, link)
     objective, live, effects = posterior.objective, posterior.prior.live, posterior.state[kernels.MEANS]
@@ -78,7 +78,7 @@ def test_the_gradient_matches_finite_differences(rows, link):
 
 
 def test_a_saved_member_predicts_what_training_scored(rows):
-    posterior, cases = network(rows, kernels.SOFTMAX)
+    posterior, cases = network(rows, sweep.SOFTMAX)
     scores, (first, count, _) = posterior.score(cases).copy(), posterior.task.choices
     part = PooledOracle().fit_transitions(rows, 0).part
     part = replace(part, members=(posterior.member(cases, 1.0),), shares=np.ones(1))

@@ -25,6 +25,13 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """A stage of one kernel, compiled as a part of it, since passing arrays costs more than a short loop."""
+    import numba
+
+    return numba.njit(**_OPTIONS, inline="always")(function)
+
+
 def threads() -> int:
     """The cores that this thread may use.
 

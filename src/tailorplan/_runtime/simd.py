@@ -143,6 +143,24 @@ def total(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def totals(_: Any, array: Any, index: Any) -> Any:
+    """One vector of the sums of a square of vectors: `array[index]` and those after it on the first axis."""
+
+    def build(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        count, whole = vector.count, ir.VectorType(ir.IntType(32), vector.count)
+        places = (_address(context, builder, signature.args, given, vector, (0, k)) for k in range(count))
+        rows = [builder.load(place, align=4) for place in places]
+        halves = [whole(list(range(first, 2 * count, 2))) for first in (0, 1)]
+        while len(rows) > 1:  # each round adds neighbouring elements
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows = [builder.fadd(*(builder.shuffle_vector(a, b, half) for half in halves)) for a, b in pairs]
+        return rows[0]
+
+    return Vector(array.dtype)(array, index), build
+
+
+@intrinsic
 def copy_transposed(_: Any, source: Any, index: Any, target: Any, place: Any) -> Any:
     """Copy a square of vectors, so that `source[index]`'s first axis becomes `target[place]`'s last."""
 

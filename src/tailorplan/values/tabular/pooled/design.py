@@ -115,6 +115,13 @@ class Design:
         count = min(horizon, _MOST_PHASES, max(2, _MOST_SLOTS // self.block))
         return np.arange(horizon) * (count - 1) // max(horizon - 1, 1)
 
+    @cached_property
+    def cells(self) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+        """The phase (C,) and outcome (C,) of each combination that occurs, and (m,) each row's."""
+        key = self.phases[self.rows.step] * len(self.owner) + self.outcome
+        occurs = np.bincount(key) > 0
+        return np.divmod(np.flatnonzero(occurs), len(self.owner)), (occurs.cumsum() - 1)[key]
+
     def substitutes(self) -> tuple[np.ndarray, np.ndarray]:
         """Each edge's stand-in, and the share of its reward that comes from there.
 

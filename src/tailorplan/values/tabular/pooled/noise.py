@@ -17,18 +17,23 @@ def reward_precision(
     Heavy tails pull those toward 1, since a quiet cell may only have been lucky.
     """
     design, rows = task.design, task.design.rows
-    seen = np.flatnonzero(np.bincount(cases, minlength=len(task.x))[rows.case])
+    seen = np.flatnonzero(np.bincount(cases, minlength=len(task.x)).astype(bool)[rows.case])
     squares = (fitted[seen] - task.target[seen]).astype(float) ** 2 + _LEAST_VARIANCE
     squares = squares / max(1 - spent / len(seen), 0.2) + 1 / len(seen)
-    variance = np.full(len(rows.case), squares.mean())
-    factors = (
-        design.phases[rows.step],
-        design.arrival[design.outcome],
-        *np.divmod(rows.pair, rows.support.n_actions)[::-1],
+    if not detailed:
+        return rows.weight / max(squares.mean(), _LEAST_VARIANCE)
+    (phase, outcome), cell = design.cells
+    variance = np.full(len(phase), squares.mean())
+    counts, sums, fourths = (
+        np.bincount(cell[seen], each, len(phase)) for each in (None, squares, squares**2)
     )
-    for factor in factors if detailed else ():
-        level, relative = factor[seen], squares / variance[seen]
-        pull = _PSEUDO_ROWS * np.clip(relative @ relative / len(seen) / 3, 1, 10)
-        totals, counts = (np.bincount(level, weights, factor.max() + 1) for weights in (relative, None))
-        variance *= ((totals + pull) / (counts + pull))[factor]
-    return rows.weight / variance.clip(_LEAST_VARIANCE)
+    for factor in (
+        phase,
+        design.arrival[outcome],
+        *np.divmod(design.owner[outcome], rows.support.n_actions)[::-1],
+    ):
+        pull = _PSEUDO_ROWS * np.clip((fourths / variance**2).sum() / len(seen) / 3, 1, 10)
+        variance *= ((np.bincount(factor, sums / variance) + pull) / (np.bincount(factor, counts) + pull))[
+            factor
+        ]
+    return rows.weight / variance.clip(_LEAST_VARIANCE)[cell]

@@ -10,8 +10,13 @@ import numpy as np
 from tailorplan._runtime.simd import WIDTH, aligned_zeros
 from tailorplan.values.tabular.pooled import kernels
 from tailorplan.values.tabular.pooled.design import Design, Group
+from tailorplan.values.tabular.pooled.sweep import IDENTITY, LOGISTIC, NOISE, SOFTMAX, Data, scratch, sweep
 
-NOISE = 2**14
+_SKETCH_ROWS = 3  # of a cell for each input, at least
+_SKETCH_SHARE = 12  # of the rows, one in so many
+
+Jitter = tuple[np.ndarray, int, float]
+"""Noise on the effects: their deviations, where it starts in the table, and how many deviations it has."""
 
 
 @cache
@@ -39,15 +44,20 @@ class Task:
         """(3, m) the first outcome that each row scores, how many it scores, and which of them happened."""
         rows, outcome = self.design.rows, self.design.outcome
         first, count = outcome, np.ones_like(outcome)
-        if self.link == kernels.SOFTMAX:
+        if self.link == SOFTMAX:
             first, count = rows.support.offsets[rows.pair], np.diff(rows.support.offsets)[rows.pair]
         return np.array([first, count, outcome - first], np.int32)
 
+    @cached_property
+    def by_cell(self) -> np.ndarray:
+        """(m,) the rows in order of the first outcome that they score, and then of their step."""
+        return np.lexsort((self.design.phases[self.design.rows.step].astype(np.int8), self.choices[0]))
+
     def losses(self, scores: np.ndarray, rows: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """The negative log-likelihood of each of these rows, less a constant, given its scores."""
-        if self.link == kernels.IDENTITY:
+        if self.link == IDENTITY:
             return precision[rows] * (scores[:, 0] - self.target[rows]) ** 2 / 2
-        if self.link == kernels.LOGISTIC:
+        if self.link == LOGISTIC:
             return precision[rows] * (np.logaddexp(0, scores[:, 0]) - scores[:, 0] * self.target[rows])
         _, count, taken = self.choices[:, rows]
         gaps = scores - scores[np.arange(len(rows)), taken, None]
@@ -65,7 +75,7 @@ class Objective:
     def __init__(self, task: Task, groups: Sequence[Group], inputs: int, units: int) -> None:
         design, rows = task.design, task.design.rows
         self.task, self.inputs, self.units = task, inputs, units
-        self.x = np.zeros((len(task.x), inputs + -inputs % WIDTH), np.float32)
+        self.x = aligned_zeros((len(task.x), inputs + -inputs % WIDTH))
         self.x[:, :inputs] = task.x[:, :inputs]
         self.width = self.x.shape[1] + 2 * units
         self.inner = self.width - units if units else 0
@@ -77,9 +87,10 @@ class Objective:
         self.precision = rows.weight.astype(np.float32)
         self.scores = np.zeros((len(rows.case), task.choices[1].max(initial=1)), np.float32)
         self._views = [self._view(phases) for phases in (0, (design.phases[-1] + 1) * self.stepped.any())]
+        self._room = scratch(self.width, self.scores.shape[1])
         self._live: np.ndarray | None = None
         self._leader = np.full(len(self._views[1][1]), -1)
-        if task.link == kernels.SOFTMAX:
+        if task.link == SOFTMAX:
             blocks = self._leader[self.inner :].reshape(-1, design.block)
             first = self.inner + design.block * np.arange(len(blocks))[:, None]
             blocks[:, : len(rows.support)] = first + rows.support.offsets[rows.support.pair]
@@ -89,18 +100,12 @@ class Objective:
         task, design, rows = self.task, self.task.design, self.task.design.rows
         block = self.inner + (design.phases[rows.step] + 1) * design.block * (phases > 0)
         first, count, taken = task.choices
-        slots = (
-            (block + first).astype(np.int32),
-            count,
-            taken,
-            (block + len(design.owner) + design.pair_places[rows.pair]).astype(np.int32),
-        )
-        odd = (np.arange(self.width) % 2).astype(np.float32)
-        data = (self.x, task.starts, *slots, task.target, self.precision, self.inputs, task.link, odd)
+        shift = block + len(design.owner) + design.pair_places[rows.pair]
+        seen = taken.astype(np.float32) if task.link == SOFTMAX else task.target
+        slots = (block + first).astype(np.int32), count, shift.astype(np.int32)
+        data = Data(self.x, task.starts, *slots, seen, self.precision, self.inputs, task.link)
         parent = self.inner + np.tile(np.arange(design.block), phases)
-        prior = np.append(np.zeros(self.inner), rows.prior * (task.link == kernels.SOFTMAX)).astype(
-            np.float32
-        )
+        prior = np.append(np.zeros(self.inner), rows.prior * (task.link == SOFTMAX)).astype(np.float32)
         return (
             data,
             aligned_zeros((self.inner + design.block + len(parent), self.width)),
@@ -108,7 +113,7 @@ class Objective:
             prior,
         )
 
-    def arrays(self, live: np.ndarray) -> tuple[Any, np.ndarray, Any]:
+    def arrays(self, live: np.ndarray) -> tuple[Data, np.ndarray, Any]:
         """The kernels' `data`, `weights` and `layout`."""
         if live is not self._live:  # a descent asks many times with the same array
             data, weights, parent, prior = self._views[int(live[self.stepped].any())]
@@ -116,25 +121,64 @@ class Objective:
             self._live, self._arrays = live, (data, weights, (*effects, parent, prior))
         return self._arrays
 
-    def _at(self, live: np.ndarray, effects: np.ndarray) -> tuple[Any, np.ndarray, Any]:
-        data, weights, layout = self.arrays(live)
-        kernels.expand(layout, effects, effects, noise(), 0, 0.0, weights)
-        return data, weights, layout
-
     def score(self, live: np.ndarray, effects: np.ndarray, cases: np.ndarray) -> np.ndarray:
         """(m, outcomes) scores; only the rows of `cases` are brought up to date."""
-        data, weights, _ = self._at(live, effects)
-        kernels.sweep(data, cases, weights, None, None, self.scores)
+        self._sums(live, effects, cases, 0)
         return self.scores
 
-    def slope(self, live: np.ndarray, effects: np.ndarray, cases: np.ndarray, out: np.ndarray) -> None:
-        """Write the loss's gradient along the live effects."""
-        data, weights, layout = self._at(live, effects)
-        kernels.slopes(data, cases, weights, layout, self.scores, out)
+    def slope(
+        self,
+        live: np.ndarray,
+        effects: np.ndarray,
+        cases: np.ndarray | Data,
+        out: np.ndarray,
+        jitter: Jitter | None = None,
+    ) -> None:
+        """Write the loss's gradient along the live effects, on these cases or on a `sketch`."""
+        kernels.slopes(self.arrays(live)[2], self._sums(live, effects, cases, 1, jitter), out)
 
     def curvature(self, live: np.ndarray, effects: np.ndarray, cases: np.ndarray, out: np.ndarray) -> None:
         """Write the Fisher information's diagonal for the live effects."""
-        data, weights, layout = self._at(live, effects)
-        kernels.curvatures(
-            data, cases, weights, layout, self._leader[: len(weights)], noise(), self.scores, out
+        sums = self._sums(live, effects, cases, 2)
+        kernels.curvatures(self.arrays(live)[2], self._leader[: sums.shape[1]], sums, out)
+
+    def sketch(self, live: np.ndarray, cases: np.ndarray) -> Data | None:
+        """A few rows of each cell, weighted to have about the curvature of all; None if that saves little.
+
+        They are evenly spaced along the cell's precision. With no context, one row has it exactly.
+        """
+        data, case, rows = self.arrays(live)[0], self.task.design.rows.case, self.task.by_cell
+        rows = rows[np.bincount(cases, minlength=len(self.x)).astype(bool)[case[rows]]]
+        bounds = np.flatnonzero(np.diff(data.first_slot[rows], prepend=-1, append=-1))
+        most = max(_SKETCH_ROWS * self.inputs, len(rows) // _SKETCH_SHARE // max(len(bounds), 1))
+        counts = np.diff(bounds).clip(max=1 if self.inputs == 1 else most)
+        if 2 * counts.sum() >= len(rows):
+            return None
+        running = np.append(0, self.precision[rows].cumsum(dtype=float))
+        weight = (np.diff(running[bounds]) / counts).repeat(counts)
+        picked = rows[np.searchsorted(running, weight.cumsum() - weight / 2).clip(1, len(rows)) - 1]
+        order = picked.argsort()  # a cell's rows would each wait for the last one's sums
+        picked, weight = picked[order], weight[order].astype(np.float32)
+        own = {name: getattr(data, name)[picked] for name in ("first_slot", "outcomes", "cell", "seen")}
+        return data._replace(
+            x=self.x[case[picked]], starts=np.arange(len(picked) + 1), precision=weight, **own
         )
+
+    def _sums(
+        self,
+        live: np.ndarray,
+        effects: np.ndarray,
+        cases: np.ndarray | Data,
+        planes: int,
+        jitter: Jitter | None = None,
+    ) -> np.ndarray:
+        data, weights, layout = self.arrays(live)
+        if isinstance(cases, Data):
+            data, cases = cases, cases.starts[:-1]
+        deviations, place, scale = jitter or (effects, 0, 0.0)
+        kernels.expand(layout, effects, deviations, noise(), place, scale, weights)
+        sums, parent = aligned_zeros((planes, *weights.shape)), layout[5]
+        sweep(data, cases, weights, self._room, self.scores, sums, noise())
+        if len(parent):
+            kernels.add_to_parents(sums, parent)
+        return sums

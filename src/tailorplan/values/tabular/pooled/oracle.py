@@ -4,22 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailorplan._runtime.simd import WIDTH
 from tailorplan.data.ranges import envelope
 from tailorplan.values.tabular.model import Part
 from tailorplan.values.tabular.oracle import CONTEXT_FREE, Fitted, Rows, Validation
-from tailorplan.values.tabular.pooled import kernels
 from tailorplan.values.tabular.pooled.design import Design
 from tailorplan.values.tabular.pooled.inputs import Inputs
 from tailorplan.values.tabular.pooled.objective import Task
 from tailorplan.values.tabular.pooled.part import PooledPart
 from tailorplan.values.tabular.pooled.posterior import Learned, Posterior
 from tailorplan.values.tabular.pooled.screening import screened
+from tailorplan.values.tabular.pooled.sweep import IDENTITY, LOGISTIC, SOFTMAX
 
 _FAMILIES = (CONTEXT_FREE, "linear", "network")
 _ROUNDS = (6, 8, 16)  # for each family
 _CLOSING_ROUNDS = (2, 6)  # on all the episodes: without layers, and with
 _WARM_ROUNDS = (5, 10)
-_UNITS = 16  # in each layer
+_UNITS = WIDTH  # in each layer
 _FEWEST_TO_HOLD_OUT = 20  # episodes in the fold
 _FEWEST_FOR_A_NETWORK = 400  # rows
 _MANY_SLOTS = 10_000  # with more, and few rows for each, a network gets half of its rounds
@@ -59,7 +60,7 @@ class PooledOracle:
     """The default oracle. A warm start skips the context-free fit and the validation, and halves the rest."""
 
     def fit_transitions(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted:
-        return _fit(Design(rows, rewards=False), kernels.SOFTMAX, 0.0, 1.0, seed, warm)
+        return _fit(Design(rows, rewards=False), SOFTMAX, 0.0, 1.0, seed, warm)
 
     def fit_rewards(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted:
         reward, design = rows.reward if len(rows.reward) else np.zeros(1), Design(rows, rewards=True)
@@ -72,11 +73,11 @@ class PooledOracle:
             and not censored.any()
             and _is_random(design)
         ):
-            return _fit(design, kernels.LOGISTIC, low, high - low, seed, warm)
+            return _fit(design, LOGISTIC, low, high - low, seed, warm)
         if low == high:
-            return _fit(design, kernels.IDENTITY, low, abs(low) or 1.0, seed, warm)
+            return _fit(design, IDENTITY, low, abs(low) or 1.0, seed, warm)
         span = (high - low) * float(((reward - low) / (high - low)).std())
-        return _fit(design, kernels.IDENTITY, float(reward.mean()), span, seed, warm)
+        return _fit(design, IDENTITY, float(reward.mean()), span, seed, warm)
 
 
 def _is_random(design: Design) -> bool:
@@ -106,7 +107,7 @@ def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier:
     )
     linear = next(family for family in reversed(blend.families) if not family.units)
     warm = _Warm(linear.learned(), _layout(rows, scaling), link, span) if linear.rounds else None
-    varied = link == kernels.IDENTITY and task.target.any()
+    varied = link == IDENTITY and task.target.any()
     lowest, highest = envelope(rows.reward, rows.case) if varied else (-np.inf, np.inf)
     part = PooledPart(
         scaling, members, blend.shares[blend.shares > 0], rows.support.offsets, len(design.owner),
@@ -156,7 +157,7 @@ def _stack(task: Task, cases: np.ndarray, rng: np.random.Generator, span: float)
     losses = np.array(
         [task.losses(np.tensordot(blend, scores, 1), tested, precision).sum() for blend in blends]
     )
-    if task.link == kernels.IDENTITY:  # noise that was judged too low would make the weights too sure
+    if task.link == IDENTITY:  # noise that was judged too low would make the weights too sure
         losses /= max(1, 2 * losses.min() / len(tested))
     gain = (losses[:3].min() - losses.min() - _CHANCE_GAIN) / len(tested)
     doubt = 1.0 if task.design.rewards else float(np.clip(1 + _DOUBT_PER_GAIN * gain, 1, _MOST_DOUBT))
@@ -178,7 +179,7 @@ def _stack(task: Task, cases: np.ndarray, rng: np.random.Generator, span: float)
 def _held_out_loss(task: Task, scores: np.ndarray, tested: np.ndarray, span: float) -> float:
     """Log loss for transitions, and squared error in the user's units for rewards."""
     weight = task.design.rows.weight
-    if task.link == kernels.SOFTMAX:
+    if task.link == SOFTMAX:
         return float(task.losses(scores, tested, weight).sum() / weight[tested].sum())
-    mean = scores[:, 0] if task.link == kernels.IDENTITY else (1 + np.tanh(scores[:, 0] / 2)) / 2
+    mean = scores[:, 0] if task.link == IDENTITY else (1 + np.tanh(scores[:, 0] / 2)) / 2
     return float(np.average((mean - task.target[tested]) ** 2, weights=weight[tested])) * span * span

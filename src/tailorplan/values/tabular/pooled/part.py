@@ -11,6 +11,7 @@ from tailorplan.data.tags import UNSAVED, saveable
 from tailorplan.planning.mdps import Steps
 from tailorplan.values.tabular.pooled import kernels
 from tailorplan.values.tabular.pooled.inputs import KNOTS, Inputs
+from tailorplan.values.tabular.pooled.predicting import predict
 
 _NEGLIGIBLE = 1e-4
 _FAR = 100
@@ -104,7 +105,7 @@ class PooledPart:
         out = np.empty((len(weights), len(self.prior), x.shape[1]), np.float32)
         # Single precision would lose small differences between large rewards.
         far = abs(self.low) > _FAR * self.span
-        kernels.predict(
+        predict(
             x,
             inner,
             odd,

@@ -1,15 +1,17 @@
 """Fit one family: a Gaussian posterior for every effect, by turns with the prior that best explains it."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from tailorplan._runtime.simd import WIDTH
+from tailorplan._runtime.simd import WIDTH, aligned_zeros
 from tailorplan.values.tabular.pooled import kernels
+from tailorplan.values.tabular.pooled.descent import descended
 from tailorplan.values.tabular.pooled.design import Group
-from tailorplan.values.tabular.pooled.kernels import CURVATURES, MEANS, POINT, SLOPES
+from tailorplan.values.tabular.pooled.kernels import CURVATURES, DEVIATIONS, MEANS, POINT, SLOPES
 from tailorplan.values.tabular.pooled.noise import reward_precision
-from tailorplan.values.tabular.pooled.objective import NOISE, Objective, Task, noise
+from tailorplan.values.tabular.pooled.objective import Objective, Task
 from tailorplan.values.tabular.pooled.part import Member
 from tailorplan.values.tabular.pooled.prior import (
     CONSTANT,
@@ -20,18 +22,17 @@ from tailorplan.values.tabular.pooled.prior import (
     SECOND_LAYER,
     Prior,
 )
+from tailorplan.values.tabular.pooled.sweep import IDENTITY, NOISE, Data
 
 _MOST_NUMBERS = 2_000_000  # in one group
 _MOST_TO_LAYER = 64  # effects in a group that also reads the hidden units
 _YOUTH = 6  # rounds before the layers' variances may shrink
 
-_CONJUGATE_STEPS = 12  # a round
-_CONVERGED = 0.3  # about twice the nats left to gain
-
 _STOCHASTIC_STEPS = 16  # a round
 _BATCH = 1500  # rows, at least
-_MOST_BATCHES = 8
+_MOST_BATCHES = 16
 _RATE = 0.15
+_JITTER = 0.58  # posterior deviations of noise: all of it prunes too much, and none overfits
 _INNER_DAMPING = 30.0  # keeps a unit's weights from fading before any score has learned to read it
 
 
@@ -52,7 +53,7 @@ class Posterior:
     ) -> None:
         self.groups = groups = _groups(task, inputs, units, start)
         self.objective, self.prior = Objective(task, groups, inputs, units), Prior(groups, inputs, units)
-        self.state = np.zeros((7, self.objective.bounds[-1], self.objective.width), np.float32)
+        self.state = aligned_zeros((7, self.objective.bounds[-1], self.objective.width))
         self.task, self.inputs, self.units, self.rng, self.rounds = task, inputs, units, rng, 0
         self._variance = np.zeros(self.prior.live.shape, np.float32)
         self._informed = start is not None
@@ -64,7 +65,9 @@ class Posterior:
         """Go on fitting to these episodes."""
         prior, state = self.prior, self.state
         for left in range(rounds, 0, -1):
-            if self.task.link == kernels.IDENTITY and (self.rounds or self._informed):
+            # A network moves little in a round, so its noise and curvature are measured in every other one.
+            fresh = not self.units or self.rounds % 2 == 0 or left == rounds
+            if fresh and self.task.link == IDENTITY and (self.rounds or self._informed):
                 scores = self.objective.score(prior.live, state[MEANS], cases)
                 # Until the context has had its say, a cell where it matters would pass for a noisy one.
                 spent, detailed = prior.determined[prior.scoring].sum(), self.units > 0 or self.rounds > 3
@@ -74,7 +77,8 @@ class Posterior:
             joining = self._joining() if self.rounds == 0 else None
             live = prior.live
             vectors = kernels.live_vectors(live)
-            self.objective.curvature(live, state[MEANS], cases, state[CURVATURES])
+            if fresh:
+                self.objective.curvature(live, state[MEANS], cases, state[CURVATURES])
             if joining is not None:
                 self._set_scales(joining)
             else:
@@ -203,8 +207,8 @@ class Posterior:
                 prior.scale[g, HIDDEN] = 0.01 / np.sqrt(prior.size[g] * self.objective.precision.mean())
 
     def _descend(self, cases: np.ndarray) -> None:
-        """Preconditioned conjugate gradients on all the rows, for a loss that is convex."""
-        live, curved = self.prior.live, self.task.link != kernels.IDENTITY
+        """Move the vectors of effects that are live toward the mode, for a loss that is convex."""
+        live = self.prior.live
         group = np.repeat(np.arange(len(live)), self.prior.size)
         effect, vector = np.nonzero(live.reshape(len(live), -1, WIDTH).max(2)[group])
         at = effect * (live.shape[1] // WIDTH) + vector
@@ -215,47 +219,39 @@ class Posterior:
             variance / (1 + variance * state[CURVATURES, at]),
         )
 
-        def gradient(point: np.ndarray) -> np.ndarray:
+        def gradient(rows: np.ndarray | Data, point: np.ndarray) -> np.ndarray:
             state[MEANS, at] = point
-            self.objective.slope(live, self.state[MEANS], cases, self.state[SLOPES])
+            self.objective.slope(live, self.state[MEANS], rows, self.state[SLOPES])
             return state[SLOPES].take(at, 0) + shrink * point
 
-        point = state[MEANS, at]
-        slope = gradient(point)
-        direction, step = -width * slope, 0.3
-        size = -np.vdot(slope, direction)
-        for _ in range(_CONJUGATE_STEPS):
-            if size < _CONVERGED or (before := np.vdot(slope, direction)) >= 0:
-                break
-            step = min(step, 1 / np.abs(direction).max()) if curved else step
-            trial = gradient(point + step * direction)
-            stretch = before / min(before - np.vdot(trial, direction), (1 / 3 if curved else 1e-3) * before)
-            step *= stretch
-            point += step * direction
-            # Along a line the gradient of a quadratic is linear, and near the trial so is any other.
-            new = gradient(point) if curved and not 0.5 < stretch < 1.5 else slope + stretch * (trial - slope)
-            scaled = width * new
-            direction = max(0, np.vdot(new - slope, scaled) / size) * direction - scaled
-            slope, size = new, np.vdot(new, scaled)
+        sketch = self.objective.sketch(live, cases)
+        rough = None if sketch is None else partial(gradient, sketch)
+        point = descended(
+            state[MEANS, at], partial(gradient, cases), rough, width, self.task.link != IDENTITY
+        )
         state[POINT, at] = state[MEANS, at] = point
 
     def _train(self, cases: np.ndarray, pace: float) -> None:
-        prior = self.prior
+        """Newton steps on batches, each at a draw near the point. MEANS gets their late average.
+
+        Steps come in pairs with opposite noise, whose first-order effects cancel.
+        """
+        prior, state, live = self.prior, self.state, self.prior.live
         n_rows = np.diff(self.task.starts)[cases].sum()
         batches = int(min(2 ** int(np.log2(max(n_rows / _BATCH, 1))), _MOST_BATCHES, len(cases)))
         # Random batches, each in the episodes' own order, which keeps a large log's reads in sequence.
         cases = cases[(self.rng.permutation(len(cases)) % batches).astype(np.int8).argsort(kind="stable")]
         overlapping = prior.determined[prior.scoring].clip(0, 3).sum(0).max() / 3
         rate = pace * min(_RATE, 10 * _RATE / (1 + overlapping))
-        data, weights, layout = self.objective.arrays(prior.live)
-        damping, places = (
-            _INNER_DAMPING * ~prior.scoring,
-            self.rng.integers(NOISE // 2, size=_STOCHASTIC_STEPS),
-        )
-        kernels.train(
-            data, cases, weights, layout, self.state, self._variance,
-            damping.astype(np.float32), batches, noise(), places, rate, self.objective.scores,
-        )  # fmt: skip
+        damping, layout = (_INNER_DAMPING * ~prior.scoring).astype(np.float32), self.objective.arrays(live)[2]
+        places = self.rng.integers(NOISE // 2, size=_STOCHASTIC_STEPS).tolist()
+        for step in range(_STOCHASTIC_STEPS):
+            part, odd = step % batches, step % 2
+            batch = cases[part * len(cases) // batches : (part + 1) * len(cases) // batches]
+            jitter = state[DEVIATIONS], places[step - odd], -_JITTER if odd else _JITTER
+            self.objective.slope(live, state[POINT], batch, state[SLOPES], jitter)
+            scale, blend = len(cases) / len(batch), 1 / max(step + 1 - _STOCHASTIC_STEPS // 3, 1)
+            kernels.newton_step(*layout[:2], state, self._variance, damping, scale, rate, blend)
 
 
 def _is_broad(group: Group, task: Task) -> bool:
