@@ -16,6 +16,7 @@ _LEVEL = 0.002
 _MOST_ROWS = 12_000
 _MOST_BACKUPS = 150_000_000  # over the cases, each of which needs a whole plan
 _FEWEST_CASES = 16
+_FEWEST_REPEATS = 10  # with fewer, no score can be clear at that level
 _MOST_ACTIONS = 8
 _MOST_CONTEXTS = 30
 # Earlier actions are what a policy changes, so even a slight effect of theirs matters. The others also echo
@@ -41,6 +42,10 @@ def telling_past(model: ActionValues, schema: Schema, episodes: Episodes) -> lis
     episodes = episodes.take(
         shuffled[: 1 + np.searchsorted(np.cumsum(episodes.lengths[shuffled]), _MOST_ROWS)]
     )
+    place = episodes.step * (not schema.ongoing), episodes.state, episodes.action
+    cells = np.ravel_multi_index(place, schema.space.shape)
+    if len(cells) - len(np.unique(cells)) < _FEWEST_REPEATS:  # only rows of one cell are compared
+        return []
     episodes = with_tamed_rewards(schema.space, episodes)
     narrow = replace(episodes, contexts=episodes.contexts[:, :_MOST_CONTEXTS])
     rows = LoggedRows.of(schema, narrow, history := History.learn(schema, narrow))
@@ -57,8 +62,7 @@ def telling_past(model: ActionValues, schema: Schema, episodes: Episodes) -> lis
     if not (used := ~rows.lost & np.isfinite(residual)).any():
         return []
     x, step, action = rows.x[used], episodes.step[used] * (not schema.ongoing), episodes.action[used]
-    cells = np.ravel_multi_index((step, episodes.state[used], action), schema.space.shape)
-    _, cell, size = np.unique(cells, return_inverse=True, return_counts=True)
+    _, cell, size = np.unique(cells[used], return_inverse=True, return_counts=True)
     order, starts = np.argsort(cell, kind="stable"), np.cumsum(size) - size
 
     def within_cells(columns: np.ndarray) -> np.ndarray:

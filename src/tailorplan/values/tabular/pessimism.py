@@ -43,10 +43,11 @@ def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
         error -= (error * usual).sum(2, keepdims=True)
         return np.einsum("...n,...n->...", error, error, dtype=float) / len(cases)
 
-    deviation = np.sqrt(sum(map(variance, np.random.default_rng(seed).spawn(_DRAWS))) / _DRAWS)
+    draws = int(np.clip(_DRAWS * _MOST_BACKUPS // (_STEPS * _backups(model)), _DRAWS // 2, _DRAWS))
+    deviation = np.sqrt(sum(map(variance, np.random.default_rng(seed).spawn(draws))) / draws)
 
     payments, seen = model.rewards.predict(cases), model.tried.ravel()[support.pair]
-    ahead = model.discount * values[1:, support.next_state[seen]].mean(-1)
+    ahead = model.discount * values[1:].mean(-1)[:, support.next_state[seen]]
     worst = np.array([(payments[h][seen].mean(1) + ahead[h]).min() for h in steps])
     drop = (expected.mean(-1) - worst[:, None, None]).clip(0)
     error = episodes.reward.std() / np.sqrt(tries + 1)
@@ -111,9 +112,14 @@ def _deliberate(tries: np.ndarray) -> np.ndarray:
 def _some_steps(model: Model) -> tuple[np.ndarray, np.ndarray]:
     """A few steps, and for each of the model's the position of the nearest."""
     horizon = len(model.visits)
-    count = np.clip(_MOST_BACKUPS // max(len(model.support), model.allowed.size), 2, _STEPS)
+    count = np.clip(_MOST_BACKUPS // _backups(model), 2, _STEPS)
     steps = np.unique(np.linspace(0, horizon - 1, count).round().astype(int))
     return steps, np.abs(np.arange(horizon)[:, None] - steps).argmin(1)
+
+
+def _backups(model: Model) -> int:
+    """The work of one step."""
+    return max(len(model.support), model.allowed.size)
 
 
 def _luck(model: Model, episodes: Episodes, spread: float) -> np.ndarray:

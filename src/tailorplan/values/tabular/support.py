@@ -48,9 +48,8 @@ def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Su
     by_state, by_action, by_move = (np.argsort(-table, kind="stable")[:, :_GUESSES] for table in tables)
     state, action = np.divmod(pairs, n_actions)
     landings = rank.argsort().take(place[state, None] + by_move[action] - n_states, mode="clip")
-    edges = np.union1d(
-        seen, pairs[:, None] * width + np.hstack([by_state[state], by_action[action], landings])
-    )
+    guesses = pairs[:, None] * width + np.hstack([by_state[state], by_action[action], landings])
+    edges = np.unique(np.append(seen, guesses), return_counts=True)[0]  # it then sorts, which beats hashing
 
     own = np.zeros(len(edges))
     own[np.searchsorted(edges, seen)] = share

@@ -50,8 +50,14 @@ class Task:
 
     @cached_property
     def by_cell(self) -> np.ndarray:
-        """(m,) the rows in order of the first outcome that they score, and then of their step."""
-        return np.lexsort((self.design.phases[self.design.rows.step].astype(np.int8), self.choices[0]))
+        """The rows that are not `idle`, in order of the first outcome that they score, and then of step."""
+        rows = np.lexsort((self.design.phases[self.design.rows.step].astype(np.int8), self.choices[0]))
+        return rows[~self.idle[rows]]
+
+    @cached_property
+    def idle(self) -> np.ndarray:
+        """(m,) the rows that tell nothing, since a pair's only edge is certain."""
+        return (self.link == SOFTMAX) & (self.choices[1] == 1)
 
     def losses(self, scores: np.ndarray, rows: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """The negative log-likelihood of each of these rows, less a constant, given its scores."""
@@ -73,7 +79,7 @@ class Objective:
     """
 
     def __init__(self, task: Task, groups: Sequence[Group], inputs: int, units: int) -> None:
-        design, rows = task.design, task.design.rows
+        rows = task.design.rows
         self.task, self.inputs, self.units = task, inputs, units
         self.x = aligned_zeros((len(task.x), inputs + -inputs % WIDTH))
         self.x[:, :inputs] = task.x[:, :inputs]
@@ -86,38 +92,57 @@ class Objective:
         self.values = np.concatenate([group.values for group in groups])
         self.precision = rows.weight.astype(np.float32)
         self.scores = np.zeros((len(rows.case), task.choices[1].max(initial=1)), np.float32)
-        self._views = [self._view(phases) for phases in (0, (design.phases[-1] + 1) * self.stepped.any())]
         self._room = scratch(self.width, self.scores.shape[1])
         self._live: np.ndarray | None = None
-        self._leader = np.full(len(self._views[1][1]), -1)
-        if task.link == SOFTMAX:
-            blocks = self._leader[self.inner :].reshape(-1, design.block)
-            first = self.inner + design.block * np.arange(len(blocks))[:, None]
-            blocks[:, : len(rows.support)] = first + rows.support.offsets[rows.support.pair]
+        self._lay_out()
 
-    def _view(self, phases: int) -> tuple[Any, ...]:
-        """The rows' slots, with this many phases or with none, and room for the slots' weights."""
-        task, design, rows = self.task, self.task.design, self.task.design.rows
-        block = self.inner + (design.phases[rows.step] + 1) * design.block * (phases > 0)
-        first, count, taken = task.choices
-        shift = block + len(design.owner) + design.pair_places[rows.pair]
+    def _lay_out(self) -> None:
+        """Number the slots that some row reads, so that a step's cost follows the log and not the support.
+
+        There are two views of them: with the shared block alone, and with the phases too.
+        """
+        task, design, rows, inner = self.task, self.task.design, self.task.design.rows, self.inner
+        (first, count, taken), idle = task.choices, task.idle
+        shift = len(design.owner) + design.pair_places[rows.pair] * (~idle & (self.units > 0))
+        first, phase = first * ~idle, (design.phases[rows.step] + 1) * self.stepped.any()
+        leader = np.arange(design.block)
+        if task.link == SOFTMAX:
+            leader[: len(rows.support)] = rows.support.offsets[rows.support.pair]
+        used = np.zeros((phase.max(initial=0) + 1, design.block), bool)
+        used[phase, first] = used[0, first] = used[0, shift] = True
+        used = used[:, leader]
+        kept = np.append(np.ones(inner, bool), used)
+        place = (kept.cumsum() - 1).astype(np.int32)
+        by_block = place[inner:].reshape(used.shape)
+
+        entries = np.append(kept, False).take(self.slots, mode="clip")
+        self._effects = (
+            np.append(0, entries.cumsum())[self.offsets],
+            place[self.slots[entries]],
+            self.values[entries],
+        )
+        shared = (task.link == SOFTMAX) & (leader < len(design.owner))
+        self._leader = np.append(np.full(inner, -1), np.where(shared, by_block[:, leader], -1)[used])
+        prior = np.zeros(design.block, np.float32)
+        prior[: len(rows.prior)] = rows.prior * (task.link == SOFTMAX)
+        prior = np.append(np.zeros(inner, np.float32), prior[used[0]])
+        parent = by_block[0, np.nonzero(used[1:])[1]].astype(np.int64)
+        weights = aligned_zeros((len(prior) + len(parent), self.width))
+        self._planes = aligned_zeros((2 * weights.size,))
         seen = taken.astype(np.float32) if task.link == SOFTMAX else task.target
-        slots = (block + first).astype(np.int32), count, shift.astype(np.int32)
-        data = Data(self.x, task.starts, *slots, seen, self.precision, self.inputs, task.link)
-        parent = self.inner + np.tile(np.arange(design.block), phases)
-        prior = np.append(np.zeros(self.inner), rows.prior * (task.link == SOFTMAX)).astype(np.float32)
-        return (
-            data,
-            aligned_zeros((self.inner + design.block + len(parent), self.width)),
-            parent,
-            prior,
+        precision = self.precision * ~idle if task.link == SOFTMAX else self.precision
+        by_row = by_block[0, first], count, by_block[0, shift], seen, precision
+        data = Data(self.x, task.starts, *by_row, self.inputs, task.link)
+        self._views = (
+            (data, weights[: len(prior)], parent[:0], prior),
+            (data._replace(first_slot=by_block[phase, first]), weights, parent, prior),
         )
 
     def arrays(self, live: np.ndarray) -> tuple[Data, np.ndarray, Any]:
         """The kernels' `data`, `weights` and `layout`."""
         if live is not self._live:  # a descent asks many times with the same array
             data, weights, parent, prior = self._views[int(live[self.stepped].any())]
-            effects = self.bounds, kernels.live_vectors(live), self.offsets, self.slots, self.values
+            effects = self.bounds, kernels.live_vectors(live), *self._effects
             self._live, self._arrays = live, (data, weights, (*effects, parent, prior))
         return self._arrays
 
@@ -177,7 +202,8 @@ class Objective:
             data, cases = cases, cases.starts[:-1]
         deviations, place, scale = jitter or (effects, 0, 0.0)
         kernels.expand(layout, effects, deviations, noise(), place, scale, weights)
-        sums, parent = aligned_zeros((planes, *weights.shape)), layout[5]
+        sums, parent = self._planes[: planes * weights.size].reshape(planes, *weights.shape), layout[5]
+        sums.fill(0)
         sweep(data, cases, weights, self._room, self.scores, sums, noise())
         if len(parent):
             kernels.add_to_parents(sums, parent)

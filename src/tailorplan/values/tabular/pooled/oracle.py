@@ -23,7 +23,7 @@ _WARM_ROUNDS = (5, 10)
 _UNITS = WIDTH  # in each layer
 _FEWEST_TO_HOLD_OUT = 20  # episodes in the fold
 _FEWEST_FOR_A_NETWORK = 400  # rows
-_MANY_SLOTS = 10_000  # with more, and few rows for each, a network gets half of its rounds
+_MANY_SLOTS = 10_000
 
 # The blends to weigh, and their prior odds. A linear fit already drops a context that does not matter.
 _BLENDS = np.array([[1, 0, 0], [0.5, 0.5, 0], *([0, 1 - share, share] for share in (0, 0.25, 0.5, 0.75, 1))])
@@ -92,7 +92,7 @@ def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier:
     scaling = Inputs.fit(rows.contexts, screened(rows, design.rewards))
     task = Task(design, scaling(rows.contexts).T, link, ((rows.reward - low) / span).astype(np.float32))
     cases, inputs = np.unique(rows.case), len(scaling)
-    if not (task.target.any() if design.rewards else (task.choices[1] > 1).any()):  # nothing to explain
+    if task.idle.all() or (design.rewards and not task.target.any()):  # nothing to explain
         blend = _Blend([Posterior(task, inputs, 0, rng)], np.ones(1))
     elif (start := _warm_start(earlier, rows, scaling, link, span)) is not None:
         linear = Posterior(task, inputs, 0, rng, start).fit(cases, _WARM_ROUNDS[0])
@@ -131,9 +131,13 @@ def _layout(rows: Rows, scaling: Inputs) -> np.ndarray:
 def _network(linear: Posterior, cases: np.ndarray, rounds: int) -> list[Posterior]:
     if linear.inputs == 1 or len(linear.task.target) < _FEWEST_FOR_A_NETWORK:
         return []
-    if linear.task.design.block > max(_MANY_SLOTS, len(linear.task.target) / 2):
-        rounds //= 2
-    return [Posterior(linear.task, linear.inputs, _UNITS, linear.rng, linear.learned()).fit(cases, rounds)]
+    network = Posterior(linear.task, linear.inputs, _UNITS, linear.rng, linear.learned())
+    return [network.fit(cases, _affordable(linear.task, rounds))]
+
+
+def _affordable(task: Task, rounds: int) -> int:
+    """A network's rounds: half of these, where it has many slots and few rows for each."""
+    return rounds // 2 if task.design.block > max(_MANY_SLOTS, len(task.target) / 2) else rounds
 
 
 def _stack(task: Task, cases: np.ndarray, rng: np.random.Generator, span: float) -> _Blend:
@@ -166,7 +170,7 @@ def _stack(task: Task, cases: np.ndarray, rng: np.random.Generator, span: float)
     shares[shares < _LEAST_SHARE] = 0
     shares /= shares.sum()
     for family in np.compress(shares > 0, np.array(families)):
-        family.fit(cases, _CLOSING_ROUNDS[family.units > 0])
+        family.fit(cases, _affordable(task, _CLOSING_ROUNDS[1]) if family.units else _CLOSING_ROUNDS[0])
     found = zip(
         _FAMILIES,
         (_held_out_loss(task, each, tested, span) for each in scores),

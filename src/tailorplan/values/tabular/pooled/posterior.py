@@ -30,7 +30,7 @@ _YOUTH = 6  # rounds before the layers' variances may shrink
 
 _STOCHASTIC_STEPS = 16  # a round
 _BATCH = 1500  # rows, at least
-_MOST_BATCHES = 16
+_MOST_BATCHES = 8
 _RATE = 0.15
 _JITTER = 0.58  # posterior deviations of noise: all of it prunes too much, and none overfits
 _INNER_DAMPING = 30.0  # keeps a unit's weights from fading before any score has learned to read it
@@ -207,29 +207,23 @@ class Posterior:
                 prior.scale[g, HIDDEN] = 0.01 / np.sqrt(prior.size[g] * self.objective.precision.mean())
 
     def _descend(self, cases: np.ndarray) -> None:
-        """Move the vectors of effects that are live toward the mode, for a loss that is convex."""
-        live = self.prior.live
-        group = np.repeat(np.arange(len(live)), self.prior.size)
-        effect, vector = np.nonzero(live.reshape(len(live), -1, WIDTH).max(2)[group])
-        at = effect * (live.shape[1] // WIDTH) + vector
-        state = self.state.reshape(len(self.state), -1, WIDTH)
-        variance = self._variance.reshape(len(live), -1, WIDTH)[group[effect], vector]
-        shrink, width = (
-            (variance > 0) / variance.clip(1e-20),
-            variance / (1 + variance * state[CURVATURES, at]),
-        )
+        """Move the live effects toward the mode, for a loss that is convex."""
+        live, state = self.prior.live, self.state.reshape(len(self.state), -1)
+        variance = np.repeat(self._variance, self.prior.size, 0).ravel()
+        variance = variance[at := np.flatnonzero(variance > 0)]
+        shrink, width = 1 / variance.clip(1e-20), variance / (1 + variance * state[CURVATURES].take(at))
 
         def gradient(rows: np.ndarray | Data, point: np.ndarray) -> np.ndarray:
-            state[MEANS, at] = point
+            state[MEANS][at] = point
             self.objective.slope(live, self.state[MEANS], rows, self.state[SLOPES])
-            return state[SLOPES].take(at, 0) + shrink * point
+            return state[SLOPES].take(at) + shrink * point
 
         sketch = self.objective.sketch(live, cases)
         rough = None if sketch is None else partial(gradient, sketch)
         point = descended(
-            state[MEANS, at], partial(gradient, cases), rough, width, self.task.link != IDENTITY
+            state[MEANS].take(at), partial(gradient, cases), rough, width, self.task.link != IDENTITY
         )
-        state[POINT, at] = state[MEANS, at] = point
+        state[POINT][at] = state[MEANS][at] = point
 
     def _train(self, cases: np.ndarray, pace: float) -> None:
         """Newton steps on batches, each at a draw near the point. MEANS gets their late average.
