@@ -13,7 +13,7 @@ from tailorplan.planning.mdps import MDPs, Steps
 from tailorplan.values.tabular.model import Model
 
 _TESTED = 8000  # episodes whose TD residuals are read
-_MOST_BLOCKS = 16
+_MOST_BLOCKS = 32
 _UNDETECTED = 0.1  # the share of a draw's squared error that stands where the context seems idle
 _PRIOR_ROWS = np.geomspace(0.5, 10_000, 60)  # what the prior may be worth
 _POOLED = 2  # rows' worth by which a pair's noise leans on its state's, and that on the whole log's

@@ -16,9 +16,9 @@ from tailorplan.planning.mdps import MDPs, Steps, Support, annuity
 from tailorplan.values.protocol import ActionValues, Choice, masked
 
 R = TypeVar("R")
-_BLOCK_NUMBERS = 2_000_000
+_BLOCK_NUMBERS = 1_000_000
 _BLOCK_CASES = 63 * WIDTH
-_DEMAND_BLOCKS = 4
+_DEMAND_BLOCKS = 8
 _DEMAND_STATES = 20_000  # of all the cases that are followed
 _DUE = 8  # rows
 

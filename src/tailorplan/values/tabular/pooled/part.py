@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan._runtime.simd import WIDTH, padded
+from tailorplan._runtime.simd import WIDTH, aligned_zeros, padded
 from tailorplan.data.tags import UNSAVED, saveable
 from tailorplan.planning.mdps import Steps
 from tailorplan.values.tabular.pooled import kernels
@@ -100,24 +100,13 @@ class PooledPart:
         return part
 
     def predict(self, contexts: np.ndarray) -> Steps:
-        used, inner, odd, shifts, weights, phases = self._network
+        used, phases, room, *network = self._network
         x = padded(self.scaling(contexts)[used])
-        out = np.empty((len(weights), len(self.prior), x.shape[1]), np.float32)
+        out = np.empty((phases[-1] + 1, len(self.prior), x.shape[1]), np.float32)
         # Single precision would lose small differences between large rewards.
         far = abs(self.low) > _FAR * self.span
-        predict(
-            x,
-            inner,
-            odd,
-            shifts,
-            weights,
-            self.offsets,
-            self.link,
-            self.low * (not far),
-            self.span,
-            self.limits,
-            out,
-        )
+        link = self.link, self.low * (not far), self.span, self.limits
+        predict(x, *network, self.offsets, *link, aligned_zeros((5, room, WIDTH)), out)
         return Steps((out + np.float64(self.low) if far else out)[..., : len(contexts)], phases)
 
     def draw(self, rng: np.random.Generator) -> "PooledPart":
@@ -126,7 +115,7 @@ class PooledPart:
         return replace(self, members=(replace(member, mean=mean),), shares=np.ones(1), warm=None)
 
     @cached_property
-    def _network(self) -> tuple[np.ndarray, ...]:
+    def _network(self) -> tuple[Any, ...]:
         """The members side by side, less the units that nothing reads, and each distinct phase once."""
         n_phases, n_inputs = self.phases[-1] + 1, len(self.scaling)
         units = sum(member.units for member in self.members)
@@ -159,12 +148,20 @@ class PooledPart:
             np.flatnonzero(used[a:b]) + a
             for a, b in ((0, n_inputs), (n_inputs, width - units), (width - units, width))
         )
-        weights, shifts = weights[..., np.r_[x, z, u]], table[:, self.outcomes :, u]
-        shifts[:, 0] = 0
-        changes = np.r_[True, np.diff(weights, axis=0).any((1, 2)) | np.diff(shifts, axis=0).any((1, 2))]
-        shifts = shifts[changes].take(places[self.outcomes :] - self.outcomes, 1)
-        arrays = inner[np.ix_(np.r_[z, u], np.r_[x, z])], odd[np.r_[z, u]], shifts, weights[changes]
-        return x, *map(np.ascontiguousarray, arrays), (changes.cumsum() - 1)[self.phases]
+        weights, shifts = weights[..., np.r_[x, z, u]], table[0, places[self.outcomes :]][:, u]
+        differs = weights[1:] != weights[:-1]
+        new, varying = np.r_[True, differs.any((1, 2))], np.flatnonzero(differs.any((0, 1)))
+        changes = weights[..., varying][new] - weights[0][:, varying]
+        arrays = (
+            inner[np.ix_(np.r_[z, u], np.r_[x, z])],
+            odd[np.r_[z, u]],
+            shifts,
+            weights[0],
+            varying,
+            changes,
+        )
+        room = max(weights.shape[2], np.diff(self.offsets).max() + 2)
+        return x, (new.cumsum() - 1)[self.phases], room, *map(np.ascontiguousarray, arrays)
 
 
 def _rises(offsets: np.ndarray, end: int) -> bool:

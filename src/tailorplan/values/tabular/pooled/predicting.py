@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from tailorplan._runtime.compiling import kernel
+from tailorplan._runtime.compiling import inlined, kernel
 from tailorplan._runtime.simd import WIDTH, decay, load, spread, store, where_above
 from tailorplan.values.tabular.pooled.sweep import LOGISTIC, SOFTMAX, activate, logistic
 
@@ -13,18 +13,21 @@ def predict(
     x: ndarray,  # (inputs, n)
     inner: ndarray,  # (z + u, inputs + z)
     odd: ndarray,  # (z + u,)
-    shifts: ndarray,  # (T, pairs, u)
-    weights: ndarray,  # (T, E, inputs + z + u)
+    shifts: ndarray,  # (pairs, u)
+    weights: ndarray,  # (E, inputs + z + u) in the first phase
+    varying: ndarray,  # (k,) the features whose weights differ between phases
+    changes: ndarray,  # (T, E, k) by how much
     offsets: ndarray,  # (pairs + 1,)
     link: int,
     low: float,
     span: float,
     limits: tuple[float, float],
+    room: ndarray,  # (5, the features or two more than a pair's edges, WIDTH)
     out: ndarray,  # (T, E, n)
 ) -> None:
     """Probabilities over each pair's edges, or `low + span * link(score)` on each edge."""
-    z0, u0, width = len(x), inner.shape[1], weights.shape[2]
-    features, base = np.empty((width, WIDTH), np.float32), np.empty((width, WIDTH), np.float32)
+    z0, u0, width = len(x), inner.shape[1], weights.shape[1]
+    features, base, changing, steady, scores = room[0], room[1], room[2], room[3], room[4]
     for i in range(0, x.shape[1], WIDTH):
         for j in range(z0):
             store(features, (j, 0), load(x, (j, i)))
@@ -34,45 +37,54 @@ def predict(
                 dot += load(features, (j, 0)) * inner[k - z0, j]
             store(base, (k, 0), dot)
             store(features, (k, 0), activate(dot, spread(x, odd[k - z0]))[0])
-        for t in range(len(weights)):
-            for pair in range(len(offsets) - 1):
-                first, end = offsets[pair], offsets[pair + 1]
-                if end - first <= (link == SOFTMAX):
-                    for e in range(first, end):
-                        store(out, (t, e, i), 1.0)
-                    continue
-                for k in range(u0, width):
-                    shifted = load(base, (k, 0)) + shifts[t, pair, k - u0]
-                    store(features, (k, 0), activate(shifted, spread(x, odd[k - z0]))[0])
-                for e in range(first, end, 3):  # three edges at a time share the loads
-                    f, g = min(e + 1, end - 1), min(e + 2, end - 1)
-                    one = two = three = spread(x, 0.0)
-                    for j in range(width):
-                        feature = load(features, (j, 0))
-                        one += feature * weights[t, e, j]
-                        two += feature * weights[t, f, j]
-                        three += feature * weights[t, g, j]
-                    store(out, (t, e, i), one)
-                    store(out, (t, f, i), two)
-                    store(out, (t, g, i), three)
+        for pair in range(len(offsets) - 1):
+            first, count = offsets[pair], offsets[pair + 1] - offsets[pair]
+            if count <= (link == SOFTMAX):
+                for t in range(len(out) * count):
+                    store(out, (t, first, i), 1.0)
+                continue
+            for k in range(u0, width):
+                shifted = load(base, (k, 0)) + shifts[pair, k - u0]
+                store(features, (k, 0), activate(shifted, spread(x, odd[k - z0]))[0])
+            for j in range(len(varying)):
+                store(changing, (j, 0), load(features, (varying[j], 0)))
+            _dots(features, weights, first, count, steady)
+            for t in range(len(out)):
+                _dots(changing, changes[t], first, count, scores)
                 if link == SOFTMAX:
                     highest, mass = spread(x, -np.inf), spread(x, 0.0)
-                    for e in range(first, end):
-                        score = load(out, (t, e, i))
+                    for e in range(count):
+                        score = load(scores, (e, 0)) + load(steady, (e, 0))
+                        store(scores, (e, 0), score)
                         highest = where_above(score, highest, score, highest)
-                    for e in range(first, end):
-                        probability = decay(load(out, (t, e, i)) - highest)
-                        store(out, (t, e, i), probability)
-                        mass += probability
+                    for e in range(count):
+                        store(scores, (e, 0), decay(load(scores, (e, 0)) - highest))
+                        mass += load(scores, (e, 0))
                     mass = 1.0 / mass
-                    for e in range(first, end):
-                        store(out, (t, e, i), load(out, (t, e, i)) * mass)
+                    for e in range(count):
+                        store(out, (t, first + e, i), load(scores, (e, 0)) * mass)
                     continue
-                for e in range(first, end):
-                    score = load(out, (t, e, i))
+                for e in range(count):
+                    score = load(scores, (e, 0)) + load(steady, (e, 0))
                     score = where_above(
                         score, limits[1], limits[1], where_above(limits[0], score, limits[0], score)
                     )
-                    if link == LOGISTIC:
-                        score = logistic(score)
-                    store(out, (t, e, i), score * span + low)
+                    store(
+                        out, (t, first + e, i), (logistic(score) if link == LOGISTIC else score) * span + low
+                    )
+
+
+@inlined
+def _dots(features: ndarray, weights: ndarray, first: int, count: int, out: ndarray) -> None:
+    """The features' sums under the weights of some edges. Three at a time share the loads."""
+    for k in range(0, count, 3):
+        e, f, g = first + k, first + min(k + 1, count - 1), first + min(k + 2, count - 1)
+        one = two = three = spread(out, 0.0)
+        for j in range(weights.shape[1]):
+            feature = load(features, (j, 0))
+            one += feature * weights[np.uint64(e), j]
+            two += feature * weights[np.uint64(f), j]
+            three += feature * weights[np.uint64(g), j]
+        store(out, (k, 0), one)
+        store(out, (k + 1, 0), two)
+        store(out, (k + 2, 0), three)
