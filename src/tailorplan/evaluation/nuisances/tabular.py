@@ -106,7 +106,7 @@ def read_fold(
 
 def _context_free(model: Model, episodes: Episodes) -> np.ndarray:
     """(H, S, A) the merits of the model's best context-free policy, for a sample of these cases."""
-    size = next(model.blocks(len(episodes))).stop
+    size = min(2 * next(model.blocks(len(episodes))).stop, len(episodes))
     sample = np.random.default_rng(0).choice(len(episodes), size, replace=False)
     mdps = model.mdps(episodes.contexts[sample], episodes.eligible[sample])
     return best_context_free(mdps, episodes.state[episodes.first[sample]], model.penalty)

@@ -19,6 +19,7 @@ from tailorplan.errors import InputError
 from tailorplan.planning.mdps import Support
 from tailorplan.regression.estimator import is_classifier
 from tailorplan.values.tabular.adapter.oracle import EstimatorOracle
+from tailorplan.values.tabular.columns import departures
 from tailorplan.values.tabular.families import families_sheet
 from tailorplan.values.tabular.known import KnownArray, check_moves, known_dynamics
 from tailorplan.values.tabular.model import Model, Part
@@ -28,7 +29,6 @@ from tailorplan.values.tabular.periods import ByPeriod, age_matters, age_periods
 from tailorplan.values.tabular.pessimism import penalty, posterior_penalty
 from tailorplan.values.tabular.pooled.oracle import PooledOracle
 from tailorplan.values.tabular.rows import (
-    departures,
     known_moves,
     logged_rows,
     thinned,

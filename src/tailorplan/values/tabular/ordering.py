@@ -5,6 +5,7 @@ import numpy as np
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import Label
 from tailorplan.data.space import Space
+from tailorplan.values.tabular.columns import departures, standardised
 
 _MOST_TO_SEARCH = 24
 _MOST_TO_ORDER = 300
@@ -88,9 +89,7 @@ def action_ranks(space: Space, episodes: Episodes, state_rank: np.ndarray) -> np
 def _centred(columns: np.ndarray, group: np.ndarray) -> np.ndarray:
     """Less each group's mean, with unit variance and no wild values."""
     columns = columns / np.abs(columns).max(0).clip(1e-300)
-    means = np.array([np.bincount(group, column) for column in columns.T]) / np.bincount(group)
-    columns = columns - means.T[group]
-    return (columns / columns.std(0).clip(1e-12)).clip(-4, 4)
+    return standardised(np.column_stack([departures(column, group) for column in columns.T]).round(12), 4)
 
 
 def _named(labels: tuple[Label, ...]) -> bool:

@@ -9,6 +9,7 @@ from tailorplan.data.tags import saveable
 from tailorplan.planning.induction import plan
 from tailorplan.planning.mdps import Steps
 from tailorplan.regression.folds import deal
+from tailorplan.values.tabular.columns import commonest, standardised
 from tailorplan.values.tabular.model import Model, Part
 
 _MOST_PERIODS = 16
@@ -66,7 +67,7 @@ def age_matters(model: Model, episodes: Episodes, seed: int) -> bool:
     episodes = episodes.take(shuffled[: 1 + np.searchsorted(episodes.lengths[shuffled].cumsum(), _MOST_ROWS)])
     period, each = periods.take(episodes.step, mode="clip")[:, None], np.arange(periods[-1] + 1)
     ages = _centred(np.hstack([period == each, period < each, np.log1p(period)]))
-    actions, states = (_commonest(codes) for codes in (episodes.action, episodes.state))
+    actions, states = (commonest(codes, _MOST_MODIFIERS).T for codes in (episodes.action, episodes.state))
     contexts = _centred(episodes.contexts[:, :_MOST_MODIFIERS])[episodes.case]
     slopes = (_centred(actions)[:, :4, None] * contexts[:, None]).reshape(len(contexts), -1)
     modifiers = np.hstack([np.ones((len(ages), 1), np.float32), actions, states, contexts, slopes])
@@ -114,11 +115,5 @@ def _held_out_gains(
     return (slopes * scores - slopes**2 * variance / _FOLDS / 2).sum(0)
 
 
-def _commonest(codes: np.ndarray) -> np.ndarray:
-    """(m, k) indicators of the commonest codes."""
-    return codes[:, None] == np.argsort(-np.bincount(codes), kind="stable")[:_MOST_MODIFIERS]
-
-
 def _centred(columns: np.ndarray) -> np.ndarray:
-    """With mean 0, unit variance and no wild values."""
-    return ((columns - columns.mean(0)) / columns.std(0).clip(1e-12)).clip(-6, 6).astype(np.float32)
+    return standardised(columns, 6).astype(np.float32)

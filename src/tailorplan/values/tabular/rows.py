@@ -9,6 +9,7 @@ from tailorplan.data.space import Space
 from tailorplan.planning.mdps import Support
 from tailorplan.regression.folds import deal
 from tailorplan.regression.outliers import tamed
+from tailorplan.values.tabular.columns import determines
 from tailorplan.values.tabular.oracle import FOLDS, Rows
 from tailorplan.values.tabular.ordering import action_ranks
 
@@ -77,8 +78,7 @@ def _paid_by_the_move(space: Space, episodes: Episodes) -> bool:
     """Whether moves repeat and each always pays the same, so that a prize won once is no slip of the pen."""
     pair = episodes.state * len(space.actions) + episodes.action
     key = pair * (len(space.states) - UNKNOWN) + episodes.next_state - UNKNOWN
-    _, first, move = np.unique(key, return_index=True, return_inverse=True)
-    return 2 * len(first) <= len(move) and bool((episodes.reward == episodes.reward[first[move]]).all())
+    return 2 * len(np.unique(key)) <= len(key) and determines(key, episodes.reward)
 
 
 def with_survivors(space: Space, episodes: Episodes, ongoing: bool) -> Episodes:
@@ -115,8 +115,3 @@ def known_moves(rows: Rows, seed: int) -> Rows:
     own, source = own[order], source[order]
     scale = rows.weight[known].sum() / (weight[own].sum() or 1)  # no evidence has been added
     return replace(rows.take(source), step=rows.step[own], weight=weight[own] * scale)
-
-
-def departures(outcome: np.ndarray, pair: np.ndarray) -> np.ndarray:
-    """(m,) each row's outcome less its pair's mean."""
-    return outcome - np.bincount(pair, outcome)[pair] / np.bincount(pair)[pair]

@@ -6,12 +6,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from tailorplan.values.tabular.adapter.parts import Rewards, Transitions
+from tailorplan.values.tabular.columns import departures
 from tailorplan.values.tabular.counts.analogies import Analogies
 from tailorplan.values.tabular.counts.rewards import edge_rewards
 from tailorplan.values.tabular.counts.shortcuts import shortcuts
 from tailorplan.values.tabular.counts.transitions import learn_trust, posterior
 from tailorplan.values.tabular.oracle import Rows
-from tailorplan.values.tabular.rows import departures, known_moves
+from tailorplan.values.tabular.rows import known_moves
 
 _FAR = 100
 _FEWEST_MOVES = 50

@@ -6,6 +6,7 @@ import numpy as np
 
 from tailorplan._runtime.simd import WIDTH
 from tailorplan.data.ranges import envelope
+from tailorplan.values.tabular.columns import determines
 from tailorplan.values.tabular.model import Part
 from tailorplan.values.tabular.oracle import CONTEXT_FREE, Fitted, Rows, Validation
 from tailorplan.values.tabular.pooled.design import Design
@@ -71,20 +72,13 @@ class PooledOracle:
             low < high
             and np.isin(reward, envelope(rows.reward, rows.case)).all()
             and not censored.any()
-            and _is_random(design)
+            and not determines(design.outcome * rows.horizon + rows.step, rows.reward)  # or a line is exact
         ):
             return _fit(design, LOGISTIC, low, high - low, seed, warm)
         if low == high:
             return _fit(design, IDENTITY, low, abs(low) or 1.0, seed, warm)
         span = (high - low) * float(((reward - low) / (high - low)).std())
         return _fit(design, IDENTITY, float(reward.mean()), span, seed, warm)
-
-
-def _is_random(design: Design) -> bool:
-    """Whether one outcome was ever paid differently at one step. If not, a linear link fits it exactly."""
-    cell = design.outcome * design.rows.horizon + design.rows.step
-    _, first, same = np.unique(cell, return_index=True, return_inverse=True)
-    return bool((design.rows.reward != design.rows.reward[first[same]]).any())
 
 
 def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier: Part | None) -> Fitted:

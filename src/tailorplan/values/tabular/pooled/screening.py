@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tailorplan.values.tabular.columns import commonest, standardised
 from tailorplan.values.tabular.oracle import Rows
 
 _MOST_COLUMNS = 200
@@ -24,10 +25,10 @@ def screened(rows: Rows, rewards: bool) -> np.ndarray:
 
     signals = _signals(rows, rewards)
     cases = np.flatnonzero((rows.fold != 0) | (rows.fold == 0).all())[:_MOST_CASES]
-    signals, chance = _standardised(signals[cases]), np.full(width, np.inf)
+    signals, chance = standardised(signals[cases]), np.full(width, np.inf)
     for first in range(0, width, _MOST_COLUMNS):
-        x = _standardised(rows.contexts[cases, first : first + _MOST_COLUMNS])
-        for column in (x, _standardised(x * x)):
+        x = standardised(rows.contexts[cases, first : first + _MOST_COLUMNS])
+        for column in (x, standardised(x * x)):
             # A rare category is judged by its own cases' spread, unless that is less than usual.
             squares = (signals.T @ column) ** 2 / np.maximum(signals.T**2 @ column**2, len(cases))
             own = chance[first : first + _MOST_COLUMNS]
@@ -43,19 +44,10 @@ def _signals(rows: Rows, rewards: bool) -> np.ndarray:
     outcomes = [rows.reward]
     if not rewards:
         label = rows.outcomes()[rows.edge]
-        outcomes = [label * rows.continues[rows.edge], *_commonest(label)]
-    scales = _standardised(np.column_stack([rows.rank[state], rows.action_rank[action], rows.step]))
-    modifiers = [rows.weight, *scales.T, *_commonest(action), *_commonest(state)]
+        outcomes = [label * rows.continues[rows.edge], *commonest(label, _MOST_GROUPS)]
+    scales = standardised(np.column_stack([rows.rank[state], rows.action_rank[action], rows.step]))
+    modifiers = [rows.weight, *scales.T, *commonest(action, _MOST_GROUPS), *commonest(state, _MOST_GROUPS)]
     # A pair with one row has no mean of its own, so each mean starts from that of all the rows.
     centred = (each - each.mean() for each in outcomes)
     errors = (y - (np.bincount(rows.pair, y) / (np.bincount(rows.pair) + 1))[rows.pair] for y in centred)
     return np.column_stack([np.bincount(rows.case, e * m, len(rows.fold)) for e in errors for m in modifiers])
-
-
-def _commonest(codes: np.ndarray) -> np.ndarray:
-    """(k, m) indicators."""
-    return np.argsort(-np.bincount(codes), kind="stable")[:_MOST_GROUPS, None] == codes
-
-
-def _standardised(columns: np.ndarray) -> np.ndarray:
-    return (columns - columns.mean(0)) / columns.std(0).clip(1e-300)
