@@ -8,7 +8,7 @@ Gradient = Callable[[np.ndarray], np.ndarray]
 
 _STEPS = 16
 _CONVERGED = 0.3  # about twice the nats left to gain
-_LONGEST = 1.25  # times the stand-in's move
+_SHORTEST, _LONGEST = 0.5, 1.25  # times the stand-in's move
 
 
 def descended(
@@ -17,16 +17,20 @@ def descended(
     """A point nearer to the minimum. `width` is the inverse of the curvature's diagonal.
 
     `rough` is the gradient of a loss with about the same curvature. It is shifted to agree with `exact` at
-    the start, and `exact` then sets the length of its move.
+    the start, and `exact` then sets the length of its move. A move that is far too long shows that it lacks
+    some curvature, as a sample does that misses a rare category. `exact` then takes all the steps.
     """
     slope = exact(point)
-    if rough is None:
-        return _conjugate_gradients(point, slope, exact, width, curved)
-    shift = slope - rough(point)
-    move = _conjugate_gradients(point, slope, lambda at: rough(at) + shift, width, curved) - point
-    if (before := np.vdot(slope, move)) >= 0:
-        return point
-    return point + move * (before / min(before - np.vdot(exact(point + move), move), before / _LONGEST))
+    if rough is not None:
+        shift = slope - rough(point)
+        move = _conjugate_gradients(point, slope, lambda at: rough(at) + shift, width, curved) - point
+        if not move.any():
+            return point
+        if (before := np.vdot(slope, move)) < 0:
+            stretch = before / min(before - np.vdot(exact(point + move), move), before / _LONGEST)
+            if stretch >= _SHORTEST:
+                return point + move * stretch
+    return _conjugate_gradients(point, slope, exact, width, curved)
 
 
 def _conjugate_gradients(
