@@ -15,9 +15,9 @@ from tailorplan.values.tabular.ordering import action_ranks, state_ranks
 from tailorplan.values.tabular.pooled import kernels, sweep
 from tailorplan.values.tabular.pooled.design import Design
 from tailorplan.values.tabular.pooled.inputs import Inputs
-from tailorplan.values.tabular.pooled.objective import Task
 from tailorplan.values.tabular.pooled.oracle import PooledOracle
 from tailorplan.values.tabular.pooled.posterior import Posterior
+from tailorplan.values.tabular.pooled.task import Task
 from tailorplan.values.tabular.support import find_support
 
 

@@ -3,20 +3,13 @@
 Python calls the large loops one after another, since numba compiles a kernel again inside each caller.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
 from tailorplan._runtime.compiling import kernel
-from tailorplan._runtime.simd import (
-    WIDTH,
-    load,
-    root,
-    spread,
-    store,
-    where_above,
-)
+from tailorplan._runtime.simd import WIDTH, load, root, spread, store, where_above
 
 POINT, MEANS, DEVIATIONS, CURVATURES, SLOPES, SPEEDS, SWINGS = range(7)
 """The tables of a fit's `state`, each (effects, features)."""
@@ -27,6 +20,18 @@ _SWING_DAMPING = 0.05
 _LONGEST_MOVE = 0.15
 
 
+class Layout(NamedTuple):
+    """How the effects add up to weights. Effect b adds `values[i]` times itself to each of its `slots[i]`."""
+
+    bounds: ndarray  # (groups + 1,) each group's first effect
+    live: ndarray  # from `live_vectors`
+    offsets: ndarray  # (effects + 1,) into slots and values
+    slots: ndarray
+    values: ndarray
+    parent: ndarray  # for each of the last slots, an earlier one whose weights it adds to its own
+    prior: ndarray  # for each of the first slots, a constant in its score
+
+
 def live_vectors(live: ndarray) -> ndarray:
     """(k, 2) the group and the first feature of each vector that holds one of `live` (groups, features)."""
     found = np.flatnonzero(live.reshape(-1, WIDTH).any(1)) * WIDTH
@@ -35,7 +40,7 @@ def live_vectors(live: ndarray) -> ndarray:
 
 @kernel
 def expand(
-    layout: Any, mean: ndarray, deviation: ndarray, noise: ndarray, at: int, scale: float, weights: ndarray
+    layout: Layout, mean: ndarray, deviation: ndarray, noise: ndarray, at: int, scale: float, weights: ndarray
 ) -> None:
     """Sum the effects, each moved by `scale` deviations of noise, into the weights of the slots."""
     bounds, live, offsets, slots, values, parent, prior = layout
@@ -68,7 +73,7 @@ def add_to_parents(sums: ndarray, parent: ndarray) -> None:
 
 
 @kernel
-def slopes(layout: Any, sums: ndarray, out: ndarray) -> None:
+def slopes(layout: Layout, sums: ndarray, out: ndarray) -> None:
     """The loss's gradient along each live effect, from the `sums` of a sweep."""
     bounds, live, offsets, slots, values, _, _ = layout
     for n in range(len(live)):
@@ -81,7 +86,7 @@ def slopes(layout: Any, sums: ndarray, out: ndarray) -> None:
 
 
 @kernel
-def curvatures(layout: Any, leader: ndarray, sums: ndarray, out: ndarray) -> None:
+def curvatures(layout: Layout, leader: ndarray, sums: ndarray, out: ndarray) -> None:
     """The Fisher information of each live effect, from the `sums` of a sweep.
 
     Slots that share a softmax have the first of them as their `leader`; others have -1. An effect's

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tailorplan.values.tabular.pooled.objective import Task
+from tailorplan.values.tabular.pooled.task import Task
 
 _LEAST_VARIANCE = 3e-4  # of the rewards' own
 _PSEUDO_ROWS = 10
@@ -17,7 +17,7 @@ def reward_precision(
     Heavy tails pull those toward 1, since a quiet cell may only have been lucky.
     """
     design, rows = task.design, task.design.rows
-    seen = np.flatnonzero(np.bincount(cases, minlength=len(task.x)).astype(bool)[rows.case])
+    seen = np.flatnonzero(task.rows_of(cases))
     squares = (fitted[seen] - task.target[seen]).astype(float) ** 2 + _LEAST_VARIANCE
     squares = squares / max(1 - spent / len(seen), 0.2) + 1 / len(seen)
     if not detailed:
@@ -27,13 +27,9 @@ def reward_precision(
     counts, sums, fourths = (
         np.bincount(cell[seen], each, len(phase)) for each in (None, squares, squares**2)
     )
-    for factor in (
-        phase,
-        design.arrival[outcome],
-        *np.divmod(design.owner[outcome], rows.support.n_actions)[::-1],
-    ):
+    state, action = np.divmod(design.owner[outcome], rows.support.n_actions)
+    for factor in (phase, design.arrival[outcome], action, state):
         pull = _PSEUDO_ROWS * np.clip((fourths / variance**2).sum() / len(seen) / 3, 1, 10)
-        variance *= ((np.bincount(factor, sums / variance) + pull) / (np.bincount(factor, counts) + pull))[
-            factor
-        ]
+        ratio = (np.bincount(factor, sums / variance) + pull) / (np.bincount(factor, counts) + pull)
+        variance *= ratio[factor]
     return rows.weight / variance.clip(_LEAST_VARIANCE)[cell]

@@ -11,11 +11,11 @@ from tailorplan.values.tabular.model import Part
 from tailorplan.values.tabular.oracle import CONTEXT_FREE, Fitted, Rows, Validation
 from tailorplan.values.tabular.pooled.design import Design
 from tailorplan.values.tabular.pooled.inputs import Inputs
-from tailorplan.values.tabular.pooled.objective import Task
 from tailorplan.values.tabular.pooled.part import PooledPart
 from tailorplan.values.tabular.pooled.posterior import Learned, Posterior
 from tailorplan.values.tabular.pooled.screening import screened
 from tailorplan.values.tabular.pooled.sweep import IDENTITY, LOGISTIC, SOFTMAX
+from tailorplan.values.tabular.pooled.task import Task
 
 _FAMILIES = (CONTEXT_FREE, "linear", "network")
 _ROUNDS = (6, 8, 16)  # for each family

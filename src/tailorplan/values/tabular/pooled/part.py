@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan._runtime.simd import WIDTH, aligned_zeros, padded
+from tailorplan._runtime.simd import WIDTH
 from tailorplan.data.tags import UNSAVED, saveable
 from tailorplan.planning.mdps import Steps
 from tailorplan.values.tabular.pooled import kernels
 from tailorplan.values.tabular.pooled.inputs import KNOTS, Inputs
-from tailorplan.values.tabular.pooled.predicting import predict
+from tailorplan.values.tabular.pooled.predicting import Network, predict
 
 _NEGLIGIBLE = 1e-4
 _FAR = 100
@@ -46,7 +46,7 @@ class Member:
         weights = np.empty((inner + (1 + stepped) * block, width), np.float32)
         parent = inner + np.tile(np.arange(block), stepped)
         live, nothing = kernels.live_vectors(np.ones((1, width), bool)), np.zeros(4 * WIDTH, np.float32)
-        layout = (
+        layout = kernels.Layout(
             np.array([0, len(self.mean)]),
             live,
             self.offsets,
@@ -100,14 +100,12 @@ class PooledPart:
         return part
 
     def predict(self, contexts: np.ndarray) -> Steps:
-        used, phases, room, *network = self._network
-        x = padded(self.scaling(contexts)[used])
-        out = np.empty((phases[-1] + 1, len(self.prior), x.shape[1]), np.float32)
+        used, network, phases = self._network
         # Single precision would lose small differences between large rewards.
         far = abs(self.low) > _FAR * self.span
-        link = self.link, self.low * (not far), self.span, self.limits
-        predict(x, *network, self.offsets, *link, aligned_zeros((5, room, WIDTH)), out)
-        return Steps((out + np.float64(self.low) if far else out)[..., : len(contexts)], phases)
+        x = self.scaling(contexts)[used]
+        out = predict(x, network, self.link, self.low * (not far), self.span, self.limits)
+        return Steps(out + np.float64(self.low) if far else out, phases)
 
     def draw(self, rng: np.random.Generator) -> "PooledPart":
         member = self.members[rng.choice(len(self.members), p=self.shares)]
@@ -115,8 +113,11 @@ class PooledPart:
         return replace(self, members=(replace(member, mean=mean),), shares=np.ones(1), warm=None)
 
     @cached_property
-    def _network(self) -> tuple[Any, ...]:
-        """The members side by side, less the units that nothing reads, and each distinct phase once."""
+    def _network(self) -> tuple[np.ndarray, Network, np.ndarray]:
+        """The inputs that are read, the network, and (H,) each step's phase in it.
+
+        It has the members side by side, less the units that nothing reads, and each distinct phase once.
+        """
         n_phases, n_inputs = self.phases[-1] + 1, len(self.scaling)
         units = sum(member.units for member in self.members)
         width = n_inputs + 2 * units
@@ -152,16 +153,9 @@ class PooledPart:
         differs = weights[1:] != weights[:-1]
         new, varying = np.r_[True, differs.any((1, 2))], np.flatnonzero(differs.any((0, 1)))
         changes = weights[..., varying][new] - weights[0][:, varying]
-        arrays = (
-            inner[np.ix_(np.r_[z, u], np.r_[x, z])],
-            odd[np.r_[z, u]],
-            shifts,
-            weights[0],
-            varying,
-            changes,
-        )
-        room = max(weights.shape[2], np.diff(self.offsets).max() + 2)
-        return x, (new.cumsum() - 1)[self.phases], room, *map(np.ascontiguousarray, arrays)
+        hidden = inner[np.ix_(np.r_[z, u], np.r_[x, z])], odd[np.r_[z, u]], shifts
+        network = Network(*map(np.ascontiguousarray, (*hidden, weights[0], varying, changes, self.offsets)))
+        return x, network, (new.cumsum() - 1)[self.phases]
 
 
 def _rises(offsets: np.ndarray, end: int) -> bool:

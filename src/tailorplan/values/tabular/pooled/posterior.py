@@ -11,7 +11,7 @@ from tailorplan.values.tabular.pooled.descent import descended
 from tailorplan.values.tabular.pooled.design import Group
 from tailorplan.values.tabular.pooled.kernels import CURVATURES, DEVIATIONS, MEANS, POINT, SLOPES
 from tailorplan.values.tabular.pooled.noise import reward_precision
-from tailorplan.values.tabular.pooled.objective import Objective, Task
+from tailorplan.values.tabular.pooled.objective import Jitter, Objective
 from tailorplan.values.tabular.pooled.part import Member
 from tailorplan.values.tabular.pooled.prior import (
     CONSTANT,
@@ -22,7 +22,9 @@ from tailorplan.values.tabular.pooled.prior import (
     SECOND_LAYER,
     Prior,
 )
+from tailorplan.values.tabular.pooled.sketch import sketch
 from tailorplan.values.tabular.pooled.sweep import IDENTITY, NOISE, Data
+from tailorplan.values.tabular.pooled.task import Task
 
 _MOST_NUMBERS = 2_000_000  # in one group
 _MOST_TO_LAYER = 64  # effects in a group that also reads the hidden units
@@ -218,8 +220,8 @@ class Posterior:
             self.objective.slope(live, self.state[MEANS], rows, self.state[SLOPES])
             return state[SLOPES].take(at) + shrink * point
 
-        sketch = self.objective.sketch(live, cases)
-        rough = None if sketch is None else partial(gradient, sketch)
+        sample = sketch(self.task, self.objective.view(live).data, cases)
+        rough = None if sample is None else partial(gradient, sample)
         point = descended(
             state[MEANS].take(at), partial(gradient, cases), rough, width, self.task.link != IDENTITY
         )
@@ -237,15 +239,20 @@ class Posterior:
         cases = cases[(self.rng.permutation(len(cases)) % batches).astype(np.int8).argsort(kind="stable")]
         overlapping = prior.determined[prior.scoring].clip(0, 3).sum(0).max() / 3
         rate = pace * min(_RATE, 10 * _RATE / (1 + overlapping))
-        damping, layout = (_INNER_DAMPING * ~prior.scoring).astype(np.float32), self.objective.arrays(live)[2]
+        damping, layout = (
+            (_INNER_DAMPING * ~prior.scoring).astype(np.float32),
+            self.objective.view(live).layout,
+        )
         places = self.rng.integers(NOISE // 2, size=_STOCHASTIC_STEPS).tolist()
         for step in range(_STOCHASTIC_STEPS):
             part, odd = step % batches, step % 2
             batch = cases[part * len(cases) // batches : (part + 1) * len(cases) // batches]
-            jitter = state[DEVIATIONS], places[step - odd], -_JITTER if odd else _JITTER
+            jitter = Jitter(state[DEVIATIONS], places[step - odd], -_JITTER if odd else _JITTER)
             self.objective.slope(live, state[POINT], batch, state[SLOPES], jitter)
             scale, blend = len(cases) / len(batch), 1 / max(step + 1 - _STOCHASTIC_STEPS // 3, 1)
-            kernels.newton_step(*layout[:2], state, self._variance, damping, scale, rate, blend)
+            kernels.newton_step(
+                layout.bounds, layout.live, state, self._variance, damping, scale, rate, blend
+            )
 
 
 def _is_broad(group: Group, task: Task) -> bool:

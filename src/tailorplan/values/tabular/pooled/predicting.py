@@ -1,31 +1,53 @@
 """The pooled model's predictions for every edge. A vector holds cases here, and features in fitting."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import ndarray
 
 from tailorplan._runtime.compiling import inlined, kernel
-from tailorplan._runtime.simd import WIDTH, decay, load, spread, store, where_above
+from tailorplan._runtime.simd import WIDTH, aligned_zeros, decay, load, padded, spread, store, where_above
 from tailorplan.values.tabular.pooled.sweep import LOGISTIC, SOFTMAX, activate, logistic
 
 
-@kernel
+class Network(NamedTuple):
+    """Its features are the inputs, the first layer's units z, and the second layer's units u."""
+
+    inner: ndarray  # (z + u, inputs + z) the weights into the units
+    odd: ndarray  # (z + u,) which of the two activations each has
+    shifts: ndarray  # (pairs, u)
+    weights: ndarray  # (E, inputs + z + u) in the first phase
+    varying: ndarray  # (k,) the features whose weights differ between phases
+    changes: ndarray  # (T, E, k) by how much
+    offsets: ndarray  # (pairs + 1,) each pair's first edge
+
+
 def predict(
-    x: ndarray,  # (inputs, n)
-    inner: ndarray,  # (z + u, inputs + z)
-    odd: ndarray,  # (z + u,)
-    shifts: ndarray,  # (pairs, u)
-    weights: ndarray,  # (E, inputs + z + u) in the first phase
-    varying: ndarray,  # (k,) the features whose weights differ between phases
-    changes: ndarray,  # (T, E, k) by how much
-    offsets: ndarray,  # (pairs + 1,)
+    x: ndarray, network: Network, link: int, low: float, span: float, limits: tuple[float, float]
+) -> ndarray:
+    """(T, E, n) probabilities over each pair's edges, or `low + span * link(score)` on each edge.
+
+    `x` is (inputs, n). Except under a softmax, scores are held within `limits`.
+    """
+    cases, x = x.shape[1], padded(x)
+    out = np.empty((*network.changes.shape[:2], x.shape[1]), np.float32)
+    longest = max(network.weights.shape[1], np.diff(network.offsets).max() + 2)  # `_dots` writes by threes
+    _predict(x, network, link, low, span, limits, aligned_zeros((5, longest, WIDTH)), out)
+    return out[..., :cases]
+
+
+@kernel
+def _predict(
+    x: ndarray,
+    network: Network,
     link: int,
     low: float,
     span: float,
     limits: tuple[float, float],
-    room: ndarray,  # (5, the features or two more than a pair's edges, WIDTH)
-    out: ndarray,  # (T, E, n)
+    room: ndarray,
+    out: ndarray,
 ) -> None:
-    """Probabilities over each pair's edges, or `low + span * link(score)` on each edge."""
+    inner, odd, shifts, weights, varying, changes, offsets = network
     z0, u0, width = len(x), inner.shape[1], weights.shape[1]
     features, base, changing, steady, scores = room[0], room[1], room[2], room[3], room[4]
     for i in range(0, x.shape[1], WIDTH):
@@ -39,7 +61,7 @@ def predict(
             store(features, (k, 0), activate(dot, spread(x, odd[k - z0]))[0])
         for pair in range(len(offsets) - 1):
             first, count = offsets[pair], offsets[pair + 1] - offsets[pair]
-            if count <= (link == SOFTMAX):
+            if count <= (link == SOFTMAX):  # no edge, or one that is certain
                 for t in range(len(out) * count):
                     store(out, (t, first, i), 1.0)
                 continue

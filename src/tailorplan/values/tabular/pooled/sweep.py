@@ -1,7 +1,7 @@
 """The pooled model's pass over the rows: their scores, and the loss's gradient or curvature at the slots.
 
 A score is `weights[slot] . (x, z, u)`. x is the scaled context, z = activate(x) a layer on the context
-alone, and u = activate(x, z, the cell's shift) a layer that also knows the step, state and action.
+alone, and u = activate(x, z, the pair's shift) a layer that also knows the state and action.
 Each layer is one vector. Rows go through in blocks of a vector's length, a stage at a time, so that no row
 waits for the one before it. A run is the rows of one case in a block, which share x and z.
 """
@@ -32,7 +32,7 @@ NOISE = 2**14
 # Where a block's `vectors` start: one for each unit, row or run, and then single ones across the rows.
 _ONWARD, _DOTS, _Z_SLOPE, _U_SLOPE, _Z_PULL, _U_PULL, _COUNT = range(0, 7 * WIDTH, WIDTH)
 _SCALE, _SEEN, _ODD = _COUNT + 1, _COUNT + 2, _COUNT + 3
-_ROW, _FIRST, _LAST, _CELL, _HEAD = range(5)  # a block's `places`; a head is the first row of a run
+_ROW, _FIRST, _LAST, _SHIFT, _HEAD = range(5)  # a block's `places`; a head is the first row of a run
 
 
 class Data(NamedTuple):
@@ -42,11 +42,22 @@ class Data(NamedTuple):
     starts: ndarray  # (n + 1,) each case's first row
     first_slot: ndarray  # (m,)
     outcomes: ndarray  # (m,) how many a row scores
-    cell: ndarray  # (m,) the slot of its shift
+    shift: ndarray  # (m,) the slot of its pair's shift
     seen: ndarray  # (m,) the target, or under a softmax which of the outcomes happened
     precision: ndarray  # (m,)
     inputs: int
     link: int
+
+
+class Room(NamedTuple):
+    """What a sweep keeps of one block."""
+
+    features: ndarray  # (WIDTH, features) by row
+    vectors: ndarray  # see the names above
+    places: ndarray  # likewise
+    slots: ndarray  # (outcomes, WIDTH) by outcome and row, as are the next two
+    pushes: ndarray  # the scores, and then what multiplies the features in the sums
+    probes: ndarray  # what goes back through the layers
 
 
 @kernel
@@ -64,25 +75,25 @@ def logistic(score: Any) -> Any:
     return where_above(score, 0.0, 1.0, odds) / (odds + 1.0)
 
 
-def scratch(width: int, outcomes: int) -> tuple[ndarray, ...]:
-    """Room for a block: its features, `vectors` and `places`, and by outcome its slots, pushes and probes."""
+def scratch(width: int, outcomes: int) -> Room:
+    """For rows with so many features, and at most so many outcomes."""
     vectors = aligned_zeros((_ODD + 1, WIDTH))
     vectors[_ODD, 1::2] = 1
     places, slots = np.zeros((_HEAD + 1, 2 * WIDTH), np.int64), np.zeros((outcomes, WIDTH), np.int64)
-    return aligned_zeros((WIDTH, width)), vectors, places, slots, *aligned_zeros((2, outcomes, WIDTH))
+    return Room(aligned_zeros((WIDTH, width)), vectors, places, slots, *aligned_zeros((2, outcomes, WIDTH)))
 
 
 @kernel
 def sweep(
-    data: Data, cases: ndarray, weights: ndarray, room: Any, scores: ndarray, sums: ndarray, noise: ndarray
+    data: Data, cases: ndarray, weights: ndarray, room: Room, scores: ndarray, sums: ndarray, noise: ndarray
 ) -> None:
-    """Go through the rows of `cases`, with `room` from `scratch`. `sums` has planes shaped like `weights`.
+    """Go through the rows of `cases`. `sums` has planes shaped like `weights`.
 
     With none, write the rows' `scores`. With one, add the loss's gradient to it. With two, add the Fisher
     information's diagonal, by a random probe for the inner layers. Under a softmax that is left as moments:
     p * feature^2 in the first plane, and (1 - |p|^2) * feature^2 in the second.
     """
-    x, starts, first_slot, count, cell, seen, precision, inputs, link = data
+    x, starts, first_slot, count, shift, seen, precision, inputs, link = data
     features, vectors, places, slots, pushes, probes = room
     z0, squared = x.shape[1], len(sums) == 2
     layered = weights.shape[1] > z0
@@ -103,7 +114,7 @@ def sweep(
             runs += row < end
             for _ in range(min(end - row, WIDTH - n)):
                 i, j = np.uint64(row), np.uint64(n)  # unsigned, so that numba adds no wraparound
-                places[_ROW, j], places[_CELL, j] = row, cell[i]
+                places[_ROW, j], places[_SHIFT, j] = row, shift[i]
                 places[_FIRST, j], places[_LAST, j] = first_slot[i], first_slot[i] + count[i] - 1
                 vectors[_COUNT, j], vectors[_SCALE, j], vectors[_SEEN, j] = count[i], precision[i], seen[i]
                 for v in range(0, z0, WIDTH):
@@ -167,7 +178,7 @@ def _activate_layers(
             store(features, (r, z0), load(features, (head, z0)))
             store(features, (r, u0), base + other)
     for r in range(n):
-        unit, slope = activate(load(features, (r, u0)) + load(weights, (places[_CELL, r], u0)), odd)
+        unit, slope = activate(load(features, (r, u0)) + load(weights, (places[_SHIFT, r], u0)), odd)
         store(features, (r, u0), unit)
         store(vectors, (_U_SLOPE + r, 0), slope)
 
@@ -272,7 +283,7 @@ def _pull_layers(
                 pull += load(weights, (slot, u0)) * probes[k, i]
                 store(sums, (0, slot, z0), load(sums, (0, slot, z0)) + z * pushes[k, i])
                 store(sums, (0, slot, u0), load(sums, (0, slot, u0)) + u * pushes[k, i])
-            pull, shift = pull * load(vectors, (_U_SLOPE + r, 0)), (0, places[_CELL, i], u0)
+            pull, shift = pull * load(vectors, (_U_SLOPE + r, 0)), (0, places[_SHIFT, i], u0)
             store(sums, shift, load(sums, shift) + (pull * pull if len(sums) == 2 else pull))
             on_z, on_u = on_z + own, on_u + pull
         store(vectors, (_Z_PULL + run, 0), on_z)
