@@ -106,3 +106,10 @@ def test_counts_are_learned_online_too():
     learned = mdp.value(public.probabilities_of(policy, mdp, *public.labels(mdp, False, None)))
     assert policy.tabular.constant and learned > 0.98 * mdp.value(mdp.optimal)
     assert np.isfinite(policy.regret_bound())
+
+
+def test_counts_get_one_more_fit_inside_each_batch():
+    pooled, counts = (
+        tp.learn(public.Batched(development.river_swim(states)), 60).report.totals for states in (5, 15)
+    )
+    assert len(pooled) > 2 and counts[::2].tolist() == pooled.tolist() and (np.diff(counts) > 0).all()
