@@ -194,10 +194,15 @@ def test_a_lucky_seldom_tried_action_does_not_win_but_its_value_is_shown_plainly
     assert usual == pytest.approx(1, abs=0.01) and 0.99 < rare < 1.11
 
 
-def test_a_part_with_an_index_out_of_range_is_refused_on_loading(tmp_path):
+@pytest.mark.parametrize(("field", "value"), [("slots", 10**6), ("units", 64), ("mean", np.nan)])
+def test_a_part_with_a_number_out_of_range_is_refused_on_loading(tmp_path, field, value):
     policy = tp.fit(tp.problem("tutoring").log(50))
     policy.regret_bound()
-    policy.learned.transitions.members[0].slots[0] = 10**6
+    member = vars(policy.learned.transitions.members[0])
+    if field == "units":
+        member[field] = value
+    else:
+        member[field].flat[0] = value
     policy.save(tmp_path / "p")
     with pytest.raises(tp.InputError, match="do not fit together"):
         tp.load(tmp_path / "p")

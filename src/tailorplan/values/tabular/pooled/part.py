@@ -55,7 +55,8 @@ class Member:
             parent,
             nothing[:0],
         )
-        kernels.expand(layout, self.mean, self.deviation, nothing, 0, 0.0, weights)
+        mean = np.ascontiguousarray(self.mean)
+        kernels.expand(layout, mean, mean, nothing, 0, 0.0, weights)
         return weights[:inner], weights[inner + block * (stepped > 0) :].reshape(-1, block, width)
 
 
@@ -81,13 +82,16 @@ class PooledPart:
 
     @classmethod
     def from_saved(cls, fields: dict[str, Any], **options: Any) -> "PooledPart":
-        """Refuse arrays that would send a kernel out of bounds."""
+        """Refuse arrays that would send a kernel out of bounds, and NaN, which the kernels would hide."""
         part = cls(**fields)
         block = part.outcomes + len(part.offsets) - 1
         sound = _rises(part.offsets, len(part.prior)) and len(part.prior) <= part.outcomes
         sound &= part.scaling.knots.shape == part.scaling.levels.shape == (len(part.scaling.column), KNOTS)
+        numbers = [part.shares, part.prior, part.stand_in_share, part.scaling.knots, part.scaling.levels]
         for member in part.members:
             effects, width = member.mean.shape
+            numbers += member.mean, member.deviation, member.values
+            sound &= member.units >= 0 and 0 < member.inputs <= width - 2 * member.units
             sound &= width % WIDTH == 0 and member.deviation.shape == (effects, width)
             sound &= len(member.offsets) == effects + 1 and _rises(member.offsets, len(member.slots))
             slots = member.inner + block * (part.phases[-1] + 2)
@@ -95,7 +99,7 @@ class PooledPart:
                 len(member.values) == len(member.slots)
                 and ((member.slots >= 0) & (member.slots < slots)).all()
             )
-        if not sound:
+        if not (sound and all(np.isfinite(array).all() for array in numbers)):
             raise ValueError("its model's arrays do not fit together")
         return part
 
@@ -159,4 +163,4 @@ class PooledPart:
 
 
 def _rises(offsets: np.ndarray, end: int) -> bool:
-    return bool(offsets[0] == 0 and offsets[-1] == end and (np.diff(offsets) >= 0).all())
+    return bool(offsets[0] == 0 and offsets[-1] == end and (offsets[1:] >= offsets[:-1]).all())
