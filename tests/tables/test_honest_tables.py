@@ -80,6 +80,8 @@ def test_an_end_that_may_be_the_outcomes_event_is_refused():
         {"visit_cost": RNG.random(60)},
         {"weeks_left": 3 - LONG.step},
         {"price": 100 - 20 * LONG.step},
+        {"dose_mg": 20 - 10 * LONG.step},
+        {"prednisone": 30 - 10 * LONG.step},
         {"day_of_week": (3 * LONG.step + LONG.episode) % 7},
     ],
     ids=lambda column: next(iter(column)),
@@ -139,6 +141,7 @@ def test_steps_with_one_order_need_no_option(steps):
         ("step", ["Jan", "Jun", "Dec"]),
         ("step", [51, 52, 1]),
         ("step", [11, 12, 1]),
+        ("step", [12, 1, 2]),
         ("step", [46, 50, 2, 6]),
         ("step", [9, 10, 11, 12, 1, 2, 3, 4, 5, 6]),
         ("step", ["W51", "W52", "W01"]),
@@ -157,13 +160,62 @@ def test_steps_that_may_cross_a_new_year_are_refused_until_they_are_listed(name,
         assert read(rows, step=name, visits=steps).episodes.reward.tolist() == frame.reward.tolist()
 
 
+def test_a_measurement_that_tapers_is_no_step():
+    frame, options = LONG.assign(prednisone=20 - 10 * LONG.step), {"measurements": "prednisone"}
+    assert_same_episodes(
+        read(frame.drop(columns="step"), **options).episodes, read(frame, **options).episodes
+    )
+
+
+@pytest.mark.parametrize(
+    ("steps", "form", "sure"),
+    [
+        ([15122023, 15012024, 1022024], "ddmmyyyy", True),
+        (["12152023", "01152024", "02152024"], "mmddyyyy", True),
+        ([112023, 122023, 12024], "mmyyyy", True),
+        ([11.2019, 12.2019, 1.2020], "mm.yyyy", True),
+        ([2023.9, 2023.10, 2023.11], ".10 follows .9", True),
+        ([2023.8, 2023.9, 2023.10], ".10 follows .9", False),
+        (["2023.19", "2023.20", "2023.21"], None, False),
+        ([151223, 150124, 150224], "ddmmyy", False),
+        ([2023.07, 2023.10, 2024.01], None, True),
+        ([2023.25, 2023.5, 2023.75], None, True),
+        ([0.1, 0.5, 0.9], None, True),
+        ([20231215, 20240115, 20240201], None, True),
+        ([231215, 240115, 240201], None, True),
+        ([201111, 201112, 201201], None, True),
+        ([12000, 22000, 32000], None, True),
+    ],
+    ids=str,
+)
+def test_dates_written_as_numbers_are_never_sorted_into_another_order(steps, form, sure):
+    frame = LONG.assign(step=np.array(steps)[LONG.step])
+    for rows in (frame, frame[::-1], *[frame.sample(frac=1, random_state=0)] * sure):
+        if form:
+            assert form in refusal(read, rows)
+        else:
+            assert read(rows).episodes.reward.tolist() == LONG.reward.tolist()
+
+
+def test_a_date_format_allows_for_the_zero_that_a_number_has_lost():
+    frame = LONG.assign(step=np.array([15112023, 1122023, 1012024])[LONG.step])
+    assert read(frame, date_format="%d%m%Y").episodes.reward.tolist() == LONG.reward.tolist()
+
+
+def test_series_are_not_paired_against_their_indexes():
+    columns = {name: LONG[name] for name in LONG}
+    assert_same_log(read(columns), read(LONG))
+    assert "different indexes" in refusal(read, columns | {"reward": LONG.reward.sort_values()})
+
+
 def test_one_stray_row_does_not_hide_a_new_year():
     frame = LONG.assign(step=np.array([51, 52, 1])[LONG.step])
     assert "new year" in refusal(read, frame.iloc[[1, 0, *range(2, 60)]])
 
 
 def test_later_steps_may_be_listed_above_earlier_ones():
-    for frame in (LONG, LONG.assign(step=LONG.step + 1), LONG.assign(step=np.array([0, 1, 6])[LONG.step])):
+    for steps in ([0, 1, 2], [1, 2, 3], [0, 1, 6], [1, 2, 4], [4, 8, 24], ["Week 1", "Week 2", "Week 12"]):
+        frame = LONG.assign(step=np.array(steps)[LONG.step])
         newest_first = pd.concat([frame[LONG.step == 2], frame[LONG.step < 2]])
         assert_same_episodes(read(newest_first).episodes, read(LONG).episodes)
 

@@ -136,6 +136,11 @@ def test_rows_so_far_whose_weeks_start_again_are_refused(timed):
     assert np.diff(read_cases(schema, {"episode": 7, "step": [51, 52, 53]}).at.step).tolist() == [1, 1]
 
 
+def test_rows_so_far_whose_numbers_are_dates_are_refused():
+    schema = tp.read_log(FRAME.assign(step=FRAME.step * 10**6 + 1012024), [], timed=True).schema
+    assert "ddmmyyyy" in refusal(read_cases, schema, {"episode": 7, "step": [31012024, 1022024]})
+
+
 def test_any_later_week_of_a_programme_is_decided_with_its_own_die():
     policy = tp.start(tp.Space(1, 2, 1), ongoing=True, discount=0.9, step="week")
     weeks = [policy.explore({"episode": range(40), "week": week}).actions for week in (7, 8, 8)]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -137,6 +138,13 @@ class MappingTable(Table):
         lengths = {len(value) for value in self._cells.values() if _is_many(value)}
         if len(lengths) > 1:
             raise InputError(f"{title} has columns of different lengths: {listed(sorted(lengths))}.")
+        indexed = [(name, value.index) for name, value in self._cells.items() if hasattr(value, "iloc")]
+        for (name, index), (other, others) in pairwise(indexed):
+            if not index.equals(others):
+                raise InputError(
+                    f"{title}: the Series {name!r} and {other!r} have different indexes. To match their rows "
+                    "by index, give a `pandas.DataFrame` of them. To go by position, give their `to_numpy()`."
+                )
         super().__init__(title, [str(name) for name, _ in cells.items()], lengths.pop() if lengths else 1)
 
     def _column(self, name: str, numeric: bool) -> Column:

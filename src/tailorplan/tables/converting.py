@@ -18,6 +18,7 @@ from tailorplan.tables import features
 from tailorplan.tables.courses import CourseOptions, Courses, acting_rows, read_courses
 from tailorplan.tables.identities import identities
 from tailorplan.tables.log import Log
+from tailorplan.tables.numbered_dates import refuse_numbered_dates
 from tailorplan.tables.ordering import in_order, refuse_long
 from tailorplan.tables.roles import Roles, assign, names_in
 from tailorplan.tables.states import read_states
@@ -175,6 +176,8 @@ def _courses(table: Table, roles: Roles, options: Options) -> tuple[Courses, Tim
     if step is None and wide is None and options.named["step"] is not None:
         _refuse_misordered(table, roles, case)
     times = None if step is None else options.steps.read(step)
+    if step is not None and times is not None and times.kind == "numbers":
+        refuse_numbered_dates(step, times.values, case)
     order = in_order(ids, case) if times is None or wide else in_order(ids, case, step, times.values)
 
     acts = acting_rows(table, roles, order)
@@ -196,7 +199,9 @@ def _courses(table: Table, roles: Roles, options: Options) -> tuple[Courses, Tim
 
 def _refuse_misordered(table: Table, roles: Roles, case: np.ndarray) -> None:
     used = roles.used.difference(roles.measurements)
-    if name := misordered(table, case, [name for name in table.names if name not in used]):
+    if name := misordered(
+        table, case, [name for name in table.names if name not in used], roles.measurements
+    ):
         raise InputError(
             f"{table.title} has no column 'step', and {name!r} looks like one, but an episode's rows are not "
             f"in its order. To go by it, pass step={name!r} (--step {name!r}). To go by the table's order, "

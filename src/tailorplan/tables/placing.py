@@ -14,6 +14,7 @@ from tailorplan.data.situations import Past, Situations
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
 from tailorplan.tables.identities import identities
+from tailorplan.tables.numbered_dates import refuse_numbered_dates
 from tailorplan.tables.ordering import Order
 from tailorplan.tables.times import read_times
 from tailorplan.tables.timing import refuse_new_year
@@ -73,6 +74,8 @@ class Links:
             column.fail(-1, "expected dates or years, as in the policy's log, or steps numbered from 0.")
         if self.known_cases is None:
             column.require(~np.isnan(when), "a date or a time", "Fill it in, or remove the row.")
+        if times.kind == "numbers" and len(when) == len(self.table):
+            refuse_numbered_dates(column, times.values, self.case)
         return when
 
     @cached_property
@@ -210,7 +213,8 @@ class Links:
             return np.zeros(1, np.int64)
         read = set(map(table.find, schema.columns_read)).difference(schema.measured.columns)
         unread = [name for name in table.names if name not in read]
-        if "step" not in schema.names.ignored and (name := misordered(table, self.case, unread)):
+        measured = schema.measured.columns
+        if "step" not in schema.names.ignored and (name := misordered(table, self.case, unread, measured)):
             raise InputError(
                 f"{table.title} has several rows for a case and no column {schema.names.step!r}. {name!r} "
                 f"looks like one, but the rows are not in its order. Rename it to {schema.names.step!r}, or "

@@ -11,6 +11,9 @@ from tailorplan.data.cells import seconds
 from tailorplan.data.column import Column
 from tailorplan.data.table import words_of
 
+YEARS = 1900, 2200
+"""The first and last numbers that may be years."""
+
 _DAY = 86_400
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
@@ -65,11 +68,11 @@ class Times:
     def on_calendar(self) -> np.ndarray | None:
         """The values, if they are dates or years. Numbers such as 202401 and 20240131 become days."""
         known = self.values[~np.isnan(self.values)]
-        if self.kind == "dates" or _within(known, 1900, 2200):
+        if self.kind == "dates" or within(known, *YEARS):
             return self.values
         for scale in (1, 100):
             month, day = known // scale % 100, known % scale if scale > 1 else np.ones(1)
-            if _within(known // (100 * scale), 1900, 2200) and _within(month, 1, 12) and _within(day, 1, 31):
+            if within(known // (100 * scale), *YEARS) and within(month, 1, 12) and within(day, 1, 31):
                 days = self.values.copy()
                 days[~np.isnan(days)] = _first_day(known // (100 * scale), month) + day - 1
                 return days
@@ -89,7 +92,7 @@ def read_times(column: Column, date_format: str | None = None) -> Times:
         if (numbers := read(texts)) is not None:
             values[filled] = np.array(numbers, float)[codes]
             return Times(values, kind)
-    days = np.array([seconds(str(label), date_format) for label in found])[codes] / _DAY
+    days = np.array([seconds(_padded(str(label), date_format), date_format) for label in found])[codes] / _DAY
     expected = f"a date in the form {date_format!r}" if date_format else _EXPECTED
     column.require(~np.isnan(days), expected, _ADVICE)
     values[filled] = days
@@ -122,7 +125,14 @@ def _is_numeric(column: Column) -> bool:
     return column.is_numeric() and not any(str(value).casefold() in _BEFORE for value in column.values)
 
 
-def _within(values: np.ndarray, low: int, high: int) -> bool:
+def _padded(text: str, date_format: str | None) -> str:
+    """With the zero that a number has lost. Without it, 01122024 would be read as the 11th of February."""
+    lost = len(text) % 2 and text.isdecimal() and re.fullmatch(r"%[dm](%[dmyY])+", date_format or "")
+    return f"0{text}" if lost else text
+
+
+def within(values: np.ndarray, low: int, high: int) -> bool:
+    """Whether all the values are whole numbers from `low` to `high`."""
     return bool(((low <= values) & (values <= high) & (values == values.round())).all())
 
 

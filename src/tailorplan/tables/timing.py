@@ -103,13 +103,18 @@ def refuse_new_year(name: str, column: Column, order: Order, when: np.ndarray) -
     if not (in_a_year := (lowest >= 1) & (highest < _WEEKS + 1)).any():
         return
     later, intervals = order.step > 0, when - np.roll(when, 1)
-    spans_year = (lowest == 1) & np.isin(highest, year_ends(f"{name} {column[0]}")) & (order.lengths > 2)
+    ends = year_ends(f"{name} {column[0]}")
+    spans_year = (lowest == 1) & np.isin(highest, ends) & (order.lengths > 2)
+    year = min((end for end in ends or (12,) if end >= highest.max()), default=_WEEKS)
+    round_the_year = (lowest + year - highest)[order.case]
     for rows in (order.rows, -order.rows):
         turns = later & (rows < np.roll(rows, 1))
         count, usual = order.count(turns), intervals[later & ~turns]
         turned = in_a_year & (count == 1) & (rows[order.last] < rows[order.first])
         if not (turned.any() and len(usual)):
             continue
+        if (order.is_last & (intervals < round_the_year))[turns].all():
+            continue  # only the newest rows are on top, and a new year would take a longer leap
         leaps = order.count(turns & (intervals > _LEAP * np.median(usual))) > 0
         wraps = turned & (leaps | spans_year)
         if wraps.sum() > _MOSTLY * (count > 0).sum():
