@@ -53,7 +53,16 @@ def test_a_byte_order_mark_is_no_part_of_a_quoted_name(encoding, title, tmp_path
 def test_a_column_is_found_whatever_invisible_characters_surround_its_name(tmp_path):
     assert_same_log(tp.read_log(FRAME.rename(columns={"propensity": "propensity\u200b"}), "x_*"), CLEAN)
     (tmp_path / "log.jsonl").write_text(FRAME.to_json(orient="records", lines=True), "utf-8-sig")
-    assert_same_log(tp.read_log(tmp_path / "log.jsonl", "x_*"), CLEAN)
+    for encoding in (None, "utf-8"):
+        assert_same_log(tp.read_log(tmp_path / "log.jsonl", "x_*", encoding=encoding), CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_is_refused_with_the_encoding_that_reads_it(encoding, tmp_path):
+    for name, text in (("log.csv", TEXT), ("log.jsonl", FRAME.to_json(orient="records", lines=True))):
+        (tmp_path / name).write_text(text, encoding)
+        assert encoding in refusal(tp.read_log, tmp_path / name, "x_*")
+        assert_same_log(tp.read_log(tmp_path / name, "x_*", encoding=encoding), CLEAN)
 
 
 def test_other_containers_read_like_the_clean_frame(tmp_path):

@@ -25,7 +25,7 @@ from tailorplan.data.table import Table
 from tailorplan.errors import InputError
 from tailorplan.tables import arrays
 from tailorplan.tables.formats import BY_SUFFIX, read_parquet, reader_of
-from tailorplan.tables.formats.source import Dialect, Request, Source
+from tailorplan.tables.formats.source import IF_UTF_16, Dialect, Request, Source
 from tailorplan.tables.spool import Stored, needing_room, spool
 
 FilePath = str | os.PathLike[str]
@@ -79,6 +79,7 @@ class FileTable(Table):
     def resolve(self, name: str, role: str = "") -> str:
         if self.source.header_in_doubt:
             role += " If the header is further down, give the number of lines above it as `skip` (--skip)."
+            role += f" {IF_UTF_16}" * bool(self.source.delimiter)
         return super().resolve(name, role.strip())
 
     def place(self, name: str | None, row: int) -> str:
@@ -155,7 +156,7 @@ def _reading(path: FilePath, dialect: Dialect) -> Iterator[None]:
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {dialect.encoding or 'UTF-8'} text ({error}). Save it as UTF-8 CSV or as "
-            "Parquet, or name its `encoding` (--encoding), such as cp1252 or utf-16."
+            "Parquet, or name its `encoding` (--encoding), such as cp1252, utf-16-le or utf-16-be."
         ) from None
     except (OSError, EOFError, LookupError, zlib.error, csv.Error, pa.ArrowException, duckdb.Error) as error:
         cause = getattr(error, "strerror", None) or str(error).splitlines()[0].rstrip(".")

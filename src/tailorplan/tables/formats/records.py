@@ -8,10 +8,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from tailorplan.data.labels import listed
+from tailorplan.data.labels import INVISIBLE, listed
 from tailorplan.errors import InputError
 from tailorplan.tables.arrays import identifier
-from tailorplan.tables.formats.source import Request, Source, open_text
+from tailorplan.tables.formats.source import IF_UTF_16, Request, Source, open_text
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def read_json_lines(path: Path, request: Request) -> Iterator[Source]:
     lines: list[int] = []
     with open_text(path, request.dialect.encoding) as file:
         for line, text in enumerate(file, 1):
-            if not (text := text.strip()):
+            if not (text := text.lstrip(INVISIBLE).strip()):
                 continue
             for name, cell in _record(text, f"{path}, line {line}").items():
                 cells = columns[name]
@@ -38,7 +38,9 @@ def _record(text: str, where: str) -> dict[str, Any]:
     try:
         record = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{where}: this is not JSON ({error}). Write one object on each line.") from None
+        raise InputError(
+            f"{where}: this is not JSON ({error}). Write one object on each line. {IF_UTF_16}"
+        ) from None
     if not isinstance(record, dict):
         raise InputError(
             f"{where}: expected {{column: value, ...}}, found {text[:40]}. Write one object on each line."

@@ -20,6 +20,8 @@ from tailorplan.errors import InputError, whole_number
 
 HEAD_LINES = 50
 """The header is looked for in so many lines."""
+IF_UTF_16 = "If the file is UTF-16 text, give its `encoding` (--encoding): utf-16-le or utf-16-be."
+"""Without a byte-order mark it passes for UTF-8, and fails only later."""
 
 
 @dataclass(frozen=True)

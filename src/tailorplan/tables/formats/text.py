@@ -19,7 +19,7 @@ from tailorplan.data.cells import THOUSANDS
 from tailorplan.data.labels import INVISIBLE, unguarded
 from tailorplan.errors import InputError
 from tailorplan.tables.arrays import database, literal, to_numpy
-from tailorplan.tables.formats.source import HEAD_LINES, Request, Source, empty, open_text
+from tailorplan.tables.formats.source import HEAD_LINES, IF_UTF_16, Request, Source, empty, open_text
 from tailorplan.tables.spool import batch_rows, needing_room
 
 MAX_ROW_BYTES = 8_000_000
@@ -180,7 +180,7 @@ class _Rows:
                 return (
                     f"line {line} has {len(cells)} fields, but the header on line {self._above} has "
                     f"{self._width}. Check its quotes, and put a value that holds {self._delimiter!r} in "
-                    "double quotes. If the header is misjudged, give --delimiter or --skip."
+                    f"double quotes. If the header is misjudged, give --delimiter or --skip. {IF_UTF_16}"
                 )
         return None
 
