@@ -78,6 +78,16 @@ def test_a_users_own_column_is_not_taken_for_ours(saved):
     assert (out.propensity == np.where(out.step == 1, 1, 0.5)).all()
 
 
+def test_replaced_actions_take_their_priorities_and_explanations_with_them(saved):
+    limit = ["--capacity", "pill=3"]
+    for own in (CASES, CASES.assign(priority="urgent")):
+        earlier = decided(saved, own, *limit, "--explain")
+        for options in ([], limit, ["--explain"]):
+            again = decided(saved, earlier, "--overwrite", *options)
+            pd.testing.assert_frame_equal(again, decided(saved, own, *options))
+        assert set(earlier) < set(decided(saved, earlier, "--overwrite", "--column", "other"))
+
+
 def test_rows_that_keep_their_action_use_none_of_the_budget(saved):
     out = decided(saved, rows_so_far(), "--budget", "64", "--cost", "pill=2", "--cost", "rest=1")
     assert (out.action[out.step == 1] == "pill").sum() == 4

@@ -107,7 +107,7 @@ def decide(
         Option(
             "--overwrite",
             help="Let the output replace CASES, another file, or a column that CASES has. Actions that are "
-            "replaced lose their propensities.",
+            "replaced lose their propensities, priorities and explanations.",
         ),
     ] = False,
     wide: WideColumns = None,

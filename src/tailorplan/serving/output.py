@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -79,9 +80,10 @@ class _Layout:
         self.action, names = job.column or "action", self.schema.names
         self.steps = by_step(self.schema.wide, names.action) if job.writes_wide(table) else ()
         self.merged: set[str] = set()  # the columns in which only the open rows are written
+        self.added: dict[str, str] = {}  # the columns of further answers, such as 'priority'
         # A log's propensities belong to its own actions, and to no others.
         self.logged = list(filter(table.find, dict.fromkeys([names.propensity, "propensity"])))
-        theirs = table.find(names.action) or table.find("action")
+        self.theirs = theirs = table.find(names.action) or table.find("action")
         self.replaces = theirs is not None and theirs == table.find(self.action)
         beside = self.logged and not self.replaces and (theirs or job.column)
         self.propensity = f"{self.action}_propensity" if beside else next(iter(self.logged), "propensity")
@@ -106,7 +108,8 @@ class _Layout:
         summary = Summary(_counted(part["action"]), _counted(part["flag"]), notes)
         new = {} if step is None else self._into_steps(part, step)
         names = {"action": self.action, "flag": f"{self.action}_flag", "propensity": self.propensity}
-        names |= self._further([name for name in part if name not in names], open_ is not None)
+        self.added = {name: self._further(name, open_ is not None) for name in part if name not in names}
+        names |= self.added
         plain = {names[name]: cells for name, cells in part.items()}
         if open_ is not None:
             self.merged.update(plain if step is None else new)
@@ -119,7 +122,28 @@ class _Layout:
         wanted = flagged or self.table.find(flag) is not None if flags is None else flags
         stale = self.replaces and not self.merged
         kept = self.propensity if self.job.explore else None
-        return [flag] * (not wanted) + [name for name in self.logged if stale and name != kept]
+        left = [flag] * (not wanted) + [name for name in self.logged if stale and name != kept]
+        return left + [column for name, column in self._earlier.items() if self._is_stale(name, column)]
+
+    def _is_stale(self, name: str, column: str) -> bool:
+        """Whether an earlier run's column describes actions that are replaced, and is not written again."""
+        ours = self.replaces or not self.theirs or column != self.table.find(name)
+        replaced = self.job.overwrite and not self.merged and self.table.find(self.action) is not None
+        return ours and replaced and name not in self.added
+
+    @cached_property
+    def _earlier(self) -> dict[str, str]:
+        """{name: column} of what an earlier run added. The columns of one option come all together."""
+
+        def column(name: str) -> str:
+            return self.table.find(f"{self.action}_{name}") or self.table.find(name) or ""
+
+        groups = [["priority", "next_best"]]
+        if column("action_margin_sd"):
+            with suppress(InputError):
+                explained = list(self.job.policy.explain(self.table.between(0, 1)).columns())
+                groups += [explained, [*explained, "best_guess"]]
+        return {name: column(name) for group in groups if all(map(column, group)) for name in group}
 
     def _into_steps(self, part: Columns, step: np.ndarray) -> Columns:
         """Move the actions and their propensities from `part` into a wide table's columns."""
@@ -129,14 +153,11 @@ class _Layout:
                 new |= {name: np.ma.masked_where(step != h, cells) for h, name in enumerate(names) if name}
         return new
 
-    def _further(self, names: list[str], fills: bool) -> dict[str, str]:
-        """Names such as 'priority' give way to the user's own columns. An earlier run's come all together."""
-        find = self.table.find
-        earlier = (fills or self.job.overwrite) and all(map(find, names))
-        longer = {name: f"{self.action}_{name}" for name in names}
-        return {
-            name: own if find(own) or (find(name) and not earlier) else name for name, own in longer.items()
-        }
+    def _further(self, name: str, fills: bool) -> str:
+        """A name such as 'priority' gives way to the user's own column, but not to an earlier run's."""
+        find, longer = self.table.find, f"{self.action}_{name}"
+        earlier = (fills or self.job.overwrite) and name in self._earlier
+        return longer if find(longer) or (find(name) and not earlier) else name
 
     def _refuse_clashes(self, names: Iterable[str]) -> None:
         for old in filter(None, map(self.table.find, names)):
