@@ -1,5 +1,6 @@
 """The one exception that users see, and checks on plain arguments."""
 
+from contextlib import suppress
 from numbers import Integral, Real
 
 
@@ -25,9 +26,17 @@ def whole_number(value: object, name: str, lowest: int = 0) -> int:
     return int(value)
 
 
+def as_float(value: object) -> float:
+    """An argument as a float; NaN if it is no number, or one that a float cannot hold."""
+    with suppress(OverflowError):
+        if isinstance(value, Real) and not isinstance(value, bool):
+            return float(value)
+    return float("nan")
+
+
 def number_between(value: object, name: str, low: float, high: float, closed: bool = False) -> float:
     """Return the argument `name` as a float above `low` and below `high` (or equal to it, if `closed`)."""
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else float("nan")
+    number = as_float(value)
     if not (low < number < high or (closed and number == high)):
         limit = "finite" if high == float("inf") else f"{'at most' if closed else 'below'} {high:g}"
         raise InputError(f"`{name}` must be a number above {low:g} and {limit}, found {value!r}.")

@@ -225,6 +225,23 @@ def test_the_loop_closes(remembering, tmp_path):
     assert not np.isnan(episodes.propensity).any()
 
 
+def test_a_failed_start_leaves_no_log(saved, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for policy, port in ((tmp_path / "absent", 0), (saved, taken.getsockname()[1])):
+            run("serve", policy, "--port", port, "--log", tmp_path / "log.db", code=2)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_number_too_large_for_a_float_is_refused(client):
+    for options in (
+        {"budget": 10**400, "costs": {"pill": 1}},
+        {"budget": 1, "costs": {"pill": 10**400}},
+        {"capacity": {"pill": 10**400}},
+        {"explore": True, "cap": 10**400},
+    ):
+        assert "1000" in client("/decide", {"cases": CASES, **options}, 422)["error"]
+
+
 def test_the_log_replaces_no_other_file(saved, tmp_path):
     with closing(sqlite3.connect(tmp_path / "other.db")) as database:
         database.execute("create table own (a)")

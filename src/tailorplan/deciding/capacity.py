@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from tailorplan.data.space import Space
 from tailorplan.data.table import Table
 from tailorplan.data.tags import saveable
 from tailorplan.deciding.allocation import Limit, crossed
-from tailorplan.errors import InputError
+from tailorplan.errors import InputError, as_float
 from tailorplan.values.protocol import ActionValues
 
 Amount = float | Mapping[Any, float]
@@ -153,14 +152,14 @@ def _amount(given: Any, name: str, by: str | None, kind: str) -> float | dict[La
 
 
 def _number(given: Any, name: str, kind: str) -> float:
-    number = float(given) if isinstance(given, Real) and not isinstance(given, bool) else np.nan
+    number = as_float(given)
     valid, expected = {
         "count": (number.is_integer(), "a whole number of cases, 0 or more. Shares are for `fit`"),
         "share": (number <= 1, "a share of the cases from 0 to 1, such as 0.05. Counts are for deciding"),
         "money": (number < np.inf, "a finite amount, 0 or more"),
     }[kind]
     if not (valid and number >= 0):
-        raise InputError(f"Found {given!r} as {name}. Give {expected}.")
+        raise InputError(f"Found {given!r:.80} as {name}. Give {expected}.")
     return number
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from numbers import Real
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from tailorplan.data.situations import Situations
 from tailorplan.deciding.allocation import Limit, assign
 from tailorplan.deciding.rationing import ration
 from tailorplan.environments.protocol import pick
-from tailorplan.errors import InputError, whole_number
+from tailorplan.errors import InputError, as_float, whole_number
 from tailorplan.values.protocol import ActionValues
 
 _RULED_OUT = 6.0  # standard deviations behind the leader
@@ -66,7 +65,7 @@ def dice(at: Situations, names: list[str], seed: int) -> np.ndarray:
 
 
 def check_cap(cap: float) -> None:
-    if isinstance(cap, bool) or not isinstance(cap, Real) or not 0 <= cap <= 1:
+    if not 0 <= as_float(cap) <= 1:
         raise InputError(f"`cap` must be a share from 0 to 1, found {cap!r}. For 20%, give 0.2.")
 
 

@@ -21,9 +21,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
+from tailorplan.data.schema import Schema
 from tailorplan.errors import InputError
 from tailorplan.serving import answering, openapi
 from tailorplan.serving.ledger import Conflict, Ledger, Unwritable
+from tailorplan.serving.log_view import log_view
 from tailorplan.serving.reloading import PolicyFile
 
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -56,8 +58,8 @@ class Settings:
 def serve(path: Path, settings: Settings, announce: Callable[[str], None]) -> None:
     """Serve the policy at `path` until a signal comes. `announce` gets the address once it is listening."""
     with ExitStack() as stack:
-        app = stack.enter_context(Service(path, settings)).app
         listener = stack.enter_context(_listening(settings.host, settings.port))
+        app = stack.enter_context(Service(path, settings)).app
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         announce(f"http://{host}:{listener.getsockname()[1]}")
         # An access log would hold each query string, and with it whatever a client put there.
@@ -73,9 +75,8 @@ class Service(ExitStack):
     def __init__(self, path: Path, settings: Settings) -> None:
         super().__init__()
         self._settings = settings
-        self._ledger = None if settings.log is None else self.enter_context(Ledger(settings.log))
-        accept = self._ledger.describe if self._ledger else lambda schema: None
-        self._file = PolicyFile(path, settings.allow_pickle, accept)
+        self._ledger: Ledger | None = None
+        self._file = PolicyFile(path, settings.allow_pickle, self._accept)
         routes = [
             Route("/decide", self._guarded(self._decide), methods=["POST"]),
             Route("/health", self._health),
@@ -86,6 +87,13 @@ class Service(ExitStack):
         self.app = Starlette(
             routes=routes, lifespan=self._watching, exception_handlers={HTTPException: _refusal}
         )
+
+    def _accept(self, schema: Schema) -> None:
+        """The log is opened only once a policy is sound, so that a failed start leaves no file."""
+        if self._settings.log is not None:
+            log_view(schema, ())  # it refuses a policy that has too many columns
+            self._ledger = self._ledger or self.enter_context(Ledger(self._settings.log))
+            self._ledger.describe(schema)
 
     async def _decide(self, request: Request) -> dict[str, Any]:
         body = await self._body(request)
