@@ -254,7 +254,8 @@ class Policy(Displayed):
             if learned.uses_history and not self.schema.measured.width and not at.step.any():
                 learned = self.tabular  # only it can carry the cases on from their contexts
         known = self.log.episodes if self.log else episodes
-        branches, fidelity = growing.approximate(self.schema, learned, at, past, leaves, known)
+        ids = None if episodes is None else episodes.ids
+        branches, fidelity = growing.approximate(self.schema, learned, at, past, ids, leaves, known)
         baseline = None if episodes is None else Baseline.of(self.schema, branches, episodes)
         return TreePolicy(self.schema, branches, fidelity, training=self.training, baseline=baseline)
 

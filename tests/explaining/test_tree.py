@@ -12,6 +12,7 @@ from small_logs import switch_log
 from whims import policy_of
 
 import tailorplan as tp
+from tailorplan.explaining import growing
 from tailorplan.explaining.questions import _roundest
 from tailorplan.explaining.search import Menu, best_tree
 from tailorplan.explaining.tree import Tree
@@ -24,6 +25,19 @@ def one_step(worth, n=2000, leaves=8, **columns):
 
 def rules(tree):
     return {" and ".join(rule.conditions): rule.action for rule in tree.rules}
+
+
+def test_no_weighted_case_is_both_grown_on_and_held_out(monkeypatch):
+    parts, of = [], growing._Sample.of
+    monkeypatch.setattr(
+        growing._Sample, "of", lambda values, at, w: parts.append(set(at.contexts[:, 0])) or of(values, at, w)
+    )
+    x = np.arange(200.0)
+    table = {"action": np.resize(["a", "b"], 200), "reward": 0 * x, "x": x, "w": 1 + x % 7}
+    table["episode"] = ["first", *range(199)]
+    policy_of(tp.read_log(table, "x", weight="w"), lambda c: (c["x"], 100)).approximate()
+    grown, held = parts[:2]
+    assert grown.isdisjoint(held) and len(held) == len(grown | held) // 4
 
 
 def test_a_leaf_goes_to_what_is_worth_most_and_not_to_what_is_commonest():

@@ -43,31 +43,37 @@ class _Sample:
 
 
 def sample_of(episodes: Episodes) -> Episodes:
-    """Enough episodes to grow a tree on, drawn by their weights if they have any."""
+    """Enough episodes to grow a tree on, drawn by their weights if they have any. Ids become positions."""
     rng, n = np.random.default_rng(0), len(episodes)
     if episodes.weight is None:
         order = rng.permutation(n)
     else:
         order = rng.choice(n, n, p=episodes.weight / episodes.weight.sum())
     enough = np.searchsorted(episodes.lengths[order].cumsum(), 2 * ROWS) + 1
-    return replace(episodes.take(order[: max(enough, FEWEST_CASES // 3)]), weight=None)
+    drawn = order[: max(enough, FEWEST_CASES // 3)]
+    return replace(episodes.take(drawn), ids=drawn, weight=None)
 
 
 def approximate(
-    schema: Schema, learned: ActionValues, at: Situations, past: Past, leaves: int, log: Episodes | None
+    schema: Schema,
+    learned: ActionValues,
+    at: Situations,
+    past: Past,
+    ids: np.ndarray | None,
+    leaves: int,
+    log: Episodes | None,
 ) -> tuple[Branches, Fidelity]:
     """Grow a tree on three quarters of the cases behind the rows `at`, and measure it on the others.
 
     It is grown on the rows that the policy meets, and again with those that this first tree meets (Ross and
     Bagnell, 2014). They are simulated where the state is all that changes, and else logged.
 
+    ids: (n,) the cases' ids, where some may have been drawn more than once.
     log: shows what follows an action, where the action values do not. Without it, the loss is then NaN.
     """
     leaves = min(whole_number(leaves, "leaves", 2), _MOST_LEAVES)
     rng, firsts = np.random.default_rng(0), np.flatnonzero(past.previous < 0)
-    if len(firsts) < 2:
-        raise InputError(f"Found {len(firsts)} cases; growing and checking a tree takes at least 2.")
-    held, seen = np.split(rng.permutation(firsts), [max(1, len(firsts) // _HELD_OUT)])
+    held, seen = (firsts[part] for part in _split(firsts if ids is None else ids, rng))
     at = learned.situate(at, past)
     probe = at.take(firsts[:1])
     moves = learned.next_states(probe, probe.permitted.argmax(1), np.zeros(1)) is not None
@@ -94,6 +100,15 @@ def approximate(
         else:
             loss = np.nan if log is None else _simulated_loss(schema, learned, branches, at.take(held), log)
     return branches, _fidelity(schema, learned, branches, faced.at, loss)
+
+
+def _split(ids: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """The positions of the held-out cases, and of the others. All copies of a case go to one side."""
+    _, first, copy_of = np.unique(ids, return_index=True, return_inverse=True)
+    if len(first) < 2:
+        raise InputError(f"Found {len(first)} cases; growing and checking a tree takes at least 2.")
+    place = rng.permutation(first.argsort()).argsort()[copy_of]
+    return np.split(place.argsort(kind="stable"), [int(np.sum(place < max(1, len(first) // _HELD_OUT)))])
 
 
 def _logged(
