@@ -7,6 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import tailorplan as tp
+from tailorplan.environments import masking
 from tailorplan.environments.opening import as_environment
 from tailorplan.environments.rollout import rollout, uniform
 from tailorplan.values.tabular.fitting import fit_model
@@ -100,3 +101,12 @@ def test_a_mask_inside_the_observation_is_kept_to_and_is_no_measurement():
 
     run = rollout(simulator := as_environment(Inside(env)), 20, uniform, 0)
     assert simulator.is_tabular and not run.action[run.step == 1].any()
+
+
+@pytest.mark.filterwarnings("ignore:.*too few samples")
+def test_a_method_that_explores_step_by_step_learns_the_masks_once(monkeypatch):
+    calls, best = [], masking._best
+    monkeypatch.setattr(masking, "_best", lambda *given: calls.append(given) or best(*given))
+    policy = tp.learn(Counter(lambda x, *_: x[0] > 0.5), episodes=200, method="ucfd")
+    assert len(calls) == 1
+    assert np.isfinite(policy.action_values([[0.1, 0.5], [0.9, 0.5]], 0, 0)[:, 1]).tolist() == [False, True]

@@ -49,7 +49,7 @@ def rollout(env: Simulator, n: int, behave: Behave, seed: int, n_jobs: int | Non
                 raise error
     if len(env) == before:
         return Episodes.empty(env.width, len(env.space.actions))
-    return env.log.episodes.take(np.arange(before, len(env)))
+    return env.unmasked.episodes.take(np.arange(before, len(env)))
 
 
 def draw_cases(env: Simulator, n: int, seed: int) -> Start:

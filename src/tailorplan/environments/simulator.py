@@ -78,7 +78,8 @@ class Simulator:
 
     def record(self, batch: Batch) -> None:
         self._batches.append(batch)
-        vars(self).pop("log", None)
+        for stale in ("log", "unmasked"):
+            vars(self).pop(stale, None)
 
     def resume(self, log: Log) -> None:
         """Begin with an earlier log's episodes, matching its states and actions by label."""
@@ -109,6 +110,17 @@ class Simulator:
     @cached_property
     def log(self) -> Log:
         """Every episode so far, with the terminal states, start state and masks that they show."""
+        schema, episodes = self.unmasked.schema, self.unmasked.episodes
+        shown, own = self._masks()
+        if not shown.all():
+            at = schema.situations(episodes)[0].take(own)
+            schema = replace(schema, masks=learn_masks(at, shown[own], episodes.case[own]))
+        eligible = open_to_cases(schema.masks, episodes.contexts, episodes.eligible)
+        return Log(schema, replace(episodes, eligible=eligible))
+
+    @cached_property
+    def unmasked(self) -> Log:
+        """The log without the masks that vary within a state, which take trees to learn."""
         space, episodes = self._with_endings(join([batch.episodes for batch in self._batches]))
         before = stacked([batch.measurements for batch in self._batches])
         measured = Measured(tuple(Feature.learn(name, _column(name, x)) for name, x in before.items()))
@@ -118,9 +130,7 @@ class Simulator:
         names = ColumnNames(measurements=() if self.is_tabular else measured.columns)
         encoder = self._encoder(episodes.contexts)
         schema = Schema.declare(space, encoder, names=names, measured=measured, **self.declared)
-        schema = self._with_masks(schema, episodes)
-        eligible = open_to_cases(schema.masks, episodes.contexts, episodes.eligible)
-        return Log(schema, replace(episodes, eligible=eligible))
+        return Log(replace(schema, allowed=self._allowed(episodes)), episodes)
 
     @property
     def schema(self) -> Schema:
@@ -179,18 +189,20 @@ class Simulator:
         )
         return space, replace(episodes, next_state=next_state)
 
-    def _with_masks(self, schema: Schema, episodes: Episodes) -> Schema:
-        """Forbid what no mask ever opened in a state, and learn where the other actions are open."""
-        shown = np.concatenate([batch.masks for batch in self._batches])
+    def _masks(self) -> tuple[np.ndarray, np.ndarray]:
+        """(m, A) the rows' masks, and (m,) which rows are not from a resumed log."""
+        own = [np.full(len(batch.masks), not batch.resumed) for batch in self._batches]
+        return np.concatenate([batch.masks for batch in self._batches]), np.concatenate(own)
+
+    def _allowed(self, episodes: Episodes) -> np.ndarray:
+        """(S, A) all but what no mask ever opened in a state."""
+        shown, own = self._masks()
         if shown.all():
-            return replace(schema, allowed=~self._ruled_out)
+            return ~self._ruled_out
         opened, closed = np.zeros_like(self._ruled_out), self._ruled_out.copy()
-        rows = np.concatenate([np.full(len(batch.masks), not batch.resumed) for batch in self._batches])
-        np.logical_or.at(opened, episodes.state[rows], shown[rows])
-        np.logical_or.at(closed, episodes.state[rows], ~shown[rows])
-        schema = replace(schema, allowed=opened | ~closed)
-        at = schema.situations(episodes)[0].take(rows)
-        return replace(schema, masks=learn_masks(at, shown[rows], episodes.case[rows]))
+        np.logical_or.at(opened, episodes.state[own], shown[own])
+        np.logical_or.at(closed, episodes.state[own], ~shown[own])
+        return opened | ~closed
 
 
 def encoded(measured: Measured, columns: Columns, step: np.ndarray) -> np.ndarray:

@@ -70,12 +70,12 @@ class Run:
 
     def states(self) -> np.ndarray:
         """(H, S) the layers: the states that are known to occur at each step, and are not terminal."""
-        seen = self.env.log.episodes.visits(self.shape).any(2)
-        return (seen | (self.reach > 0)) & ~self.env.schema.space.is_terminal
+        seen = self.env.unmasked.episodes.visits(self.shape).any(2)
+        return (seen | (self.reach > 0)) & ~self.env.unmasked.schema.space.is_terminal
 
     def targets(self) -> np.ndarray:
         """(H, S, A) the open pairs of the accepted states, bar any that has since proved terminal."""
-        schema = self.env.schema
+        schema = self.env.unmasked.schema
         return (self.accepted & ~schema.space.is_terminal)[..., None] & schema.allowed
 
     def paper_schedule(self) -> Schedule:
@@ -91,10 +91,10 @@ class Run:
 
     def model(self, beta: float = 0.0) -> Approximation:
         """What has been learned so far."""
-        schema, (horizon, n_states, n_actions) = self.env.schema, self.shape
+        schema, (horizon, n_states, n_actions) = self.env.unmasked.schema, self.shape
         learned = Transitions.of(self.shape, self.transitions.fits)
         support, transitions = self.settings.known or (learned.support, learned)
-        seen = self.env.log.episodes
+        seen = self.env.unmasked.episodes
         bounds = schema.space.reward_range or envelope(seen.reward, seen.case)
         unfitted = np.full((horizon, n_states * n_actions), min(0.0, bounds[0]))
         return Approximation(
@@ -182,7 +182,7 @@ class Run:
 
     def note_noise(self) -> None:
         """Look for noise in the labels that absolute loss was used on. Every logged move counts here."""
-        episodes, (horizon, n_states, n_actions) = self.env.log.episodes, self.shape
+        episodes, (horizon, n_states, n_actions) = self.env.unmasked.episodes, self.shape
         steps = {"rewards": horizon, "transitions": horizon - 1 if self.settings.method == "ucdd" else 0}
         for labels, count in steps.items():
             layers = (Sample.of(episodes, episodes.step == h, n_states, n_actions) for h in range(count))
@@ -190,7 +190,7 @@ class Run:
                 self.noisy.add(labels)
 
     def _spread(self) -> float:
-        return float(self.env.log.episodes.reward.std()) or 1.0
+        return float(self.env.unmasked.episodes.reward.std()) or 1.0
 
     def _thresholds(self) -> tuple[float, float | None, int]:
         """beta, gamma and a pair's samples: the user's, or ones that suit the budget."""
