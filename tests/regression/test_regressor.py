@@ -108,3 +108,11 @@ def test_folds_are_even_and_keep_groups_together():
     fold = deal(group, 5, np.random.default_rng(0))
     assert np.bincount(fold).tolist() == [30] * 5
     assert (fold.reshape(-1, 3) == fold[::3, None]).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("unit", [2.0**-80, 2.0**90])
+def test_the_units_may_be_far_from_1(unit):
+    x, y, dense = X[:500, :6], X[:500, 0] + NOISE[:500], (np.arange(5), np.array([5]))
+    plain, scaled = (fit_regression(x * u, y * u, dense=dense).predict(x * u) / u for u in (1, unit))
+    np.testing.assert_allclose(scaled, plain, atol=0.05)

@@ -34,7 +34,7 @@ class Ramps:
         """
         sample = np.sort(columns[:, :: -(-columns.shape[1] // _SAMPLE)], axis=1)
         lows, highs, means = columns.min(1), columns.max(1), sample.mean(1)
-        spreads = np.maximum(sample.std(1), (highs - lows) / 50)
+        spreads = np.maximum(sample.std(1, dtype=float).astype(sample.dtype), (highs - lows) / 50)
         placed = sample
         if rare is not None:
             placed = np.sort(np.hstack([sample, columns[:, np.resize(rare, sample.shape[1])]]), axis=1)

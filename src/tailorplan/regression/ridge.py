@@ -23,9 +23,9 @@ def dense_effects(
     if not _FEWEST <= len(lines) <= _MOST:
         return
     (weight, residual), noise = task.linearised(fitted), task.noise(fitted)
-    scores = (factors * (weight * residual).astype(np.float32)) @ lines.T
+    scores = (factors * (weight * residual / np.sqrt(noise)).astype(np.float32)) @ lines.T
     sizes = (factors**2 * weight.astype(np.float32)) @ (lines**2).T + 1e-9
-    strength = (scores**2 / sizes).mean(1) / noise
+    strength = (scores**2 / sizes).mean(1)
     for k in np.argsort(-strength, kind="stable")[: np.count_nonzero(strength > 0.8)].tolist():
         scale = sizes[k, :, None] ** -0.5
         design = lines * factors[k] * scale
