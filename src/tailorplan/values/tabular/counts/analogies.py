@@ -46,10 +46,13 @@ class Analogies:
         names, moves, own = self.by_name[block], self.by_move[block], self.own(action, states)
         counts, everywhere = own.toarray(), np.ones((1, self.n_states), np.float32)
         beside = np.flatnonzero(abs(self.action_rank - self.action_rank[action]) == 1).tolist()
+        used = np.unique(moves.indices)
+        moves, cells = moves[:, used], self._landings(used, states)
 
         def moved(weights: np.ndarray, power: int = 1) -> np.ndarray:
-            used = np.unique(moves.indices)
-            return self._landed((weights @ moves[:, used]) ** power, used, states)
+            by_move = np.broadcast_to((weights @ moves) ** power, cells.shape)
+            found = np.bincount(cells.ravel("F"), by_move.ravel("F"), counts.size)
+            return found.astype(np.float32).reshape(counts.shape)
 
         ways = [
             lambda: self._arrivals,  # any pair
@@ -72,15 +75,12 @@ class Analogies:
 
         return [partial(shares, way) for way in ways]
 
-    def _landed(self, weights: np.ndarray, moves: np.ndarray, states: np.ndarray) -> np.ndarray:
-        """Weights (n or 1, k) of `moves`, as weights of next states. A move past either end stops there."""
+    def _landings(self, moves: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """(n, k) where `moves` lead, as cells of a flat (n, S + 1). A move past either end stops there."""
         size = self.n_states
         landing = self.rank.argsort().take(self.rank[states, None] + moves - size, mode="clip")
-        cell = np.where(moves > 0, landing, size) + (size + 1) * np.arange(len(states))[:, None]
-        found = np.bincount(
-            cell.ravel(), np.broadcast_to(weights, cell.shape).ravel(), len(states) * (size + 1)
-        )
-        return found.astype(np.float32).reshape(len(states), -1)
+        cells = np.where(moves > 0, landing, size) + (size + 1) * np.arange(len(states))[:, None]
+        return np.asfortranarray(cells)  # as a product with a sparse matrix is
 
     @cached_property
     def alike(self) -> np.ndarray:
