@@ -4,13 +4,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from threading import current_thread
+from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
-_POOL_NAME = "tailorplan"
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 _share = ContextVar("share", default=0)
 
@@ -37,8 +35,6 @@ def threads() -> int:
 
     In their workers, joblib lowers both of the variables below, and Dask only OMP_NUM_THREADS.
     """
-    if current_thread().name.startswith(_POOL_NAME):
-        return 1
     asked = os.environ.get("NUMBA_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return _share.get() or (asked.isdecimal() and int(asked)) or cores or 1
@@ -55,9 +51,22 @@ def limited_to(cores: int) -> Iterator[None]:
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Map in order. The pool lives for one call, so forking and users' own threads stay safe."""
+    """Map in order. The pool lives for one call, so forking and users' own threads stay safe.
+
+    The caller takes the jobs that the pool has not begun, since it is already running on a core.
+    """
     jobs = list(items)
     if len(jobs) <= 1 or (workers := min(threads(), len(jobs))) == 1:
         return [work(job) for job in jobs]
-    with ThreadPoolExecutor(workers, _POOL_NAME) as pool:
-        return list(pool.map(work, jobs))
+
+    def alone(job: T) -> R:
+        with limited_to(1):
+            return work(job)
+
+    pool = ThreadPoolExecutor(workers - 1)
+    try:
+        futures = [pool.submit(alone, job) for job in jobs]
+        own = {i: Context().run(alone, job) for i, job in enumerate(jobs) if futures[i].cancel()}
+        return [own[i] if i in own else future.result() for i, future in enumerate(futures)]
+    finally:
+        pool.shutdown(cancel_futures=True)
