@@ -135,9 +135,10 @@ def _hashes(
 
 
 def _counts(hashes: np.ndarray, size: int) -> np.ndarray:
-    with_context = np.concatenate([hashes[:, :1], hashes[:, :1] + hashes[:, 1:]], axis=1)
-    buckets = (mix(with_context) % np.uint64(size)).astype(np.int64)
-    return np.apply_along_axis(np.bincount, -1, buckets, minlength=size)
+    def counted(keys: np.ndarray) -> np.ndarray:
+        return np.bincount((mix(keys) % np.uint64(size)).astype(np.int64), minlength=size)
+
+    return np.array([[counted(context + rows) for rows in (0, *own)] for context, *own in hashes])
 
 
 def _chance_of_repeating(rows: np.ndarray) -> float:

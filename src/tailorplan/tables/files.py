@@ -26,7 +26,7 @@ from tailorplan.errors import InputError
 from tailorplan.tables import arrays
 from tailorplan.tables.formats import BY_SUFFIX, read_parquet, reader_of
 from tailorplan.tables.formats.source import IF_UTF_16, Dialect, Request, Source
-from tailorplan.tables.spool import Stored, needing_room, spool
+from tailorplan.tables.spool import Stored, batch_rows, needing_room, spool
 
 FilePath = str | os.PathLike[str]
 
@@ -217,6 +217,8 @@ def _plain_numbers(cells: pa.Array) -> pa.Array:
     if all(pc.all(pc.match_substring_regex(part, _SAVETXT)).as_py() for part in (cells[:100], cells)):
         return cells.cast(pa.float64())
     cells[:100].cast(pa.int64())
-    if not (whole := cells.cast(pa.int64())).cast(cells.type).equals(cells):
+    whole = cells.cast(pa.int64())
+    parts = (slice(first, first + batch_rows(1)) for first in range(0, len(cells), batch_rows(1)))
+    if not all(whole[part].cast(cells.type).equals(cells[part]) for part in parts):  # with no second copy
         raise pa.ArrowInvalid
     return whole

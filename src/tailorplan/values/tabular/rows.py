@@ -13,7 +13,7 @@ from tailorplan.values.tabular.columns import determines
 from tailorplan.values.tabular.oracle import FOLDS, Rows
 from tailorplan.values.tabular.ordering import action_ranks
 
-_MOST_ROWS = 1_500_000  # that an oracle is given; more would gain little, and its memory grows with each
+_MOST_ROWS = 1_000_000  # that an oracle is given; more would gain little, and its memory grows with each
 
 
 def logged_rows(
