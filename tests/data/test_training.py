@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import tailorplan as tp
+from tailorplan.data import sketch
 from tailorplan.data.ranges import Tails
 from tailorplan.data.sketch import pearson_moments
 from tailorplan.data.training import Training
@@ -98,3 +99,10 @@ def test_a_column_in_other_units_is_flagged():
     for factor in (12, 1 / 100):
         assert set(policy.decide({"age": ages * factor}).flags) == {"outside the training range: age"}
         assert all(policy.explore({"age": ages * factor, "episode": range(60)}).flags)
+
+
+def test_a_sketch_is_the_same_whatever_its_blocks(monkeypatch):
+    episodes = tp.problem("tutoring").log(100).episodes
+    whole = sketch.Sketch.of(episodes, timed=False)
+    monkeypatch.setattr(sketch, "_BLOCK", 7)
+    np.testing.assert_array_equal(sketch.Sketch.of(episodes, timed=False).counts, whole.counts)

@@ -20,6 +20,7 @@ _LEVEL_OF_EQUALITY = 1e-2  # higher, since a log with just the same rows has not
 _GRAINS = (10, 1, 0.1, 0.001)  # times each column's unit
 _CONTEXTS, _MEASUREMENTS = 6, 2  # more columns would only give rounding more chances to change a hash
 _FEWEST_BUCKETS = 64
+_BLOCK = 50_000  # episodes that are hashed at a time
 
 
 @saveable("sketch")
@@ -37,7 +38,7 @@ class Sketch:
         fixed, changing = _columns(episodes, contexts, measurements)
         tails = (Tails.of(fixed, fixed), Tails.of_rows(episodes, changing))
         cells = np.hstack([np.vstack([part.unit, part.range()]) for part in tails])
-        hashes = _hashes(episodes, fixed, changing, cells, timed)
+        hashes = _hashes(episodes, contexts, measurements, cells, timed)
         counts = _counts(hashes, max(len(episodes) // 2, _FEWEST_BUCKETS))
         return cls(contexts, measurements, cells, counts.astype(np.min_scalar_type(counts.max())))
 
@@ -47,8 +48,7 @@ class Sketch:
         The same cases may come back with new rows. Where rows are discrete, and have no times to tell
         them apart, many cases then repeat theirs by chance, and only a larger number counts.
         """
-        fixed, changing = _columns(episodes, self.contexts, self.measurements)
-        hashes = _hashes(episodes, fixed, changing, self.cells, timed)
+        hashes = _hashes(episodes, self.contexts, self.measurements, self.cells, timed)
         counts = _counts(hashes, self.counts.shape[-1])
         if np.array_equal(counts, self.counts):
             same_cases, _, same_rows = (_log_chance(each, each) for each in counts[-1])
@@ -110,12 +110,18 @@ def _columns(episodes: Episodes, contexts: np.ndarray, measurements: np.ndarray)
 
 
 def _hashes(
-    episodes: Episodes, fixed: np.ndarray, changing: np.ndarray, cells: np.ndarray, timed: bool
+    episodes: Episodes, contexts: np.ndarray, measurements: np.ndarray, cells: np.ndarray, timed: bool
 ) -> np.ndarray:
     """(grains, 3, n) of each episode's context, of one of its rows, and of all of them.
 
     The one row is chosen by its time, so a log that covers other times often has the same one.
     """
+    if len(episodes) > _BLOCK:
+        blocks = np.array_split(np.arange(len(episodes)), len(episodes) // _BLOCK + 1)
+        return np.dstack(
+            [_hashes(episodes.take(each), contexts, measurements, cells, timed) for each in blocks]
+        )
+    fixed, changing = _columns(episodes, contexts, measurements)
     times, hashes = mix(times_of(episodes, timed)), []
     moves = hashed(times * timed, episodes.state, episodes.action)
     for grain in _GRAINS:
