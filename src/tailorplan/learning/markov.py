@@ -8,6 +8,7 @@ import numpy as np
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import COUNT, LAST, NOW, History
 from tailorplan.data.schema import Schema
+from tailorplan.regression.columns import by_frequency
 from tailorplan.values.protocol import ActionValues
 from tailorplan.values.rows import LoggedRows
 from tailorplan.values.tabular.rows import with_tamed_rewards
@@ -78,10 +79,7 @@ def telling_past(model: ActionValues, schema: Schema, episodes: Episodes) -> lis
     error = unexplained(residual[used, None])[:, 0]
     if error.std() <= 1e-4 * np.abs(value).max():  # nothing but rounding
         return []
-    commonest, measured = (
-        np.argsort(-np.bincount(action), kind="stable")[:_MOST_ACTIONS],
-        schema.measured.width,
-    )
+    commonest, measured = by_frequency(action)[:_MOST_ACTIONS], schema.measured.width
     groups = np.vstack([np.ones(len(action)), action == commonest[:, None], step == step.max()])
     # The variance is raised for the cells' means.
     squares = error**2 * (size / np.maximum(size - 1, 1))[cell]

@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from tailorplan.evaluation.nuisances.rows import Rows, commonest
+from tailorplan.evaluation.nuisances.rows import Rows
 from tailorplan.evaluation.questions.subgroups import levels, recorded
 from tailorplan.evaluation.results import Estimate
+from tailorplan.regression.columns import commonest
 from tailorplan.report.drawing import COLOURS, GREY, PANELS, image, label_steps, panels, short
 
 _MOST_ROWS = 20_000

@@ -14,10 +14,11 @@ Reading = tuple[str, np.ndarray, bool]
 def refuse_numbered_dates(column: Column, when: np.ndarray, case: np.ndarray) -> None:
     """Refuse the numbers `when` (m,) if they, or the order of each case's rows, show dates out of order."""
     known = np.flatnonzero(~np.isnan(when))
-    values, codes = np.unique(when[known], return_inverse=True)
+    values = np.unique(when[known])
     for form, keys, sure in _readings(values) if len(values) > 1 else ():
         if not (falls := np.diff(keys) < 0).any():
             continue
+        codes = np.searchsorted(values, when[known])
         if sure or (_is_listed_by(keys[codes], case[known]) and not _is_listed_by(codes, case[known])):
             later, earlier = (known[np.argmax(codes == falls.argmax() + i)] for i in (0, 1))
             column.fail(

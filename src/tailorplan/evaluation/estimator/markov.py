@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from tailorplan.evaluation.estimator.balancing import Basis, regress
 from tailorplan.evaluation.estimator.scoring import Scorer
-from tailorplan.evaluation.nuisances.rows import commonest
+from tailorplan.regression.columns import commonest
 
 _LEVEL = 0.003
 _MOST_LABELS = 6

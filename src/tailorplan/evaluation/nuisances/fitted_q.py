@@ -14,8 +14,9 @@ import numpy as np
 from tailorplan.evaluation.nuisances.behaviour import Behaviour
 from tailorplan.evaluation.nuisances.estimates import Nuisances
 from tailorplan.evaluation.nuisances.probabilities import ROUNDS
-from tailorplan.evaluation.nuisances.rows import Features, commonest
+from tailorplan.evaluation.nuisances.rows import Features
 from tailorplan.evaluation.targets.target import Target
+from tailorplan.regression.columns import commonest
 from tailorplan.regression.estimator import FittedEstimator
 from tailorplan.regression.regressor import fit_regression
 

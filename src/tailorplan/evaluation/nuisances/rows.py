@@ -10,6 +10,7 @@ from tailorplan.data.history import COUNT, FIRST, MEAN, SINCE, History
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Situations
 from tailorplan.evaluation.nuisances.units import independent_units
+from tailorplan.regression.columns import commonest
 
 _MOST_FEATURES = 96
 
@@ -149,12 +150,6 @@ def standardised(features: np.ndarray) -> np.ndarray:
     centred = features - features.mean(0)
     varies = np.ptp(features, axis=0) > 1e-6 * np.abs(features).max(0)
     return np.clip(centred / np.where(varies, centred.std(0), np.inf), -4, 4)
-
-
-def commonest(codes: np.ndarray, most: int) -> np.ndarray:
-    """Up to `most` of the codes that occur, the commonest first."""
-    counts = np.bincount(codes)
-    return np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts))]
 
 
 def indicators(codes: np.ndarray, most: int) -> np.ndarray:

@@ -17,9 +17,9 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
 from tailorplan.planning.mdps import Support
+from tailorplan.regression.columns import departures
 from tailorplan.regression.estimator import is_classifier
 from tailorplan.values.tabular.adapter.oracle import EstimatorOracle
-from tailorplan.values.tabular.columns import departures
 from tailorplan.values.tabular.families import families_sheet
 from tailorplan.values.tabular.known import KnownArray, check_moves, known_dynamics
 from tailorplan.values.tabular.model import Model, Part

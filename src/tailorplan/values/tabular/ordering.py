@@ -5,7 +5,7 @@ import numpy as np
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import Label
 from tailorplan.data.space import Space
-from tailorplan.values.tabular.columns import departures, standardised
+from tailorplan.regression.columns import departures, standardised
 
 _MOST_TO_SEARCH = 24
 _MOST_TO_ORDER = 300

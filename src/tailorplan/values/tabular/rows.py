@@ -7,9 +7,9 @@ import numpy as np
 from tailorplan.data.episodes import UNKNOWN, Episodes
 from tailorplan.data.space import Space
 from tailorplan.planning.mdps import Support
+from tailorplan.regression.columns import determines
 from tailorplan.regression.folds import deal
 from tailorplan.regression.outliers import tamed
-from tailorplan.values.tabular.columns import determines
 from tailorplan.values.tabular.oracle import FOLDS, Rows
 from tailorplan.values.tabular.ordering import action_ranks
 

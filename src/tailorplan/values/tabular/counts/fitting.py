@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
+from tailorplan.regression.columns import departures
 from tailorplan.values.tabular.adapter.parts import Rewards, Transitions
-from tailorplan.values.tabular.columns import departures
 from tailorplan.values.tabular.counts.analogies import Analogies
 from tailorplan.values.tabular.counts.rewards import edge_rewards
 from tailorplan.values.tabular.counts.shortcuts import shortcuts

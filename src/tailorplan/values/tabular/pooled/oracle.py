@@ -6,7 +6,8 @@ import numpy as np
 
 from tailorplan._runtime.simd import WIDTH
 from tailorplan.data.ranges import envelope
-from tailorplan.values.tabular.columns import determines
+from tailorplan.regression.columns import determines
+from tailorplan.regression.plain import Link
 from tailorplan.values.tabular.model import Part
 from tailorplan.values.tabular.oracle import CONTEXT_FREE, Fitted, Rows, Validation
 from tailorplan.values.tabular.pooled.design import Design
@@ -179,5 +180,5 @@ def _held_out_loss(task: Task, scores: np.ndarray, tested: np.ndarray, span: flo
     weight = task.design.rows.weight
     if task.link == SOFTMAX:
         return float(task.losses(scores, tested, weight).sum() / weight[tested].sum())
-    mean = scores[:, 0] if task.link == IDENTITY else (1 + np.tanh(scores[:, 0] / 2)) / 2
+    mean = scores[:, 0] if task.link == IDENTITY else Link("logistic")(scores[:, 0])
     return float(np.average((mean - task.target[tested]) ** 2, weights=weight[tested])) * span * span

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tailorplan.values.tabular.columns import commonest, standardised
+from tailorplan.regression.columns import by_frequency, standardised
 from tailorplan.values.tabular.oracle import Rows
 
 _MOST_COLUMNS = 200
@@ -44,10 +44,15 @@ def _signals(rows: Rows, rewards: bool) -> np.ndarray:
     outcomes = [rows.reward]
     if not rewards:
         label = rows.outcomes()[rows.edge]
-        outcomes = [label * rows.continues[rows.edge], *commonest(label, _MOST_GROUPS)]
+        outcomes = [label * rows.continues[rows.edge], *_indicators(label)]
     scales = standardised(np.column_stack([rows.rank[state], rows.action_rank[action], rows.step]))
-    modifiers = [rows.weight, *scales.T, *commonest(action, _MOST_GROUPS), *commonest(state, _MOST_GROUPS)]
+    modifiers = [rows.weight, *scales.T, *_indicators(action), *_indicators(state)]
     # A pair with one row has no mean of its own, so each mean starts from that of all the rows.
     centred = (each - each.mean() for each in outcomes)
     errors = (y - (np.bincount(rows.pair, y) / (np.bincount(rows.pair) + 1))[rows.pair] for y in centred)
     return np.column_stack([np.bincount(rows.case, e * m, len(rows.fold)) for e in errors for m in modifiers])
+
+
+def _indicators(codes: np.ndarray) -> np.ndarray:
+    """(k, m) for the commonest codes."""
+    return by_frequency(codes)[:_MOST_GROUPS, None] == codes

@@ -1,4 +1,4 @@
-"""Small operations on a column of numbers for each row, shared by the tests that decide how to fit."""
+"""Small operations on a column of numbers for each row."""
 
 import numpy as np
 
@@ -14,9 +14,14 @@ def determines(key: np.ndarray, outcome: np.ndarray) -> bool:
     return bool((outcome == outcome[first[same]]).all())
 
 
+def by_frequency(codes: np.ndarray) -> np.ndarray:
+    """The codes from 0 to the highest, the commonest first. Those that never occur come last."""
+    return np.argsort(-np.bincount(codes), kind="stable")
+
+
 def commonest(codes: np.ndarray, most: int) -> np.ndarray:
-    """(k, m) indicators of at most so many of the commonest codes."""
-    return np.argsort(-np.bincount(codes), kind="stable")[:most, None] == codes
+    """Up to `most` of the codes that occur, the commonest first."""
+    return by_frequency(codes)[: min(most, np.count_nonzero(np.bincount(codes)))]
 
 
 def standardised(columns: np.ndarray, limit: float = np.inf) -> np.ndarray:
