@@ -64,7 +64,8 @@ def measure(problem, episodes, leaves):
         floor, theirs = problem.blind_value, exact_value(problem, copied)
     else:
         floor, theirs = best_fixed_value(problem), problem.value(copied)
-    return *(np.array([ours, theirs]) - floor) / (whole - floor), tree.loss, whole - ours
+    gain = whole - floor if whole > floor else np.nan  # a policy that gains nothing has no share to keep
+    return *(np.array([ours, theirs]) - floor) / gain, tree.loss, whole - ours
 
 
 def main():
@@ -78,7 +79,7 @@ def main():
     for name in given.problems[: 1 if given.quick else None]:
         found.append(measure(tp.problem(name), 500 if given.quick else given.episodes, given.leaves))
         print("| {} | {:.0%} | {:.0%} | {:.2f} | {:.2f} |".format(name, *found[-1]), flush=True)
-    print("| median | {:.0%} | {:.0%} | | |".format(*np.median(found, 0)[:2]))
+    print("| median | {:.0%} | {:.0%} | | |".format(*np.nanmedian(found, 0)[:2]))
 
 
 if __name__ == "__main__":
