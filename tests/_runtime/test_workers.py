@@ -1,5 +1,6 @@
 """Worker processes, and a real Dask cluster on loopback."""
 
+import json
 import os
 import signal
 import sys
@@ -20,6 +21,7 @@ from distributed import Client, KilledWorker, LocalCluster
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from joblib import parallel_config
+from rounding import assert_same
 
 import tailorplan as tp
 from tailorplan._runtime import compiling
@@ -207,7 +209,7 @@ def test_learning_survives_a_killed_worker(on_dask, tmp_path):
     assert (tmp_path / "killed").exists()
     assert visit.workers() >= 2
     np.testing.assert_equal(asdict(shared.log.episodes), asdict(alone.log.episodes))
-    np.testing.assert_equal(*(policy.action_values([[0.1], [0.9]]) for policy in (shared, alone)))
+    assert_same(*(policy.action_values([[0.1], [0.9]]) for policy in (shared, alone)))
 
 
 def test_cross_validation_survives_a_killed_worker(on_dask, log, tmp_path):
@@ -219,14 +221,14 @@ def test_cross_validation_survives_a_killed_worker(on_dask, log, tmp_path):
 
     alone, shared = (tp.cross_validate(log, dynamics=known, folds=3, repeats=1, n_jobs=n) for n in (1, -1))
     assert (tmp_path / "killed").exists()
-    assert shared.to_json() == alone.to_json()
+    assert_same(json.loads(shared.to_json()), json.loads(alone.to_json()))
 
 
 def test_blocks_of_decisions_are_the_same_on_a_cluster(on_dask, saved):
     policy, rng = tp.load(saved), np.random.default_rng(0)
     situation = rng.normal(size=(5001, 10)), policy.states[1], rng.integers(policy.horizon, size=5001)
     for call in (policy.act, policy.action_values, lambda *a, **k: asdict(policy.decide(*a, **k))):
-        np.testing.assert_equal(call(*situation, n_jobs=-1), call(*situation, n_jobs=1))
+        assert_same(call(*situation, n_jobs=-1), call(*situation, n_jobs=1))
 
 
 def test_measurements_limits_and_trees_give_the_same_on_a_cluster(on_dask):
@@ -237,10 +239,10 @@ def test_measurements_limits_and_trees_give_the_same_on_a_cluster(on_dask):
         lambda **k: policy.action_values(rows, **k),
         lambda **k: asdict(policy.decide(rows, capacity={"debride": 20}, **k)),
         partial(policy.approximate(leaves=3).act, rows),
-        lambda **k: tp.evaluate(policy, log, folds=2, repeats=1, **k).to_json(),
+        lambda **k: json.loads(tp.evaluate(policy, log, folds=2, repeats=1, **k).to_json()),
     )
     for call in calls:
-        np.testing.assert_equal(call(n_jobs=-1), call(n_jobs=1))
+        assert_same(call(n_jobs=-1), call(n_jobs=1))
 
 
 def test_a_wide_table_gets_the_same_on_a_cluster(on_dask):

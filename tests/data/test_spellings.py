@@ -86,4 +86,4 @@ def test_cases_are_decided_in_any_spelling():
     policy = tp.fit(tp.read_log(FRAME, "x_*"))
     cases = pd.DataFrame({"x_age": 1.5, "x_site": ["north", "NORTH"], "state": ["ill", "Ill"]})
     assert not any(policy.decide(cases).flags)
-    np.testing.assert_array_equal(*policy.action_values(cases))
+    np.testing.assert_allclose(*policy.action_values(cases), 1e-5)

@@ -149,6 +149,7 @@ def test_other_files_are_refused(path):
     ],
 )
 def test_arrays_that_do_not_fit_together_are_refused(policy, path, spoil):
+    policy.save(path)  # this works out what a save adds, which must not be asked of a spoiled model
     replace(policy, learned=spoil(policy.learned)).save(path)
     with pytest.raises(tp.InputError, match="damaged"):
         tp.load(path)

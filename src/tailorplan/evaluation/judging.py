@@ -53,7 +53,7 @@ def evaluate(
         propensity: A scikit-learn classifier, for the propensities that the log does not give.
         folds: The parts that are held out in turn.
         repeats: How often the folds are dealt; by default 3 times for under 1,000 episodes, or else once.
-        n_jobs: joblib workers for the folds. Results do not depend on it.
+        n_jobs: joblib workers for the folds. Results depend on it only by rounding.
 
     Returns:
         The value and the gain over logged practice, with their intervals.
@@ -142,7 +142,7 @@ def cross_validate(
         folds: The parts that are held out in turn. Each costs one fit.
         repeats: How often the folds are dealt. By default once, but for under 1,000 episodes as often as
             six fits allow.
-        n_jobs: joblib workers for the folds. Results do not depend on it.
+        n_jobs: joblib workers for the folds. Results depend on it only by rounding.
 
     Returns:
         As `evaluate`. Its `policy` is fitted to the whole log on first use.

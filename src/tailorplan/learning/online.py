@@ -58,7 +58,7 @@ def learn(
         delta: The probability allowed that `epsilon` is missed.
         resume: A log to go on from.
         discount: What a reward is worth for each step that it is away, above 0 and at most 1.
-        n_jobs: Worker processes for the episodes; -1 uses every core. The result does not depend on it.
+        n_jobs: Worker processes for the episodes; -1 uses every core. It changes only the rounding.
         block: The episodes that share a seed and a worker; by default about the square root of a batch.
         copies: The most deep copies of a Gymnasium environment to step together, which makes planning
             cheaper. They are used only if its first episodes show that they can stand in for it. With 1,
