@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import tailorplan as tp
-from tailorplan.values.protocol import ActionValues, masked
+from tailorplan.learners.action_values import ActionValues, masked
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan import explaining, learning, regression, values
+from tailorplan import explaining, learners, learning, off_policy, regression
 from tailorplan.data.situations import Past, Situations
 from tailorplan.data.tags import CLASSES
 from tailorplan.errors import InputError
+from tailorplan.learners.tabular.known import KnownFunction
+from tailorplan.learners.tabular.model import Model
+from tailorplan.learners.tabular.soundness import check_model
 from tailorplan.persistence import archive
 from tailorplan.policy import Policy
-from tailorplan.values.tabular.known import KnownFunction
-from tailorplan.values.tabular.model import Model
-from tailorplan.values.tabular.soundness import check_model
 
 
 def load(path: str | os.PathLike[str], *, dynamics: Any = None, allow_pickle: bool = False) -> Policy:
@@ -71,7 +71,7 @@ def _calls_dynamics(policy: Policy) -> bool:
 
 def _class_of(tag: str) -> type:
     """A class registers its tag when its module is imported, so import our modules until this one has."""
-    for package in (values, regression, explaining, learning):
+    for package in (learners, regression, off_policy, explaining, learning):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if tag in CLASSES:
                 return CLASSES[tag]

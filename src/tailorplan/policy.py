@@ -19,15 +19,15 @@ from tailorplan.deciding.capacity import Given, Resource, resources
 from tailorplan.deciding.sharing import Sharing
 from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, growing, summary, tree
+from tailorplan.learners.action_values import ActionValues
+from tailorplan.learners.blend import Blend
+from tailorplan.learners.regret import drawn_regrets
+from tailorplan.learners.tabular import bound
+from tailorplan.learners.tabular.dense import dense_arrays
+from tailorplan.learners.tabular.model import Model, action_table
 from tailorplan.persistence import archive
 from tailorplan.tables.cases import Asked, read_cases
 from tailorplan.tables.log import Log
-from tailorplan.values.blend import Blend
-from tailorplan.values.protocol import ActionValues
-from tailorplan.values.regret import drawn_regrets
-from tailorplan.values.tabular import bound
-from tailorplan.values.tabular.dense import dense_arrays
-from tailorplan.values.tabular.model import Model, action_table
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import tailorplan as tp
 from tailorplan.environments import masking
 from tailorplan.environments.opening import as_environment
 from tailorplan.environments.rollout import rollout, uniform
-from tailorplan.values.tabular.fitting import fit_model
+from tailorplan.learners.tabular.fitting import fit_model
 
 
 class Counter(gym.Env):

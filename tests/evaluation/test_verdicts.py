@@ -7,8 +7,8 @@ from scipy import stats
 
 import tailorplan as tp
 from benchmarks import verdicts
+from tailorplan.data.units import independent_units
 from tailorplan.evaluation.estimator.variance import variance_of_mean
-from tailorplan.evaluation.nuisances.units import independent_units
 
 
 def one_step(**columns):

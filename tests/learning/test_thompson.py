@@ -10,8 +10,8 @@ from joblib import parallel_config
 import tailorplan as tp
 from tailorplan.environments.opening import as_environment
 from tailorplan.environments.rollout import rollout
+from tailorplan.learners.action_values import ActionValues
 from tailorplan.learning.thompson import Thompson
-from tailorplan.values.protocol import ActionValues
 
 
 class Tank(gym.Env):

@@ -64,7 +64,7 @@ def evaluate(
     """
     import tailorplan as tp
     from tailorplan._runtime.workers import on_cluster
-    from tailorplan.evaluation.nuisances.rows import Rows
+    from tailorplan.data.transitions import Transitions
     from tailorplan.evaluation.questions.subgroups import starting_column
     from tailorplan.evaluation.targets.sql import SqlRule
 
@@ -81,7 +81,7 @@ def evaluate(
             "--split is for cross-validation. Leave it out, or else --policy, --rule and --regime."
         )
     read = reading.read(log, **next(iter(saved.values())).schema.reading if saved else {})
-    rows = Rows(read.schema, read.episodes)
+    rows = Transitions(read.schema, read.episodes)
     columns = [starting_column(rows, name)[0] for text in by or () for name in items(text)]
     options: dict[str, Any] = {"seed": seed, "folds": folds, "repeats": repeats, "n_jobs": n_jobs}
     options["capacity"] = shares(capacity)

@@ -11,7 +11,7 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
 from tailorplan.data.training import is_number
-from tailorplan.values.protocol import ActionValues
+from tailorplan.learners.action_values import ActionValues
 
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _CASES, _ROWS = 4_000, 20_000  # of the training log that are described

@@ -14,7 +14,7 @@ from tailorplan.data.table import Table
 from tailorplan.data.tags import saveable
 from tailorplan.deciding.allocation import Limit, crossed
 from tailorplan.errors import InputError, as_float
-from tailorplan.values.protocol import ActionValues
+from tailorplan.learners.action_values import ActionValues
 
 Amount = float | Mapping[Any, float]
 

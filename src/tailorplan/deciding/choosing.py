@@ -8,7 +8,7 @@ import numpy as np
 
 from tailorplan._runtime.workers import checked_jobs, in_workers, worker_count
 from tailorplan.data.situations import Situations
-from tailorplan.values.protocol import ActionValues, Choice
+from tailorplan.learners.action_values import ActionValues, Choice
 
 R = TypeVar("R")
 _FEWEST_FOR_A_WORKER = 2048

@@ -11,7 +11,7 @@ from tailorplan.deciding.allocation import Limit, assign
 from tailorplan.deciding.rationing import ration
 from tailorplan.environments.protocol import pick
 from tailorplan.errors import InputError, as_float, whole_number
-from tailorplan.values.protocol import ActionValues
+from tailorplan.learners.action_values import ActionValues
 
 _RULED_OUT = 6.0  # standard deviations behind the leader
 _CASES_AT_ONCE = 20_000

@@ -11,8 +11,8 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.training import Training
 from tailorplan.deciding import answers, capacity, choosing, exploring
 from tailorplan.deciding.allocation import Limit, allocate, assign
+from tailorplan.learners.action_values import ActionValues
 from tailorplan.tables.cases import Asked, labelled
-from tailorplan.values.protocol import ActionValues
 
 Bids = dict[str, np.ndarray]
 """What sharing out needs of each row. Those of several blocks can be concatenated."""

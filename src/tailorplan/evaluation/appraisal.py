@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from tailorplan.data.transitions import Transitions
 from tailorplan.deciding.capacity import Resource
 from tailorplan.evaluation.estimator.markov import HistoryTest, check_history
 from tailorplan.evaluation.estimator.scoring import Scorer, Scores, logged_scores
 from tailorplan.evaluation.estimator.trace import Scored, score
 from tailorplan.evaluation.nuisances.estimates import Nuisances
 from tailorplan.evaluation.nuisances.fitted_q import FittedQ
-from tailorplan.evaluation.nuisances.rows import Rows
 from tailorplan.evaluation.nuisances.tabular import Forecast, TabularEstimates
 from tailorplan.evaluation.study import Study
 from tailorplan.evaluation.targets.limited import within_limits
@@ -30,7 +30,7 @@ class Appraisal:
     learned: bool = False  # inside the folds
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> Transitions:
         return self.study.rows
 
     @cached_property
@@ -151,10 +151,10 @@ class Appraisal:
 
 
 def possible_sums(
-    rows: Rows, outcome: np.ndarray, declared: Sequence[float] | None = None
+    rows: Transitions, outcome: np.ndarray, declared: Sequence[float] | None = None
 ) -> tuple[float, float]:
     """The range of an episode's discounted sum of `outcome` (m,), from each step's as declared or seen."""
-    discount, early = rows.schema.discount, ~rows.kept & ~rows.lost
+    discount, early = rows.schema.discount, ~rows.followed & ~rows.lost
     seen = [outcome[stage] if len(stage) else outcome for stage in rows.stages]
     ranges = np.array([declared or (each.min(), each.max()) for each in seen])
     if rows.schema.ongoing:

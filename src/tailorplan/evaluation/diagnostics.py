@@ -57,7 +57,7 @@ def diagnose(appraisal: Appraisal, among: np.ndarray) -> Diagnostics:
     study, log, policy, forecast = appraisal.study, appraisal.rows, appraisal.policy, appraisal.forecast
     episodes, behaviour, sign = log.episodes, study.behaviour, log.schema.sign
     inside, target, used = among[episodes.case], appraisal.targets[0], policy.scores[0]
-    permitted = log.at.permitted[np.arange(len(log)), target.action] & (target.action >= 0)
+    permitted = log.bare.permitted[np.arange(len(log)), target.action] & (target.action >= 0)
     floored = behaviour.estimated & (behaviour.propensity <= behaviour.floor * 1.001)
     marginal, per_decision = (
         Contrast.of([each]).interval(among).within(*appraisal.possible).signed(sign)
@@ -75,7 +75,7 @@ def diagnose(appraisal: Appraisal, among: np.ndarray) -> Diagnostics:
         markov=appraisal.markov,
         marginal=marginal,
         per_decision=per_decision,
-        model_value=sign * float(np.average(starts, weights=log.weight * among)),
+        model_value=sign * float(np.average(starts, weights=log.case_weight * among)),
         steps=by_step(appraisal, among),
         history=appraisal.history,
         balance=balance(used, among),

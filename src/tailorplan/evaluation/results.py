@@ -161,7 +161,7 @@ class Estimate(Displayed):
     def scores(self) -> np.ndarray:
         """One doubly robust score for each episode of `log`. Their (weighted) mean is `value`."""
         scores = self._sign * self.appraisal.policy.worth.values.mean(0)[self.among]
-        return scores + (self.value - np.average(scores, weights=self.appraisal.rows.weight[self.among]))
+        return scores + (self.value - np.average(scores, weights=self.appraisal.rows.case_weight[self.among]))
 
     def by(self, column: str) -> dict[Any, "Estimate"]:
         """The estimate for each kind of case.

@@ -9,20 +9,20 @@ import numpy as np
 
 from tailorplan._runtime import progress
 from tailorplan._runtime.workers import checked_jobs, in_workers
+from tailorplan.data.transitions import Transitions
 from tailorplan.deciding.capacity import Resource
 from tailorplan.errors import InputError, whole_number
-from tailorplan.evaluation.nuisances.behaviour import Behaviour, MarkovBehaviour
 from tailorplan.evaluation.nuisances.fitted_q import FittedQ
-from tailorplan.evaluation.nuisances.rows import Rows
 from tailorplan.evaluation.nuisances.tabular import TabularEstimates, read_fold
 from tailorplan.evaluation.targets.policies import policy_target
 from tailorplan.evaluation.targets.target import ByState, Target
+from tailorplan.learners.tabular.fitting import fit_model, split_oracle
+from tailorplan.learners.tabular.model import Model
+from tailorplan.off_policy.behaviour import Behaviour, MarkovBehaviour
 from tailorplan.policy import Policy
 from tailorplan.regression.estimator import is_classifier
 from tailorplan.regression.folds import deal
 from tailorplan.tables.log import Log
-from tailorplan.values.tabular.fitting import fit_model, split_oracle
-from tailorplan.values.tabular.model import Model
 
 R = TypeVar("R")
 _MOST_BEHAVIOUR_FOLDS = 3
@@ -41,7 +41,7 @@ class Study:
         cls, log: Log, oracle: Any, seed: int, folds: int, repeats: int, n_jobs: int | None, classifier: Any
     ) -> "Study":
         """Check the user's settings, and deal the folds."""
-        rows, rng = Rows(log.schema, log.episodes), np.random.default_rng(whole_number(seed, "seed"))
+        rows, rng = Transitions(log.schema, log.episodes), np.random.default_rng(whole_number(seed, "seed"))
         if (count := int(rows.unit.max()) + 1 if len(log) else 0) < 2:
             unit = "episode" if log.episodes.cluster is None else "cluster"
             raise InputError(f"Found {count} {unit}; holding some out takes at least 2. Give a longer log.")
@@ -56,7 +56,7 @@ class Study:
         return cls(log, behaviour, splits, oracle, checked_jobs(n_jobs))
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> Transitions:
         return self.behaviour.rows
 
     @cached_property
@@ -65,7 +65,7 @@ class Study:
 
     @cached_property
     def by_history(self) -> FittedQ:
-        return FittedQ(self.behaviour, self.rows.history, self._regressor)
+        return FittedQ(self.behaviour, self.rows.known, self._regressor)
 
     def tabulate(self, targets: Sequence[Target]) -> list[list[TabularEstimates] | None]:
         """For each target and repeat, what tabular models of the folds say; None where they cannot."""

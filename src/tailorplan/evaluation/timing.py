@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from tailorplan.data.transitions import Transitions
 from tailorplan.errors import InputError
-from tailorplan.evaluation.nuisances.rows import Rows
 from tailorplan.tables.log import Log
 
 
 def earlier_and_later(log: Log) -> tuple[Log, Log]:
     """About half of the rows each: an ongoing log's periods, or else whole episodes by when they began."""
     episodes, ongoing = log.episodes, log.schema.ongoing
-    moment = Rows(log.schema, episodes).moment if ongoing else episodes.time[episodes.case]
+    moment = Transitions(log.schema, episodes).moment if ongoing else episodes.time[episodes.case]
     moments, counts = np.unique(moment, return_counts=True)
     if len(moments) < 2 + 2 * ongoing:
         raise InputError(

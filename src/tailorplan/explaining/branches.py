@@ -10,7 +10,7 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
 from tailorplan.explaining.questions import Question
-from tailorplan.values.protocol import ActionValues, masked
+from tailorplan.learners.action_values import ActionValues, masked
 
 Path = tuple[tuple[Question, bool], ...]
 """The questions on the way to a node, with their answers."""

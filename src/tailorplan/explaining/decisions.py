@@ -10,8 +10,8 @@ from tailorplan._runtime.display import Displayed, Sheet, Table, number
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Past, Situations
 from tailorplan.data.training import Training
+from tailorplan.learners.action_values import ActionValues
 from tailorplan.tables.cases import Asked
-from tailorplan.values.protocol import ActionValues
 
 _DRIVERS = 3
 _SHOWN = 3

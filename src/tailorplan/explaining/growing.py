@@ -18,8 +18,8 @@ from tailorplan.explaining.search import Split, best_tree
 from tailorplan.explaining.tree import Fidelity, Rule
 from tailorplan.explaining.walking import FEWEST_CASES, ROWS, ByHistory, by_state, walk
 from tailorplan.explaining.wording import conditions
-from tailorplan.values.blend import Blend
-from tailorplan.values.protocol import ActionValues, masked
+from tailorplan.learners.action_values import ActionValues, masked
+from tailorplan.learners.blend import Blend
 
 _HELD_OUT = 4  # one case in so many
 _TRIALS = 60  # for up to eight leaves; a larger tree gets fewer, since each takes longer

@@ -11,14 +11,14 @@ from tailorplan.data.history import NOW, WAIT, History
 from tailorplan.data.masks import narrowed
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Situations, joined
+from tailorplan.data.transitions import Transitions
 from tailorplan.explaining.questions import measured_state_rule
-from tailorplan.values.protocol import ActionValues
-from tailorplan.values.rows import LoggedRows
-from tailorplan.values.simulated.dynamics import Dynamics
-from tailorplan.values.simulated.fitting import fit_dynamics
-from tailorplan.values.simulated.oracles import Oracles
-from tailorplan.values.simulated.variables import variables_of
-from tailorplan.values.tabular.rows import with_tamed_rewards
+from tailorplan.learners.action_values import ActionValues
+from tailorplan.learners.model_based.dynamics import Dynamics
+from tailorplan.learners.model_based.fitting import fit_dynamics
+from tailorplan.learners.model_based.oracles import Oracles
+from tailorplan.learners.model_based.variables import variables_of
+from tailorplan.learners.tabular.rows import with_tamed_rewards
 
 ROWS = 12_000
 FEWEST_CASES = 300
@@ -75,7 +75,7 @@ class ByHistory:
     @classmethod
     def fit(cls, schema: Schema, episodes: Episodes, history: History, asked: Collection[str]) -> "ByHistory":
         """asked: the columns that must be simulated, even if nothing depends on them."""
-        rows = LoggedRows.of(schema, with_tamed_rewards(schema.space, episodes), history)
+        rows = Transitions(schema, with_tamed_rewards(schema.space, episodes), history)
         variables, raw = variables_of(schema, history), episodes.measurements
         if len(variables) > _MOST_VARIABLES:
             matter = fit_dynamics(rows, Oracles.of(None), 0).variables

@@ -13,14 +13,14 @@ from tailorplan._runtime.display import Displayed, Sheet, number
 from tailorplan.data.tags import saveable
 from tailorplan.environments.rollout import Behave, rollout, uniform
 from tailorplan.environments.simulator import Simulator
-from tailorplan.learning.choice import fit_values
+from tailorplan.learners.choice import fit_values
+from tailorplan.learners.tabular.bound import posterior_regret
+from tailorplan.learners.tabular.fitting import FitReport, check_choices, fit_model
+from tailorplan.learners.tabular.model import Model
 from tailorplan.learning.explorer import Explorer
 from tailorplan.learning.thompson import Thompson
 from tailorplan.policy import Policy
 from tailorplan.tables.log import Log
-from tailorplan.values.tabular.bound import posterior_regret
-from tailorplan.values.tabular.fitting import FitReport, check_choices, fit_model
-from tailorplan.values.tabular.model import Model
 
 _FIRST_BATCH = 16
 _FEWEST_TO_STOP = 100

@@ -6,9 +6,9 @@ import numpy as np
 
 from tailorplan.environments.recording import Turn
 from tailorplan.environments.rollout import Choose
+from tailorplan.learners.tabular.model import Model, over_blocks
 from tailorplan.planning.induction import plan, unpaid
 from tailorplan.planning.mdps import MDPs
-from tailorplan.values.tabular.model import Model, over_blocks
 
 _DETOURS = (0.3, 1.0)  # random actions an episode, for the strategies that seek value
 _SLIPS = 0.03  # the probability of one at each step, for those that seek reach

@@ -6,7 +6,7 @@ from typing import Any
 from tailorplan.data.privacy import without_rare_categories
 from tailorplan.deciding.capacity import Given, resources
 from tailorplan.errors import whole_number
-from tailorplan.learning.choice import fit_values
+from tailorplan.learners.choice import fit_values
 from tailorplan.learning.pricing import with_prices
 from tailorplan.policy import Policy
 from tailorplan.tables.log import Log, check_log

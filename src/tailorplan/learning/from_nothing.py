@@ -10,10 +10,10 @@ from tailorplan.data.rules import discount_of, past_rules
 from tailorplan.data.schema import ColumnNames, Schema
 from tailorplan.data.space import Space
 from tailorplan.errors import InputError
+from tailorplan.learners.tabular.fitting import fit_model
 from tailorplan.policy import Policy
 from tailorplan.tables.roles import names_in
 from tailorplan.tables.wide import checked_wide, wide_lists
-from tailorplan.values.tabular.fitting import fit_model
 
 
 def start(

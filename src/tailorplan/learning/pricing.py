@@ -12,9 +12,9 @@ from tailorplan.data.episodes import Episodes
 from tailorplan.data.schema import Schema
 from tailorplan.deciding.capacity import Resource
 from tailorplan.errors import InputError
-from tailorplan.learning.stacking import foresight
-from tailorplan.values.blend import Blend
-from tailorplan.values.protocol import ActionValues
+from tailorplan.learners.action_values import ActionValues
+from tailorplan.learners.blend import Blend
+from tailorplan.learners.stacking import foresight
 
 _CASES = 4_000
 _ROUNDS = 30

@@ -10,7 +10,7 @@ from tailorplan.data.situations import Past, Situations, joined
 from tailorplan.environments.recording import Turn
 from tailorplan.environments.rollout import Choose
 from tailorplan.environments.simulator import encoded
-from tailorplan.values.protocol import ActionValues
+from tailorplan.learners.action_values import ActionValues
 
 _NOISE = np.array([0.1, 0.25, 0.5])  # the probability of a uniform action at each step, by episode
 

@@ -29,3 +29,8 @@ def standardised(columns: np.ndarray, limit: float = np.inf) -> np.ndarray:
     centred = columns - columns.mean(0)
     spread = np.where(np.ptp(columns.astype(float, copy=False), axis=0) > 0, centred.std(0), np.inf)
     return (centred / spread.clip(1e-300)).clip(-limit, limit)
+
+
+def indicators(codes: np.ndarray, most: int) -> np.ndarray:
+    """(m, up to `most`) a column for each of the commonest codes."""
+    return codes[:, None] == commonest(codes, most)

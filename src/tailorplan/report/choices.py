@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from tailorplan.evaluation.nuisances.rows import Rows
+from tailorplan.data.transitions import Transitions
 from tailorplan.evaluation.questions.subgroups import levels, recorded
 from tailorplan.evaluation.results import Estimate
 from tailorplan.regression.columns import commonest
@@ -22,7 +22,7 @@ class Choices:
     """A sample of the decisions, with a colour for each action. The rarest actions share the last."""
 
     def __init__(self, estimate: Estimate) -> None:
-        self.rows: Rows = estimate.appraisal.rows
+        self.rows: Transitions = estimate.appraisal.rows
         inside = np.flatnonzero(estimate.among[self.rows.episodes.case])
         self.sample = np.random.default_rng(0).permutation(inside)[:_MOST_ROWS]
         actions, done = self.rows.schema.space.actions, self.rows.episodes.action[self.sample]

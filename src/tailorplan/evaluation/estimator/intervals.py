@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from tailorplan.data.transitions import Transitions
 from tailorplan.evaluation.estimator.overlap import MOST_VIOLATED
 from tailorplan.evaluation.estimator.scoring import Noise, Scores
 from tailorplan.evaluation.estimator.variance import variance_of_mean
-from tailorplan.evaluation.nuisances.rows import Rows
 
 ALPHA = 0.05
 _ROUNDING = 1e-9
@@ -56,7 +56,7 @@ class Interval:
 class Contrast:
     """A policy's scores, or their paired differences from another's, over R repeats of the folds."""
 
-    rows: Rows
+    rows: Transitions
     sides: tuple[Scores, ...]  # of the first repeat
     values: np.ndarray  # (R, n)
     adjusted: np.ndarray  # (n,)
@@ -98,15 +98,15 @@ class Contrast:
         violated = [side.overlap(among).violated for side in self.sides]
         if np.max(violated) > MOST_VIOLATED or not freedoms > 0:
             return Interval(value, -np.inf, np.inf)
-        share = among * (1.0 if loading is None else loading) / (self.rows.weight @ among)
-        slack = np.abs(share) @ self.rows.weight * self._slack(violated)
+        share = among * (1.0 if loading is None else loading) / (self.rows.case_weight @ among)
+        slack = np.abs(share) @ self.rows.case_weight * self._slack(violated)
         half = stdtrit(freedoms, 1 - alpha / 2) * np.sqrt(variance)
         down, up = slack + margins(half, self.sides[0], self.pull * share[self.rows.episodes.case], alpha)
         return Interval(value, float(value - down), float(value + up))
 
     def moments(self, among: np.ndarray, loading: np.ndarray | None = None) -> tuple[float, float, float]:
         """The mean, its variance, and the variance's degrees of freedom."""
-        weight, loading = self.rows.weight * among, np.ones(len(among)) if loading is None else loading
+        weight, loading = self.rows.case_weight * among, np.ones(len(among)) if loading is None else loading
         means = self.values @ (weight * loading) / weight.sum()
         within, freedoms = variance_of_mean(
             self.rows.unit[among], weight[among], (self.adjusted * loading)[among]

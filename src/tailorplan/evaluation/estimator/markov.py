@@ -30,7 +30,7 @@ class HistoryTest:
 def check_history(scorer: Scorer) -> tuple[HistoryTest, ...]:
     """Score tests of single features, over all steps and at each. Empty if no episode has a past."""
     log, episodes = scorer.behaviour.rows, scorer.behaviour.rows.episodes
-    rows = np.flatnonzero(np.roll(log.kept, 1) & ~(log.lost & log.schema.ongoing))
+    rows = np.flatnonzero(np.roll(log.followed, 1) & ~(log.lost & log.schema.ongoing))
     if not len(rows):
         return ()
     step, case, shape = log.stage[rows], episodes.case[rows], log.schema.space.shape

@@ -6,7 +6,7 @@ import numpy as np
 
 from tailorplan.evaluation.estimator.balancing import effective_size
 from tailorplan.evaluation.estimator.weighting import Weights
-from tailorplan.evaluation.nuisances.behaviour import Behaviour
+from tailorplan.off_policy.behaviour import Behaviour
 
 LEAST_EFFECTIVE = 5.0
 """A stage with a smaller effective sample size tells nothing."""
@@ -32,7 +32,7 @@ def unlikely(behaviour: Behaviour, action: np.ndarray) -> np.ndarray:
 def overlap(behaviour: Behaviour, weights: Weights, suspect: np.ndarray, among: np.ndarray) -> Overlap:
     """For the episodes `among` (n,), given the rows (m,) at which the policy's action is `unlikely`."""
     log = behaviour.rows
-    inside, cases = among[log.episodes.case], log.weight @ among
+    inside, cases = among[log.episodes.case], log.case_weight @ among
     effective, violated = np.zeros((2, len(log.stages)))
     for stage, rows in enumerate(rows[inside[rows]] for rows in log.stages):
         final, arriving = weights.final[rows], weights.arriving[rows].sum()
@@ -43,9 +43,9 @@ def overlap(behaviour: Behaviour, weights: Weights, suspect: np.ndarray, among: 
             whole = weights.prior[rows].sum() if log.schema.ongoing else cases
             violated[stage] += _deficit(weights.prior[rows], weights.proposed[rows], suspect[rows]) / whole
         if stage + 1 < len(violated):
-            going_on, stay = final * (log.kept[rows] | log.lost[rows]), behaviour.stay[rows]
+            going_on, stay = final * (log.followed[rows] | log.lost[rows]), behaviour.stay[rows]
             violated[stage + 1] += (
-                _deficit(going_on, final * log.kept[rows] / stay, stay < _SELDOM_STAYS) / cases
+                _deficit(going_on, final * log.followed[rows] / stay, stay < _SELDOM_STAYS) / cases
             )
     return Overlap(effective, violated)
 

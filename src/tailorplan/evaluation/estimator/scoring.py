@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.transitions import standardised
 from tailorplan.evaluation.estimator import weighting
 from tailorplan.evaluation.estimator.balancing import Basis, regress
 from tailorplan.evaluation.estimator.overlap import Overlap, overlap, unlikely
 from tailorplan.evaluation.estimator.weighting import Weights
-from tailorplan.evaluation.nuisances.behaviour import Behaviour
 from tailorplan.evaluation.nuisances.estimates import Nuisances
-from tailorplan.evaluation.nuisances.rows import indicators, standardised
+from tailorplan.off_policy.behaviour import Behaviour
+from tailorplan.regression.columns import indicators
 
 _MOST_STATES = 40
 # Balancing every summary of the past would bring back per-decision weights. The regression adjusts for them.
@@ -108,8 +109,8 @@ class Scorer:
         log, nuisances = self.behaviour.rows, self.nuisances
         later = log.at_next_row(nuisances.value)
         if not log.schema.ongoing:
-            seen = (log.kept / self.behaviour.stay)[:, None] * (later - nuisances.ahead)
-            later = (log.kept | log.lost)[:, None] * nuisances.ahead + seen
+            seen = (log.followed / self.behaviour.stay)[:, None] * (later - nuisances.ahead)
+            later = (log.followed | log.lost)[:, None] * nuisances.ahead + seen
         residual = nuisances.outcome + log.schema.discount * later - nuisances.expected
         return residual * ~(log.lost & log.schema.ongoing)[:, None]
 
@@ -122,7 +123,7 @@ class Scorer:
         """For each outcome."""
         log, episodes = self.behaviour.rows, self.behaviour.rows.episodes
         correction, residual, leverage = self._targeted(weights.final)
-        discounts, sampled = log.schema.discount**log.stage, log.weight[episodes.case]
+        discounts, sampled = log.schema.discount**log.stage, log.case_weight[episodes.case]
         pull = weights.implied * discounts
         starts = (self.nuisances.value + correction)[episodes.first]
         return [
@@ -160,9 +161,9 @@ class Scorer:
             if not len(rows):
                 continue
             basis, later = self.basis(stage), log.at_next_row(correction, rows)
-            inverse = log.kept[rows] / stay[rows]
+            inverse = log.followed[rows] / stay[rows]
             usual = (w[rows] * inverse) @ later / max(w[rows] @ inverse, 1e-300)
-            later = (log.kept | log.lost)[rows, None] * usual + inverse[:, None] * (later - usual)
+            later = (log.followed | log.lost)[rows, None] * usual + inverse[:, None] * (later - usual)
             outcome = self.td_residual[rows] + discount * later
             coefficients, leverage[rows] = regress(basis, w[rows], outcome)
             correction[rows] = basis.features @ coefficients
@@ -217,7 +218,7 @@ class Scorer:
 def logged_scores(behaviour: Behaviour, outcome: np.ndarray) -> list[Scores]:
     """The behaviour policy's scores for each of J outcomes (m, J), where no episode is censored."""
     log, episodes, zero = behaviour.rows, behaviour.rows.episodes, np.zeros(outcome.shape)
-    sampled, discounts = log.weight[episodes.case], log.schema.discount**episodes.step
+    sampled, discounts = log.case_weight[episodes.case], log.schema.discount**episodes.step
     scorer = Scorer(behaviour, Nuisances(None, outcome, zero, zero, zero, sampled, zero, None))
     weights = Weights(*[sampled] * 6)
     returns = (np.bincount(episodes.case, column * discounts) for column in outcome.T)

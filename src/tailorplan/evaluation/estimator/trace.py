@@ -52,7 +52,7 @@ def score(scorers: Sequence[Scorer], learned: bool) -> Scored:
     learned: the policy was learned inside the folds.
     """
     first = scorers[0]
-    traces = _TRACES if first.behaviour.rows.kept.any() else _TRACES[-1:]
+    traces = _TRACES if first.behaviour.rows.followed.any() else _TRACES[-1:]
     ladder = [first.scores(first.weights(trace))[0] for trace in traces]
     widths = _expected_widths(ladder)
     if first.behaviour.rows.schema.ongoing and len(ladder) > 1:
@@ -93,7 +93,7 @@ def _expected_widths(ladder: list[Scores]) -> list[float]:
     scorer = ladder[0].scorer
     rows, n = scorer.behaviour.rows, len(ladder[0].values)
     noise = scorer.typical(scorer.td_residual[:, 0] ** 2)
-    between = scorer.nuisances.value[rows.episodes.first, 0].var() * (rows.weight @ rows.weight)
+    between = scorer.nuisances.value[rows.episodes.first, 0].var() * (rows.case_weight @ rows.case_weight)
     violated = [each.overlap().violated.sum() for each in ladder]
 
     def width(scores: Scores) -> float:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorplan.evaluation.estimator.balancing import Basis, balance, implied
-from tailorplan.evaluation.nuisances.behaviour import Behaviour
+from tailorplan.off_policy.behaviour import Behaviour
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +38,8 @@ def by_steps(
     """
     log, episodes = behaviour.rows, behaviour.rows.episodes
     flow, implied_flow, prior, proposed, capped, final, influence = np.zeros((7, len(log)))
-    flow[episodes.first] = implied_flow[episodes.first] = log.weight
-    sampled = log.weight[episodes.case]
+    flow[episodes.first] = implied_flow[episodes.first] = log.case_weight
+    sampled = log.case_weight[episodes.case]
     marginal = marginal * np.exp(episodes.before(-np.log(behaviour.stay)))
     for step, rows in enumerate(log.stages):
         prior[rows] = arriving = flow[rows]
@@ -55,7 +55,7 @@ def by_steps(
         if capped[rows].any():
             final[rows] = balance(basis(step), capped[rows], arriving @ basis(step).features)
             influence[rows] = implied(basis(step), final[rows], implied_flow[rows] @ basis(step).features)
-        kept, lost = rows[log.kept[rows]], rows[log.lost[rows]]
+        kept, lost = rows[log.followed[rows]], rows[log.lost[rows]]
         if (shares := final[kept] / behaviour.stay[kept]).any():
             for onward, weights in ((flow, final), (implied_flow, influence)):
                 carried = weights[kept] / behaviour.stay[kept]
@@ -71,19 +71,19 @@ def stationary(behaviour: Behaviour, ratio: np.ndarray, trace: float, basis: Bas
     Σ w (features - discount * next features) = Σ features of the first rows.
     """
     log, episodes, discount = behaviour.rows, behaviour.rows.episodes, behaviour.rows.schema.discount
-    sampled, passed = log.weight[episodes.case], ratio * behaviour.observed
-    level = len(episodes) / max((sampled * passed) @ (1 - discount * log.kept), 1e-9)
+    sampled, passed = log.case_weight[episodes.case], ratio * behaviour.observed
+    level = len(episodes) / max((sampled * passed) @ (1 - discount * log.followed), 1e-9)
     prior, flow = np.zeros((2, len(log)))
-    flow[episodes.first] = log.weight
+    flow[episodes.first] = log.case_weight
     for rows in log.by_step:
         prior[rows] = trace * flow[rows] + (1 - trace) * level * sampled[rows]
-        going = rows[log.kept[rows]]
+        going = rows[log.followed[rows]]
         flow[going + 1] = discount * prior[going] * passed[going]
     final = influence = proposed = prior * passed
     if proposed.any():
-        final = balance(basis, proposed, starts := log.weight @ basis.features[episodes.first])
+        final = balance(basis, proposed, starts := log.case_weight @ basis.features[episodes.first])
         influence = implied(basis, final, starts)
-    flow[1:][log.kept[:-1]] = discount * final[log.kept]
+    flow[1:][log.followed[:-1]] = discount * final[log.followed]
     return Weights(flow, prior * behaviour.observed, proposed, proposed, final, influence)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailorplan.evaluation.nuisances.rows import Features
+from tailorplan.data.transitions import Features
 
 
 @dataclass(frozen=True, eq=False)

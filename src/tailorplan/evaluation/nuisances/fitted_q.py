@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.evaluation.nuisances.behaviour import Behaviour
+from tailorplan.data.transitions import Features
 from tailorplan.evaluation.nuisances.estimates import Nuisances
-from tailorplan.evaluation.nuisances.probabilities import ROUNDS
-from tailorplan.evaluation.nuisances.rows import Features
 from tailorplan.evaluation.targets.target import Target
+from tailorplan.off_policy.behaviour import Behaviour
+from tailorplan.off_policy.probabilities import ROUNDS
 from tailorplan.regression.columns import commonest
 from tailorplan.regression.estimator import FittedEstimator
 from tailorplan.regression.regressor import fit_regression
@@ -41,10 +41,10 @@ class FittedQ:
             self.features.relevance, np.full(len(self._named), max(width, 1) / 2 / len(self._named))
         )
         fold, outcomes = self.behaviour.fold[episodes.case], [episodes.reward, self._returns()]
-        forecasts = np.empty((*rows.at.permitted.shape, 2), np.float32)
+        forecasts = np.empty((*rows.bare.permitted.shape, 2), np.float32)
         for k in np.unique(fold):
             train, test = x[fold != k], x[fold == k]
-            for j, outcome in enumerate(outcomes[: 1 + rows.kept.any()]):
+            for j, outcome in enumerate(outcomes[: 1 + rows.followed.any()]):
                 fit: Any = (
                     fit_regression(train, outcome[fold != k], relevance=relevance, rounds=ROUNDS, seed=seed)
                     if self.regressor is None
@@ -101,7 +101,7 @@ class FittedQ:
                 by_state = np.einsum("aks,fk->fsa", means, stage.slopes(fits)[..., 0])
                 found = by_state[stage.fold, state]
                 found -= ~tried[state] * (np.ptp(found) + 1)
-                merits[rows] = np.where(all_rows.at.permitted[rows], found, -np.inf)
+                merits[rows] = np.where(all_rows.bare.permitted[rows], found, -np.inf)
                 action = merits[rows].argmax(1)
             value[rows] = stage.predict(fits, of(action))
         return merits
@@ -119,10 +119,10 @@ class FittedQ:
         rows, discount = self.behaviour.rows, self.behaviour.rows.schema.discount
         returns, typical = rows.episodes.reward.copy(), 0.0
         if rows.schema.ongoing:
-            typical = returns.mean() / (1 - discount * np.mean(rows.kept | rows.lost))
+            typical = returns.mean() / (1 - discount * np.mean(rows.followed | rows.lost))
         for step in filter(len, reversed(rows.by_step)):
             later = returns[np.minimum(step + 1, len(rows) - 1)]
-            returns[step] += discount * (rows.kept[step] * later + rows.lost[step] * typical)
+            returns[step] += discount * (rows.followed[step] * later + rows.lost[step] * typical)
             typical = typical if rows.schema.ongoing else returns[step].mean()
         return returns
 
@@ -144,7 +144,7 @@ class _Stage:
 
     def ahead(self, value: np.ndarray, outcome: np.ndarray) -> np.ndarray:
         """(k, J) the mean of `value` (m, J) at the next row of an episode that goes on."""
-        rows, kept = self.all_rows, self.all_rows.kept[self.rows]
+        rows, kept = self.all_rows, self.all_rows.followed[self.rows]
         later = rows.at_next_row(value, self.rows)
         if rows.schema.ongoing or not rows.lost[self.rows].any():
             return later

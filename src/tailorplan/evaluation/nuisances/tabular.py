@@ -7,14 +7,14 @@ import numpy as np
 
 from tailorplan._runtime.simd import padded
 from tailorplan.data.episodes import ENDED, Episodes
-from tailorplan.evaluation.nuisances.behaviour import MarkovBehaviour
 from tailorplan.evaluation.nuisances.estimates import Nuisances
 from tailorplan.evaluation.targets.target import ByState
+from tailorplan.learners.tabular.model import Model
+from tailorplan.off_policy.behaviour import MarkovBehaviour
 from tailorplan.planning.context_free import best_context_free, first_open
 from tailorplan.planning.induction import occupancy, plan
 from tailorplan.planning.mdps import MDPs
 from tailorplan.tables.log import Log
-from tailorplan.values.tabular.model import Model
 
 _FORECASTS, _BY_POLICY = 3, 5
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailorplan.data.transitions import Transitions
 from tailorplan.evaluation.estimator.scoring import Scores
-from tailorplan.evaluation.nuisances.rows import Rows, indicators
+from tailorplan.regression.columns import indicators
 
 _MOST_STATES = 40
 
@@ -27,7 +28,7 @@ def balance(scores: Scores, among: np.ndarray) -> tuple[Balance, ...]:
     """For each recorded column, the worst balanced first."""
     log, weights = scores.scorer.behaviour.rows, scores.weights
     inside = among[log.episodes.case]
-    everyone = log.weight[log.episodes.case] * inside
+    everyone = log.case_weight[log.episodes.case] * inside
     pairs = [
         (everyone * (scores.scorer.ratio > 0), everyone),
         (weights.final * inside, weights.arriving * inside),
@@ -52,7 +53,7 @@ def balance(scores: Scores, among: np.ndarray) -> tuple[Balance, ...]:
     return tuple(sorted(rows, key=lambda each: -each.before))
 
 
-def _encoded(log: Rows) -> Iterator[tuple[str, np.ndarray]]:
+def _encoded(log: Transitions) -> Iterator[tuple[str, np.ndarray]]:
     """Each feature (m,), with the column that it comes from."""
     schema, episodes = log.schema, log.episodes
     for source, x in zip(schema.encoder.sources, episodes.contexts.T, strict=True):

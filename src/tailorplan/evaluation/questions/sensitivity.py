@@ -13,8 +13,8 @@ from scipy.special import logit
 
 from tailorplan.evaluation.estimator.intervals import Interval
 from tailorplan.evaluation.estimator.scoring import Scores
-from tailorplan.evaluation.nuisances.behaviour import Behaviour
 from tailorplan.evaluation.questions.subgroups import levels, recorded
+from tailorplan.off_policy.behaviour import Behaviour
 
 LARGEST = 1000.0
 """The odds ratio at which the search stops."""
@@ -38,7 +38,7 @@ def least_odds_ratio(scores: Scores, gain: Interval, among: np.ndarray) -> float
     for rows in reversed(log.by_step):
         future[rows] += log.schema.discount * log.at_next_row(future, rows)
     weight = scores.weights.final * log.schema.discount**log.stage * among[log.episodes.case]
-    unseen = weight * (1 - behaviour.propensity) / (log.weight @ among)
+    unseen = weight * (1 - behaviour.propensity) / (log.case_weight @ among)
     used = [rows[unseen[rows] > 0] for rows in log.stages]
     ordered = [rows[np.argsort(future[rows, 0])] for rows in used if len(rows)]
     stages = [(future[rows, 0], unseen[rows], np.cumsum(unseen[rows])) for rows in ordered]

@@ -9,21 +9,21 @@ import numpy as np
 
 from tailorplan.data.labels import sort_key
 from tailorplan.data.table import MappingTable
+from tailorplan.data.transitions import Transitions
 from tailorplan.evaluation.estimator.intervals import Contrast, Interval
-from tailorplan.evaluation.nuisances.rows import Rows
 
 MISSING = "missing"
 _MOST_NUMBERS = 20
 
 
-def recorded(rows: Rows, some: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
+def recorded(rows: Transitions, some: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
     """The columns that describe a case, at `some` rows: its context, state and measurements."""
-    schema, columns = rows.schema, rows.schema.columns_of(rows.at.take(some))
+    schema, columns = rows.schema, rows.schema.columns_of(rows.bare.take(some))
     state = [schema.names.state] * (len(schema.space.states) > 1)
     return {name: columns[name] for name in (*schema.encoder.columns, *state, *schema.measured.columns)}
 
 
-def starting_column(rows: Rows, name: Any) -> tuple[str, np.ndarray]:
+def starting_column(rows: Transitions, name: Any) -> tuple[str, np.ndarray]:
     """A column's name as the log spells it, and (n,) its cells before each episode's first action."""
     columns = recorded(rows, rows.episodes.first)
     found = MappingTable(columns, "What was known at the start").resolve(
@@ -52,7 +52,7 @@ def levels(cells: np.ndarray, most: int = _MOST_NUMBERS) -> tuple[list[Any], np.
 
 def projection(gain: Contrast, among: np.ndarray, columns: Sequence[Any]) -> dict[str, Interval]:
     """The weighted least squares of the gain's scores on some columns (Semenova and Chernozhukov, 2021)."""
-    terms, weight = {"intercept": np.ones(len(among))}, gain.rows.weight * among
+    terms, weight = {"intercept": np.ones(len(among))}, gain.rows.case_weight * among
     for column in columns:
         terms |= _terms(*starting_column(gain.rows, column), among)
     x = np.column_stack(list(terms.values()))
@@ -64,7 +64,7 @@ def projection(gain: Contrast, among: np.ndarray, columns: Sequence[Any]) -> dic
         if own > 1e-11 and len(kept) + 1 < among.sum():
             kept.append(j)
     x, loadings = x[:, kept], np.linalg.pinv(scaled[:, kept]) / scale[kept, None]
-    loadings *= weight.sum() / np.sqrt(gain.rows.weight)
+    loadings *= weight.sum() / np.sqrt(gain.rows.case_weight)
     leverage = np.einsum("np,pn->n", x, loadings * weight / weight.sum()).clip(0, 0.9)
     residual = gain.adjusted - x @ (loadings @ (weight * gain.adjusted)) / weight.sum()
     left = replace(gain, adjusted=residual / np.sqrt(1 - leverage))

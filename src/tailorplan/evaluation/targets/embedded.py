@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from tailorplan.data.transitions import Transitions
 from tailorplan.deciding.allocation import crossed
-from tailorplan.evaluation.nuisances.rows import Rows
 
 _BY_CHANCE = 1e-4
 
 
-def only_actions(rows: Rows, wanted: np.ndarray) -> np.ndarray:
+def only_actions(rows: Transitions, wanted: np.ndarray) -> np.ndarray:
     """(m,) the one possible action, where it stands in for a rule's `wanted` (m,); elsewhere -1.
 
     Declared rules may leave one action. So may a trial's design, which shows in the log as a kind of row
@@ -16,7 +16,7 @@ def only_actions(rows: Rows, wanted: np.ndarray) -> np.ndarray:
     the step, since otherwise the log just never tried it. At a case's first step nothing has yet happened
     to sort it, so there the action must also be one that no other row gets.
     """
-    episodes, permitted = rows.episodes, rows.at.permitted
+    episodes, permitted = rows.episodes, rows.bare.permitted
     alike = _always_alike(rows)
     offered = np.zeros((len(rows.stages), permitted.shape[1]), bool)
     offered[rows.stage[~alike], episodes.action[~alike]] = True
@@ -25,7 +25,7 @@ def only_actions(rows: Rows, wanted: np.ndarray) -> np.ndarray:
     return np.where(permitted.sum(1) == 1, permitted.argmax(1), seen)
 
 
-def _always_alike(rows: Rows) -> np.ndarray:
+def _always_alike(rows: Transitions) -> np.ndarray:
     """(m,) bool: more rows than chance explains are of this row's kind, and all got the same action.
 
     A kind is a step and a state, alone or with the last action or with a measured category.

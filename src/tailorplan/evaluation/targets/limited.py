@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from tailorplan.data.transitions import Transitions
 from tailorplan.deciding.allocation import assign
 from tailorplan.deciding.capacity import Resource, limits
-from tailorplan.evaluation.nuisances.rows import Rows
 from tailorplan.evaluation.targets.target import Target
 
 _ROUNDS = 3
@@ -15,7 +15,7 @@ _MARKET = 4000  # rows
 
 
 def within_limits(
-    target: Target, limited: Sequence[Resource], rows: Rows, flow: Callable[[Target], np.ndarray]
+    target: Target, limited: Sequence[Resource], rows: Transitions, flow: Callable[[Target], np.ndarray]
 ) -> Target:
     """The target's actions at the prices that hold each stage's use to the limits.
 
@@ -36,8 +36,8 @@ def within_limits(
             action[stage] = (bids[stage] - prices.max(0) - closed * 2 * spread).argmax(1)
         return replace(target, action=action)
 
-    found, flows = priced(rows.weight[rows.episodes.case]), []
-    for _ in range(_ROUNDS * bool(rows.kept.any())):
+    found, flows = priced(rows.case_weight[rows.episodes.case]), []
+    for _ in range(_ROUNDS * bool(rows.followed.any())):
         flows.append(flow(found))
         found = priced(np.mean(flows[-2:], axis=0))
     return found

@@ -8,9 +8,9 @@ import numpy as np
 from tailorplan.data.situations import Past, Situations
 from tailorplan.deciding.capacity import Resource, bids
 from tailorplan.evaluation.targets.target import ByState, Target
+from tailorplan.learners.action_values import ActionValues
 from tailorplan.policy import Policy
 from tailorplan.tables.log import Log
-from tailorplan.values.protocol import ActionValues
 
 _AS_GOOD_AS_MARKOV = 0.98  # the share of its actions that a case's past does not change
 

@@ -11,8 +11,8 @@ from tailorplan.data.column import as_column
 from tailorplan.data.labels import listed, suggestion
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Situations
+from tailorplan.data.transitions import Transitions
 from tailorplan.errors import InputError
-from tailorplan.evaluation.nuisances.rows import Rows
 from tailorplan.evaluation.targets.embedded import only_actions
 from tailorplan.evaluation.targets.target import ByState, Target
 
@@ -67,7 +67,7 @@ def regime_of(given: Any, schema: Schema) -> np.ndarray | None:
     return actions
 
 
-def rule_target(given: Any, rows: Rows, steps: np.ndarray) -> Target:
+def rule_target(given: Any, rows: Transitions, steps: np.ndarray) -> Target:
     """The rule's actions on the log's rows. A case with one possible action takes that one.
 
     steps (m,): the log's step column.
@@ -79,7 +79,7 @@ def rule_target(given: Any, rows: Rows, steps: np.ndarray) -> Target:
         action, markov = _on_logged_rows(given, rows, steps)
     else:
         choose = partial(_by_table, _table(given, schema))
-        action, markov = choose(rows.at, episodes.case), True
+        action, markov = choose(rows.bare, episodes.case), True
     only = only_actions(rows, action)
     substituted, action = (only >= 0) & (only != action), np.where(only >= 0, only, action)
     if (action < 0).any():
@@ -132,14 +132,14 @@ def _by_function(
     return action
 
 
-def _on_logged_rows(function: Any, rows: Rows, steps: np.ndarray) -> tuple[np.ndarray, bool]:
+def _on_logged_rows(function: Any, rows: Transitions, steps: np.ndarray) -> tuple[np.ndarray, bool]:
     """The actions (m,), and whether no earlier row was read.
 
     The function gets the rows of one moment at a time, so it cannot look ahead. Where nearly every row has a
     time of its own, it gets the cases' first rows, then their second ones, and so on.
     """
     schema, episodes, names = rows.schema, rows.episodes, rows.schema.names
-    columns = _columns(schema, rows.at, episodes.ids[episodes.case]) | {names.step: steps}
+    columns = _columns(schema, rows.bare, episodes.ids[episodes.case]) | {names.step: steps}
     past = {name: columns[name] for name in (names.state, *schema.measured.columns) if name in columns}
     past |= {
         names.action: schema.space.action_labels[episodes.action],

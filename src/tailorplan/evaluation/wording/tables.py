@@ -57,7 +57,7 @@ def curves(estimate: "Estimate") -> dict[str, dict[Any, Change]]:
     rows = estimate.appraisal.rows
     if len(rows.stages) == 1 or not estimate.worth.known:
         return {}
-    ends_early = (~rows.kept & ~rows.lost & (rows.stage < len(rows.stages) - 1)).any()
+    ends_early = (~rows.followed & ~rows.lost & (rows.stage < len(rows.stages) - 1)).any()
     found = {REMAINING: estimate.curve()} if ends_early else {}
     return found | {name: estimate.curve(name) for name in estimate.appraisal.study.log.outcomes}
 

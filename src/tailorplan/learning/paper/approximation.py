@@ -8,11 +8,11 @@ import numpy as np
 
 from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
+from tailorplan.learners.action_values import ActionValues
+from tailorplan.learners.tabular.model import Model
 from tailorplan.learning.paper.erm import Fit
 from tailorplan.planning.induction import reach
 from tailorplan.planning.mdps import MDPs, Steps, Support
-from tailorplan.values.protocol import ActionValues
-from tailorplan.values.tabular.model import Model
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,9 @@ from tailorplan._runtime import progress
 from tailorplan.environments.rollout import draw_cases
 from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError
+from tailorplan.learners.tabular.fitting import split_oracle
+from tailorplan.learners.tabular.known import check_moves, known_dynamics
+from tailorplan.learners.tabular.model import Part
 from tailorplan.learning.paper.context_dependent import explore_kcdd, explore_ucdd
 from tailorplan.learning.paper.context_free import explore_kcfd, explore_ucfd
 from tailorplan.learning.paper.report import report_on
@@ -15,9 +18,6 @@ from tailorplan.learning.paper.run import Run, Settings
 from tailorplan.planning.mdps import Support
 from tailorplan.policy import Policy
 from tailorplan.regression.estimator import check_estimator, check_regressor, name_of
-from tailorplan.values.tabular.fitting import split_oracle
-from tailorplan.values.tabular.known import check_moves, known_dynamics
-from tailorplan.values.tabular.model import Part
 
 _EXPLORERS = {"kcfd": explore_kcfd, "ucfd": explore_ucfd, "kcdd": explore_kcdd, "ucdd": explore_ucdd}
 _TRIAL_CONTEXTS = 64

@@ -10,12 +10,12 @@ from tailorplan.data.ranges import envelope
 from tailorplan.environments.rollout import draw_cases, rollout, uniform
 from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError
+from tailorplan.learners.tabular.model import Model, Part
 from tailorplan.learning.paper.approximation import Approximation, Rewards, Transitions
 from tailorplan.learning.paper.erm import ERM, Sample, looks_noisy
 from tailorplan.learning.paper.sampling import Aim, Routes
 from tailorplan.learning.paper.schedule import Schedule
 from tailorplan.planning.mdps import Support
-from tailorplan.values.tabular.model import Model, Part
 
 _USUAL_EPSILON = 0.1  # whose schedule gives the proportions, where the user names none
 _ROUNDS_A_CALL = 50_000

@@ -7,9 +7,9 @@ import numpy as np
 from tailorplan.environments.protocol import Start
 from tailorplan.environments.recording import Turn
 from tailorplan.environments.rollout import Choose
+from tailorplan.learners.tabular.model import Model, over_blocks
 from tailorplan.planning.induction import reach
 from tailorplan.planning.mdps import MDPs
-from tailorplan.values.tabular.model import Model, over_blocks
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""From a log to action values, and the choice among them."""

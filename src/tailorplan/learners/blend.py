@@ -1,0 +1,176 @@
+"""Action values that read a case's rows so far: a weighted mean of several ways to get them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol, cast
+
+import numpy as np
+
+from tailorplan._runtime.compiling import in_threads
+from tailorplan.data.history import History
+from tailorplan.data.schema import Schema
+from tailorplan.data.situations import Past, Situations
+from tailorplan.data.tags import saveable
+from tailorplan.learners.action_inputs import action_columns
+from tailorplan.learners.action_values import ActionValues, Choice, masked
+from tailorplan.learners.precedent import Precedent
+from tailorplan.regression.regressor import Regression
+
+_BLOCK = 8192
+_CAUTION = 1.5  # standard errors
+
+
+class Member(Protocol):
+    """One way's action values, in two parts, since deciding needs only the first."""
+
+    def advantages(self, at: Situations) -> np.ndarray:
+        """(m, A) finite: the values, less any number for each row."""
+
+    def level(self, at: Situations) -> np.ndarray:
+        """(m,) the value of the best action."""
+
+
+@saveable("member")
+@dataclass(frozen=True, eq=False)
+class Wrapped:
+    """Any action values as a member."""
+
+    learned: ActionValues
+
+    def advantages(self, at: Situations) -> np.ndarray:
+        values = self.learned.values(at, untried=True)
+        return np.where(at.permitted, values, self._best(values)[:, None])
+
+    def level(self, at: Situations) -> np.ndarray:
+        return self._best(self.learned.values(at))
+
+    def _best(self, values: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(values.max(1), neginf=0)
+
+
+@saveable("blend")
+@dataclass(frozen=True, eq=False)
+class Blend(ActionValues):
+    """Its members give the values, and `precedent` says where the log can back them."""
+
+    history: History
+    precedent: Precedent
+    members: tuple[Member, ...]
+    weights: np.ndarray  # (members,) they sum to 1
+    reward: Regression  # of the history and then `action_columns`
+    errors: np.ndarray  # (A, 1 + present features) the standard errors of a linear fit to each action's value
+    tilt: np.ndarray | None = None  # in a draw, what those errors came to
+    prices: np.ndarray | None = None
+    foresight: tuple[Member, Member] | None = None  # a plan that expects later prices, and one without
+
+    @property
+    def uses_history(self) -> bool:
+        return self.history.remembers
+
+    @property
+    def by_state(self) -> ActionValues | None:
+        """The tabular member's own action values, if there is one."""
+        return next((member.learned for member in self.members if isinstance(member, Wrapped)), None)
+
+    def situate(self, at: Situations, past: Past) -> Situations:
+        return replace(at, history=self.history.features(at, past))
+
+    def values(self, at: Situations, untried: bool = False) -> np.ndarray:
+        def work(part: Situations) -> np.ndarray:
+            return self._values(part, self._advantages(part), self.precedent.shown(part), untried)
+
+        return _in_blocks(work, at)
+
+    def merits(self, at: Situations) -> np.ndarray:
+        def work(part: Situations) -> np.ndarray:
+            probabilities = self.precedent.probabilities(part)
+            values = self._values(part, self._advantages(part), self.precedent.shown(part, probabilities))
+            return values + self._adjustment(part, probabilities)
+
+        return _in_blocks(work, at)
+
+    def choose(self, at: Situations) -> Choice:
+        def work(part: Situations) -> np.ndarray:
+            probabilities = self.precedent.probabilities(part)
+            merits = self._advantages(part) + self._tilted(part) + self._adjustment(part, probabilities)
+            shown = self.precedent.shown(part, probabilities)
+            action = masked(merits, part.permitted, shown).argmax(1)
+            return np.column_stack([action, shown[np.arange(len(part)), action]])
+
+        actions, shown = _in_blocks(work, at).T
+        return Choice(actions, {"untried action": shown == 0})
+
+    def doubts(self, at: Situations, actions: np.ndarray) -> dict[str, np.ndarray]:
+        return {"untried action": ~_in_blocks(self.precedent.shown, at)[np.arange(len(at)), actions]}
+
+    def immediate(self, at: Situations) -> np.ndarray:
+        columns = action_columns(self.history.n_actions)
+        return np.column_stack(
+            [self.reward.predict(np.hstack([at.features, np.tile(c, (len(at), 1))])) for c in columns]
+        )
+
+    def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
+        return self.precedent.counts(at)
+
+    def offered(self, at: Situations) -> np.ndarray:
+        return np.isfinite(masked(np.zeros(at.permitted.shape), at.permitted, self.precedent.offered(at)))
+
+    def drawn_merits(self, at: Situations) -> np.ndarray:
+        """The draws share the members' work, and the level of the mean."""
+        own = np.array([member.advantages(at) for member in self.members])
+        advantages = (self.weights[:, None, None] * own).sum(0)
+        values = self._values(at, advantages, self.precedent.shown(at), untried=True)
+        own -= own.mean(2, keepdims=True)
+        draws = cast(list[Blend], self.fixed_draws)
+        moves = [np.tensordot(draw.weights - self.weights, own, 1) + draw._tilted(at) for draw in draws]
+        return values + moves - self.price(at)
+
+    def draws(self, count: int, seed: int) -> list["Blend"]:
+        """Each weighs the members anew, and adds the error that a model-free fit would have."""
+        return [
+            replace(self, weights=rng.dirichlet(2 * self.weights + 1e-3), tilt=rng.normal(0, self.errors))
+            for rng in np.random.default_rng(seed).spawn(count)
+        ]
+
+    def check_saved(self, schema: Schema) -> None:
+        shapes = self.precedent.visits.shape, self.weights.shape, self.errors.shape
+        if shapes != (
+            schema.space.shape,
+            (len(self.members),),
+            (self.history.n_actions, 1 + self.history.present.sum()),
+        ):
+            raise ValueError("its blend does not match its steps, states and actions")
+
+    @property
+    def _weighed(self) -> list[tuple[float, Member]]:
+        """The members that count. A tabular one is kept with no weight, for `by_state`."""
+        return [(w, member) for w, member in zip(self.weights, self.members, strict=True) if w]
+
+    def _advantages(self, at: Situations) -> np.ndarray:
+        return np.sum([w * member.advantages(at) for w, member in self._weighed], 0)
+
+    def _values(
+        self, at: Situations, advantages: np.ndarray, shown: np.ndarray, untried: bool = False
+    ) -> np.ndarray:
+        """(m, A) the advantages, shifted so that the best of those `shown` has the members' level."""
+        known = masked(advantages, at.permitted, shown)
+        level = sum(w * member.level(at) for w, member in self._weighed)
+        shift = level - np.nan_to_num(known.max(1), neginf=0)
+        kept = np.where(at.permitted, advantages, -np.inf) if untried else known
+        return kept + shift[:, None] + self._tilted(at)
+
+    def _adjustment(self, at: Situations, probabilities: np.ndarray) -> np.ndarray:
+        """(m, A) what merits add to values. A close call goes to what is usually done."""
+        later = self.foresight[0].advantages(at) - self.foresight[1].advantages(at) if self.foresight else 0
+        doubt = _CAUTION * self.errors[:, 0] * self.precedent.unfamiliarity(probabilities)
+        return later - doubt - self.precedent.penalty - self.price(at)
+
+    def _tilted(self, at: Situations) -> np.ndarray | float:
+        if self.tilt is None:
+            return 0.0
+        return self.tilt[:, 0] + at.features[:, self.history.present] @ self.tilt[:, 1:].T
+
+
+def _in_blocks(work: Callable[[Situations], np.ndarray], at: Situations) -> np.ndarray:
+    blocks = [slice(first, first + _BLOCK) for first in range(0, max(len(at), 1), _BLOCK)]
+    return np.concatenate(in_threads(lambda block: work(at.take(block)), blocks))

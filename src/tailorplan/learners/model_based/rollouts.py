@@ -1,0 +1,64 @@
+"""Run policies forward inside the one-step model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tailorplan.data.situations import Situations, joined
+from tailorplan.data.transitions import Transitions
+from tailorplan.learners.model_based.distilled import Simulated
+from tailorplan.learners.model_based.dynamics import Dynamics
+from tailorplan.learners.precedent import Precedent
+
+_WARM_UP = 12  # steps that an ongoing programme is simulated for, to see where a policy leads
+_DETOURS = 0.3
+_FEWEST = 200  # cases
+
+
+def visited_situations(
+    dynamics: Dynamics,
+    rows: Transitions,
+    precedent: Precedent,
+    guide: Simulated | None,
+    size: int,
+    rng: np.random.Generator,
+) -> list[Situations]:
+    """Situations at each step: simulated on from a mix of logged ones and earlier simulated ones.
+
+    Actions follow the guide, or else the behaviour policy, with random detours.
+    """
+    size, ongoing = max(size, _FEWEST), rows.schema.ongoing
+    bare = replace(rows.at, contexts=rows.x[:, :0], measurements=rows.x[:, :0])  # as simulated ones are
+
+    def logged(step: int, count: int) -> list[Situations]:
+        among = np.arange(len(rows.x)) if ongoing else rows.by_step[step]
+        return [bare.take(rng.choice(among, count))] if len(among) else []
+
+    visited = [joined(logged(0, size))]
+    for step in range(_WARM_UP if ongoing else rows.history.horizon - 1):
+        at = joined([visited[-1], *logged(step, size // 2)])
+        at = at.take(rng.permutation(len(at))[:size])
+        usual = precedent.probabilities(at)
+        open_ = np.isfinite(precedent.open(at, usual))
+        liked = np.log(usual + 1e-9) + rng.gumbel(size=usual.shape) if guide is None else guide.advantages(at)
+        liked = np.where(rng.random((len(at), 1)) < _DETOURS, rng.random(open_.shape), liked)
+        action = np.where(open_, liked, -np.inf).argmax(1)
+        expected = dynamics.step(at.features, action)
+        after = dynamics.advance(at, np.arange(len(at)), action, expected, dynamics.luck(len(at), rng))
+        going = 1.01 - expected.ending
+        kept = np.searchsorted(np.cumsum(going), (np.arange(size) + 0.5) * going.sum() / size)
+        visited.append(after.take(kept))
+    return visited
+
+
+def simulated_return(dynamics: Dynamics, rows: Transitions, precedent: Precedent, plan: Simulated) -> float:
+    """The plan's mean return up to the horizon. Every plan meets the same cases and luck."""
+    rng, cases = np.random.default_rng(0), np.arange(_FEWEST)
+    at, going, total = rows.at.take(rng.choice(rows.episodes.first, _FEWEST)), np.ones(_FEWEST), 0.0
+    for _ in range(rows.history.horizon):
+        action = (plan.advantages(at) + precedent.open(at)).argmax(1)
+        expected = dynamics.step(at.features, action)
+        total += going @ expected.reward / _FEWEST
+        going *= rows.schema.discount * (1 - expected.ending)
+        at = dynamics.advance(at, cases, action, expected, dynamics.luck(_FEWEST, rng))
+    return total

@@ -1,0 +1,49 @@
+"""Guessed moves that are too good to plan on."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from tailorplan.learners.tabular.oracle import Rows
+from tailorplan.planning.mdps import Support
+
+_LONGEST_PLAN = 100  # steps
+
+
+def shortcuts(
+    rows: Rows, support: Support, counts: np.ndarray, means: np.ndarray, discount: float
+) -> np.ndarray:
+    """The guessed edges that promise more than any move that their state has been seen to make.
+
+    A plan takes a guess for a lottery that it may enter again and again, and would wait for a prize that
+    does not exist. So only states that a case can come back to count. The values come from value iteration
+    in which no guess pays more than that best move.
+    """
+    n_states, n_actions = support.n_states, support.n_actions
+    edges = np.flatnonzero(np.isin(support.pair, rows.support.pair))
+    pair, arrival, paid = support.pair[edges], support.next_state[edges], means[edges]
+    probability = counts[edges] / np.bincount(pair, counts[edges])[pair]
+    seen = np.searchsorted(edges, support.find(rows.support.pair, rows.support.next_state))
+    states, state = np.unique(pair // n_actions, return_inverse=True)
+    pairs, first_edge = np.unique(pair, return_index=True)
+    first_seen, first_pair = (
+        np.searchsorted(state[seen], np.arange(len(states))),
+        np.searchsorted(pairs, states * n_actions),
+    )
+    unknown = np.setdiff1d(support.pair // n_actions, states)
+    values, capped = np.zeros(n_states + 1), _recurring(rows.support)[pair // n_actions]
+    for _ in range(min(rows.horizon, _LONGEST_PLAN)):
+        outcome = paid + discount * values[arrival]
+        best = np.where(capped, np.maximum.reduceat(outcome[seen], first_seen)[state], np.inf)
+        q = np.add.reduceat(probability * np.minimum(outcome, best), first_edge)
+        values[states] = np.maximum.reduceat(q, first_pair)
+        values[unknown] = values[states].min()
+    return edges[outcome > best]
+
+
+def _recurring(seen: Support) -> np.ndarray:
+    """(S + 1,) bool: the states that lie on a cycle of these edges."""
+    state, size = seen.pair // seen.n_actions, seen.n_states + 1
+    graph = csr_array((np.ones(len(seen)), (state, seen.next_state)), (size, size))
+    _, component = connected_components(graph, connection="strong")
+    return np.bincount(state, component[state] == component[seen.next_state], size) > 0

@@ -1,0 +1,1 @@
+"""What learning and evaluation share: models of the behaviour policy and of censoring."""
