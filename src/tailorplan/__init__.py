@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tailorplan.evaluation.judging import cross_validate as cross_validate
     from tailorplan.evaluation.judging import evaluate as evaluate
     from tailorplan.evaluation.results import Estimate as Estimate
+    from tailorplan.learners.protocol import Learner as Learner
     from tailorplan.learning.from_log import fit as fit
     from tailorplan.learning.from_nothing import start as start
     from tailorplan.learning.online import learn as learn
@@ -39,6 +40,7 @@ _HOMES = {
     "Drift": "serving.drift",
     "Estimate": "evaluation.results",
     "InputError": "errors",
+    "Learner": "learners.protocol",
     "Log": "tables.log",
     "Outcome": "environments.protocol",
     "Policy": "policy",

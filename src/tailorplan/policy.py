@@ -132,14 +132,15 @@ class Policy(Displayed):
             contexts: The rows to decide. This and the other arguments are those of `act`.
 
         Returns:
-            The actions and flags, and under `capacity` each case's priority and next-best action.
+            The actions, their flags and which follow practice; and under `capacity` each case's priority and next-best action.
         """
         asked = self.ask(contexts, state, step, mask)
         if capacity is not None:
             sharing = self._sharing(capacity, n_jobs)
             return sharing.decide(sharing.limits(asked), sharing.bids(asked))
-        actions, flags = choosing.flagged_actions(self.learned, asked.at, n_jobs)
-        return Decisions(asked.labels(actions), answers.flags(asked, self.training, flags))
+        actions, flags, follows = choosing.flagged_actions(self.learned, asked.at, n_jobs)
+        flags = answers.flags(asked, self.training, flags)
+        return Decisions(asked.labels(actions), flags, follows_practice=follows & ~asked.idle)
 
     def action_values(
         self, contexts: Any, state: Any = None, step: Any = None, *, n_jobs: int | None = None
@@ -256,8 +257,15 @@ class Policy(Displayed):
         known = self.log.episodes if self.log else episodes
         ids = None if episodes is None else episodes.ids
         branches, fidelity = growing.approximate(self.schema, learned, at, past, ids, leaves, known)
+        fidelity = replace(fidelity, caveat=self._caveat)
         baseline = None if episodes is None else Baseline.of(self.schema, branches, episodes)
         return TreePolicy(self.schema, branches, fidelity, training=self.training, baseline=baseline)
+
+    @property
+    def _caveat(self) -> str:
+        """What a tree that stands in for this policy must repeat."""
+        outcome = getattr(self.report, "outcome", None)
+        return outcome.verdict if outcome and not outcome.evident else getattr(self.report, "caveat", "")
 
     def sheet(self) -> Sheet:
         return summary.policy_sheet(self.schema, self.report)
@@ -317,7 +325,7 @@ class Policy(Displayed):
         model = self.learned.by_state if isinstance(self.learned, Blend) else self.learned
         if not isinstance(model, Model):
             raise InputError(
-                "This policy reads measurements and no state, so it has no table. Use `act` or "
+                "This policy has no table: that takes a log with states, and the learner 'tabular'. Use `act` or "
                 "`action_values` on the cases' rows so far."
             )
         return model

@@ -94,9 +94,9 @@ def suggested(printed):
 
 def log_of(command, monkeypatch):
     """The log that a `fit` command reads."""
-    logs = []
+    logs, unsaved = [], SimpleNamespace(save=lambda path: None, report=SimpleNamespace(outcome=None))
     with monkeypatch.context() as patch:
-        patch.setattr(tp, "fit", lambda log, **_: logs.append(log) or SimpleNamespace(save=lambda path: None))
+        patch.setattr(tp, "fit", lambda log, **_: logs.append(log) or unsaved)
         run(*command)
     return logs[0]
 

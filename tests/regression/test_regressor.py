@@ -116,3 +116,14 @@ def test_the_units_may_be_far_from_1(unit):
     x, y, dense = X[:500, :6], X[:500, 0] + NOISE[:500], (np.arange(5), np.array([5]))
     plain, scaled = (fit_regression(x * u, y * u, dense=dense).predict(x * u) / u for u in (1, unit))
     np.testing.assert_allclose(scaled, plain, atol=0.05)
+
+
+def test_an_interaction_is_found_beside_a_column_that_repeats_with_the_steps():
+    """A sample of every other row would never see the last step, and take its terms for the best."""
+    x = np.random.default_rng(0).normal(size=(3000, 40))
+    x[:, 0] = np.arange(3000) % 6 == 5
+    label = x[:, 1] * x[:, 2] > 0.3
+    relevance = np.r_[np.full(4, 3.0), np.ones(36)]
+    assert (
+        np.mean((fit_regression(x, label, logistic=True, relevance=relevance).predict(x) > 0) == label) > 0.97
+    )

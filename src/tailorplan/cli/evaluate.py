@@ -9,10 +9,12 @@ from typer import Option
 from tailorplan.cli.options import (
     AllowPickle,
     Jobs,
+    Learners,
     Scheduler,
     Seed,
     Shares,
     items,
+    learners,
     refuse_overwriting,
     shares,
 )
@@ -35,6 +37,7 @@ def evaluate(
     regime: Annotated[
         list[str] | None, Option(metavar="A,B,...", help="A fixed regime: one action a step. Repeatable.")
     ] = None,
+    learner: Learners = None,
     capacity: Shares = None,
     by: Annotated[
         list[str] | None, Option(metavar="COLUMNS", help="Also show the gain at each level of these columns.")
@@ -76,9 +79,9 @@ def evaluate(
     saved = {str(path): tp.load(path, allow_pickle=allow_pickle) for path in policy or ()}
     judged: dict[str, Any] = {**saved, **{text: SqlRule(text) for text in rule or ()}}
     judged |= {text: items(text) for text in regime or ()}
-    if judged and split is not None:
+    if judged and (split or learner):
         raise InputError(
-            "--split is for cross-validation. Leave it out, or else --policy, --rule and --regime."
+            f"--{'split' if split else 'learner'} is for cross-validation. Leave it out, or else --policy, --rule and --regime."
         )
     read = reading.read(log, **next(iter(saved.values())).schema.reading if saved else {})
     rows = Transitions(read.schema, read.episodes)
@@ -92,7 +95,7 @@ def evaluate(
         elif judged:
             result = tp.evaluate(next(iter(judged.values())), read, **options)
         else:
-            result = tp.cross_validate(read, split=split or "case", **options)
+            result = tp.cross_validate(read, learner=learners(learner), split=split or "case", **options)
     typer.echo(result.to_json(columns) if json else result.sheet(columns).text())
     if report is not None:
         tp.write_report(result, report, columns or None)

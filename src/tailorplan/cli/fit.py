@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tailorplan.cli.options import PolicyOutput, Seed, Shares, refuse_overwriting, shares
+from tailorplan.cli.options import Learners, PolicyOutput, Seed, Shares, learners, refuse_overwriting, shares
 from tailorplan.cli.reading import LogOptions, with_log_options
 
 
@@ -19,6 +19,7 @@ def fit(
     ],
     output: PolicyOutput,
     reading: LogOptions,
+    learner: Learners = None,
     capacity: Shares = None,
     seed: Seed = 0,
 ) -> None:
@@ -34,5 +35,8 @@ def fit(
     limits = shares(capacity)
     episodes = reading.read(log)
     typer.echo(episodes)
-    tp.fit(episodes, seed=seed, capacity=limits).save(output)
+    policy = tp.fit(episodes, seed=seed, learner=learners(learner), capacity=limits)
+    policy.save(output)
+    if outcome := policy.report.outcome:
+        typer.echo(f"\n{outcome}\n")
     typer.echo(f"Saved the policy to {output}.")

@@ -10,6 +10,15 @@ from typer.core import TyperCommand
 
 from tailorplan.errors import InputError
 
+Learners = Annotated[
+    list[str] | None,
+    Option(
+        "--learner",
+        metavar="NAME",
+        help="By default auto, which tries all that suit the log. Or one or more of: tabular, model-based, "
+        "a-learning, fitted-q, short-fitted-q, myopic, latent-state, imitation, fixed-action.",
+    ),
+]
 Seed = Annotated[int, Option(min=0, help="The same seed and input give the same result.")]
 Jobs = Annotated[int | None, Option(metavar="N", help="Worker processes; -1 is one for every core.")]
 Scheduler = Annotated[
@@ -136,6 +145,11 @@ def labels(text: str) -> list[str] | list[int]:
 
     meant = [meaning(label) for label in items(text)]
     return meant if all(type(label) is int for label in meant) else items(text)
+
+
+def learners(given: list[str] | None) -> list[str]:
+    """The names in --learner."""
+    return [name for text in given or ["auto"] for name in items(text)]
 
 
 def shares(texts: list[str] | None) -> dict[str, float] | None:

@@ -48,4 +48,6 @@ def tree(
     if output is not None:
         found.save(output)
         typer.echo(f"Saved the tree to {output}.", err=True)
+    if sql and found.report.caveat:
+        typer.echo(found.report.caveat, err=True)
     typer.echo(shown)

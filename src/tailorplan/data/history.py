@@ -4,12 +4,13 @@ A row's features follow from those of the row before, that row's action and rewa
 So nothing later can reach them, and a simulation can carry them forward one step at a time.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from tailorplan._runtime.compiling import kernel
+from tailorplan.data.encoding import FEWEST_CASES
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.ranges import Tails
 from tailorplan.data.scaling import Scaling
@@ -23,6 +24,8 @@ step back, the mean, the first value, the steps since it was last seen, and how 
 LAST, LATELY, COUNT, SINCE = range(4)
 """What is kept of each action: whether it was the last, a fading count, the count, and the steps since."""
 MOST_NAMED_STATES = 32
+MOST_GRADES = 7
+"""A number with no more values than this is a grade, whose effect need not rise or fall along its scale."""
 
 _SERIES_RELEVANCE = np.array([3, 0.5, 0.3, 1.2, 0.6, 0.4, 0.5, 0.05])
 _ACTION_RELEVANCE = np.array([1.2, 1.0, 0.5, 0.2])
@@ -33,7 +36,7 @@ _LONGEST_WAIT = 12
 @saveable("history")
 @dataclass(frozen=True, eq=False)
 class History:
-    """Features are, in turn: what is fixed, the step, whether it is the last, the series, and the actions.
+    """Features are, in turn: what is fixed, the step, whether it is the last, the series, the actions, and the grades.
 
     The series are the scaled measurements, the state's indicators and place, and last the previous reward.
     """
@@ -49,12 +52,15 @@ class History:
     n_states: int
     horizon: int
     ongoing: bool
-    remembers: bool = True  # False for a simulator's observations, which come one at a time
+    remembers: bool = True  # False where the present tells all, or a simulator's rows come one at a time
+    # (g, 2) the inner values of grades, which each get an indicator: the series, and the scaled value
+    grades: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
 
     @classmethod
-    def learn(cls, schema: Schema, episodes: Episodes) -> "History":
+    def learn(cls, schema: Schema, episodes: Episodes, remembers: bool = True) -> "History":
         """Scales from the log's rows."""
         horizon, n_states, n_actions = schema.space.shape
+        remembers = remembers and schema.observation is None
         contexts, measured, reward = episodes.contexts, episodes.measurements, episodes.reward[:, None]
         bent = np.flatnonzero(Scaling.learn(contexts, tails := Tails.of(contexts, contexts)).knee)
         named = _state_series(np.zeros(0, np.int64), n_states).shape[1]
@@ -63,20 +69,21 @@ class History:
         kept = np.isin(np.arange(8), (NOW, LAG, MEAN)) | numbers[:, None]
         kept[:, [WAIT, SEEN]] = gappy[:, None]
         kept[-1, [LAG, CHANGE]] = False
-        kept[:, 1:] &= horizon > 1 and schema.observation is None
+        kept[:, 1:] &= horizon > 1 and remembers
         return cls(
             Scaling.learn(contexts, tails, bend=False),
             bent,
             Scaling.learn(contexts[:, bent], Tails.of(contexts[:, bent], contexts[:, bent])),
             np.flatnonzero(~episodes.eligible.all(0)),
-            Scaling.learn(measured, Tails.of_rows(episodes, measured)),
+            scaling := Scaling.learn(measured, Tails.of_rows(episodes, measured)),
             Scaling.learn(reward, Tails.of_rows(episodes, reward), bend=False),
             kept,
             np.bincount(episodes.action, minlength=n_actions) / max(len(episodes.action), 1),
             n_states,
             horizon,
             schema.ongoing,
-            schema.observation is None,
+            remembers,
+            _grades(scaling(measured), episodes.case),
         )
 
     @property
@@ -100,7 +107,16 @@ class History:
 
     @property
     def width(self) -> int:
-        return int(self.actions[-1, -1]) + 1
+        return int(self.actions[-1, -1]) + 1 + len(self.grades)
+
+    def of_series(self, series: range) -> np.ndarray:
+        """The features that come from these series."""
+        places = self.series[series]
+        return np.append(places[places >= 0], self._graded[np.isin(self.grades[:, 0], series)])
+
+    @cached_property
+    def _graded(self) -> np.ndarray:
+        return np.arange(self.width - len(self.grades), self.width)
 
     @cached_property
     def relevance(self) -> np.ndarray:
@@ -114,7 +130,7 @@ class History:
     @cached_property
     def present(self) -> np.ndarray:
         """(f,) bool: the features that a row has without its past."""
-        return np.isin(np.arange(self.width), np.r_[: self.fixed + 2, self.series[:-1, NOW]])
+        return np.isin(np.arange(self.width), np.r_[: self.fixed + 2, self.series[:-1, NOW], self._graded])
 
     def features(self, at: Situations, past: Past) -> np.ndarray:
         """(m, f) finite float32, of order 1. A row whose past is not given gets a typical one."""
@@ -186,7 +202,21 @@ class History:
         )
         out[:, self.fixed] = 3 * (step + 0.5) / self.horizon - 1.5
         out[:, self.fixed + 1] = (step == self.horizon - 1) & (not self.ongoing)
+        if len(self.grades):
+            now = out[:, self.series[self.grades[:, 0].astype(int), NOW]]
+            out[:, self._graded] = np.abs(now - self.grades[:, 1]) < 1e-3
         return out
+
+
+def _grades(scaled: np.ndarray, case: np.ndarray) -> np.ndarray:
+    """A value counts only if several cases have it."""
+    found = []
+    for j, column in enumerate(scaled.T):
+        if len(np.unique(column[:200])) <= MOST_GRADES + 1:
+            values = np.unique(column[~np.isnan(column)])
+            inner = values[1:-1] if len(values) <= MOST_GRADES else ()
+            found += [(j, value) for value in inner if len(np.unique(case[column == value])) >= FEWEST_CASES]
+    return np.array(found, float).reshape(-1, 2)
 
 
 def _state_series(state: np.ndarray, n_states: int) -> np.ndarray:

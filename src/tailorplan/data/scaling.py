@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorplan.data.ranges import Tails
+from tailorplan.data.sampling import scattered
 from tailorplan.data.tags import saveable
 
 _SKEWED = 1.0
@@ -25,7 +26,7 @@ class Scaling:
     @classmethod
     def learn(cls, x: np.ndarray, tails: Tails, bend: bool = True) -> "Scaling":
         """From rows (m, k) with NaN for gaps. The most extreme cases have no say, so none can be read."""
-        columns = zip(x[:: len(x) // _MOST_ROWS + 1].T, tails.range().T, strict=True)
+        columns = zip(x[scattered(len(x), _MOST_ROWS)].T, tails.range().T, strict=True)
         found = [_learn(column[~np.isnan(column)], low, high, bend) for column, (low, high) in columns]
         return cls(*np.array(found, float).reshape(-1, 4).T)
 

@@ -17,6 +17,7 @@ class Situations:
     permitted: np.ndarray  # (m, A) bool: the actions open at this row, under every rule
     measurements: np.ndarray  # (m, k) encoded and unscaled; NaN for a gap
     history: np.ndarray | None = None  # (m, f) features of the case's rows so far, where they are needed
+    beliefs: np.ndarray | None = None  # (m, K) the probabilities of hidden states, for a model that has them
 
     def __len__(self) -> int:
         return len(self.state)
@@ -35,7 +36,7 @@ class Situations:
 
 def joined(parts: Sequence[Situations]) -> Situations:
     """One set of rows after another."""
-    names = [name for name, a in vars(parts[0]).items() if a is not None]
+    names = [name for name in vars(parts[0]) if all(getattr(part, name) is not None for part in parts)]
     return Situations(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import COUNT, FIRST, MEAN, SINCE, History
+from tailorplan.data.sampling import scattered
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Past, Situations
 from tailorplan.data.units import independent_units
@@ -25,6 +26,7 @@ class Features:
     values: np.ndarray  # (m, f) float32
     relevance: np.ndarray  # (f,) how likely each is to matter; 2 for a column of the context
     past: np.ndarray | bool = False  # (f,) those that come from earlier rows
+    columns: np.ndarray | None = None  # (f,) their positions in `Transitions.x`, if they are there
 
     @cached_property
     def condensed(self) -> "Features":
@@ -34,7 +36,7 @@ class Features:
         from sklearn.utils.extmath import randomized_svd
 
         scaled = self.values * np.sqrt(self.relevance / 2, dtype=np.float32)
-        sample = scaled[:: len(scaled) // 5000 + 1]
+        sample = scaled[scattered(len(scaled), 5000)]
         axes = randomized_svd(sample - sample.mean(0), _MOST_FEATURES, n_iter=1, random_state=0)[2]
         return Features(scaled @ axes.T, np.full(len(axes), 2.0))
 
@@ -54,6 +56,7 @@ class Transitions:
     episodes: Episodes
     scales: History | None = None  # by default learned from these rows
     whole: "Transitions | None" = None  # the rows that these are a training fold of
+    places: np.ndarray | None = None  # (m,) their positions there
     _fits: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -61,15 +64,20 @@ class Transitions:
 
     def take(self, chosen: np.ndarray) -> "Transitions":
         """The episodes picked by a mask or by positions, as a training fold of these."""
-        return Transitions(self.schema, self.episodes.take(chosen), self.history, self)
+        return Transitions(
+            self.schema, self.episodes.take(chosen), self.history, self, self.episodes.rows(chosen)
+        )
 
     def shared(self, fit: Callable[..., R], *arguments: Any) -> R:
         """`fit(self, *arguments)`, done once for all the learners and threads that ask."""
-        lock, found = self._fits.setdefault((fit, *arguments), (Lock(), []))
-        with lock:
-            if not found:
-                found.append(fit(self, *arguments))
-        return found[0]
+        with self.lock(key := (fit, *arguments)):
+            if key not in self._fits:
+                self._fits[key] = fit(self, *arguments)
+        return self._fits[key]
+
+    def lock(self, key: Any) -> Lock:
+        """One for each key."""
+        return self._fits.setdefault((Lock, key), Lock())
 
     @cached_property
     def history(self) -> History:
@@ -88,6 +96,8 @@ class Transitions:
     @cached_property
     def at(self) -> Situations:
         """The rows, with `x` as their features."""
+        if self.whole is not None and self.places is not None:
+            return self.whole.at.take(self.places)
         return replace(self.bare, history=self.history.features(self.bare, self.past))
 
     @property
@@ -193,7 +203,8 @@ class Transitions:
             wanted[[history.fixed, *aging[aging >= 0]]] = False
         values = history.features(self.bare, self.past)
         wanted &= np.ptp(values, axis=0) > 0
-        return Features(values[:, wanted], history.relevance[wanted], ~history.present[wanted])
+        columns = np.flatnonzero(wanted & (history.relevance > 0))
+        return Features(values[:, columns], history.relevance[columns], ~history.present[columns], columns)
 
 
 def standardised(features: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Decisions in the user's labels, with a flag on each one that the data does not fully support."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from tailorplan.tables.cases import NOTHING_TO_DECIDE, Asked, labelled
 class Decisions:
     """Actions (n,), and for each a flag: empty text, or what the decision lacked, such as a measurement.
 
+    `follows_practice` (n,) is true where logged practice clearly favours one action for such a case, and the
+    policy kept to it. That is no flag.
+
     Under `capacity`, `priority` is what a case gains from its limited action over its best unlimited one. For
     a case that gets none, it is the gain from the one that it comes closest to getting, and -inf if it may
     get none. `next_best` is the action to turn to instead, or None.
@@ -22,6 +25,7 @@ class Decisions:
     flags: np.ndarray
     priority: np.ndarray | None = None
     next_best: np.ndarray | None = None
+    follows_practice: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,17 +20,15 @@ def best_actions(learned: ActionValues, at: Situations, n_jobs: int | None) -> n
     return np.concatenate([choice.actions for choice in over_workers(learned.choose, at, n_jobs)])
 
 
-def flagged_actions(
-    learned: ActionValues, at: Situations, n_jobs: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """(m,) each row's action, and (m,) the flag on it: empty text, or a reason for doubt."""
-    actions, flags = zip(*over_workers(partial(_flagged, learned), at, n_jobs), strict=True)
-    return np.concatenate(actions), np.concatenate(flags)
+def flagged_actions(learned: ActionValues, at: Situations, n_jobs: int | None) -> list[np.ndarray]:
+    """Three of (m,): each row's action; empty text, or a reason for doubt; and whether it follows practice."""
+    return list(map(np.concatenate, zip(*over_workers(partial(_flagged, learned), at, n_jobs), strict=True)))
 
 
-def _flagged(learned: ActionValues, at: Situations) -> tuple[np.ndarray, np.ndarray]:
+def _flagged(learned: ActionValues, at: Situations) -> tuple[np.ndarray, ...]:
     choice = learned.choose(at)
-    return choice.actions, _flags(learned, at, choice)
+    favourite = learned.favourite(at) if choice.favourite is None else choice.favourite
+    return choice.actions, _flags(learned, at, choice), choice.actions == favourite
 
 
 def flags_by_merit(learned: ActionValues, at: Situations, merits: np.ndarray) -> np.ndarray:

@@ -42,7 +42,12 @@ class Sharing:
         """For `decide`."""
         merits = self._merits(asked)
         flags = answers.flags(asked, self.training, choosing.flags_by_merit(self.learned, asked.at, merits))
-        return {"merits": merits, "idle": asked.idle, "flags": flags}
+        return {
+            "merits": merits,
+            "idle": asked.idle,
+            "flags": flags,
+            "favourite": self.learned.favourite(asked.at),
+        }
 
     def random_bids(self, asked: Asked, seed: int, episode: Any = None) -> Bids:
         """For `explore`."""
@@ -62,6 +67,7 @@ class Sharing:
             bids["flags"],
             np.where(idle, -np.inf, found.priority),
             labelled(self.schema, found.next_best, idle | (found.next_best < 0)),
+            (found.actions == bids["favourite"]) & ~idle,
         )
 
     def explore(self, limits: list[Limit], bids: Bids, cap: float) -> answers.Exploration:

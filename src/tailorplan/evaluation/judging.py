@@ -120,6 +120,7 @@ def cross_validate(
     oracle: Any = None,
     seed: int = 0,
     *,
+    learner: Any = "auto",
     dynamics: Any = None,
     capacity: Given | None = None,
     split: str = "case",
@@ -134,6 +135,7 @@ def cross_validate(
         log: From `read_log`.
         oracle: As in `fit`.
         seed: As in `fit`.
+        learner: As in `fit`. Each fold makes its own choice among the candidates.
         dynamics: As in `fit`.
         capacity: As in `fit`. The policy is judged as limited.
         split: With "case", each fold is judged with the policy learned from the others. With "time", the
@@ -157,7 +159,7 @@ def cross_validate(
     """
     check_log(log, "cross_validate")
     limited = () if capacity is None else resources(capacity, log.schema.space, per_case=True)
-    learn = partial(fit, oracle=oracle, seed=seed, dynamics=dynamics, capacity=capacity)
+    learn = partial(fit, oracle=oracle, seed=seed, learner=learner, dynamics=dynamics, capacity=capacity)
     subject = Subject("the policy learned from this log", partial(learn, log), cross_validated=True)
     if one_of(split, "split", ("case", "time")) == "time":
         earlier, later = earlier_and_later(log)

@@ -1,6 +1,6 @@
 """A small decision tree that stands in for a policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from tailorplan._runtime.display import Displayed, Sheet, Table, number
 from tailorplan.data.schema import Schema
 from tailorplan.data.situations import Situations
-from tailorplan.data.tags import saveable
+from tailorplan.data.tags import OPTIONAL, saveable
 from tailorplan.explaining import sql, wording
 from tailorplan.explaining.branches import Branches
 
@@ -33,6 +33,7 @@ class Fidelity:
     rules: tuple[Rule, ...]
     agreement: float
     loss: float
+    caveat: str = field(default="", metadata=OPTIONAL)  # that the policy was not shown to gain
 
 
 class Tree(Displayed):
@@ -124,4 +125,7 @@ class Tree(Displayed):
     def sheet(self) -> Sheet:
         gaps = "; ".join(wording.unseen_gaps(self.learned))
         notes = [f"A missing value counts as: {gaps}."] if gaps else []
-        return Sheet("A tree that approximates the policy", [self.table, *notes, self.summary])
+        return Sheet(
+            "A tree that approximates the policy",
+            [self.table, *notes, self.summary, *filter(None, [self.report.caveat])],
+        )

@@ -18,6 +18,7 @@ class Choice:
 
     actions: np.ndarray  # (m,)
     doubts: dict[str, np.ndarray] = field(default_factory=dict)  # {flag: (m,) bool}; a later one prevails
+    favourite: np.ndarray | None = None  # that of `ActionValues`, where choosing has found it anyway
 
 
 class ActionValues(ABC):
@@ -61,6 +62,10 @@ class ActionValues(ABC):
     def doubts(self, at: Situations, actions: np.ndarray) -> dict[str, np.ndarray]:
         """The doubts of `choose`, for a caller that has found the best `actions` (m,) from `merits`."""
         return {}
+
+    def favourite(self, at: Situations) -> np.ndarray:
+        """(m,) the action that logged practice clearly favours at each row, or -1."""
+        return np.full(len(at), -1)
 
     def immediate(self, at: Situations) -> np.ndarray:
         """(m, A) the part of each value that is expected at this step; NaN if that is not modelled."""

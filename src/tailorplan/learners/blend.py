@@ -1,8 +1,8 @@
-"""Action values that read a case's rows so far: a weighted mean of several ways to get them."""
+"""Action values that read a case's rows so far: a weighted mean of several learners'."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, cast
+from typing import cast
 
 import numpy as np
 
@@ -13,31 +13,22 @@ from tailorplan.data.situations import Past, Situations
 from tailorplan.data.tags import saveable
 from tailorplan.learners.action_inputs import action_columns
 from tailorplan.learners.action_values import ActionValues, Choice, masked
-from tailorplan.learners.precedent import Precedent
+from tailorplan.learners.practice import Practice
+from tailorplan.learners.protocol import QFunction
 from tailorplan.regression.regressor import Regression
 
 _BLOCK = 8192
 _CAUTION = 1.5  # standard errors
 
 
-class Member(Protocol):
-    """One way's action values, in two parts, since deciding needs only the first."""
-
-    def advantages(self, at: Situations) -> np.ndarray:
-        """(m, A) finite: the values, less any number for each row."""
-
-    def level(self, at: Situations) -> np.ndarray:
-        """(m,) the value of the best action."""
-
-
 @saveable("member")
 @dataclass(frozen=True, eq=False)
-class Wrapped:
+class Wrapped(QFunction):
     """Any action values as a member."""
 
     learned: ActionValues
 
-    def advantages(self, at: Situations) -> np.ndarray:
+    def q(self, at: Situations) -> np.ndarray:
         values = self.learned.values(at, untried=True)
         return np.where(at.permitted, values, self._best(values)[:, None])
 
@@ -48,20 +39,21 @@ class Wrapped:
         return np.nan_to_num(values.max(1), neginf=0)
 
 
-@saveable("blend")
+@saveable("blend", practice="precedent")
 @dataclass(frozen=True, eq=False)
 class Blend(ActionValues):
-    """Its members give the values, and `precedent` says where the log can back them."""
+    """Its members give the values, and `practice` says where the log can back them."""
 
     history: History
-    precedent: Precedent
-    members: tuple[Member, ...]
+    practice: Practice
+    members: tuple[QFunction, ...]
     weights: np.ndarray  # (members,) they sum to 1
     reward: Regression  # of the history and then `action_columns`
     errors: np.ndarray  # (A, 1 + present features) the standard errors of a linear fit to each action's value
     tilt: np.ndarray | None = None  # in a draw, what those errors came to
     prices: np.ndarray | None = None
-    foresight: tuple[Member, Member] | None = None  # a plan that expects later prices, and one without
+    foresight: tuple[QFunction, QFunction] | None = None  # a plan that expects later prices, and one without
+    value: Regression | None = None  # of the history, where some member's values are no returns
 
     @property
     def uses_history(self) -> bool:
@@ -73,35 +65,43 @@ class Blend(ActionValues):
         return next((member.learned for member in self.members if isinstance(member, Wrapped)), None)
 
     def situate(self, at: Situations, past: Past) -> Situations:
-        return replace(at, history=self.history.features(at, past))
+        at = replace(at, history=self.history.features(at, past))
+        for member in self.members:
+            at = member.situate(at, past)
+        return at
 
     def values(self, at: Situations, untried: bool = False) -> np.ndarray:
         def work(part: Situations) -> np.ndarray:
-            return self._values(part, self._advantages(part), self.precedent.shown(part), untried)
+            return self._values(part, self._advantages(part), self.practice.shown(part), untried)
 
         return _in_blocks(work, at)
 
     def merits(self, at: Situations) -> np.ndarray:
         def work(part: Situations) -> np.ndarray:
-            probabilities = self.precedent.probabilities(part)
-            values = self._values(part, self._advantages(part), self.precedent.shown(part, probabilities))
-            return values + self._adjustment(part, probabilities)
+            probabilities = self.practice.probabilities(part)
+            values = self._values(part, self._advantages(part), self.practice.shown(part, probabilities))
+            return self._merits(part, values, probabilities)
 
         return _in_blocks(work, at)
 
     def choose(self, at: Situations) -> Choice:
         def work(part: Situations) -> np.ndarray:
-            probabilities = self.precedent.probabilities(part)
-            merits = self._advantages(part) + self._tilted(part) + self._adjustment(part, probabilities)
-            shown = self.precedent.shown(part, probabilities)
-            action = masked(merits, part.permitted, shown).argmax(1)
-            return np.column_stack([action, shown[np.arange(len(part)), action]])
+            probabilities = self.practice.probabilities(part)
+            shown = self.practice.shown(part, probabilities)
+            values = masked(self._advantages(part) + self._tilted(part), part.permitted, shown)
+            action = self._merits(part, values, probabilities).argmax(1)
+            return np.column_stack(
+                [action, shown[np.arange(len(part)), action], self.practice.favourite(probabilities)]
+            )
 
-        actions, shown = _in_blocks(work, at).T
-        return Choice(actions, {"untried action": shown == 0})
+        actions, shown, favourite = _in_blocks(work, at).T
+        return Choice(actions, {"untried action": shown == 0}, favourite)
 
     def doubts(self, at: Situations, actions: np.ndarray) -> dict[str, np.ndarray]:
-        return {"untried action": ~_in_blocks(self.precedent.shown, at)[np.arange(len(at)), actions]}
+        return {"untried action": ~_in_blocks(self.practice.shown, at)[np.arange(len(at)), actions]}
+
+    def favourite(self, at: Situations) -> np.ndarray:
+        return self.practice.favourite(_in_blocks(self.practice.probabilities, at))
 
     def immediate(self, at: Situations) -> np.ndarray:
         columns = action_columns(self.history.n_actions)
@@ -110,16 +110,16 @@ class Blend(ActionValues):
         )
 
     def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
-        return self.precedent.counts(at)
+        return self.practice.counts(at)
 
     def offered(self, at: Situations) -> np.ndarray:
-        return np.isfinite(masked(np.zeros(at.permitted.shape), at.permitted, self.precedent.offered(at)))
+        return np.isfinite(masked(np.zeros(at.permitted.shape), at.permitted, self.practice.offered(at)))
 
     def drawn_merits(self, at: Situations) -> np.ndarray:
         """The draws share the members' work, and the level of the mean."""
         own = np.array([member.advantages(at) for member in self.members])
         advantages = (self.weights[:, None, None] * own).sum(0)
-        values = self._values(at, advantages, self.precedent.shown(at), untried=True)
+        values = self._values(at, advantages, self.practice.shown(at), untried=True)
         own -= own.mean(2, keepdims=True)
         draws = cast(list[Blend], self.fixed_draws)
         moves = [np.tensordot(draw.weights - self.weights, own, 1) + draw._tilted(at) for draw in draws]
@@ -133,7 +133,7 @@ class Blend(ActionValues):
         ]
 
     def check_saved(self, schema: Schema) -> None:
-        shapes = self.precedent.visits.shape, self.weights.shape, self.errors.shape
+        shapes = self.practice.visits.shape, self.weights.shape, self.errors.shape
         if shapes != (
             schema.space.shape,
             (len(self.members),),
@@ -142,7 +142,7 @@ class Blend(ActionValues):
             raise ValueError("its blend does not match its steps, states and actions")
 
     @property
-    def _weighed(self) -> list[tuple[float, Member]]:
+    def _weighed(self) -> list[tuple[float, QFunction]]:
         """The members that count. A tabular one is kept with no weight, for `by_state`."""
         return [(w, member) for w, member in zip(self.weights, self.members, strict=True) if w]
 
@@ -154,16 +154,22 @@ class Blend(ActionValues):
     ) -> np.ndarray:
         """(m, A) the advantages, shifted so that the best of those `shown` has the members' level."""
         known = masked(advantages, at.permitted, shown)
-        level = sum(w * member.level(at) for w, member in self._weighed)
+        level = (
+            self.value.predict(at.features)
+            if self.value
+            else sum(w * member.level(at) for w, member in self._weighed)
+        )
         shift = level - np.nan_to_num(known.max(1), neginf=0)
         kept = np.where(at.permitted, advantages, -np.inf) if untried else known
         return kept + shift[:, None] + self._tilted(at)
 
-    def _adjustment(self, at: Situations, probabilities: np.ndarray) -> np.ndarray:
-        """(m, A) what merits add to values. A close call goes to what is usually done."""
+    def _merits(self, at: Situations, values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """(m, A) from `values`. A close call goes to what is usually done."""
         later = self.foresight[0].advantages(at) - self.foresight[1].advantages(at) if self.foresight else 0
-        doubt = _CAUTION * self.errors[:, 0] * self.precedent.unfamiliarity(probabilities)
-        return later - doubt - self.precedent.penalty - self.price(at)
+        doubt = _CAUTION * self.errors[:, 0] * self.practice.unfamiliarity(probabilities)
+        return self.practice.restrained(
+            values + later - doubt - self.practice.penalty, probabilities
+        ) - self.price(at)
 
     def _tilted(self, at: Situations) -> np.ndarray | float:
         if self.tilt is None:

@@ -1,55 +1,149 @@
-"""Which action values a log gets: the tabular model where the state tells all, and otherwise a blend."""
+"""From a log to action values: which candidates are tried, and what is made of the trial."""
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from tailorplan._runtime import progress
+from tailorplan._runtime.blas import one_blas_thread
+from tailorplan._runtime.compiling import in_threads
 from tailorplan._runtime.display import Displayed
 from tailorplan.data.episodes import Episodes
-from tailorplan.data.measurements import ELAPSED
+from tailorplan.data.history import History
+from tailorplan.data.sampling import some_episodes
 from tailorplan.data.schema import Schema
+from tailorplan.data.transitions import Transitions
 from tailorplan.errors import InputError
+from tailorplan.learners import catalogue
 from tailorplan.learners.action_values import ActionValues
+from tailorplan.learners.blend import Wrapped
+from tailorplan.learners.blending import blend_of
+from tailorplan.learners.latent.fitting import LatentState
 from tailorplan.learners.markov import telling_past
-from tailorplan.learners.stacking import fit_blend
-from tailorplan.learners.tabular.fitting import check_choices, fit_model
+from tailorplan.learners.protocol import Learner
+from tailorplan.learners.reports import BlendReport
+from tailorplan.learners.tabular.fitting import FitReport, check_choices, fit_model
+from tailorplan.learners.tabular.learner import Tabular
+from tailorplan.learners.tabular.model import Model
+from tailorplan.learners.tabular.rows import with_tamed_rewards
+from tailorplan.learners.trial import Trial
 
+_MOST_ROWS, _MOST_ROWS_BY_STATE = 200_000, 30_000
 _TABULAR_ALONE = 0.7  # the weight from which a state that was in doubt is taken to tell all
+_BY_STATE = ("tabular", "imitation", "fixed-action")
 
 
 def fit_values(
-    schema: Schema, episodes: Episodes, oracle: Any = None, seed: int = 0, *, dynamics: Any = None
+    schema: Schema,
+    episodes: Episodes,
+    oracle: Any = None,
+    seed: int = 0,
+    *,
+    dynamics: Any = None,
+    learner: Any = "auto",
+    cautious: bool = True,
 ) -> tuple[ActionValues, Displayed]:
-    """The action values that `fit` learns from these episodes, and the record of how."""
+    """The action values that `fit` learns from these episodes, and the record of how.
+
+    cautious: the actions were chosen by a practice, which the policy leaves only on evidence.
+    """
     check_choices(schema, oracle, None)
-    measured = len(episodes) and _has_own_measurements(schema)
-    if measured and len(schema.space.states) == 1:
-        if dynamics is not None:
-            raise InputError(
-                "`dynamics` gives the moves between states, but here there are measurements and no state. "
-                "Leave `dynamics` out to have the measurements' changes learned."
+    known = catalogue.built_in(oracle, dynamics)
+    asked = catalogue.named(learner, schema, known)
+    learners = asked or [each for each in known.values() if not catalogue.refusal(each, schema)]
+    if not len(episodes):
+        return fit_model(schema, episodes, oracle, seed, dynamics=dynamics)
+    tabular = None
+    if any(isinstance(each, Tabular) for each in learners):
+        tabular = fit_model(schema, episodes, oracle, seed, dynamics=dynamics)
+        learners = [
+            replace(each, whole=tabular[0]) if isinstance(each, Tabular) else each for each in learners
+        ]
+    elif dynamics is not None:
+        raise InputError(
+            "`dynamics` gives the moves between states, but "
+            + (
+                "only the learner 'tabular' reads them"
+                if asked
+                else "here there are measurements and no state"
             )
-        return fit_blend(schema, episodes, oracle, seed, "there are measurements", None)
-    tabular = fit_model(schema, episodes, oracle, seed, dynamics=dynamics)
-    # Whoever gives the dynamics, or a simulator's states, says that the state tells all.
-    if dynamics is not None or not len(episodes) or (schema.observation and not measured):
-        return tabular
-    if measured or schema.past_rules:
-        reason = "there are measurements" if measured else "there are rules on earlier actions"
-        return fit_blend(schema, episodes, oracle, seed, reason, tabular)
+            + ". Leave `dynamics` out to have what a step changes learned."
+        )
+
+    def tried(learners: list[Learner], reason: str, remembers: bool) -> tuple[ActionValues, Any]:
+        most = _MOST_ROWS if reason or asked else _MOST_ROWS_BY_STATE
+        rows = sampled_rows(schema, episodes, seed, most, remembers=remembers)
+        # A user's code may use every core itself, and need not be safe in threads.
+        ours = oracle is None and not callable(dynamics) and all(each.name in known for each in learners)
+        with one_blas_thread(), progress.task("Trying the learners"):
+            trial = Trial(
+                learners, rows, seed, in_threads if ours else lambda work, jobs: list(map(work, jobs))
+            )
+            chosen = trial.run(cautious)
+            outcome = chosen.outcome
+            if tabular and not reason and outcome.weights["tabular"] == 1:
+                model = replace(tabular[0], practice=chosen.practice.for_model(rows) if cautious else None)
+                return model, replace(tabular[1], outcome=outcome)
+            spare = Wrapped(tabular[0]) if tabular else None  # `Policy.model` needs it
+            blend = blend_of(chosen, spare, seed)
+        return blend, BlendReport(
+            len(episodes),
+            outcome.weights,
+            not np.isnan(outcome.gain),
+            reason,
+            tabular and tabular[1],
+            outcome,
+        )
+
+    if asked:
+        alone = len(learners) == 1 and tabular is not None
+        return tried(learners, "" if alone else "the learners that were named may use them", not alone)
+    by_state = [each for each in learners if each.name in _BY_STATE]
+    reason, sure = _beyond_the_state(schema, episodes, tabular, dynamics is not None)
+    if not reason and not _has_parts(schema, dynamics):
+        return tried(by_state, "", False)
+    learners = [each for each in learners if reason or not isinstance(each, LatentState)]
+    blend, report = tried(learners, reason or "the state has several parts", bool(reason))
+    return (
+        (blend, report) if sure or report.weights["tabular"] < _TABULAR_ALONE else tried(by_state, "", False)
+    )
+
+
+def sampled_rows(
+    schema: Schema,
+    episodes: Episodes,
+    seed: int,
+    most: int = _MOST_ROWS,
+    history: History | None = None,
+    remembers: bool = True,
+) -> Transitions:
+    """Episodes with about `most` rows, and without wild rewards."""
+    some = some_episodes(episodes, np.arange(len(episodes)), most, np.random.default_rng(seed))
+    episodes = with_tamed_rewards(schema.space, episodes.take(some))
+    return Transitions(schema, episodes, history or History.learn(schema, episodes, remembers))
+
+
+def _beyond_the_state(
+    schema: Schema, episodes: Episodes, tabular: tuple[Model, FitReport] | None, known_moves: bool
+) -> tuple[str, bool]:
+    """Why the policy may need more than the state, or ""; and whether it surely does."""
+    if tabular is None or catalogue.has_own_measurements(schema):
+        return "there are measurements", True
+    if known_moves or schema.observation:  # whoever gives these says that the state tells all
+        return "", False
+    if schema.past_rules:
+        return "there are rules on earlier actions", True
     if telling := telling_past(tabular[0], schema, episodes):
-        reason = f"{' and '.join(telling)} predict what the state does not"
-    elif _paid_only_at_the_end(schema, episodes):
-        reason = "the outcome comes at the end, and no state carries the earlier actions' effects to it"
-    else:
-        return tabular
-    blend, report = fit_blend(schema, episodes, oracle, seed, reason, tabular)
-    return tabular if report.weights["tabular"] >= _TABULAR_ALONE else (blend, report)
+        return f"{' and '.join(telling)} predict what the state does not", False
+    if _paid_only_at_the_end(schema, episodes):
+        return "the outcome comes at the end, and no state carries the earlier actions' effects to it", False
+    return "", False
 
 
-def _has_own_measurements(schema: Schema) -> bool:
-    """Whether the user named any, beyond those behind the state, the rules and the steps."""
-    ruling = {schema.measured.names[position] for _, position in schema.row_eligibility}
-    binned = schema.state_rule.columns if schema.state_rule else ()
-    return bool(set(schema.measured.columns) - {ELAPSED, *ruling, *binned})
+def _has_parts(schema: Schema, dynamics: Any) -> bool:
+    """Whether the state is made of several columns, across which other learners can generalise."""
+    return dynamics is None and schema.state_rule is not None and len(schema.state_rule.columns) > 1
 
 
 def _paid_only_at_the_end(schema: Schema, episodes: Episodes) -> bool:

@@ -43,6 +43,11 @@ class AdaptiveReport(Displayed):
     fit: Displayed  # the last one's own report
 
     @property
+    def candidates(self) -> tuple[Any, ...]:
+        """The learners that the last fit tried; none where the simulator's states tell all."""
+        return getattr(self.fit, "candidates", ())
+
+    @property
     def reached(self) -> bool:
         """Whether the bound fell below `epsilon`."""
         return self.epsilon is not None and bool(self.bounds[-1] < self.epsilon)
@@ -163,7 +168,9 @@ class _ByMeasurements:
         return Thompson(log.schema, policy.learned, draws), policy.regret_bound(delta)
 
     def policy(self, log: Log) -> Policy:
-        fitted = fit_values(log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics)
+        fitted = fit_values(
+            log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics, cautious=False
+        )
         return Policy(log.schema, *fitted, log=log)
 
 

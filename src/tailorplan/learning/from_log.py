@@ -13,26 +13,35 @@ from tailorplan.tables.log import Log, check_log
 
 
 def fit(
-    log: Log, oracle: Any = None, seed: int = 0, *, dynamics: Any = None, capacity: Given | None = None
+    log: Log,
+    oracle: Any = None,
+    seed: int = 0,
+    *,
+    learner: Any = "auto",
+    dynamics: Any = None,
+    capacity: Given | None = None,
 ) -> Policy:
     """Learn a policy from a log.
 
     It fits what one step does by supervised learning, and plans inside the fit (Levy and Mansour, 2022).
-    Where there are measurements, or the past tells what the state does not, it also fits the actions'
-    contrasts directly (Murphy, 2003), and weighs the ways on held-out episodes.
+    That plan and those of other learners are tried on held-out episodes, and blended by how they did. Where
+    practice clearly favours one action, the policy leaves it only as far as that trial gives evidence.
 
     Args:
         log: What `read_log` returns.
         oracle: Any scikit-learn estimator or pipeline, or a dict of them under "rewards" and "transitions".
             None is our own.
         seed: The same seed and log give the same policy.
+        learner: "auto" tries those that suit the log. Otherwise one learner's name, a list of names, or an
+            object with the `Learner` protocol. The names are "tabular", "model-based", "a-learning",
+            "fitted-q", "short-fitted-q", "myopic", "latent-state", "imitation" and "fixed-action".
         dynamics: The moves between states, if they are known: (S, A, S), (H, S, A, S), or a function from
             contexts to (n, H, S, A, S).
         capacity: {action: the share of the cases that can get it at a step}, or a `Capacity` for one case.
             The policy charges each limited action a price that keeps to it on average, and plans with that.
 
     Returns:
-        The policy. Its `report` says how it was learned.
+        The policy. Its `report` says how it was learned, and `report.candidates` what was tried.
 
     Examples:
         >>> import tailorplan as tp
@@ -47,7 +56,7 @@ def fit(
     schema, episodes = without_rare_categories(log.schema, log.episodes)
     log = log if schema is log.schema else replace(log, schema=schema, episodes=episodes)
     model, report = fit_values(
-        log.schema, log.episodes, oracle, whole_number(seed, "seed"), dynamics=dynamics
+        log.schema, log.episodes, oracle, whole_number(seed, "seed"), dynamics=dynamics, learner=learner
     )
     model = with_prices(model, log.schema, log.episodes, limited, seed)
     return Policy(log.schema, model, report, log=log, capacity=limited)

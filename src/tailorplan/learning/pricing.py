@@ -5,16 +5,22 @@ planned alone, and is charged for what it uses now and later.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from tailorplan._runtime.blas import one_blas_thread
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.schema import Schema
 from tailorplan.deciding.capacity import Resource
 from tailorplan.errors import InputError
 from tailorplan.learners.action_values import ActionValues
 from tailorplan.learners.blend import Blend
-from tailorplan.learners.stacking import foresight
+from tailorplan.learners.choice import sampled_rows
+from tailorplan.learners.model_based.fitting import fit_dynamics
+from tailorplan.learners.model_based.oracles import Oracles
+from tailorplan.learners.model_based.planning import THOROUGH, plan
 
 _CASES = 4_000
 _ROUNDS = 30
@@ -52,12 +58,31 @@ def with_prices(
 
     prices = prices_for(learned)
     if isinstance(learned, Blend) and prices.any():  # its plan is too slow to redo for every trial price
-        foreseeing, expected = foresight(learned, schema, episodes, seed), prices
+        foreseeing, expected = _foresight(learned, schema, episodes, seed), prices
         for _ in range(_REPLANS):
             learned = foreseeing(expected)
             prices = prices_for(learned)
             expected = (expected + prices) / 2
     return learned.priced(prices)
+
+
+def _foresight(blend: Blend, schema: Schema, episodes: Episodes, seed: int) -> Callable[[np.ndarray], Blend]:
+    """A function from prices (T, A) to the blend that expects to pay them at later steps.
+
+    The plans with and without prices meet the same situations and luck, so their difference is smooth.
+    """
+    rows = sampled_rows(schema, episodes, seed, history=blend.history)
+    with one_blas_thread():
+        planned = partial(
+            plan, fit_dynamics(rows, Oracles.of(None), seed), rows, blend.practice, THOROUGH, seed
+        )
+        free = planned()
+
+    def foreseeing(prices: np.ndarray) -> Blend:
+        with one_blas_thread():
+            return replace(blend, foresight=(planned(prices=prices), free))
+
+    return foreseeing
 
 
 def clearing_prices(exceeded: Callable[[np.ndarray], np.ndarray], stride: np.ndarray) -> np.ndarray | None:

@@ -5,16 +5,35 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from tailorplan.data.episodes import Episodes
+from tailorplan.data.situations import Situations
+from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions, standardised
-from tailorplan.off_policy.probabilities import Choices, least_probability, out_of_fold
+from tailorplan.off_policy.probabilities import ChoiceModel, Choices, among_open, least_probability
 from tailorplan.regression.columns import indicators
+from tailorplan.regression.stacked import log_shares
 
 _IMPOSSIBLE_Z = 6.0
 _MOST_LABELS = 12
+_MOST_ROWS, _QUICK_ROWS = 60_000, 8_000  # in one fit
 _MARKOV_ROWS = 4000  # or one for each episode
+
+
+@saveable("behaviour-policy")
+@dataclass(frozen=True, eq=False)
+class BehaviourPolicy:
+    """What practice would do at any row."""
+
+    model: ChoiceModel  # its cells are states and stages
+    columns: np.ndarray  # the history's features that it reads
+
+    def probabilities(self, at: Situations) -> np.ndarray:
+        """(m, A)."""
+        x = at.features[:, self.columns] if len(self.columns) else at.contexts[:, :0]
+        return self.model.probabilities(
+            x, at.state, at.step.clip(max=self.model.shares.shape[1] - 1), at.permitted
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +46,7 @@ class MarkovBehaviour:
     def table(self, cases: np.ndarray, permitted: np.ndarray) -> np.ndarray:
         """(H, S, A, k) probabilities for k cases, with `permitted` (S, A, k or 1)."""
         tilt = np.where(permitted, self.by_case[cases].T, np.float32(-100))
-        return softmax(self.by_cell[..., None] + tilt, axis=2)
+        return np.exp(log_shares(self.by_cell[..., None] + tilt, axis=2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +57,7 @@ class Behaviour:
     fold: np.ndarray  # (n,)
     seed: int
     classifier: Any = None  # the user's, for the propensities
+    quick: bool = False  # fit to fewer rows, and only to the cells' shares if a quick fit does no better
 
     @cached_property
     def contradicted(self) -> bool:
@@ -50,21 +70,36 @@ class Behaviour:
         return np.isnan(self.rows.episodes.propensity) | self.contradicted
 
     @cached_property
+    def fitted(self) -> tuple[BehaviourPolicy, np.ndarray]:
+        """Our model of the actions, and its probabilities (m, A) out of fold."""
+        known = self.rows.known
+        model, probabilities = self._cross_fit(self._actions, known.values, known.relevance)
+        return BehaviourPolicy(model, np.asarray(known.columns)[: None if model.folds else 0]), probabilities
+
+    @cached_property
     def probabilities(self) -> np.ndarray:
         """(m, A) each action's estimated probability."""
         rows, actions = self.rows, self._actions
         if self.estimated.any() or not rows.has_only_states:
-            return out_of_fold(actions, rows.known.values, rows.known.relevance, self.seed, self.classifier)
+            if self.classifier is not None:
+                return actions.calibrated(
+                    actions.by_classifier(rows.known.values, self.classifier, self.seed)
+                )
+            return actions.calibrated(self.fitted[1])
         scores = (
             self.markov.by_cell[rows.stage, rows.episodes.state] + self.markov.by_case[rows.episodes.case]
         )
-        return actions.among_open(softmax(scores, axis=1))
+        return among_open(np.exp(log_shares(scores)), actions.open)
 
     @cached_property
     def propensity(self) -> np.ndarray:
         """(m,) the logged action's probability, logged or else estimated."""
+        return self.propensity_by(self.probabilities)
+
+    def propensity_by(self, probabilities: np.ndarray) -> np.ndarray:
+        """(m,) the same, with the estimates from `probabilities` (m, A)."""
         episodes = self.rows.episodes
-        guess = np.maximum(self.probability_of(episodes.action), self.floor)
+        guess = np.maximum(probabilities[np.arange(len(probabilities)), episodes.action], self.floor)
         return np.where(self.estimated, guess, episodes.propensity)
 
     @property
@@ -108,13 +143,20 @@ class Behaviour:
         taken, paid = indicators(episodes.action[going], _MOST_LABELS), episodes.reward[going, None]
         x = np.column_stack([known.values[going], taken, standardised(paid)]).astype(np.float32)
         relevance = np.append(known.relevance, np.full(taken.shape[1] + 1, 2.0))
-        stay[going] = out_of_fold(choices, x, relevance, self.seed)[:, 1]
+        stay[going] = choices.calibrated(self._cross_fit(choices, x, relevance)[1])[:, 1]
         return np.maximum(stay, least_probability(2))
 
     @cached_property
     def observed(self) -> np.ndarray:
         """(m,) weights that make the rows whose sequel is known stand for all."""
         return ~self.rows.lost * self.rows.followed_up / np.where(self.rows.followed, self.stay, 1)
+
+    def _cross_fit(
+        self, choices: Choices, x: np.ndarray, relevance: np.ndarray
+    ) -> tuple[ChoiceModel, np.ndarray]:
+        if self.quick and not choices.depend_on(x, relevance, self.seed):
+            return choices.by_cell()
+        return choices.cross_fit(x, relevance, self.seed, _QUICK_ROWS if self.quick else _MOST_ROWS)
 
     @cached_property
     def _actions(self) -> Choices:

@@ -1,24 +1,48 @@
 """Estimate the probability of a logged choice: which action was taken, or whether a case stayed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.optimize import isotonic_regression
-from scipy.special import logit
 
+from tailorplan._runtime.compiling import in_threads
+from tailorplan.data.sampling import scattered
+from tailorplan.data.tags import saveable
 from tailorplan.regression.classifier import Classifier, fit_classifier
 from tailorplan.regression.estimator import FittedEstimator
+from tailorplan.regression.stacked import Stacked, fit_stacked, log_shares, pooling
 
 ROUNDS = 4
 """Of our regressor's search, for nuisance models."""
 _UNCALIBRATED_ROWS = 20  # what a row's own prediction is worth, against its block's rows
 _SHRINKAGES = (0.5, 2.0, 8.0, 32.0, 128.0, 1024.0)
+_SCREEN_ROWS = 3_000
 
 
 def least_probability(options: int) -> float:
     """Estimated probabilities are raised to this floor."""
     return min(0.01, 0.05 / options)
+
+
+@saveable("choice-model")
+@dataclass(frozen=True, eq=False)
+class ChoiceModel:
+    """The probabilities of K options: the geometric mean of the folds' fits, or else the cells' shares."""
+
+    shares: np.ndarray  # (groups, subgroups, K) float32
+    closable: np.ndarray  # the options that were not always open
+    folds: tuple[Stacked, ...] = ()
+
+    def probabilities(
+        self, features: np.ndarray, group: np.ndarray, subgroup: np.ndarray, open_: np.ndarray
+    ) -> np.ndarray:
+        """(m, K) for the arrays that `Choices` has."""
+        found = self.shares[group, subgroup]
+        if self.folds:
+            x = np.hstack([features, _log_odds(found), open_[:, self.closable]], dtype=np.float32)
+            found = np.exp(log_shares(np.mean([fit.scores(x) for fit in self.folds], 0)))
+        return among_open(found, open_)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +65,22 @@ class Choices:
 
     def inputs(self, features: np.ndarray, relevance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`features` (m, f), the cell's log odds in other folds and what is open, with their relevance."""
-        odds = np.empty(self.open.shape, np.float32)
-        for k in np.unique(self.fold):
-            held = self.fold == k
-            odds[held] = logit(self.shares(~held)[self.group[held], self.subgroup[held]].clip(1e-4, 1 - 1e-4))
-        more = np.column_stack([odds, self.open[:, ~self.open.all(0)]])
+        more = np.column_stack([_log_odds(self.held_out_shares), self.open[:, ~self.open.all(0)]])
         weight = np.full(more.shape[1], max(relevance.sum(), 1) / more.shape[1])
-        return np.column_stack([features, more]), np.append(relevance, weight)
+        return np.hstack([features, more], dtype=np.float32), np.append(relevance, weight)
+
+    @cached_property
+    def held_out_shares(self) -> np.ndarray:
+        """(m, K) the shares of each row's cell in the other folds."""
+        shares = np.empty(self.open.shape, np.float32)
+        for held in self.folds:
+            shares[held] = self.shares(~held)[self.group[held], self.subgroup[held]]
+        return shares
+
+    @cached_property
+    def folds(self) -> list[np.ndarray]:
+        """Masks (m,)."""
+        return [self.fold == k for k in np.unique(self.fold)]
 
     def fit(self, x: np.ndarray, relevance: np.ndarray, rows: np.ndarray, seed: int) -> Classifier:
         """Our classifier, on some rows of `inputs`."""
@@ -55,33 +88,82 @@ class Choices:
             x[rows], self.made[rows], self.shape[2], relevance=relevance, rounds=ROUNDS, seed=seed
         )
 
-    def among_open(self, probabilities: np.ndarray) -> np.ndarray:
-        """(m, K) given that a closed option is never chosen."""
-        odds = (probabilities + 1e-9) * self.open
-        return (odds / odds.sum(1, keepdims=True)).astype(np.float32)
+    def by_cell(self) -> tuple[ChoiceModel, np.ndarray]:
+        """As `cross_fit`, from the cells' shares alone."""
+        model = ChoiceModel(self.shares().astype(np.float32), np.flatnonzero(~self.open.all(0)))
+        return model, among_open(self.held_out_shares, self.open)
+
+    def depend_on(self, features: np.ndarray, relevance: np.ndarray, seed: int) -> bool:
+        """Whether a quick fit that reads `features` predicts a held-out fold better than the cells do."""
+        if not len(relevance) or len(self.folds) < 2:
+            return False
+        x, relevance = self.inputs(features, relevance)
+        train, test = (_some(rows, _SCREEN_ROWS) for rows in (~self.folds[0], self.folds[0]))
+        fit = fit_classifier(
+            x[train], self.made[train], self.shape[2], relevance=relevance, rounds=1, seed=seed
+        )
+        with_, without = (
+            among_open(each[:, : self.shape[2]], self.open[test])[np.arange(len(test)), self.made[test]]
+            for each in (fit.probabilities(x[test]), self.held_out_shares[test])
+        )
+        gain = np.log(with_ / without)
+        return bool((fit.inputs < features.shape[1]).any() and gain.sum() > np.linalg.norm(gain))
+
+    def cross_fit(
+        self, features: np.ndarray, relevance: np.ndarray, seed: int, most: int
+    ) -> tuple[ChoiceModel, np.ndarray]:
+        """The model, and probabilities (m, K) from the other folds. A fit sees at most `most` rows."""
+        (x, relevance), options = self.inputs(features, relevance), self.shape[2]
+
+        def fit(held: np.ndarray) -> tuple[Stacked, np.ndarray]:
+            rows = _some(~held, most)
+            stacked = fit_stacked(x[rows], self.made[rows], options, relevance, ROUNDS, seed)
+            return stacked, stacked.members(x[held])
+
+        fits, members = in_threads(fit, self.folds), np.empty((2, *self.open.shape), np.float32)
+        for held, (_, own) in zip(self.folds, fits, strict=True):
+            members[:, held] = own
+        weights = pooling(members, self.made, self.open)
+        model = replace(self.by_cell()[0], folds=tuple(each.weighed(weights) for each, _ in fits))
+        return model, among_open(np.exp(log_shares(np.tensordot(weights, members, 1))), self.open)
+
+    def by_classifier(self, features: np.ndarray, classifier: Any, seed: int) -> np.ndarray:
+        """(m, K) probabilities from the other folds, by the user's `classifier`."""
+        x, probabilities = self.inputs(features, np.ones(features.shape[1]))[0], self.held_out_shares.copy()
+        for held in self.folds:
+            if len(np.unique(self.made[~held])) > 1:
+                fitted = FittedEstimator.fit(classifier, x[~held], self.made[~held], seed)
+                probabilities[held] = fitted.probabilities(x[held], self.shape[2])
+        return among_open(probabilities, self.open)
+
+    def calibrated(self, probabilities: np.ndarray) -> np.ndarray:
+        """(m, K) out-of-fold `probabilities`, made to agree with how often each option was chosen."""
+        probabilities = probabilities.copy()
+        for k, rows in enumerate(self.open.T):
+            probabilities[rows, k] = _calibrated(probabilities[rows, k], self.made[rows] == k)
+        return among_open(probabilities, self.open)
 
 
-def out_of_fold(
-    choices: Choices, features: np.ndarray, relevance: np.ndarray, seed: int, classifier: Any = None
-) -> np.ndarray:
-    """(m, K) probabilities from the other folds, by the user's `classifier` or else by ours."""
-    (x, relevance), options = choices.inputs(features, relevance), choices.shape[2]
-    probabilities = np.empty(choices.open.shape, np.float32)
-    for k in np.unique(choices.fold):
-        held = choices.fold == k
-        if classifier is None or len(np.unique(choices.made[~held])) < 2:
-            probabilities[held] = choices.fit(x, relevance, ~held, seed).probabilities(x[held])
-        else:
-            fitted = FittedEstimator.fit(classifier, x[~held], choices.made[~held], seed)
-            probabilities[held] = fitted.probabilities(x[held], options)
-    probabilities = choices.among_open(probabilities)
-    for k, rows in enumerate(choices.open.T):
-        probabilities[rows, k] = _calibrated(probabilities[rows, k], choices.made[rows] == k)
-    return choices.among_open(probabilities)
+def among_open(probabilities: np.ndarray, open_: np.ndarray) -> np.ndarray:
+    """(m, K) given that a closed option is never chosen."""
+    odds = (probabilities + 1e-9) * open_
+    return (odds / odds.sum(1, keepdims=True).clip(1e-30)).astype(np.float32)
+
+
+def _some(rows: np.ndarray, most: int) -> np.ndarray:
+    """The positions of up to `most` of the rows in a mask."""
+    return np.flatnonzero(rows)[scattered(int(rows.sum()), most)]
+
+
+def _log_odds(shares: np.ndarray) -> np.ndarray:
+    shares = shares.clip(1e-4, 1 - 1e-4)
+    return np.log(shares / (1 - shares))
 
 
 def _calibrated(predicted: np.ndarray, happened: np.ndarray) -> np.ndarray:
     """Isotonic calibration. It undoes a model's pull toward the middle, and sharpens a threshold."""
+    from scipy.optimize import isotonic_regression
+
     if not len(predicted):
         return predicted
     _, value, counts = np.unique(predicted, return_inverse=True, return_counts=True)

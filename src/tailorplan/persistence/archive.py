@@ -138,6 +138,11 @@ class _Encoder:
         return self._record(value)
 
     def _record(self, value: Any) -> dict[str, Any]:
+        if type(value) not in TAGS:
+            raise InputError(
+                f"A policy file holds only data, and this policy has a part that is code: {value!r:.200}. Keep "
+                "such a policy with pickle, or save the tree from its `approximate`."
+            )
         tag, declared = TAGS[type(value)], value.__dataclass_fields__
         record: dict[str, Any] = {"type": tag, "fields": {}}
         held = value.to_saved(**self.options) if hasattr(value, "to_saved") else _saved_fields(value)

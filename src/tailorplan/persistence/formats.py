@@ -1,8 +1,8 @@
 """What each format of the policy file can hold."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
-NEWEST = 2
+NEWEST = 3
 
 _FIRST = {
     "policy": "schema learned report training shortfalls",
@@ -41,12 +41,22 @@ _FIRST = {
     "beta gamma epsilon prescribed unmet warnings",
 }
 
+_THIRD = {  # what format 3 adds: fields, or with none a whole record
+    "history": "grades",
+    "precedent": "chances reach margin",
+    "blend": "value",
+    "model": "practice",
+    **dict.fromkeys(("behaviour-policy", "boosted-q", "latent", "imitation", "fixed-action"), ""),
+}
+
 
 def first_fields(tag: str) -> list[str]:
     """The fields that format 1 has for this tag. Its readers need each of them, and accept no other."""
     return _FIRST.get(tag, "").split()
 
 
-def lowest_format(tag: str, fields: Iterable[str]) -> int:
+def lowest_format(tag: str, fields: Collection[str]) -> int:
     """The first format that can hold a record with these fields."""
-    return 1 if tag in _FIRST and set(fields) == set(first_fields(tag)) else NEWEST
+    if tag in _THIRD and (not _THIRD[tag] or set(fields) & set(_THIRD[tag].split())):
+        return 3
+    return 1 if tag in _FIRST and set(fields) == set(first_fields(tag)) else 2

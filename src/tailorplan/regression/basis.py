@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorplan._runtime.compiling import kernel
+from tailorplan.data.sampling import scattered
 
 ORDER = 3
 _KNOTS = (0.06, 0.2, 0.35, 0.5, 0.65, 0.8, 0.94)
@@ -32,7 +33,7 @@ class Ramps:
 
         rare: the rows of a rare event, among which half of the knots are then placed.
         """
-        sample = np.sort(columns[:, :: -(-columns.shape[1] // _SAMPLE)], axis=1)
+        sample = np.sort(columns[:, scattered(columns.shape[1], _SAMPLE)], axis=1)
         lows, highs, means = columns.min(1), columns.max(1), sample.mean(1)
         spreads = np.maximum(sample.std(1, dtype=float).astype(sample.dtype), (highs - lows) / 50)
         placed = sample

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.sampling import scattered
 from tailorplan.data.tags import OPTIONAL, saveable
 from tailorplan.errors import InputError
 from tailorplan.regression.converting import as_chain
@@ -57,7 +58,7 @@ class FittedEstimator:
                 classes = None if seen[-1] == len(seen) - 1 else seen.astype(np.int64)
             with config_context(enable_metadata_routing=False):
                 estimator.fit(x, y, **options)
-            chain = _verified_chain(estimator, x[:: len(x) // _CHECKED_ROWS + 1])
+            chain = _verified_chain(estimator, x[scattered(len(x), _CHECKED_ROWS)])
         return cls(chain or estimator, len(x), classes, width=0 if chain else x.shape[1])
 
     def predict(self, x: np.ndarray) -> np.ndarray:

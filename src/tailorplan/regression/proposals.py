@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailorplan.data.sampling import scattered
 from tailorplan.regression.basis import ORDER, Ramps
 
 _NEWCOMERS, _SIBLINGS, _LIKELIEST = 56, 24, 12  # terms of each kind that join the pool in a round
@@ -101,7 +102,7 @@ class Proposals:
     ) -> np.ndarray:
         """(parents, children) the squared score of each product. Its size is judged on a few rows."""
         pull = parents * (weight * residual).astype(np.float32)
-        some = slice(None, None, -(-len(weight) // _SIZE_ROWS))
+        some = scattered(len(weight), _SIZE_ROWS)
         light, sample = weight[some].astype(np.float32), np.vstack([each[:, some] for each in children])
         mass = parents[:, some] * light
         sizes = (mass * parents[:, some]) @ (sample * sample).T

@@ -8,12 +8,13 @@ import numpy as np
 from tailorplan._runtime.compiling import kernel
 from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
+from tailorplan.learners.protocol import Duelling
 from tailorplan.regression.network import Network
 
 
 @saveable("simulated")
 @dataclass(frozen=True, eq=False)
-class Simulated:
+class Simulated(Duelling):
     """Steps are cut into phases. Each has a network for the value, and one for the actions' gaps."""
 
     inputs: np.ndarray  # the features that the networks read

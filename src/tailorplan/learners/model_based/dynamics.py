@@ -38,15 +38,19 @@ class Dynamics:
     outcomes: list[Outcome]
     ending: Any  # a logistic regression, or None where no episode ends early
     reward: Outcome
+    seen: np.ndarray  # (2, 2) the least and the most that a row paid, if its episode went on and if it ended
     residuals: np.ndarray  # (rows, variables + 1) standardised, and drawn a row at a time
     # (m, variables + 1) how each logged step's variables and ending departed from what was expected.
     # Their mean is 0 for any action.
     innovations: np.ndarray
+    closing: Any = (
+        None  # where episodes may end early, a regression of what the last step pays beyond the others
+    )
 
     @property
     def features(self) -> np.ndarray:
         """The history's features that a step depends on."""
-        fits = [*self.rough, *self.outcomes, self.ending, self.reward]
+        fits = [*self.rough, *self.outcomes, self.ending, self.reward, self.closing]
         used = np.unique(np.concatenate([fit.inputs for fit in fits if fit is not None]))
         return used[used < self.history.width]
 
@@ -55,14 +59,25 @@ class Dynamics:
         inputs.foresee_roughly(self.rough)
         forecasts = inputs.foresee(self.outcomes)
         ending = probability(self.ending, inputs.table)
-        final = x[:, self.history.fixed + 1] > 0
-        inputs.table[:, -1] = ending * final  # as in the fit, since no log says who would have ended there
-        paid = self.reward.forecast(inputs.table)
-        mean = paid.expected
-        if inputs.table.shape[1] - 1 in self.reward.inputs and not final.all():
-            inputs.table[:, -1] = 1
-            mean = mean + ending * ~final * (self.reward.forecast(inputs.table).expected - mean)
+        paid, mean = self.expected_reward(inputs.table, ending)
+        if self.closing is not None and (final := x[:, self.history.fixed + 1] > 0).any():
+            mean[final] += self.closing.predict(inputs.table[final])
         return Step([*forecasts, paid], ending, mean)
+
+    def expected_reward(self, table: np.ndarray, ending: np.ndarray) -> tuple[Forecast, np.ndarray]:
+        """The reward if the episode goes on, and its mean (m,) under these probabilities of ending.
+
+        The last column of `table` is left holding that mean, for `closing` to read.
+        """
+        table[:, -1] = 0
+        paid = self.reward.forecast(table)
+        table[:, -1] = 1
+        at_the_end = self.reward.forecast(table) if table.shape[1] - 1 in self.reward.inputs else paid
+        mean = (1 - ending) * paid.expected.clip(*self.seen[0]) + ending * at_the_end.expected.clip(
+            *self.seen[1]
+        )
+        table[:, -1:] = self.history.rewards(mean[:, None])
+        return paid, mean
 
     def luck(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """(2, variables + 1, n) the dice and the residuals for n steps."""

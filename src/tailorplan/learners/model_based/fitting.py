@@ -1,5 +1,6 @@
 """Fit the one-step model, stage by stage."""
 
+from dataclasses import replace
 from functools import partial
 from operator import call
 from typing import Any
@@ -40,16 +41,15 @@ def fit_dynamics(
 
     outcomes = oracles.side_by_side(fit_variable, range(len(variables)))
     forecasts, likely = inputs.foresee(outcomes), _relevance(rows, variables, forecasts=True)
-    ending, risk = None, np.zeros(len(table))
-    if rows.ended.any():
+    ending, risk, weight = None, np.zeros(len(table)), rows.weight
+    if rows.ended.any():  # a log does not say who would have ended at the horizon
         weight = rows.weight * ~rows.final
         ending = oracles.transitions(table, rows.ended, weight, logistic=True, relevance=likely, **options)
         risk = probability(ending, table)
-        # A log does not say who would have ended at the horizon.
-        table[:, -1], likely[-1] = np.where(rows.final, risk, rows.ended), _ENDING_SHARE
-    guess = oracles.rewards(table, reward, rows.weight, relevance=likely, rounds=4, seed=seed).predict(table)
+        table[:, -1], likely[-1] = rows.ended, _ENDING_SHARE
+    guess = oracles.rewards(table, reward, weight, relevance=likely, rounds=4, seed=seed).predict(table)
     paid = fit_outcome(
-        table, reward, rows.weight, guess, oracles.rewards, atoms=False, relevance=likely, **options
+        table, reward, weight, guess, oracles.rewards, atoms=False, relevance=likely, **options
     )
 
     fitted = zip([*outcomes, paid], [*forecasts, paid.forecast(table)], [*targets, reward], strict=True)
@@ -57,7 +57,18 @@ def fit_dynamics(
     residuals = _filled(residuals[rows.followed], seed)
     moves = [np.nan_to_num(y - f.expected) * rows.followed for y, f in zip(targets, forecasts, strict=True)]
     innovations = np.column_stack([*moves, (rows.ended - risk) * ~rows.final])
-    return Dynamics(rows.schema, history, variables, rough, outcomes, ending, paid, residuals, innovations)
+    sides = (reward[(weight > 0) & (rows.ended == ended)] for ended in (False, True))
+    seen = np.array([(side.min(), side.max()) if len(side) else (-np.inf, np.inf) for side in sides])
+    model = Dynamics(
+        rows.schema, history, variables, rough, outcomes, ending, paid, seen, residuals, innovations
+    )
+    if ending is None or not rows.final.any():
+        return model
+    last = table[rows.final]
+    rest = reward[rows.final] - model.expected_reward(last, risk[rows.final])[1]
+    return replace(
+        model, closing=oracles.rewards(last, rest, rows.weight[rows.final], relevance=likely, seed=seed)
+    )
 
 
 def _first_fits(
@@ -89,7 +100,7 @@ def _first_fits(
     ruling = history.series[[*(at for _, at in rows.schema.row_eligibility), *states], NOW]
     used = np.concatenate([ruling, *(each.inputs for each in oracles.side_by_side(call, jobs))])
     fits: dict[Variable, Any] = {}
-    while wanted := [v for v in among if v not in fits and np.isin(v.features(history), used).any()]:
+    while wanted := [v for v in among if v not in fits and np.isin(history.of_series(v.series), used).any()]:
         fits |= dict(zip(wanted, oracles.side_by_side(fit, wanted), strict=True))
         used = np.concatenate([fits[each].inputs for each in wanted])
     return fits
@@ -102,7 +113,9 @@ def _relevance(
     history, count = rows.history, len(among) * forecasts
     found = history.relevance.copy()
     for variable in variables_of(rows.schema, history):
-        found[variable.features(history)] *= (variable in among) * (_OWN_PAST if variable == own else 1)
+        found[history.of_series(variable.series)] *= (variable in among) * (
+            _OWN_PAST if variable == own else 1
+        )
     later = np.tile([0.85, 0.15], count) * _FORECAST_SHARE / max(count, 1)
     return np.r_[found / found.sum(), _ACTION_SHARE * action_relevance(history.n_actions), later, 0]
 

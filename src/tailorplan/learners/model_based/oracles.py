@@ -15,7 +15,7 @@ from tailorplan.regression.regressor import fit_regression
 _FEWEST_ROWS = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Oracles:
     """Each is called as `fit_regression` is, and its result has `predict` and `inputs`."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.history import MOST_GRADES
 from tailorplan.regression.classifier import Classifier, fit_classifier
 from tailorplan.regression.regressor import Regression, fit_regression
 
@@ -171,7 +172,9 @@ def free_rows(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 def _atoms(values: np.ndarray) -> np.ndarray:
-    """The bounds at which many values pile up."""
+    """The bounds at which many values pile up, or all the values of a grade."""
+    if 2 < len(distinct := np.unique(values)) <= min(MOST_GRADES, len(values) / 10):
+        return distinct
     ends = np.unique([values.min(), values.max()]) if len(values) else values
     return np.array([end for end in ends if np.sum(values == end) >= max(_ATOM * len(values), 2)])
 

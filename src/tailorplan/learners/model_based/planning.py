@@ -12,7 +12,7 @@ from tailorplan.data.transitions import Transitions
 from tailorplan.learners.model_based.distilled import Simulated
 from tailorplan.learners.model_based.dynamics import Dynamics
 from tailorplan.learners.model_based.rollouts import simulated_return, visited_situations
-from tailorplan.learners.precedent import Precedent
+from tailorplan.learners.practice import Practice
 from tailorplan.regression.network import Network, projector
 
 _PHASES = 14
@@ -36,7 +36,7 @@ ROUGH, THOROUGH = Effort(2000, 2, 150), Effort(6000, 4, 400)
 def plan(
     dynamics: Dynamics,
     rows: Transitions,
-    precedent: Precedent,
+    practice: Practice,
     effort: Effort,
     seed: int,
     guide: Simulated | None = None,
@@ -58,26 +58,26 @@ def plan(
     )
     phases, inputs = _phases(steps), _inputs(dynamics)
     size = _size(effort, rows) * (phases[-1] + 1) // (_PHASES if schema.ongoing else horizon)
-    visited = visited_situations(dynamics, rows, precedent, guide, size, rng)
+    visited = visited_situations(dynamics, rows, practice, guide, size, rng)
     seen = np.vstack([at.features[:, inputs] for at in visited])
     scaling = np.array([seen.min(0) - 0.5, seen.max(0) + 0.5, seen.mean(0), seen.std(0) + 0.05], np.float32)
     pools = [
         joined(visited if schema.ongoing else [visited[h] for h in np.flatnonzero(phases == k)])
         for k in range(1 if schema.ongoing else phases[-1] + 1)
     ]
-    iterate = partial(_iterate, dynamics, precedent, Simulated(inputs, scaling, phases), pools, rng)
+    iterate = partial(_iterate, dynamics, practice, Simulated(inputs, scaling, phases), pools, rng)
     best = iterate(effort, _size(effort, rows), prices, 0.0)
     if schema.ongoing:
         return Simulated(inputs, scaling, phases[:1], best.levels[:1], best.heads[:1], best.gaps[:1])
     if horizon < _LONG or prices is not None:
         return best
     forgiving = replace(best, gaps=iterate(ROUGH, _size(ROUGH, rows), None, _SLIPS).gaps, forgiving=True)
-    return max(forgiving, best, key=partial(simulated_return, dynamics, rows, precedent))
+    return max(forgiving, best, key=partial(simulated_return, dynamics, rows, practice))
 
 
 def _iterate(
     dynamics: Dynamics,
-    precedent: Precedent,
+    practice: Practice,
     frame: Simulated,
     pools: list[Situations],
     rng: np.random.Generator,
@@ -90,16 +90,16 @@ def _iterate(
     level, gap = (
         Network.random(len(frame.inputs), outputs, rng) for outputs in (1, dynamics.history.n_actions)
     )
-    levels, gaps, heads = [], [], list[np.ndarray]()
+    levels, gaps, heads, known = [], [], list[np.ndarray](), np.zeros(1)
     for phase in reversed(range(frame.phases[-1] + 1)):
         steps, pool = np.flatnonzero(frame.phases == phase), pools[min(phase, len(pools) - 1)]
         at = pool.take(rng.permutation(max(len(pool), size))[:size] % len(pool))
         draws, training = effort.draws * (bool(heads) or len(steps) > 1), effort.steps * (1 + (not heads))
-        backup = _Backup(dynamics, frame, at, precedent, draws, slips, rng)
+        backup = _Backup(dynamics, frame, at, practice, draws, slips, rng)
         price = 0 if prices is None else prices.take(steps[0], 0, mode="clip")
         q = reward = backup.reward - price
         if heads:
-            q = reward + backup.going * backup.ahead(level.predict)[..., 0]
+            q = reward + backup.going * backup.ahead(partial(_bounded, level, known))[..., 0]
         level = level.fit(backup.x, backup.value(q)[:, None], training, rng)
         heads.append(level.head[:, 0])
         if len(steps) > 1:  # the phase's other steps share the hidden layers, so each needs only a head
@@ -109,11 +109,16 @@ def _iterate(
                 q = reward + backup.going * (ahead @ heads[-1]).clip(known.min(), known.max())
                 heads.append(projection @ backup.value(q))
             level = replace(level, head=heads[-1][:, None])
-        q = q + price
+        known, q = backup.value(q), q + price
         gap = gap.fit(backup.x, q - q.mean(1, keepdims=True), training, rng)
         levels.append(level)
         gaps.append(gap)
     return replace(frame, levels=tuple(levels[::-1]), heads=np.array(heads[::-1]), gaps=tuple(gaps[::-1]))
+
+
+def _bounded(level: Network, known: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """A network's values, inside the range of those that it was fitted to."""
+    return level.predict(x).clip(known.min(), known.max())
 
 
 def _size(effort: Effort, rows: Transitions) -> int:
@@ -128,12 +133,12 @@ class _Backup:
         dynamics: Dynamics,
         frame: Simulated,
         at: Situations,
-        precedent: Precedent,
+        practice: Practice,
         draws: int,
         slips: float,
         rng: np.random.Generator,
     ) -> None:
-        self.x, self._bias = frame.standardised(at), precedent.open(at) - precedent.penalty
+        self.x, self._bias = frame.standardised(at), practice.open(at) - practice.penalty
         self._slips, self._open = slips, np.isfinite(self._bias)
         case, action = np.indices(at.permitted.shape).reshape(2, -1)
         step = dynamics.step(at.features[case], action)

@@ -8,7 +8,7 @@ from tailorplan.data.situations import Situations, joined
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.model_based.distilled import Simulated
 from tailorplan.learners.model_based.dynamics import Dynamics
-from tailorplan.learners.precedent import Precedent
+from tailorplan.learners.practice import Practice
 
 _WARM_UP = 12  # steps that an ongoing programme is simulated for, to see where a policy leads
 _DETOURS = 0.3
@@ -18,7 +18,7 @@ _FEWEST = 200  # cases
 def visited_situations(
     dynamics: Dynamics,
     rows: Transitions,
-    precedent: Precedent,
+    practice: Practice,
     guide: Simulated | None,
     size: int,
     rng: np.random.Generator,
@@ -38,8 +38,8 @@ def visited_situations(
     for step in range(_WARM_UP if ongoing else rows.history.horizon - 1):
         at = joined([visited[-1], *logged(step, size // 2)])
         at = at.take(rng.permutation(len(at))[:size])
-        usual = precedent.probabilities(at)
-        open_ = np.isfinite(precedent.open(at, usual))
+        usual = practice.probabilities(at)
+        open_ = np.isfinite(practice.open(at, usual))
         liked = np.log(usual + 1e-9) + rng.gumbel(size=usual.shape) if guide is None else guide.advantages(at)
         liked = np.where(rng.random((len(at), 1)) < _DETOURS, rng.random(open_.shape), liked)
         action = np.where(open_, liked, -np.inf).argmax(1)
@@ -51,12 +51,12 @@ def visited_situations(
     return visited
 
 
-def simulated_return(dynamics: Dynamics, rows: Transitions, precedent: Precedent, plan: Simulated) -> float:
+def simulated_return(dynamics: Dynamics, rows: Transitions, practice: Practice, plan: Simulated) -> float:
     """The plan's mean return up to the horizon. Every plan meets the same cases and luck."""
     rng, cases = np.random.default_rng(0), np.arange(_FEWEST)
     at, going, total = rows.at.take(rng.choice(rows.episodes.first, _FEWEST)), np.ones(_FEWEST), 0.0
     for _ in range(rows.history.horizon):
-        action = (plan.advantages(at) + precedent.open(at)).argmax(1)
+        action = (plan.advantages(at) + practice.open(at)).argmax(1)
         expected = dynamics.step(at.features, action)
         total += going @ expected.reward / _FEWEST
         going *= rows.schema.discount * (1 - expected.ending)

@@ -23,11 +23,6 @@ class Variable:
         cells = scaled[:, self.series]
         return np.where(np.isnan(cells[:, 0]), np.nan, cells.argmax(1)) if self.categorical else cells[:, 0]
 
-    def features(self, history: History) -> np.ndarray:
-        """The history's features that come from it."""
-        places = history.series[self.series]
-        return places[places >= 0]
-
     def write(self, values: np.ndarray, scaled: np.ndarray, state: np.ndarray) -> None:
         if not self.measured:  # where the log never shows a next state, the case stays in its own
             state[:] = np.where(np.isnan(values), state, values.round())

@@ -1,7 +1,7 @@
 """Fit a whole model to episodes: the same support, folds and pessimism for every oracle."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import call
 from typing import Any
 
@@ -14,8 +14,9 @@ from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import listed
 from tailorplan.data.ranges import envelope
 from tailorplan.data.schema import Schema
-from tailorplan.data.tags import saveable
+from tailorplan.data.tags import OPTIONAL, saveable
 from tailorplan.errors import InputError
+from tailorplan.learners.outcome import Outcome, Tried
 from tailorplan.learners.tabular.adapter.oracle import EstimatorOracle
 from tailorplan.learners.tabular.families import families_sheet
 from tailorplan.learners.tabular.known import KnownArray, check_moves, known_dynamics
@@ -46,15 +47,17 @@ _FEW_STATES = 12  # with no more, the pooled model has room for every edge
 
 @saveable("fit-report")
 @dataclass(frozen=True, repr=False)
-class FitReport(Displayed):
+class FitReport(Displayed, Tried):
     """The families that were tried. There are none for a part that is known, or has too few rows."""
 
     episodes: int
     transitions: tuple[Validation, ...]
     rewards: tuple[Validation, ...]
+    outcome: Outcome | None = field(default=None, metadata=OPTIONAL)
 
     def sheet(self) -> Sheet:
-        return families_sheet(self.episodes, self.transitions, self.rewards)
+        sheet = families_sheet(self.episodes, self.transitions, self.rewards)
+        return replace(sheet, parts=[*sheet.parts, *(self.outcome.parts if self.outcome else ())])
 
 
 @progress.task("Fitting")

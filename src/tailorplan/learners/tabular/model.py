@@ -12,6 +12,7 @@ from tailorplan._runtime.simd import WIDTH, padded
 from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
 from tailorplan.learners.action_values import ActionValues, Choice, masked
+from tailorplan.learners.practice import TabularPractice
 from tailorplan.planning.induction import Solution, action_counts, mean_rewards, plan
 from tailorplan.planning.mdps import MDPs, Steps, Support, annuity
 
@@ -52,6 +53,9 @@ class Model(ActionValues):
     discount: float = 1.0
     ongoing: bool = False  # the last step repeats for ever; H is 1 unless a case's age matters
     prices: np.ndarray | None = None
+    practice: TabularPractice | None = (
+        None  # it restrains the action at hand, and not the plan for later ones
+    )
 
     @cached_property
     def tried(self) -> np.ndarray:
@@ -85,6 +89,11 @@ class Model(ActionValues):
     def caution(self) -> np.ndarray | None:
         """(H, S, A) what deciding adds to the rewards: the penalty and the prices, negated."""
         return self._bonus(self.penalty)
+
+    @property
+    def restrained(self) -> bool:
+        """Whether practice may overrule the plan."""
+        return self.practice is not None and self.practice.restrains
 
     @property
     def uses_history(self) -> bool:
@@ -155,13 +164,20 @@ class Model(ActionValues):
             return best if restraint is None else plan(mdps, follow=best.actions, active=active, keep_q=True)
 
         shown = self.tried[at.state] & ~self.lacking[self.step_of(at), at.state]
+        if self.practice and not untried:
+            shown = shown & self.practice.supported(at)
         return masked(self._q(at, solve, untried), at.permitted, untried | shown)
 
     def merits(self, at: Situations) -> np.ndarray:
         q = self._q(at, lambda mdps, active: plan(mdps, bonus=self.caution, active=active, keep_q=True))
-        return masked(q, at.permitted, self.tried[at.state])
+        q = masked(q, at.permitted, self.tried[at.state])
+        if self.practice and self.restrained:
+            return self.practice.restrained(q + self.price(at), at) - self.price(at)
+        return q
 
     def choose(self, at: Situations) -> Choice:
+        if self.restrained:
+            return super().choose(at)
         actions, cut = np.empty(len(at), np.int64), np.zeros(len(at), bool)
         active = self._remaining(at)
 
@@ -178,6 +194,9 @@ class Model(ActionValues):
 
     def doubts(self, at: Situations, actions: np.ndarray) -> dict[str, np.ndarray]:
         return self.flags(at.contexts, self.step_of(at), at.state)
+
+    def favourite(self, at: Situations) -> np.ndarray:
+        return self.practice.favourite(at) if self.practice else super().favourite(at)
 
     def immediate(self, at: Situations) -> np.ndarray:
         now, n_actions = np.empty(at.eligible.shape), at.eligible.shape[1]
@@ -232,6 +251,8 @@ class Model(ActionValues):
 
     def demand(self, at: Situations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
         """Plan at the prices, and follow the cases from their first rows, or with no end from any."""
+        if self.restrained:
+            return self._restrained_demand(at, steps)
         rows = np.flatnonzero(self.ongoing | (at.step == 0))
         most = min(_DEMAND_BLOCKS * self._block_size, 4 * WIDTH + _DEMAND_STATES // len(self.terminal))
         rows = np.random.default_rng(0).permutation(rows)[:most]
@@ -246,6 +267,10 @@ class Model(ActionValues):
             return counts / counts.sum(1, keepdims=True).clip(1e-9)
 
         return shares
+
+    def _restrained_demand(self, at: Situations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
+        """A policy that keeps near practice meets rows like the log's."""
+        return lambda prices: ActionValues.demand(replace(self, prices=prices), at, steps)(prices)
 
     def step_of(self, at: Situations) -> np.ndarray:
         """(m,) each row's step in this model, whose last step stands for all later ones."""
@@ -338,6 +363,12 @@ def action_table(model: Model, contexts: np.ndarray, eligible: np.ndarray | None
     def work(mdps: MDPs, block: slice) -> None:
         choices = plan(mdps, bonus=model.caution).choices
         table[block] = np.moveaxis(choices, -1, 0)[: block.stop - block.start]
+        if model.restrained:
+            case, step, state = np.nonzero(table[block] >= 0)
+            x, may = contexts[block][case], np.ones((len(case), model.allowed.shape[1]), bool)
+            may = may if eligible is None else eligible[block][case]
+            at = Situations(x, may, state, step, may & model.allowed[state], x[:, :0])
+            table[block][case, step, state] = model.choose(at).actions
 
     over_blocks(model, contexts, eligible, work)
     return table

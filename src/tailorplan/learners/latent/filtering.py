@@ -1,0 +1,116 @@
+"""Action values from a belief about the hidden state, which each row updates by Bayes' rule."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tailorplan._runtime.compiling import kernel
+from tailorplan.data.situations import Past, Situations
+from tailorplan.data.tags import saveable
+from tailorplan.learners.protocol import QFunction
+
+
+@saveable("hidden-chain")
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """K hidden states. A row's d readings are normal about its state's mean, shifted by the last action.
+
+    An action brings one of C classes of reward, then perhaps the end, and else a move.
+    """
+
+    start: np.ndarray  # (K,)
+    moves: np.ndarray  # (A, K, K)
+    classes: np.ndarray  # (A, C, K) each one's probability
+    going: np.ndarray  # (C, K) the probability of going on
+    shifts: np.ndarray  # (A + 1, d) the last is for a row with no known action before it
+    slopes: np.ndarray  # (d, K) of the log-likelihood in the shifted readings,
+    offsets: np.ndarray  # (K,) and its intercepts
+
+    def likelihoods(self, readings: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """(m, K) of the readings (m, d) after the actions `last` (m,), but for a factor for each row."""
+        scores = (readings - self.shifts[last]) @ self.slopes + self.offsets
+        scores -= scores.max(1, keepdims=True)
+        return np.exp(scores.clip(-25, out=scores), out=scores)
+
+    def beliefs(self, readings: np.ndarray, step: np.ndarray, past: Past, paid: np.ndarray) -> np.ndarray:
+        """(m, K) given each row and those before it. paid (m,): each reward's class, or -1."""
+        last = np.append(past.action, -1)[past.previous]
+        survived = self.classes * self.going
+        survived = np.concatenate([survived, survived.sum(1, keepdims=True)], 1)
+        found, order = self.likelihoods(readings, last), np.argsort(step, kind="stable")
+        _filter(found, order, past.previous, last, paid, self.start, survived, self.moves)
+        return found
+
+
+@saveable("latent")
+@dataclass(frozen=True, eq=False)
+class Latent(QFunction):
+    """The mean over several chains, which EM reached from different starts."""
+
+    columns: np.ndarray  # (d,) the history's features that are read
+    knots: np.ndarray  # (d, q) their quantiles,
+    scores: np.ndarray  # (d, q) and the normal scores there
+    edges: np.ndarray  # (C - 1,) between the rewards' classes
+    chains: tuple[Chain, ...] = ()
+    values: np.ndarray | None = None  # (T, chains * K, A) by step; the last holds from then on
+
+    def readings(self, at: Situations) -> np.ndarray:
+        """(m, d)."""
+        parts = zip(at.features.T[self.columns], self.knots, self.scores, strict=True)
+        return np.array([np.interp(*part) for part in parts], np.float32).T
+
+    def classes(self, reward: np.ndarray) -> np.ndarray:
+        """(m,) -1 for a reward that is not known."""
+        return np.where(np.isnan(reward), -1, np.searchsorted(self.edges, reward))
+
+    def situate(self, at: Situations, past: Past) -> Situations:
+        readings, paid = self.readings(at), self.classes(past.reward)
+        return replace(at, beliefs=np.hstack([c.beliefs(readings, at.step, past, paid) for c in self.chains]))
+
+    def q(self, at: Situations) -> np.ndarray:
+        """A simulated row has no beliefs, and is read alone."""
+        beliefs = self.situate(at, Past.unknown(len(at))).beliefs if at.beliefs is None else at.beliefs
+        assert beliefs is not None and self.values is not None
+        q, steps = np.empty(at.permitted.shape), at.step.clip(max=len(self.values) - 1)
+        for step in np.unique(steps):
+            q[steps == step] = beliefs[steps == step] @ self.values[step] / len(self.chains)
+        return q
+
+    def check_saved(self, schema: Any) -> None:
+        """The kernel checks no bounds."""
+        actions, kinds = len(schema.space.actions), len(self.edges) + 1
+        for chain in self.chains:
+            (size,) = chain.start.shape
+            found = chain.moves.shape, chain.classes.shape, chain.going.shape, chain.slopes.shape[1:]
+            if found != ((actions, size, size), (actions, kinds, size), (kinds, size), (size,)):
+                raise ValueError("a hidden chain's arrays do not fit together")
+
+
+@kernel
+def _filter(
+    beliefs: np.ndarray,
+    order: np.ndarray,
+    previous: np.ndarray,
+    last: np.ndarray,
+    paid: np.ndarray,
+    start: np.ndarray,
+    survived: np.ndarray,
+    moves: np.ndarray,
+) -> None:
+    """Turn the likelihoods `beliefs` into beliefs, in place."""
+    prior = np.empty(len(start), np.float32)
+    for row in order:
+        before, action = previous[row], last[row]
+        for k in range(len(prior)):
+            prior[k] = start[k] if action < 0 else 0
+        for j in range(len(prior) * (action >= 0)):
+            share, onward = beliefs[before, j] * survived[action, paid[before], j], moves[action, j]
+            for k in range(len(prior)):
+                prior[k] += share * onward[k]
+        total = np.float32(1e-37)
+        for k in range(len(prior)):
+            prior[k] *= beliefs[row, k]
+            total += prior[k]
+        for k in range(len(prior)):
+            beliefs[row, k] = prior[k] / total

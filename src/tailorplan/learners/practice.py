@@ -1,0 +1,173 @@
+"""What the log shows of each action: the behaviour policy, its support, and how far a policy may leave it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tailorplan.data.history import History
+from tailorplan.data.situations import Past, Situations
+from tailorplan.data.tags import saveable
+from tailorplan.data.transitions import Transitions
+from tailorplan.learners.action_values import masked
+from tailorplan.off_policy.behaviour import BehaviourPolicy
+from tailorplan.regression.classifier import Classifier
+
+CLEAR = 3.0
+"""The odds by which practice must favour one action over another, for that to be a clear choice."""
+_DUE = 8  # rows that a step should have had of an action, before its absence is no accident
+_RARE = 0.004  # a behaviour probability below which a case is not shown to get an action,
+_RARE_SHARE = 0.03  # if it is also below this share of the action's overall rate
+_SELDOM = 0.3  # of an even share
+
+
+def clear_favourite(probabilities: np.ndarray) -> np.ndarray:
+    """(m,) the one of several open actions that practice clearly favours, or -1."""
+    second, first = np.partition(np.pad(probabilities, ((0, 0), (1, 0))), -2)[:, -2:].T
+    return np.where((first > CLEAR * second) & (second > 0), probabilities.argmax(1), -1)
+
+
+@saveable("precedent")
+@dataclass(frozen=True, eq=False)
+class Practice:
+    visits: np.ndarray  # (H, S, A) training rows
+    behaviour: BehaviourPolicy | Classifier  # format 2 has a classifier of the history
+    spread: float  # of the rewards
+    chances: np.ndarray | None = (
+        None  # (H + S, A) the rows at which each action was open, by step and by state
+    )
+    reach: float | None = (
+        None  # the longest odds of practice that the policy may go against; None for no caution
+    )
+    margin: float = 0.0  # by which the actions within reach are taken to beat the others
+
+    @classmethod
+    def of(cls, rows: Transitions, behaviour: BehaviourPolicy) -> "Practice":
+        episodes, (horizon, n_states, _) = rows.episodes, rows.schema.space.shape
+        chances = [
+            np.r_[
+                np.bincount(episodes.step[open_], None, horizon),
+                np.bincount(episodes.state[open_], None, n_states),
+            ]
+            for open_ in rows.bare.permitted.T
+        ]
+        visits = episodes.visits(rows.schema.space.shape)
+        return cls(visits, behaviour, float(rows.history.rewards.spread[0]), np.array(chances).T)
+
+    @cached_property
+    def totals(self) -> np.ndarray:
+        """(A,) training rows."""
+        return self.visits.sum((0, 1))
+
+    @property
+    def penalty(self) -> np.ndarray:
+        """(A,) what deciding subtracts, so that a few lucky rows do not decide."""
+        return self.spread * (2 + 20 / self.totals.clip(1)) / self.totals.clip(1)
+
+    def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
+        return self.visits.sum(0)[at.state], self.visits[np.minimum(at.step, len(self.visits) - 1), at.state]
+
+    def probabilities(self, at: Situations) -> np.ndarray:
+        """(m, A) under the behaviour policy."""
+        if isinstance(self.behaviour, BehaviourPolicy):
+            return self.behaviour.probabilities(at)
+        return self.behaviour.probabilities(at.features)[:, : self.visits.shape[2]]
+
+    def offered(self, at: Situations) -> np.ndarray:
+        """(m, A) false for an action that the row's step or state lacks beyond chance, as stages do."""
+        by_step, by_state = self._lacking
+        return ~(by_step.take(at.step, 0, mode="clip") | by_state[at.state])
+
+    def shown(self, at: Situations, probabilities: np.ndarray | None = None) -> np.ndarray:
+        """(m, A) whether the log shows each action for such a row. Give its `probabilities`, if at hand."""
+        probabilities = self.probabilities(at) if probabilities is None else probabilities
+        return self.offered(at) & self.supported(probabilities)
+
+    def supported(self, probabilities: np.ndarray) -> np.ndarray:
+        """(m, A) false where practice all but never takes an action that it takes elsewhere."""
+        return probabilities >= np.where(
+            self._shares > 0, np.minimum(_RARE, _RARE_SHARE * self._shares), np.inf
+        )
+
+    def open(self, at: Situations, probabilities: np.ndarray | None = None) -> np.ndarray:
+        """(m, A) what to add to action values before the best is taken: 0, or -inf."""
+        return masked(np.zeros(at.permitted.shape), at.permitted, self.shown(at, probabilities))
+
+    def within_reach(self, probabilities: np.ndarray) -> np.ndarray:
+        """(m, A) the actions that the evidence lets the policy take."""
+        return probabilities >= probabilities.max(1, keepdims=True) / (self.reach or np.inf)
+
+    def restrained(self, merits: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """(m, A) with the actions beyond reach put behind the best one within it. They stay as fallbacks."""
+        within = self.within_reach(probabilities)
+        best = np.where(within, merits, -np.inf).max(1, keepdims=True)
+        return np.where(within | np.isneginf(best), merits, np.minimum(merits, best) - self.margin)
+
+    def favourite(self, probabilities: np.ndarray) -> np.ndarray:
+        """(m,) as `clear_favourite`; -1 throughout for a policy with no caution."""
+        return np.full(len(probabilities), -1) if self.reach is None else clear_favourite(probabilities)
+
+    def unfamiliarity(self, probabilities: np.ndarray) -> np.ndarray:
+        """(m, A) how far an action's standard error in such a row exceeds a usual one, in units of its own.
+
+        It is 0 unless the action is seldom taken there.
+        """
+        usual = np.sqrt(self._shares / (_SELDOM / len(self._shares)))
+        return (np.sqrt(self._shares / probabilities.clip(_RARE)) - np.maximum(usual, 1)).clip(0)
+
+    def for_model(self, rows: Transitions) -> "TabularPractice | None":
+        """None where practice has no clear favourite, and leaves every action within reach."""
+        assert isinstance(self.behaviour, BehaviourPolicy)
+        shares = self.behaviour.model.shares
+        if self.behaviour.model.folds:
+            return TabularPractice(self, rows.history, True)
+        seen, allowed = self.visits.any((0, 2)), rows.schema.allowed[:, None]
+        odds = float(
+            (shares.max(2, where=allowed, initial=0) / shares.min(2, where=allowed, initial=1))[seen].max()
+        )
+        restrains = odds > (self.reach or np.inf)
+        # The model has the visits, so only their totals are kept.
+        brief = replace(self, visits=self.totals[None, None], chances=None)
+        return TabularPractice(brief, None, restrains) if restrains or odds > CLEAR else None
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        return self.totals / self.totals.sum()
+
+    @cached_property
+    def _lacking(self) -> list[np.ndarray]:
+        rows = np.vstack([self.visits.sum(1), self.visits.sum(0)])
+        chances = rows.sum(1, keepdims=True) if self.chances is None else self.chances
+        due = chances * self.totals / chances[: len(self.visits)].sum(0).clip(1)
+        return np.split((rows == 0) & (due > _DUE), [len(self.visits)])
+
+
+@saveable("tabular-practice")
+@dataclass(frozen=True, eq=False)
+class TabularPractice:
+    """Practice for a model of states, which tells by itself what each step and state lacks."""
+
+    practice: Practice
+    history: History | None  # where practice depends on the context
+    restrains: bool  # False if it changes no decision
+
+    def probabilities(self, at: Situations) -> np.ndarray:
+        """(m, A)."""
+        if self.history is not None:
+            gaps = np.full((len(at), len(self.history.measurements.knee)), np.nan)
+            at = replace(at, measurements=at.measurements if at.measurements.size else gaps)
+            at = replace(at, history=self.history.features(at, Past.unknown(len(at))))
+        return self.practice.probabilities(at)
+
+    def favourite(self, at: Situations) -> np.ndarray:
+        return self.practice.favourite(self.probabilities(at))
+
+    def supported(self, at: Situations) -> np.ndarray:
+        """(m, A) false for an action that such a context all but never got."""
+        return at.permitted if self.history is None else self.practice.supported(self.probabilities(at))
+
+    def restrained(self, merits: np.ndarray, at: Situations) -> np.ndarray:
+        probabilities = self.probabilities(at)
+        if self.history is not None:
+            merits = masked(merits, np.isfinite(merits), self.practice.supported(probabilities))
+        return self.practice.restrained(merits, probabilities)

@@ -1,0 +1,82 @@
+"""What a learner is: transitions in, action values out."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from tailorplan.data.situations import Past, Situations
+from tailorplan.data.transitions import Transitions
+from tailorplan.errors import InputError
+
+
+class QFunction(ABC):
+    """One learner's action values. `q` is all that it must have."""
+
+    @abstractmethod
+    def q(self, at: Situations) -> np.ndarray:
+        """(m, A) finite: the return of each action, with the best ones after it."""
+
+    def advantages(self, at: Situations) -> np.ndarray:
+        """(m, A) the same, less any number for each row. Deciding needs no more."""
+        return self.q(at)
+
+    def level(self, at: Situations) -> np.ndarray:
+        """(m,) the value of the best action."""
+        return np.nan_to_num(np.where(at.permitted, self.q(at), -np.inf).max(1), neginf=0)
+
+    def situate(self, at: Situations, past: Past) -> Situations:
+        """The rows, with whatever it needs of their past beyond the features."""
+        return at
+
+
+class Duelling(QFunction):
+    """Action values that are fitted in two parts, `advantages` and `level`."""
+
+    def q(self, at: Situations) -> np.ndarray:
+        advantages = self.advantages(at)
+        best = np.where(at.permitted, advantages, advantages.min(1, keepdims=True)).max(1)
+        return advantages + (self.level(at) - best)[:, None]
+
+
+@runtime_checkable
+class Learner(Protocol):
+    """`fit` tries each learner on held-out episodes, and then fits those that it uses to all of them.
+
+    A learner may also have `prepare(rows, seed)`, for what its folds share, which is called first and may
+    use every core. It may have `refusal(schema)`, which says why it cannot take a log, or else gives "". One
+    whose values only rank the actions, and are no returns, has a `foresight` below 1.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    def fit(self, rows: Transitions, seed: int) -> QFunction:
+        """Anything with `q` will do. `rows.whole` is None unless these rows are a training fold."""
+
+
+def as_q_function(fitted: Any, name: str) -> QFunction:
+    """What the learner `name` returned."""
+    if not callable(getattr(fitted, "q", None)):
+        raise InputError(
+            f"The learner {name!r} returned {fitted!r} from `fit`. Return an object with `q(rows)`."
+        )
+    return fitted if isinstance(fitted, QFunction) else _Checked(fitted, name)
+
+
+@dataclass(frozen=True, eq=False)
+class _Checked(QFunction):
+    """A user's own action values."""
+
+    fitted: Any
+    name: str
+
+    def q(self, at: Situations) -> np.ndarray:
+        found = np.asarray(self.fitted.q(at), float)
+        if found.shape != at.permitted.shape or not np.isfinite(found).all():
+            raise InputError(
+                f"The learner {self.name!r} must give a finite value for each row and action, of shape "
+                f"{at.permitted.shape}; found shape {found.shape}, with {np.sum(~np.isfinite(found))} not finite."
+            )
+        return found
