@@ -11,10 +11,11 @@ from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.action_values import masked
 from tailorplan.off_policy.behaviour import BehaviourPolicy
+from tailorplan.off_policy.probabilities import among_open
 from tailorplan.regression.classifier import Classifier
 
 CLEAR = 3.0
-"""The odds by which practice must favour one action over another, for that to be a clear choice."""
+"""The odds by which practice must favour one action over all the others, for that to be a clear choice."""
 _DUE = 8  # rows that a step should have had of an action, before its absence is no accident
 _RARE = 0.004  # a behaviour probability below which a case is not shown to get an action,
 _RARE_SHARE = 0.03  # if it is also below this share of the action's overall rate
@@ -23,8 +24,9 @@ _SELDOM = 0.3  # of an even share
 
 def clear_favourite(probabilities: np.ndarray) -> np.ndarray:
     """(m,) the one of several open actions that practice clearly favours, or -1."""
-    second, first = np.partition(np.pad(probabilities, ((0, 0), (1, 0))), -2)[:, -2:].T
-    return np.where((first > CLEAR * second) & (second > 0), probabilities.argmax(1), -1)
+    first = probabilities.max(1)
+    clear = (first > CLEAR * (1 - first)) & (np.count_nonzero(probabilities, axis=1) > 1)
+    return np.where(clear, probabilities.argmax(1), -1)
 
 
 @saveable("precedent")
@@ -94,8 +96,22 @@ class Practice:
         return masked(np.zeros(at.permitted.shape), at.permitted, self.shown(at, probabilities))
 
     def within_reach(self, probabilities: np.ndarray) -> np.ndarray:
-        """(m, A) the actions that the evidence lets the policy take."""
-        return probabilities >= probabilities.max(1, keepdims=True) / (self.reach or np.inf)
+        """(m, A) the actions that the evidence lets the policy take.
+
+        The usual ones, which are nearly as likely as the likeliest, always are. Against any other, the odds are
+        those of the usual ones against the rest, or longer if it is among the rarest of the rest.
+        """
+        if self.reach is None:
+            return np.ones(probabilities.shape, bool)
+        first, others = (
+            probabilities.max(1, keepdims=True),
+            np.count_nonzero(probabilities, axis=1)[:, None] - 1,
+        )
+        usual = probabilities * min(CLEAR, self.reach) >= first
+        mass = (probabilities * usual).sum(1, keepdims=True)
+        return usual | (
+            (mass <= self.reach * (1 - mass).clip(1e-6)) & (first <= self.reach * others * probabilities)
+        )
 
     def restrained(self, merits: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """(m, A) with the actions beyond reach put behind the best one within it. They stay as fallbacks."""
@@ -118,17 +134,16 @@ class Practice:
     def for_model(self, rows: Transitions) -> "TabularPractice | None":
         """None where practice has no clear favourite, and leaves every action within reach."""
         assert isinstance(self.behaviour, BehaviourPolicy)
-        shares = self.behaviour.model.shares
         if self.behaviour.model.folds:
             return TabularPractice(self, rows.history, True)
-        seen, allowed = self.visits.any((0, 2)), rows.schema.allowed[:, None]
-        odds = float(
-            (shares.max(2, where=allowed, initial=0) / shares.min(2, where=allowed, initial=1))[seen].max()
-        )
-        restrains = odds > (self.reach or np.inf)
+        shares, state = self.behaviour.model.shares, np.flatnonzero(self.visits.any((0, 2)))
+        allowed = rows.schema.allowed[state].repeat(shares.shape[1], 0)
+        probabilities = among_open(shares[state].reshape(allowed.shape), allowed)
+        restrains = bool((allowed & ~self.within_reach(probabilities)).any())
+        favours = (clear_favourite(probabilities) >= 0).any()
         # The model has the visits, so only their totals are kept.
         brief = replace(self, visits=self.totals[None, None], chances=None)
-        return TabularPractice(brief, None, restrains) if restrains or odds > CLEAR else None
+        return TabularPractice(brief, None, restrains) if restrains or favours else None
 
     @cached_property
     def _shares(self) -> np.ndarray:

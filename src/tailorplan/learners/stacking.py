@@ -16,7 +16,7 @@ from tailorplan.learners.opinions import Opinions
 class Stacking:
     doubt: float = 0.25  # the standard deviation of a weight, before the evidence
     least_weight: float = 0.08
-    least_evidence: float = 1.5  # standard errors, for a candidate that nothing favoured beforehand
+    least_evidence: float = 1.0  # standard errors, for a candidate that nothing favoured beforehand
     rare: float = 0.03  # the probability below which the log is slow to correct a claim about an action
 
     def weights(

@@ -28,12 +28,11 @@ class Choosing:
     trace: float = 0.5  # of the returns that compare candidates
     practice_trace: float = 0.2  # of those that compare a policy with practice
     convincing: float = 3.0  # standard errors
-    worth_keeping: float = 0.5  # likewise, of what a newcomer adds to the blend's policy
     least_reach: float = 1.5  # odds that are a toss-up, whatever the evidence
 
     def reach(self, evidence: float) -> float:
-        """The longest odds of practice that a policy may go against: 3 with no evidence, and 60 if convincing."""
-        return max(CLEAR * 20 ** min(evidence / self.convincing, 2) ** 3, self.least_reach)
+        """The longest odds of practice that a policy may go against: 3 with no evidence, and 21 if convincing."""
+        return max(CLEAR * 7 ** min(evidence / self.convincing, 2) ** 3, self.least_reach)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +135,7 @@ class Trial:
                 without = config.stacking.weights(
                     critic, opinions, claims, self._prior, (weights > 0) & (alone[k] == 0)
                 )
-                if critic.gain(opinions.policy(weights), opinions.policy(without)).z < config.worth_keeping:
+                if critic.gain(opinions.policy(weights), opinions.policy(without)).value <= 0:
                     weights = without
         blended = opinions.policy(weights)
         evidence = [critic.gain(opinions.policy(each), blended).z for each in alone]

@@ -28,11 +28,7 @@ class LatentState:
     starts: int = 4  # a training fold gets half as many
     rounds: int = 25  # of EM on a sample,
     sample: int = 8_000  # of this many rows
-    polish: tuple[int, int, int] = (
-        300_000,
-        4,
-        20,
-    )  # then rows in all, in at least and at most so many rounds
+    last_rounds: int = 15  # on all the rows
     staying: float = 0.7  # the probability that a state stays, to start with
     pooling: float = 200.0  # rows that draw each action's moves toward those of all actions
 
@@ -46,13 +42,13 @@ class LatentState:
         return ""
 
     def fit(self, rows: Transitions, seed: int) -> Latent:
-        frame, more = _frame(rows), int(np.clip(self.polish[0] // len(rows), *self.polish[1:]))
+        frame = _frame(rows)
 
         def chain(rng: np.random.Generator) -> Chain:
             cases = some_episodes(rows.episodes, np.arange(len(rows.episodes)), self.sample, rng)
             early = _Expectations(self, frame, rows.take(cases))
             found = early.run(early.random(rng), self.rounds)
-            return found if rows.whole else _Expectations(self, frame, rows).run(found, more)
+            return found if rows.whole else _Expectations(self, frame, rows).run(found, self.last_rounds)
 
         starts = np.random.default_rng(seed).spawn(self.starts // (2 if rows.whole else 1))
         frame = replace(frame, chains=tuple(in_threads(chain, starts)))

@@ -5,10 +5,11 @@ import numpy as np
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import Label
 from tailorplan.data.space import Space
-from tailorplan.regression.columns import departures, standardised
+from tailorplan.regression.columns import commonest, departures, standardised
 
 _MOST_TO_SEARCH = 24
 _MOST_TO_ORDER = 300
+_MOST_CHAINS = 4
 _MOST_ROWS = 20_000
 _DISTANCE_COST = 0.2
 _CLEARLY_BETTER = 0.9
@@ -42,6 +43,16 @@ def state_ranks(space: Space, episodes: Episodes) -> np.ndarray:
     flows = np.zeros((n_states, n_states))
     np.add.at(flows, (state, next_state), share)
     orders = [_ranked(_fiedler(flows)), _ranked(_fiedler(flows * ~space.is_terminal))]
+    for common in commonest(action, _MOST_CHAINS):
+        own = action == common
+        chained = _chained(state[own], next_state[own], counts[own], orders[0])
+        orders += [chained, _chained(state[own], next_state[own], counts[own], -orders[0])]
+    # A state that is never met would come between two neighbours.
+    unmet = flows.sum(0) + flows.sum(1) == 0
+    orders = sorted(
+        (_ranked(ranks + n_states * unmet) for ranks in orders), key=lambda ranks: cost(ranks[None])[0]
+    )
+    orders = orders[:3]
     if n_states <= _MOST_TO_SEARCH:
         for i, ranks in enumerate(orders):
             while (costs := cost(near := _neighbours(ranks))).min() < cost(ranks[None])[0] - 1e-9:
@@ -60,7 +71,7 @@ def action_ranks(space: Space, episodes: Episodes, state_rank: np.ndarray) -> np
     """(A,) each action's place: as listed, unless they have names and the log shows another scale.
 
     Along a scale, such as a dose, the way that outcomes depend on the case changes steadily. So each
-    action is described by how its moves and rewards vary with each feature, and the actions are ordered
+    action is described by its moves and rewards, and how they vary with each feature, and the actions are ordered
     along the direction in which those descriptions differ most.
     """
     n_actions, rows = len(space.actions), slice(_MOST_ROWS)
@@ -72,8 +83,11 @@ def action_ranks(space: Space, episodes: Episodes, state_rank: np.ndarray) -> np
     move = np.where(next_state >= 0, state_rank[next_state.clip(0)] - state_rank[state], 0)
     contexts = episodes.contexts[: episodes.case[rows][-1] + 1]
     features = _centred(np.column_stack([contexts[episodes.case[rows]], state_rank[state]]), action)
-    outcomes = _centred(np.column_stack([move, episodes.reward[rows]]), action)
-    sums = np.array([(features[action == a].T @ outcomes[action == a]).ravel() for a in listed])
+    outcomes = np.column_stack([move, episodes.reward[rows]])
+    slopes, levels = _centred(outcomes, action), _centred(outcomes, state)
+    sums = np.array(
+        [np.append(features[own].T @ slopes[own], levels[own].sum(0)) for own in action == listed[:, None]]
+    )
     profile = (sums - np.outer(counts / counts.sum(), sums.sum(0))) / np.sqrt(counts)[:, None]  # z-scores
     axes, strengths, _ = np.linalg.svd(profile, full_matrices=False)
     learned = _ranked(axes[:, 0] / np.sqrt(counts))
@@ -105,6 +119,21 @@ def _fiedler(flows: np.ndarray) -> np.ndarray:
     links = flows + flows.T + 1e-4 * flows.mean() + 1e-12
     scale = links.sum(1) ** -0.5
     return np.linalg.eigh(links * scale * scale[:, None])[1][:, -2] * scale
+
+
+def _chained(state: np.ndarray, next_state: np.ndarray, counts: np.ndarray, rough: np.ndarray) -> np.ndarray:
+    """An order in which one action's likeliest moves go one place up, with its chains in a `rough` order (S,).
+
+    That finds an age that can fall back to 0, and the rows of a grid, both of which blur a spectral order.
+    """
+    leaving = np.bincount(state, counts * (state != next_state))[state]
+    chain, members = np.arange(len(rough)), {s: [s] for s in range(len(rough))}
+    for k in np.argsort(-counts / (leaving + 2), kind="stable"):
+        ours, theirs = chain[state[k]], chain[next_state[k]]
+        if ours != theirs and (members[ours][-1], members[theirs][0]) == (state[k], next_state[k]):
+            chain[members[theirs]] = ours
+            members[ours] += members.pop(theirs)
+    return np.concatenate(sorted(members.values(), key=lambda states: rough[states].mean())).argsort()
 
 
 def _neighbours(ranks: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ _DRAWS = 8
 _STEPS = 8
 _MOST_BACKUPS = 600_000  # of pairs or edges, over all those steps
 _SHARE = 0.3
-_POSTERIOR_SHARE = 0.3
+_POSTERIOR_SHARE = 0.5
 _PRESUMED = 3.0  # deviations by which an action always taken is presumed better than one hardly ever
 _NOTABLE = 1.5  # standard errors
 _FEW = 30  # rows of a pair
@@ -56,26 +56,59 @@ def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
 
 
 def posterior_penalty(model: Model, episodes: Episodes, moves: Transitions, rewards: Rewards) -> np.ndarray:
-    """(H, S, A) for a model of counts, a share of one backup's posterior deviation, which has a closed form.
+    """(H, S, A) for a model of counts, a share of what one backup adds to a value's posterior deviation.
 
     A pair never tried is held to be as bad as the worst that was. The other charges are those of `penalty`.
     """
     support, (steps, nearest), tried = model.support, _some_steps(model), model.tried.ravel()
-    values, charge = plan(model.mdps(episodes.contexts[:1])).values[..., 0], []
+    solution = plan(model.mdps(episodes.contexts[:1]))
+    values, charge = solution.values[..., 0], []
     ahead = model.discount * values[steps + 1]
     luck = _luck(model, episodes, ahead.std(1).max()).ravel()
 
     def total(by_edge: np.ndarray) -> np.ndarray:
         return np.bincount(support.pair, by_edge, tried.size)
 
+    backed_up = []
     for worth in ahead:
         outcome = rewards.means[0] + worth[support.next_state]
         q = total(moves.context_free[0] * outcome)
         spread = total(moves.context_free[0] * (outcome - q[support.pair]) ** 2)
-        deviation = np.sqrt(spread / (total(moves.counts[0]) + 1) + rewards.error**2)
-        own = _POSTERIOR_SHARE * deviation + luck - _practice(model, episodes, q, worth, deviation)
+        backed_up.append((q, np.sqrt(spread / (total(moves.counts[0]) + 1) + rewards.error**2)))
+    later = _later_errors(
+        model, moves, solution.choices[..., 0].astype(int), [each for _, each in backed_up], nearest
+    )
+    for worth, (q, deviation), step in zip(ahead, backed_up, steps, strict=True):
+        added = np.hypot(deviation, later[step]) - later[step]
+        own = _POSTERIOR_SHARE * added + luck - _practice(model, episodes, q, worth, deviation)
         charge.append(np.where(tried, own, (q - (q - own)[tried].min()).clip(0)))
     return np.reshape(charge, (-1, *model.allowed.shape))[nearest] + model.lacking * model.bar
+
+
+def _later_errors(
+    model: Model, moves: Transitions, choices: np.ndarray, deviations: list[np.ndarray], nearest: np.ndarray
+) -> np.ndarray:
+    """(H, S * A) the standard error of what follows each pair, under the plan's `choices` (H, S).
+
+    The errors of different pairs are independent, so they add in squares, as in O'Donoghue and others' (2018)
+    uncertainty Bellman equation. Charging each in full would undervalue a long chain of seldom-seen states.
+    """
+    from scipy.sparse import csr_array
+
+    support, states = model.support, np.arange(choices.shape[1])
+    onward = csr_array(
+        (moves.context_free[0], support.next_state, support.offsets), (model.allowed.size, len(states) + 1)
+    )
+    errors, found = np.zeros(len(states) + 1), np.zeros((len(choices), model.allowed.size), np.float32)
+    for step in (
+        [0] * min(int(model.remaining[0]), 100) if len(choices) == 1 else reversed(range(len(choices)))
+    ):
+        found[step], chosen = (
+            model.discount * (onward @ errors),
+            states * support.n_actions + choices[step].clip(0),
+        )
+        errors[:-1] = np.hypot(found[step], deviations[nearest[step]])[chosen] * (choices[step] >= 0)
+    return found
 
 
 def _practice(
