@@ -100,7 +100,7 @@ def a_learning(x, taken, y):
 
 
 def backward(regress, problem, table):
-    """One regression for each step, from the last. It gives `act(rows)`, right for the newest step."""
+    """One regression for each step, from the last."""
     log, labels = pd.DataFrame(table), problem.space.action_labels
     features, fits, later = Features(problem, log), {}, np.zeros(log.episode.max() + 1)
     x, taken = features(log), (log.action.to_numpy()[:, None] == labels).astype(float)
@@ -117,11 +117,41 @@ def backward(regress, problem, table):
         regret = q.max(1) - (q * taken[here]).sum(1)
         later[case] = np.where(seen, y, y[seen].mean()) + regret if regress is a_learning else q.max(1)
 
+    return acting(problem, features, lambda step, x: values(min(step, max(fits)), x))
+
+
+def pooled(iterations, problem, table):
+    """Fitted Q-iteration with one LightGBM model for all steps. One iteration is myopic."""
+    log, labels = pd.DataFrame(table), problem.space.action_labels
+    features, followed = Features(problem, log), (log.episode == log.episode.shift(-1)).to_numpy()
+    x, taken, later = features(log), (log.action.to_numpy()[:, None] == labels).astype(float), 0
+
+    def values(step, x):
+        x = np.column_stack([x, step + np.zeros(len(x))])
+        return np.column_stack([fit(x, np.tile(one, (len(x), 1))) for one in np.eye(len(labels))])
+
+    for _ in range(iterations):
+        fit = lightgbm_q(np.column_stack([x, log.step]), taken, log.reward.to_numpy() + later)
+        later = followed * np.roll(values(log.step.to_numpy(), x).max(1), -1)
+    return acting(problem, features, values)
+
+
+def imitation(problem, table):
+    """The likeliest logged action, by LightGBM."""
+    log = pd.DataFrame(table)
+    x = (features := Features(problem, log))(log)
+    fits = [boosted(x, (log.action == label).to_numpy(float)) for label in problem.space.actions]
+    return acting(problem, features, lambda step, x: np.column_stack([fit(x) for fit in fits]))
+
+
+def acting(problem, features, values):
+    """`act(rows)` from `values(step, x)`. It is right for the newest step."""
+
     def act(rows):
         rows = pd.DataFrame(rows)
         newest, actions = (rows.step == rows.step.max()).to_numpy(), np.zeros(len(rows), int)
-        actions[newest] = values(min(rows.step.max(), max(fits)), features(rows)[newest]).argmax(1)
-        return labels[actions]
+        actions[newest] = values(rows.step.max(), features(rows)[newest]).argmax(1)
+        return problem.space.action_labels[actions]
 
     return act
 

@@ -46,41 +46,22 @@ def rows_of(table, cases=12):
     }
 
 
-def trial(n, rng):
-    """A wide table. The first treatment acts only at the end, and the second suits a high score."""
-    age, score = rng.integers(20, 80, n), rng.normal(size=n).round(2)
-    first, second = rng.choice(["a", "b"], (2, n))
-    outcome = ((first == "a") == (age > 50)) + (second == "a") * score + rng.normal(0, 0.3, n)
-    return {"episode": np.arange(n), "age": age, "A1": first, "score": score, "A2": second, "reward": outcome}
-
-
-def estimators():
-    """Between them they have every kind of stage."""
-    from sklearn import ensemble, linear_model, pipeline, preprocessing
-
-    squares = preprocessing.PolynomialFeatures(2, interaction_only=True)
-    classifier = linear_model.LogisticRegression(C=0.1)
-    return {
-        "transitions": pipeline.make_pipeline(preprocessing.MaxAbsScaler(), squares, classifier),
-        "rewards": ensemble.AdaBoostRegressor(n_estimators=4),
-    }
+def habits(n, rng):
+    """A rule on age that has few exceptions, and no effect."""
+    age = rng.integers(20, 80, n)
+    action = np.where((age > 50) == (rng.random(n) < 0.93), "a", "b")
+    return {"episode": np.arange(n), "age": age, "action": action, "reward": rng.normal(size=n)}
 
 
 def policies():
     """Each policy's name, the policy and rows for it."""
-    wound, saplings, rng = tp.problem("wound"), tp.problem("saplings"), np.random.default_rng(0)
-    measured, rows = tp.fit(wound.log(400, seed=0)), rows_of(wound.table(12, seed=1))
-    yield "measurements", measured, rows
-    yield "tree", measured.approximate(leaves=6), rows
-    limited = tp.fit(saplings.log(400, 8, seed=0), capacity=saplings.capacity)
-    yield "ongoing", limited, rows_of(saplings.table(12, 4, seed=1))
-    wide = {"action": ["A1", "A2"], "score": [None, "score"]}
-    yield (
-        "wide",
-        tp.fit(tp.read_log(trial(300, rng), "age", wide=wide, no_repeat="b")),
-        rows_of(trial(12, rng)),
-    )
-    yield "plain-estimators", tp.fit(LADDER.log(300), estimators()), rows_of(LADDER.log(12, seed=1).columns())
+    wound, rng = tp.problem("wound"), np.random.default_rng(0)
+    log, rows = wound.log(300, seed=0), rows_of(wound.table(12, seed=1))
+    for learner in ("model-based", "short-fitted-q", "latent-state", "imitation"):
+        yield learner, tp.fit(log, learner=learner), rows
+    log, rows = tp.read_log(habits(600, rng), "age"), rows_of(habits(12, rng))
+    yield "cautious-tabular", tp.fit(log), rows
+    yield "fixed-action", tp.fit(log, learner="fixed-action"), rows
 
 
 def answers(policy, stored):

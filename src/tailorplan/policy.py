@@ -132,7 +132,8 @@ class Policy(Displayed):
             contexts: The rows to decide. This and the other arguments are those of `act`.
 
         Returns:
-            The actions, their flags and which follow practice; and under `capacity` each case's priority and next-best action.
+            The actions, their flags and which follow practice; and under `capacity` each case's priority and
+            next-best action.
         """
         asked = self.ask(contexts, state, step, mask)
         if capacity is not None:
@@ -325,8 +326,8 @@ class Policy(Displayed):
         model = self.learned.by_state if isinstance(self.learned, Blend) else self.learned
         if not isinstance(model, Model):
             raise InputError(
-                "This policy has no table: that takes a log with states, and the learner 'tabular'. Use `act` or "
-                "`action_values` on the cases' rows so far."
+                "This policy has no table: that takes a log with states, and the learner 'tabular'. "
+                "Use `act` or `action_values` on the cases' rows so far."
             )
         return model
 

@@ -7,6 +7,7 @@ import tailorplan as tp
 from benchmarks import public
 from benchmarks.textbook import development
 from tailorplan.learners.tabular.counts.transitions import _thinned
+from tailorplan.learners.tabular.ordering import state_ranks
 
 NOBODY = np.empty((1, 0))
 
@@ -113,3 +114,14 @@ def test_counts_get_one_more_fit_inside_each_batch():
         tp.learn(public.Batched(development.river_swim(states)), 60).report.totals for states in (5, 15)
     )
     assert len(pooled) > 2 and counts[::2].tolist() == pooled.tolist() and (np.diff(counts) > 0).all()
+
+
+def test_named_ages_that_fall_back_to_the_start_are_put_in_order():
+    rng = np.random.default_rng(0)
+    names, age = np.char.add("w", rng.permutation(40).astype(str)), rng.integers(40, size=4000)
+    cut = rng.random(4000) < 0.5
+    later = np.where(cut | (rng.random(4000) < 0.1), 0, (age + 1).clip(max=39))
+    table = {"state": names[age], "action": cut * 1, "reward": cut * 1.0, "next_state": names[later]}
+    log = tp.read_log(table, [], episode=None, space=tp.Space(np.sort(names), 2, 1))
+    order = np.array(log.schema.space.states)[state_ranks(log.schema.space, log.episodes).argsort()]
+    assert list(order) in (list(names), list(names[::-1]))

@@ -169,3 +169,37 @@ def test_a_limited_action_is_priced_with_its_later_scarcity_in_mind():
     assert first.need[called].min() > 0.9
     # The next call is priced at 2 or more, so little of what priming adds is left to this one.
     assert policy.learned.prices[0, 0] == pytest.approx(1.0, abs=0.35)
+
+
+def test_a_prize_at_the_end_is_not_expected_of_a_case_that_goes_on():
+    """'try' ends a case three times in ten, and pays 10 if it does. The last step cannot show that."""
+    rng, rows = np.random.default_rng(0), []
+    for case in range(1500):
+        for step, (tries, luck) in enumerate(rng.random((4, 2)) < [0.5, 0.3]):
+            rows.append(
+                (case, step, *rng.normal(size=2), ["wait", "try"][int(tries)], 10.0 * (tries and luck) - 1)
+            )
+            if tries and luck:
+                break
+    table = pd.DataFrame(rows, columns=["episode", "step", "level", "idle", "action", "reward"])
+    policy = tp.fit(read(table, short_episodes="ended"), learner="model-based")
+    assert np.mean(policy.act(table) == "try") > 0.98
+    assert policy.action_values(table[table.step == 0]).max(1).mean() == pytest.approx(
+        2 * (1 - 0.7**4) / 0.3, abs=0.5
+    )
+
+
+def test_a_grade_may_be_best_in_the_middle():
+    """'fill' raises a grade from 0 to 4, and 'wait' lowers it. Only grade 2 pays."""
+    rng, rows = np.random.default_rng(0), []
+    grade = rng.integers(5, size=300)
+    for step in range(4):
+        fill = rng.random(300) < 0.5
+        cells = {"episode": range(300), "step": step, "level": grade, "idle": rng.normal(size=300)}
+        grade = (grade + 2 * fill - 1).clip(0, 4)
+        rows.append(
+            pd.DataFrame(cells | {"action": np.where(fill, "fill", "wait"), "reward": 1.0 * (grade == 2)})
+        )
+    policy = tp.fit(read(pd.concat(rows)), learner="model-based")
+    assert policy.action_values({"level": [1, 3], "idle": 0.0}).max(1) == pytest.approx([2, 2], abs=0.15)
+    assert policy.act({"level": [1, 3], "idle": 0.0}).tolist() == ["fill", "wait"]

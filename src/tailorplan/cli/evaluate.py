@@ -81,7 +81,8 @@ def evaluate(
     judged |= {text: items(text) for text in regime or ()}
     if judged and (split or learner):
         raise InputError(
-            f"--{'split' if split else 'learner'} is for cross-validation. Leave it out, or else --policy, --rule and --regime."
+            f"--{'split' if split else 'learner'} is for cross-validation. "
+            "Leave it out, or else --policy, --rule and --regime."
         )
     read = reading.read(log, **next(iter(saved.values())).schema.reading if saved else {})
     rows = Transitions(read.schema, read.episodes)

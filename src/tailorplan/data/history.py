@@ -36,7 +36,7 @@ _LONGEST_WAIT = 12
 @saveable("history")
 @dataclass(frozen=True, eq=False)
 class History:
-    """Features are, in turn: what is fixed, the step, whether it is the last, the series, the actions, and the grades.
+    """Features are, in turn: what is fixed, the step, whether it is the last, series, actions and grades.
 
     The series are the scaled measurements, the state's indicators and place, and last the previous reward.
     """

@@ -21,7 +21,7 @@ def best_actions(learned: ActionValues, at: Situations, n_jobs: int | None) -> n
 
 
 def flagged_actions(learned: ActionValues, at: Situations, n_jobs: int | None) -> list[np.ndarray]:
-    """Three of (m,): each row's action; empty text, or a reason for doubt; and whether it follows practice."""
+    """Three of (m,): each row's action, its flag or empty text, and whether it follows practice."""
     return list(map(np.concatenate, zip(*over_workers(partial(_flagged, learned), at, n_jobs), strict=True)))
 
 

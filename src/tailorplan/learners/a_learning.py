@@ -65,7 +65,7 @@ class Returns:
     def __init__(self, rows: Transitions, innovations: np.ndarray, guess: np.ndarray, seed: int) -> None:
         history, self.rows, self.seed = rows.history, rows, seed
         self.nuisances, actions = nuisances_of(rows, seed), action_columns(history.n_actions)
-        # The small probability of an action that is never taken would let its contrast stand in for the level.
+        # Given any probability, an action that is never taken would have a contrast that fits the level.
         self.open, probabilities = self.nuisances.open, self.nuisances.probabilities
         self.probabilities = among_open(probabilities, np.isfinite(self.open))
         self.innovations, self.taken = innovations, (np.arange(len(rows.x)), rows.episodes.action)

@@ -7,6 +7,7 @@ import numpy as np
 from tailorplan._runtime.compiling import in_threads
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.action_inputs import action_columns, action_relevance
+from tailorplan.learners.baselines import Imitated
 from tailorplan.learners.blend import Blend, Wrapped
 from tailorplan.learners.critic import regress_returns
 from tailorplan.learners.practice import Practice
@@ -20,7 +21,8 @@ def blend_of(chosen: Chosen, spare: Wrapped | None, seed: int) -> Blend:
     used = [(fit, weights[k]) for k, fit in chosen.fits.items() if weights[k]]
     if spare is not None and not any(isinstance(fit, Wrapped) for fit, _ in used):
         used.append((spare, 0.0))
-    returns, weight = opinions.returns(weights), rows.weight * opinions.nuisances.carried
+    effects = weights * [not isinstance(chosen.fits.get(k), Imitated) for k in range(len(weights))]
+    returns, weight = opinions.returns(weights, effects), rows.weight * opinions.nuisances.carried
     value, reward = in_threads(
         call,
         [

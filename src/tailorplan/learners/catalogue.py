@@ -54,8 +54,8 @@ def named(given: Any, schema: Schema, known: dict[str, Learner]) -> list[Learner
         learner = known.get(each) if isinstance(each, str) else each
         if isinstance(learner, type) or not isinstance(learner, Learner):
             raise InputError(
-                f"`learner` must be a name, a list of names, or an object with `name` and `fit`; found {each!r}. "
-                + advice
+                f"`learner` must be a name, a list of names, or an object with `name` and `fit`; "
+                f"found {each!r}. {advice}"
             )
         if reason := refusal(learner, schema):
             raise InputError(f"The learner {learner.name!r} cannot take this log: {reason}. {advice}")

@@ -95,11 +95,12 @@ class Critic:
         return self._contrast(weight, weight * inverse * (logged == actions), theirs)
 
     def promised_gain(self, advantages: np.ndarray, favourite: np.ndarray) -> Gain:
-        """Whether the departures from practice that `advantages` (m, A) recommend did pay, where they were made.
+        """Whether the departures from practice that `advantages` (m, A) recommend paid, where made.
 
         Practice is its `favourite` (m,), or where that is -1 its own mixture. Every action that promises more
         counts, and not only the best, by the root of its promise. One that is far likelier than most such
-        actions counts for less: beside a rule's boundary, our doubt about the rule passes for a choice, and confounds.
+        actions counts for less: beside a rule's boundary, our doubt about the rule passes for a choice, and
+        confounds.
         """
         nuisances, logged = self.nuisances, self.rows.episodes.action
         each, probabilities, clear = np.arange(len(logged)), nuisances.probabilities, favourite >= 0
@@ -116,7 +117,7 @@ class Critic:
         return self._contrast(weight, shares[each, logged] * inverse, theirs)
 
     def _contrast(self, weight: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> Gain:
-        """The difference of two weighted means, each of which stands for the rows' `weight` (Hájek's estimator).
+        """The difference of two weighted means, each standing for the rows' `weight` (Hájek's estimator).
 
         A few rows cannot show their own variance, so it is at least what the residuals of all would give.
         """

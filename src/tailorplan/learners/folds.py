@@ -20,7 +20,7 @@ class Fold:
 
 
 def folds_of(rows: Transitions, seed: int) -> list[Fold]:
-    """Two halves. A long log needs only one fold, which leaves most of it held out, and a short one has none."""
+    """Two halves. A long log needs one fold, which leaves most of it held out. A short one has none."""
     return rows.shared(_dealt, seed)
 
 

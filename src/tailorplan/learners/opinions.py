@@ -58,9 +58,12 @@ class Opinions:
         )
         return Critic.fit(self.rows, self.nuisances, self.blended(weights), levels, greedy, trace, seed)
 
-    def returns(self, weights: np.ndarray) -> np.ndarray:
-        """(m,) from each row on, had the actions been the best: the logged ones, plus their regrets."""
-        rows, advantages, level = self.rows, self.blended(weights * self.far_sighted), self._level(weights)
+    def returns(self, weights: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """(m,) from each row on, had the actions been the best: the logged ones, plus their regrets.
+
+        effects (k,): the weights of the candidates whose advantages are in the rewards' units.
+        """
+        rows, advantages, level = self.rows, self.blended(effects), self._level(weights)
         taken, best = (
             advantages[np.arange(len(rows)), rows.episodes.action],
             (advantages + self.nuisances.open).max(1),
@@ -79,5 +82,5 @@ class Opinions:
 
     @property
     def _totals(self) -> np.ndarray:
-        """(m, 1) about 1. The rounding of single precision must not leak a large level into the advantages."""
+        """(m, 1) about 1. Their rounding must not leak a large level into the advantages."""
         return self.nuisances.probabilities.sum(1, float, keepdims=True)

@@ -98,8 +98,8 @@ class Practice:
     def within_reach(self, probabilities: np.ndarray) -> np.ndarray:
         """(m, A) the actions that the evidence lets the policy take.
 
-        The usual ones, which are nearly as likely as the likeliest, always are. Against any other, the odds are
-        those of the usual ones against the rest, or longer if it is among the rarest of the rest.
+        The usual ones, which are nearly as likely as the likeliest, always are. Against any other, the odds
+        are those of the usual ones against the rest, or longer if it is among the rarest of the rest.
         """
         if self.reach is None:
             return np.ones(probabilities.shape, bool)

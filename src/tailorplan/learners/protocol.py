@@ -77,6 +77,7 @@ class _Checked(QFunction):
         if found.shape != at.permitted.shape or not np.isfinite(found).all():
             raise InputError(
                 f"The learner {self.name!r} must give a finite value for each row and action, of shape "
-                f"{at.permitted.shape}; found shape {found.shape}, with {np.sum(~np.isfinite(found))} not finite."
+                f"{at.permitted.shape}; found shape {found.shape}, "
+                f"with {np.sum(~np.isfinite(found))} not finite."
             )
         return found

@@ -52,8 +52,8 @@ class Stacking:
     def claims(self, opinions: Opinions) -> np.ndarray:
         """(k, m) each candidate's squared errors that no logged row would show.
 
-        They are how far its values lie outside the possible returns, and what it claims of actions that it may
-        choose but that the log seldom takes. Such a claim counts as if rows had shown no advantage.
+        They are how far its values lie outside the possible returns, and what it claims of actions that it
+        may choose but that the log seldom takes. Such a claim counts as if rows had shown no advantage.
         """
         nuisances = opinions.nuisances
         unseen = (self.rare - nuisances.probabilities).clip(0) * np.isfinite(nuisances.open)

@@ -31,7 +31,7 @@ class Choosing:
     least_reach: float = 1.5  # odds that are a toss-up, whatever the evidence
 
     def reach(self, evidence: float) -> float:
-        """The longest odds of practice that a policy may go against: 3 with no evidence, and 21 if convincing."""
+        """The longest odds that a policy may go against: 3 with no evidence, and 21 once it convinces."""
         return max(CLEAR * 7 ** min(evidence / self.convincing, 2) ** 3, self.least_reach)
 
 
@@ -121,9 +121,9 @@ class Trial:
     def _contest(self, opinions: Opinions) -> tuple[dict[int, QFunction], np.ndarray]:
         """The blend, unless one candidate's own policy does clearly better than the blend's.
 
-        Returns add back later regrets, which depend on the weights, so the stacking is done twice. A newcomer,
-        which nothing favoured beforehand, stays only if the policy is the better for it. A fit to all the rows
-        is a new fit, so what it claims is then weighed too.
+        Returns add back later regrets, which depend on the weights, so the stacking is done twice. A
+        newcomer, which nothing favoured beforehand, stays only if the policy is the better for it. A fit to
+        all the rows is a new fit, so what it claims is then weighed too.
         """
         config, weights, several = self.config, self._prior, self._blendable.sum() > 1
         claims, alone = config.stacking.claims(opinions), np.eye(len(weights))
@@ -164,8 +164,10 @@ class Trial:
         critic: Critic | None,
         evidence: float,
     ) -> Outcome:
-        """A gain is evident only if departures paid. Just following a model of practice has a cost that no log
-        shows, since where the model errs, its action is not taken.
+        """A gain is evident only if departures paid.
+
+        Just following a model of practice has a cost that no log shows: where it errs, its action is not
+        taken.
         """
         free, actions = opinions.policy(weights), opinions.policy(weights, practice)
         gains = [Gain(np.nan, np.inf)] * (len(weights) + 1)

@@ -140,8 +140,8 @@ class _Encoder:
     def _record(self, value: Any) -> dict[str, Any]:
         if type(value) not in TAGS:
             raise InputError(
-                f"A policy file holds only data, and this policy has a part that is code: {value!r:.200}. Keep "
-                "such a policy with pickle, or save the tree from its `approximate`."
+                f"A policy file holds only data, and this policy has a part that is code: {value!r:.200}. "
+                "Keep such a policy with pickle, or save the tree from its `approximate`."
             )
         tag, declared = TAGS[type(value)], value.__dataclass_fields__
         record: dict[str, Any] = {"type": tag, "fields": {}}

@@ -71,8 +71,8 @@ def action_ranks(space: Space, episodes: Episodes, state_rank: np.ndarray) -> np
     """(A,) each action's place: as listed, unless they have names and the log shows another scale.
 
     Along a scale, such as a dose, the way that outcomes depend on the case changes steadily. So each
-    action is described by its moves and rewards, and how they vary with each feature, and the actions are ordered
-    along the direction in which those descriptions differ most.
+    action is described by its moves and rewards, and how they vary with each feature, and the actions are
+    ordered along the direction in which those descriptions differ most.
     """
     n_actions, rows = len(space.actions), slice(_MOST_ROWS)
     listed, action = np.arange(n_actions), episodes.action[rows]
@@ -122,7 +122,7 @@ def _fiedler(flows: np.ndarray) -> np.ndarray:
 
 
 def _chained(state: np.ndarray, next_state: np.ndarray, counts: np.ndarray, rough: np.ndarray) -> np.ndarray:
-    """An order in which one action's likeliest moves go one place up, with its chains in a `rough` order (S,).
+    """An order in which one action's likeliest moves go one place up, with its chains in `rough` order.
 
     That finds an age that can fall back to 0, and the rows of a grid, both of which blur a spectral order.
     """
