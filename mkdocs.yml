@@ -14,6 +14,7 @@ nav:
   - Guides:
       - from-a-log.md
       - measurements.md
+      - learners.md
       - layouts.md
       - files.md
       - from-a-simulator.md

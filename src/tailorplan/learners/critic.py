@@ -1,6 +1,6 @@
 """What followed each logged action, beyond what its row would have brought anyway.
 
-That is a noisy sight of the action's advantage which no candidate has shaped. Policies are compared by it:
+That is a noisy estimate of the action's advantage which no candidate has shaped. Policies are compared by it:
 by the performance difference lemma, a policy's gain is the sum of its actions' advantages.
 """
 
