@@ -1,6 +1,6 @@
 """A log's rows, as every learner and every estimate sees them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from threading import Lock
@@ -10,8 +10,10 @@ import numpy as np
 
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import COUNT, FIRST, MEAN, SINCE, History
+from tailorplan.data.rules import actions_so_far
 from tailorplan.data.sampling import scattered
 from tailorplan.data.schema import Schema
+from tailorplan.data.sharing import shares_actions
 from tailorplan.data.situations import Past, Situations
 from tailorplan.data.units import independent_units
 
@@ -169,6 +171,40 @@ class Transitions:
         return (self.moment < self.moment.max()) | (not self.schema.ongoing)
 
     @cached_property
+    def menu(self) -> np.ndarray:
+        """(m,) codes of the actions that the rules on the past have left open."""
+        if not self.schema.past_rules:
+            return np.zeros(len(self), np.int64)
+        open_ = self.schema.open_after(*actions_so_far(self.past, len(self.schema.space.actions)))
+        return np.unique(np.packbits(open_, axis=1), axis=0, return_inverse=True)[1].ravel()
+
+    def reachable(self, agrees: np.ndarray) -> np.ndarray:
+        """(m,) bool: a policy can bring a case to such a `menu`, given the rows (m,) that took its action."""
+        size = int(self.menu.max(initial=0)) + 1
+        if size == 1:
+            return np.ones(len(self), bool)
+        kind, going = self.stage * size + self.menu, np.flatnonzero(agrees & self.followed)
+        moves, reached = (
+            np.unique([kind[going], kind[going + 1]], axis=1),
+            np.unique(kind[self.episodes.first]),
+        )
+        while len(more := np.setdiff1d(moves[1, np.isin(moves[0], reached)], reached)):
+            reached = np.append(reached, more)
+        return np.isin(kind, reached)
+
+    @cached_property
+    def shared_by(self) -> tuple[str, np.ndarray] | None:
+        """A column whose groups got their actions at once, and those groups (m,): the coarsest such."""
+        episodes, schema = self.episodes, self.schema
+        columns = {
+            name: cells[episodes.case] for name, cells in _codes(schema.encoder.decode(episodes.contexts))
+        }
+        columns |= dict(_codes(schema.measured.decode(episodes.measurements)))
+        columns |= dict(_codes({schema.names.step: self.moment if episodes.when is None else episodes.when}))
+        found = [each for each in columns.items() if shares_actions(each[1], episodes.action, self.stage)]
+        return min(found, key=lambda each: each[1].max(), default=None)
+
+    @cached_property
     def contexts(self) -> Features:
         """By episode, not by row."""
         x = standardised(self.episodes.contexts).astype(np.float32)
@@ -205,6 +241,12 @@ class Transitions:
         wanted &= np.ptp(values, axis=0) > 0
         columns = np.flatnonzero(wanted & (history.relevance > 0))
         return Features(values[:, columns], history.relevance[columns], ~history.present[columns], columns)
+
+
+def _codes(columns: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+    """Each column's name, and codes in the order of its values."""
+    for name, cells in columns.items():
+        yield name, np.unique(cells.astype(str) if cells.dtype == object else cells, return_inverse=True)[1]
 
 
 def standardised(features: np.ndarray) -> np.ndarray:

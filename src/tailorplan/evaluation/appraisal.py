@@ -8,6 +8,7 @@ import numpy as np
 
 from tailorplan.data.transitions import Transitions
 from tailorplan.deciding.capacity import Resource
+from tailorplan.evaluation.estimator.intervals import Contrast, Interval, paired
 from tailorplan.evaluation.estimator.markov import HistoryTest, check_history
 from tailorplan.evaluation.estimator.scoring import Scorer, Scores, logged_scores
 from tailorplan.evaluation.estimator.trace import Scored, score
@@ -92,6 +93,20 @@ class Appraisal:
             schema.sign * each for each in schema.space.reward_range
         )
         return possible_sums(self.rows, self.rows.episodes.reward, declared)
+
+    def reported(self, scores: Contrast, among: np.ndarray) -> Interval:
+        """A value in the user's units."""
+        found = scores.interval(among).within(*self.possible)
+        return found.moved(found.value + self.study.canonical.offset).signed(self.rows.schema.sign)
+
+    def difference(
+        self, ours: Scored, theirs: Sequence[Scores], among: np.ndarray, alpha: float, tie: float = 0.0
+    ) -> Interval:
+        """The gain of one policy over another, each of which is held within the possible returns."""
+        first, second = (
+            each.interval(among).within(*self.possible) for each in (ours.worth, Contrast.of(theirs))
+        )
+        return paired(first, second, ours.against(theirs, tie).interval(among, alpha), self.possible)
 
     def other(self, outcome: np.ndarray) -> tuple[list[Scores], list[Scores]]:
         """The policy's and the behaviour's scores for other outcomes (m, J), with the reward's weights."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+
 from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
@@ -51,6 +53,8 @@ class Comparison(Displayed, Mapping[Any, Estimate]):
             `value`, `low` and `high`. With costs too, a positive value means that the first is better.
         """
         ours, theirs = self[first].appraisal, self[second].appraisal
+        if all(np.array_equal(a.action, b.action) for a, b in zip(ours.targets, theirs.targets, strict=True)):
+            return Interval(0.0, 0.0, 0.0)
         alpha = ALPHA / max(len(self) * (len(self) - 1) // 2, 1)
         sides = [(ours, theirs), (theirs, ours)]
         forward, backward = (a.policy.against(b.policy.scores).interval(alpha=alpha) for a, b in sides)

@@ -30,6 +30,7 @@ class Step:
 class Diagnostics:
     episodes: int
     clusters: int | None
+    shared_by: str | None  # a column whose groups got their actions at once, and count as clusters too
     copies: int  # episodes that repeat another under a new id
     folds: int
     repeats: int
@@ -49,7 +50,7 @@ class Diagnostics:
     contradicted_propensities: bool
     censored: int  # episodes
     forbidden: int  # rows in which the policy's action is not permitted
-    substituted: int  # rows with one possible action, which stood in for the rule's
+    substituted: int  # rows at which the rule's action was not on offer, and the one that was stood in
 
 
 def diagnose(appraisal: Appraisal, among: np.ndarray) -> Diagnostics:
@@ -60,13 +61,14 @@ def diagnose(appraisal: Appraisal, among: np.ndarray) -> Diagnostics:
     permitted = log.bare.permitted[np.arange(len(log)), target.action] & (target.action >= 0)
     floored = behaviour.estimated & (behaviour.propensity <= behaviour.floor * 1.001)
     marginal, per_decision = (
-        Contrast.of([each]).interval(among).within(*appraisal.possible).signed(sign)
-        for each in (appraisal.marginal, policy.per_decision)
+        appraisal.reported(Contrast.of([each]), among) for each in (appraisal.marginal, policy.per_decision)
     )
+    offsets = study.canonical.offsets[log.stage]
     units, starts = len(np.unique(log.unit[among])), used.scorer.nuisances.value[episodes.first, 0]
     return Diagnostics(
         episodes=int(among.sum()),
         clusters=None if episodes.cluster is None else units,
+        shared_by=log.shared_by and log.shared_by[0],
         copies=int(among.sum()) - units if episodes.cluster is None else 0,
         folds=int(study.splits[0].max()) + 1,
         repeats=len(study.splits),
@@ -75,11 +77,14 @@ def diagnose(appraisal: Appraisal, among: np.ndarray) -> Diagnostics:
         markov=appraisal.markov,
         marginal=marginal,
         per_decision=per_decision,
-        model_value=sign * float(np.average(starts, weights=log.case_weight * among)),
+        model_value=sign
+        * (float(np.average(starts, weights=log.case_weight * among)) + study.canonical.offset),
         steps=by_step(appraisal, among),
         history=appraisal.history,
         balance=balance(used, among),
-        rewards=calibration(sign * forecast.reward[inside], sign * episodes.reward[inside]),
+        rewards=calibration(
+            *(sign * (each + offsets)[inside] for each in (forecast.reward, episodes.reward))
+        ),
         transitions=None
         if forecast.confidence is None or forecast.hit is None
         else calibration(forecast.confidence[inside], forecast.hit[inside]),
@@ -87,7 +92,7 @@ def diagnose(appraisal: Appraisal, among: np.ndarray) -> Diagnostics:
         floored_propensities=float(floored[inside].mean()),
         contradicted_propensities=behaviour.contradicted,
         censored=int(log.lost[inside].sum()),
-        forbidden=int((~permitted[inside]).sum()),
+        forbidden=int((~permitted & used.scorer.reachable)[inside].sum()),
         substituted=target.substituted,
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tailorplan.data.labels import listed
 from tailorplan.data.schema import Schema
+from tailorplan.data.transitions import Transitions
 from tailorplan.deciding.capacity import Given, Resource, resources
 from tailorplan.errors import InputError, one_of, whole_number
 from tailorplan.evaluation.appraisal import Appraisal
@@ -203,10 +204,13 @@ def _estimates(
 def _appraisals(
     study: Study, log: Log, given: list[Any], limited: list[Sequence[Resource]]
 ) -> list[Appraisal]:
+    """log: the rows of the study, as they were read."""
+    log, judged = log.take(study.canonical.order), study.log
+    stated = Transitions(judged.schema, replace(judged.episodes, reward=study.canonical.rewards))
     targets = [
-        policy_target(each, log, study.log, limits)
+        policy_target(each, log, judged, limits)
         if isinstance(each, Policy)
-        else rule_target(each, study.rows, study.log.steps())
+        else rule_target(each, stated, judged.steps())
         for each, limits in zip(given, limited, strict=True)
     ]
     found = zip(targets, study.tabulate(targets), limited, strict=True)

@@ -83,20 +83,19 @@ class Estimate(Displayed):
         cls, subject: Subject, appraisal: Appraisal, among: np.ndarray | None = None, alpha: float = ALPHA
     ) -> "Estimate":
         among = np.ones(len(appraisal.study.log), bool) if among is None else among
-        possible, sign = appraisal.possible, appraisal.rows.schema.sign
         worth, logged = (
-            each.interval(among).within(*possible)
+            appraisal.reported(each, among)
             for each in (appraisal.policy.worth, Contrast.of(appraisal.logged))
         )
-        gain = appraisal.policy.against(appraisal.logged).interval(among, alpha)
-        gain, worth = outcomes.paired(worth, logged, gain, possible), worth.signed(sign)
+        gain = appraisal.difference(appraisal.policy, appraisal.logged, among, alpha)
         numbers = worth.value, worth.low, worth.high, gain.value, gain.low, gain.high
-        return cls(*numbers, logged.signed(sign), subject, appraisal, among, alpha)
+        return cls(*numbers, logged, subject, appraisal, among, alpha)
 
     @property
     def log(self) -> Log:
         """The episodes that were judged."""
-        return self.appraisal.study.log if self.among.all() else self.appraisal.study.log.take(self.among)
+        canonical = self.appraisal.study.canonical
+        return canonical.given if self.among.all() else canonical.given.take(canonical.restored(self.among))
 
     @property
     def policy(self) -> Policy | None:
@@ -126,16 +125,15 @@ class Estimate(Displayed):
     @cached_property
     def blind(self) -> Interval:
         """The value of the best policy that ignores the context, learned out of fold."""
-        found = self.appraisal.context_free.worth.interval(self.among)
-        return found.within(*self.appraisal.possible).signed(self._sign)
+        return self.appraisal.reported(self.appraisal.context_free.worth, self.among)
 
     @cached_property
     def gain_over_blind(self) -> Interval:
         """The paired difference from `blind`."""
         rival = self.appraisal.context_free
-        gain = self.appraisal.policy.against(rival.scores, rival.tie).interval(self.among, self.alpha)
-        ours, theirs = self.worth.signed(self._sign), self.blind.signed(self._sign)
-        return outcomes.paired(ours, theirs, gain, self.appraisal.possible)
+        return self.appraisal.difference(
+            self.appraisal.policy, rival.scores, self.among, self.alpha, rival.tie
+        )
 
     @property
     def outcome(self) -> str:
@@ -160,8 +158,12 @@ class Estimate(Displayed):
     @cached_property
     def scores(self) -> np.ndarray:
         """One doubly robust score for each episode of `log`. Their (weighted) mean is `value`."""
-        scores = self._sign * self.appraisal.policy.worth.values.mean(0)[self.among]
-        return scores + (self.value - np.average(scores, weights=self.appraisal.rows.case_weight[self.among]))
+        scores, restored = (
+            self._sign * self.appraisal.policy.worth.values.mean(0),
+            self.appraisal.study.canonical.restored,
+        )
+        scores += self.value - np.average(scores, weights=self.appraisal.rows.case_weight * self.among)
+        return restored(scores)[restored(self.among)]
 
     def by(self, column: str) -> dict[Any, "Estimate"]:
         """The estimate for each kind of case.

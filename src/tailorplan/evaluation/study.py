@@ -12,25 +12,25 @@ from tailorplan._runtime.workers import checked_jobs, in_workers
 from tailorplan.data.transitions import Transitions
 from tailorplan.deciding.capacity import Resource
 from tailorplan.errors import InputError, whole_number
+from tailorplan.evaluation.canonical import Canonical
 from tailorplan.evaluation.nuisances.fitted_q import FittedQ
 from tailorplan.evaluation.nuisances.tabular import TabularEstimates, read_fold
 from tailorplan.evaluation.targets.policies import policy_target
 from tailorplan.evaluation.targets.target import ByState, Target
 from tailorplan.learners.tabular.fitting import fit_model, split_oracle
 from tailorplan.learners.tabular.model import Model
-from tailorplan.off_policy.behaviour import Behaviour, MarkovBehaviour
+from tailorplan.off_policy.behaviour import FOLDS, Behaviour, MarkovBehaviour
 from tailorplan.policy import Policy
 from tailorplan.regression.estimator import is_classifier
 from tailorplan.regression.folds import deal
 from tailorplan.tables.log import Log
 
 R = TypeVar("R")
-_MOST_BEHAVIOUR_FOLDS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    log: Log
+    canonical: Canonical
     behaviour: Behaviour
     splits: list[np.ndarray]  # for each repeat, (n,) each episode's fold
     oracle: Any
@@ -41,8 +41,12 @@ class Study:
         cls, log: Log, oracle: Any, seed: int, folds: int, repeats: int, n_jobs: int | None, classifier: Any
     ) -> "Study":
         """Check the user's settings, and deal the folds."""
-        rows, rng = Transitions(log.schema, log.episodes), np.random.default_rng(whole_number(seed, "seed"))
-        if (count := int(rows.unit.max()) + 1 if len(log) else 0) < 2:
+        rng = np.random.default_rng(whole_number(seed, "seed"))
+        if not len(log):
+            raise InputError("Found 0 episodes; holding some out takes at least 2. Give a longer log.")
+        canonical = Canonical.of(log)
+        rows = Transitions(canonical.log.schema, canonical.log.episodes)
+        if (count := int(rows.unit.max()) + 1) < 2:
             unit = "episode" if log.episodes.cluster is None else "cluster"
             raise InputError(f"Found {count} {unit}; holding some out takes at least 2. Give a longer log.")
         if classifier is not None and not _gives_probabilities(classifier):
@@ -52,8 +56,12 @@ class Study:
             )
         folds = min(whole_number(folds, "folds", 2), count)
         splits = [deal(rows.unit, folds, rng) for _ in range(whole_number(repeats, "repeats", 1))]
-        behaviour = Behaviour(rows, deal(rows.unit, min(folds, _MOST_BEHAVIOUR_FOLDS), rng), seed, classifier)
-        return cls(log, behaviour, splits, oracle, checked_jobs(n_jobs))
+        behaviour = Behaviour(rows, deal(rows.unit, min(folds, FOLDS), rng), seed, classifier)
+        return cls(canonical, behaviour, splits, oracle, checked_jobs(n_jobs))
+
+    @property
+    def log(self) -> Log:
+        return self.canonical.log
 
     @property
     def rows(self) -> Transitions:

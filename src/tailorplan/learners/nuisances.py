@@ -7,9 +7,7 @@ import numpy as np
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.practice import Practice
 from tailorplan.off_policy.behaviour import Behaviour
-from tailorplan.regression.folds import deal
 
-_FOLDS = 3
 _HOPELESS = 0.12  # the probability of staying under observation
 
 
@@ -56,8 +54,7 @@ def _fit(rows: Transitions, seed: int) -> Nuisances:
 
     Where hardly any went on, the rows that ended would give a false picture, and are left out too.
     """
-    fold = deal(rows.episodes.groups, _FOLDS, np.random.default_rng(seed))
-    behaviour = Behaviour(rows, fold, seed, quick=True)
+    behaviour = Behaviour.of(rows, seed)
     policy, probabilities = behaviour.fitted
     practice, stay = Practice.of(rows, policy), behaviour.stay
     known = ~rows.lost & rows.followed_up & (rows.final | (stay > _HOPELESS))

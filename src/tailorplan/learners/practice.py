@@ -42,6 +42,7 @@ class Practice:
         None  # the longest odds of practice that the policy may go against; None for no caution
     )
     margin: float = 0.0  # by which the actions within reach are taken to beat the others
+    rarest: float = 0.0  # the least probability of an action within reach
 
     @classmethod
     def of(cls, rows: Transitions, behaviour: BehaviourPolicy) -> "Practice":
@@ -110,7 +111,9 @@ class Practice:
         usual = probabilities * min(CLEAR, self.reach) >= first
         mass = (probabilities * usual).sum(1, keepdims=True)
         return usual | (
-            (mass <= self.reach * (1 - mass).clip(1e-6)) & (first <= self.reach * others * probabilities)
+            (mass <= self.reach * (1 - mass).clip(1e-6))
+            & (first <= self.reach * others * probabilities)
+            & (probabilities >= self.rarest)
         )
 
     def restrained(self, merits: np.ndarray, probabilities: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from tailorplan.learners.outcome import Candidate, Outcome
 from tailorplan.learners.practice import CLEAR, Practice, clear_favourite
 from tailorplan.learners.protocol import Learner, QFunction, as_q_function
 from tailorplan.learners.stacking import Stacking
+from tailorplan.off_policy.probabilities import least_probability
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 
@@ -73,9 +74,24 @@ class Trial:
             practice = replace(
                 practice, reach=self.config.reach(evidence), margin=float(margin or practice.spread)
             )
+            practice = self._without_rare_actions(practice, opinions, weights, critic)
         return Chosen(
             fits, weights, practice, opinions, self._outcome(opinions, weights, practice, critic, evidence)
         )
+
+    def _without_rare_actions(
+        self, practice: Practice, opinions: Opinions, weights: np.ndarray, critic: Critic | None
+    ) -> Practice:
+        """Actions too rare for an estimate to judge need evidence of their own, against the next best."""
+        wary = replace(practice, rarest=2 * least_probability(len(practice.totals)))
+        if critic is None:
+            return wary
+        rare = opinions.nuisances.probabilities < wary.rarest
+        next_best = opinions.policy(weights, wary)
+        promised = np.where(
+            rare | (np.arange(rare.shape[1]) == next_best[:, None]), opinions.blended(weights), -np.inf
+        )
+        return practice if critic.promised_gain(promised, next_best).z > self.config.convincing else wary
 
     @property
     def _blendable(self) -> np.ndarray:

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.data.episodes import Episodes
+from tailorplan.data import propensities
 from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions, standardised
 from tailorplan.off_policy.probabilities import ChoiceModel, Choices, among_open, least_probability
 from tailorplan.regression.columns import indicators
+from tailorplan.regression.folds import deal
 from tailorplan.regression.stacked import log_shares
 
-_IMPOSSIBLE_Z = 6.0
+FOLDS = 3
 _MOST_LABELS = 12
 _MOST_ROWS, _QUICK_ROWS = 60_000, 8_000  # in one fit
 _MARKOV_ROWS = 4000  # or one for each episode
@@ -59,15 +60,32 @@ class Behaviour:
     classifier: Any = None  # the user's, for the propensities
     quick: bool = False  # fit to fewer rows, and only to the cells' shares if a quick fit does no better
 
+    @classmethod
+    def of(cls, rows: Transitions, seed: int) -> "Behaviour":
+        """A quick one, with folds of its own."""
+        return cls(rows, deal(rows.episodes.groups, FOLDS, np.random.default_rng(seed)), seed, quick=True)
+
+    @cached_property
+    def treatment(self) -> int | None:
+        """The action whose probability the log's column holds, in place of the logged action's."""
+        return propensities.treatment_of(self.rows.episodes)
+
     @cached_property
     def contradicted(self) -> bool:
         """Whether the logged propensities cannot be true, and are replaced."""
-        return _contradicted(self.rows.episodes)
+        return not self._turned and (
+            self.treatment is not None or propensities.contradicted(self.rows.episodes)
+        )
 
     @cached_property
     def estimated(self) -> np.ndarray:
         """(m,) bool: the propensity is an estimate."""
         return np.isnan(self.rows.episodes.propensity) | self.contradicted
+
+    @property
+    def _turned(self) -> bool:
+        """With two actions, the treatment's probability tells the other's."""
+        return self.treatment is not None and len(self.rows.schema.space.actions) == 2
 
     @cached_property
     def fitted(self) -> tuple[BehaviourPolicy, np.ndarray]:
@@ -81,11 +99,11 @@ class Behaviour:
         """(m, A) each action's estimated probability."""
         rows, actions = self.rows, self._actions
         if self.estimated.any() or not rows.has_only_states:
+            found = self.fitted[1]
             if self.classifier is not None:
-                return actions.calibrated(
-                    actions.by_classifier(rows.known.values, self.classifier, self.seed)
-                )
-            return actions.calibrated(self.fitted[1])
+                theirs = actions.by_classifier(rows.known.values, self.classifier, self.seed)
+                found = actions.stacked(theirs, found)
+            return actions.calibrated(found)
         scores = (
             self.markov.by_cell[rows.stage, rows.episodes.state] + self.markov.by_case[rows.episodes.case]
         )
@@ -100,7 +118,10 @@ class Behaviour:
         """(m,) the same, with the estimates from `probabilities` (m, A)."""
         episodes = self.rows.episodes
         guess = np.maximum(probabilities[np.arange(len(probabilities)), episodes.action], self.floor)
-        return np.where(self.estimated, guess, episodes.propensity)
+        given = episodes.propensity
+        if self._turned:
+            given = np.where(episodes.action == self.treatment, given, (1 - given).clip(self.floor))
+        return np.where(self.estimated, guess, given)
 
     @property
     def floor(self) -> float:
@@ -165,12 +186,3 @@ class Behaviour:
         open_ = rows.bare.permitted | (episodes.action[:, None] == np.arange(n_actions))
         shape = n_states, len(rows.stages), n_actions
         return Choices(shape, episodes.state, rows.stage, open_, episodes.action, self.fold[episodes.case])
-
-
-def _contradicted(episodes: Episodes) -> bool:
-    """True propensities give 1[action = a] / propensity a mean of at most 1, for every action a."""
-    known = ~np.isnan(episodes.propensity)
-    action, inverse = episodes.action[known], 1 / episodes.propensity[known]
-    excess = np.bincount(action, inverse) - len(known)
-    spread = np.sqrt(np.bincount(action, inverse**2))
-    return bool(((excess > _IMPOSSIBLE_Z * spread) & (excess > 0.1 * len(known))).any())

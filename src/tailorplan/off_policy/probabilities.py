@@ -125,7 +125,7 @@ class Choices:
             members[:, held] = own
         weights = pooling(members, self.made, self.open)
         model = replace(self.by_cell()[0], folds=tuple(each.weighed(weights) for each, _ in fits))
-        return model, among_open(np.exp(log_shares(np.tensordot(weights, members, 1))), self.open)
+        return model, self._pooled(members, weights)
 
     def by_classifier(self, features: np.ndarray, classifier: Any, seed: int) -> np.ndarray:
         """(m, K) probabilities from the other folds, by the user's `classifier`."""
@@ -135,6 +135,14 @@ class Choices:
                 fitted = FittedEstimator.fit(classifier, x[~held], self.made[~held], seed)
                 probabilities[held] = fitted.probabilities(x[held], self.shape[2])
         return among_open(probabilities, self.open)
+
+    def stacked(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Two models' out-of-fold probabilities (m, K), pooled by their log loss. A tie favours the first."""
+        members = np.log(np.array([first, second]) + 1e-9)
+        return self._pooled(members, pooling(members, self.made, self.open))
+
+    def _pooled(self, members: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return among_open(np.exp(log_shares(np.tensordot(weights, members, 1))), self.open)
 
     def calibrated(self, probabilities: np.ndarray) -> np.ndarray:
         """(m, K) out-of-fold `probabilities`, made to agree with how often each option was chosen."""

@@ -43,7 +43,7 @@ _FIRST = {
 
 _THIRD = {  # what format 3 adds: fields, or with none a whole record
     "history": "grades",
-    "precedent": "chances reach margin",
+    "precedent": "chances reach margin rarest",
     "blend": "value",
     "model": "practice",
     **dict.fromkeys(("behaviour-policy", "boosted-q", "latent", "imitation", "fixed-action"), ""),

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from tailorplan._runtime.compiling import kernel
+from tailorplan.data.sampling import scattered
 from tailorplan.data.tags import saveable
 
 LEAVES = 16
 _LEAF_ROWS = 10
+_MOST_ROWS, _MOST_TREES, _RATE, _EVIDENCE = 60_000, 40, 0.25, 8.0  # for `fit_forest`
 _BLOCK = 512
 _PRIOR = 0.2  # the power of an input's relevance that scales its gains
 _ALL = 2**LEAVES - 1
@@ -124,6 +126,19 @@ class Grower:
         (tree,) = self._booster.dump_model(start_iteration=before, num_iteration=1)["tree_info"]
         found = _forest([tree["tree_structure"]], rate)
         return replace(found, feature=self._inputs[found.feature])
+
+
+def fit_forest(x: np.ndarray, y: np.ndarray, relevance: np.ndarray, seed: int) -> Forest:
+    """Least squares for y (m,) of mean about 0, until no split is significant. A long table is sampled."""
+    rows = scattered(len(y), _MOST_ROWS)
+    x, left, trees = np.asfortranarray(x[rows]), y[rows].astype(float), list[Forest]()
+    grower = Grower(x, relevance, _EVIDENCE, seed)
+    while len(trees) < _MOST_TREES and (spread := left.std()):
+        if not len(tree := grower.grow(-left / spread, np.ones(len(left)), _RATE * spread)):
+            break
+        trees.append(tree)
+        left -= tree.predict(x)
+    return Forest.joined(trees)
 
 
 def _forest(trees: list[dict], scale: float = 1.0) -> Forest:

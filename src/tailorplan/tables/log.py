@@ -9,7 +9,9 @@ import numpy as np
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import listed
 from tailorplan.data.measurements import ELAPSED
+from tailorplan.data.propensities import about_treatment, treatment_of
 from tailorplan.data.schema import Schema
+from tailorplan.data.transitions import Transitions
 from tailorplan.errors import InputError
 from tailorplan.tables.times import as_dates
 from tailorplan.tables.translating import case_columns, translate
@@ -64,7 +66,9 @@ class Log:
         }
         censored, rows = episodes.censored.sum(), len(episodes.step)
         title = f"Log of {len(self):,} episodes ({censored:,} censored) in {rows:,} rows"
-        shown = [*lines.items(), *(("note", note) for note in self.notes)]
+        treatment = treatment_of(episodes)
+        notes = [*self.notes, *([] if treatment is None else [about_treatment(schema, treatment)])]
+        shown = [*lines.items(), *(("note", note) for note in notes)]
         return "\n".join([title, *(f"  {name}: {text}" for name, text in shown if text)])
 
     def take(self, chosen: np.ndarray) -> "Log":
@@ -153,36 +157,31 @@ class Log:
         if schema.ongoing:
             weights = None if episodes.weight is None else episodes.weight[episodes.case]
             return f"{schema.sign * np.average(episodes.reward, weights=weights):.4g} for a row, as logged"
-        mean, steps = _mean_return(episodes, schema.discount)
+        mean, steps = _mean_return(Transitions(schema, episodes))
         text = f"{schema.sign * mean:.4g} as logged" + (
             ", allowing for censoring" if episodes.censored.any() else ""
         )
         return text + (f", over the first {steps} steps" if steps else "")
 
 
-def _mean_return(episodes: Episodes, discount: float) -> tuple[float, int | None]:
+def _mean_return(rows: Transitions) -> tuple[float, int | None]:
     """The mean return, and the number of steps that it covers if no episode was followed further.
 
-    As in the Kaplan-Meier estimator, a censored episode hands its weight to those that go on: to those
-    that reached the same state, if there are any.
+    As in the Kaplan-Meier estimator, censored episodes hand their weight to those that go on: to each by its
+    odds of being censored, in the model that the estimates use.
     """
-    weights = np.ones(len(episodes)) if episodes.weight is None else episodes.weight.copy()
-    weights, mean, live = weights / weights.sum(), 0.0, np.arange(len(episodes))
-    for step in range(longest := int(episodes.lengths.max())):
-        rows = episodes.first[live] + step
-        mean += discount**step * weights[live] @ episodes.reward[rows]
-        stays = episodes.lengths[live] > step + 1
-        if not (lost := ~stays & episodes.censored[live]).any() or not stays.any():
-            live = live[stays]
-            continue
-        reached = episodes.next_state[rows]
-        state = reached if (reached[lost] >= 0).all() else episodes.state[rows]
-        state, held = np.maximum(state, 0), weights[live]
-        kept, handed = np.bincount(state, held * stays), np.bincount(state, held * lost)
-        growth = 1 + np.divide(handed, kept, out=np.zeros(len(kept)), where=kept > 0)
-        live = live[stays]
-        weights[live] *= growth[state[stays]] + handed[kept == 0].sum() / kept.sum()
-    return mean, longest if episodes.censored[episodes.lengths == longest].any() else None
+    episodes, mean, last = rows.episodes, 0.0, rows.episodes.step.max()
+    if not rows.lost.any():
+        return float(np.average(episodes.discounted(rows.schema.discount), weights=episodes.weight)), None
+    from tailorplan.off_policy.behaviour import Behaviour  # here, since few logs need to wait for it
+
+    stay, weight = Behaviour.of(rows, 0).stay, rows.weight / len(episodes)
+    for step, here in enumerate(rows.by_step):
+        mean += rows.schema.discount**step * weight[here] @ episodes.reward[here]
+        if len(going := here[rows.followed[here]]):
+            odds = weight[going] * (1 / stay[going] - 1 + 1e-9)
+            weight[going + 1] = weight[going] + odds * (weight[here] @ rows.lost[here]) / odds.sum()
+    return mean, last + 1 if rows.lost[episodes.step == last].any() else None
 
 
 def check_log(given: object, caller: str) -> None:

@@ -52,6 +52,14 @@ class Interval:
         return Interval(moved.value, max(moved.low, low), min(moved.high, high)) if self.known else moved
 
 
+def paired(
+    first: Interval, second: Interval, difference: Interval, possible: tuple[float, float]
+) -> Interval:
+    """The interval of a difference between two values that were each held within what is `possible`."""
+    low, high = possible[0] - second.high, possible[1] - second.low
+    return difference.moved(first.value - second.value).within(low, high)
+
+
 @dataclass(frozen=True, eq=False)
 class Contrast:
     """A policy's scores, or their paired differences from another's, over R repeats of the folds."""
@@ -60,6 +68,7 @@ class Contrast:
     sides: tuple[Scores, ...]  # of the first repeat
     values: np.ndarray  # (R, n)
     adjusted: np.ndarray  # (n,)
+    by_row: np.ndarray  # (m,)
     pull: np.ndarray  # (m,)
     luck: np.ndarray  # (m,) the variance that heavy rows with small residuals hide
     inflation: float  # of the variance
@@ -75,12 +84,28 @@ class Contrast:
         )
         if not baseline:
             return cls(
-                rows, (ours,), values, adjusted.mean(0), ours.pull, ours.pull**2 * ours.luck, inflation
+                rows,
+                (ours,),
+                values,
+                adjusted.mean(0),
+                ours.by_row,
+                ours.pull,
+                ours.pull**2 * ours.luck,
+                inflation,
             )
         values, adjusted = values - [b.values for b in baseline], adjusted - [b.adjusted for b in baseline]
         pull = ours.pull - baseline[0].pull
         luck = pull**2 * np.where(ours.pull != 0, ours.luck, baseline[0].luck)
-        return cls(rows, (ours, baseline[0]), values, adjusted.mean(0), pull, luck, inflation)
+        return cls(
+            rows,
+            (ours, baseline[0]),
+            values,
+            adjusted.mean(0),
+            ours.by_row - baseline[0].by_row,
+            pull,
+            luck,
+            inflation,
+        )
 
     def interval(
         self, among: np.ndarray | None = None, alpha: float = ALPHA, loading: np.ndarray | None = None
@@ -89,19 +114,22 @@ class Contrast:
 
         The variance is that of the units' scores, plus that from the spread of the repeats. Each end then
         allows for rare events, as Wilson's interval does. Cases that the log does not cover widen the
-        interval by the most that the model was ever seen to miss.
+        interval by the most that the model was ever seen to miss, and weight that was withheld by a
+        residual's usual size. Confounding that is left widens it on one side.
 
         loading (n,): multiplies the scores, for a regression's coefficient.
         """
         among = np.ones(len(self.adjusted), bool) if among is None else among
         value, variance, freedoms = self.moments(among, loading)
-        violated = [side.overlap(among).violated for side in self.sides]
-        if np.max(violated) > MOST_VIOLATED or not freedoms > 0:
+        if max(side.overlap(among).violated.max() for side in self.sides) > MOST_VIOLATED or not freedoms > 0:
             return Interval(value, -np.inf, np.inf)
         share = among * (1.0 if loading is None else loading) / (self.rows.case_weight @ among)
-        slack = np.abs(share) @ self.rows.case_weight * self._slack(violated)
+        slack = np.abs(share) @ self.rows.case_weight * self._slack(among)
         half = stdtrit(freedoms, 1 - alpha / 2) * np.sqrt(variance)
-        down, up = slack + margins(half, self.sides[0], self.pull * share[self.rows.episodes.case], alpha)
+        by_row = share[self.rows.episodes.case]
+        down, up = slack + margins(half, self.sides[0], self.pull * by_row, alpha)
+        hidden = np.array([side.hidden @ by_row for side in self.sides]) * (1, -1)[: len(self.sides)]
+        down, up = down - hidden.clip(max=0).sum(), up + hidden.clip(0).sum()
         return Interval(value, float(value - down), float(value + up))
 
     def moments(self, among: np.ndarray, loading: np.ndarray | None = None) -> tuple[float, float, float]:
@@ -111,19 +139,41 @@ class Contrast:
         within, freedoms = variance_of_mean(
             self.rows.unit[among], weight[among], (self.adjusted * loading)[among]
         )
+        if self.rows.shared_by:
+            within, freedoms = self._with_shared_actions(
+                within, freedoms, (weight * loading)[self.rows.episodes.case] / weight.sum()
+            )
         luck = self.luck @ (among * loading**2)[self.rows.episodes.case] / weight.sum() ** 2
         between = means.var(ddof=1) / len(means) if len(means) > 1 else 0
         return float(means.mean()), self.inflation * (within + max(luck, 0)) + between, freedoms
 
-    def _slack(self, violated: list[np.ndarray]) -> float:
-        schema = self.rows.schema
-        steps = (
-            1 / (1 - schema.discount) if schema.ongoing else schema.discount ** np.arange(len(violated[0]))
-        )
-        unseen = sum(
-            (share * steps) @ side.noise.span for share, side in zip(violated, self.sides, strict=True)
-        )
-        return unseen + self.rounding
+    def _with_shared_actions(
+        self, variance: float, freedoms: float, share: np.ndarray
+    ) -> tuple[float, float]:
+        """Add the covariances among rows that got their action at once: two-way clustering.
+
+        share (m,): each row's part in the mean.
+        """
+        assert self.rows.shared_by
+        rows, terms = np.flatnonzero(share), share * self.by_row
+        group = self.rows.shared_by[1][rows]
+        together, few = variance_of_mean(group, np.ones(len(rows)), terms[rows] * len(rows))
+        both = np.unique(
+            group * len(self.adjusted) + self.rows.unit[self.rows.episodes.case[rows]], return_inverse=True
+        )[1]
+        if (added := together - np.sum(np.bincount(both, terms[rows]) ** 2)) <= 0:
+            return variance, freedoms
+        return variance + added, min(
+            freedoms, few * max((variance + added) / together, 1) ** 2
+        ) if few else 0.0
+
+    def _slack(self, among: np.ndarray) -> float:
+        schema, slack = self.rows.schema, self.rounding
+        steps = schema.discount ** np.arange(len(self.rows.stages)) / (1 - schema.discount * schema.ongoing)
+        for side in self.sides:
+            overlap, noise = side.overlap(among), side.noise
+            slack += steps @ (overlap.violated * noise.span + overlap.withheld * np.sqrt(noise.variance))
+        return slack
 
     @property
     def rounding(self) -> float:

@@ -21,6 +21,7 @@ class Overlap:
 
     effective: np.ndarray  # effective sample sizes
     violated: np.ndarray  # the share of all cases whose fate the log does not show
+    withheld: np.ndarray  # the share, beyond those, whose weight was lost to the floor or to clipping
 
 
 def unlikely(behaviour: Behaviour, action: np.ndarray) -> np.ndarray:
@@ -29,11 +30,16 @@ def unlikely(behaviour: Behaviour, action: np.ndarray) -> np.ndarray:
     return ruled_out | (behaviour.probability_of(action) < 2 * behaviour.floor)
 
 
-def overlap(behaviour: Behaviour, weights: Weights, suspect: np.ndarray, among: np.ndarray) -> Overlap:
-    """For the episodes `among` (n,), given the rows (m,) at which the policy's action is `unlikely`."""
+def overlap(
+    behaviour: Behaviour, weights: Weights, suspect: np.ndarray, floored: np.ndarray, among: np.ndarray
+) -> Overlap:
+    """For the episodes `among` (n,), given the rows (m,) at which the policy's action is `unlikely`.
+
+    floored (m,): the share of each row's weight that the propensities' floor takes.
+    """
     log = behaviour.rows
     inside, cases = among[log.episodes.case], log.case_weight @ among
-    effective, violated = np.zeros((2, len(log.stages)))
+    effective, violated, withheld = np.zeros((3, len(log.stages)))
     for stage, rows in enumerate(rows[inside[rows]] for rows in log.stages):
         final, arriving = weights.final[rows], weights.arriving[rows].sum()
         effective[stage] = effective_size(final)
@@ -42,12 +48,14 @@ def overlap(behaviour: Behaviour, weights: Weights, suspect: np.ndarray, among: 
         elif arriving:
             whole = weights.prior[rows].sum() if log.schema.ongoing else cases
             violated[stage] += _deficit(weights.prior[rows], weights.proposed[rows], suspect[rows]) / whole
+            clipped = (weights.proposed[rows] - weights.capped[rows]).sum()
+            withheld[stage] = (weights.prior[rows] @ floored[rows] + clipped) / whole
         if stage + 1 < len(violated):
             going_on, stay = final * (log.followed[rows] | log.lost[rows]), behaviour.stay[rows]
             violated[stage + 1] += (
                 _deficit(going_on, final * log.followed[rows] / stay, stay < _SELDOM_STAYS) / cases
             )
-    return Overlap(effective, violated)
+    return Overlap(effective, violated, (withheld - violated).clip(0))
 
 
 def _deficit(before: np.ndarray, after: np.ndarray, suspect: np.ndarray) -> float:

@@ -17,13 +17,16 @@ import numpy as np
 from tailorplan.data.transitions import standardised
 from tailorplan.evaluation.estimator import weighting
 from tailorplan.evaluation.estimator.balancing import Basis, regress
+from tailorplan.evaluation.estimator.carry_over import carry_over
+from tailorplan.evaluation.estimator.confounding import RARE, hidden_bias
 from tailorplan.evaluation.estimator.overlap import Overlap, overlap, unlikely
 from tailorplan.evaluation.estimator.weighting import Weights
 from tailorplan.evaluation.nuisances.estimates import Nuisances
 from tailorplan.off_policy.behaviour import Behaviour
-from tailorplan.regression.columns import indicators
+from tailorplan.regression.columns import departures, indicators
 
 _MOST_STATES = 40
+_RARE_RIDGE = 0.05  # the few rows that took a rare action must stand for all where it was rare
 # Balancing every summary of the past would bring back per-decision weights. The regression adjusts for them.
 _PAST_STIFFNESS = 1000.0
 
@@ -64,9 +67,11 @@ class Scores:
 
     values: np.ndarray  # (n,)
     adjusted: np.ndarray  # (n,) for the variance: with implied weights, and residuals corrected for leverage
+    by_row: np.ndarray  # (m,) the rows' own terms in that
     pull: np.ndarray  # (m,) how far each row's residual moves the weighted sum of the scores
     noise: Noise
     luck: np.ndarray  # (m,) how far a row's squared residual falls short of the mean of its cell
+    hidden: np.ndarray  # (m,) what confounding that is left may have taken from the weighted sum
     weights: Weights
     scorer: "Scorer"
 
@@ -74,12 +79,14 @@ class Scores:
         """For the episodes `among` (n,), or for all."""
         if among is None or among.all():
             return self._overlap
-        return overlap(self.scorer.behaviour, self.weights, self.scorer.suspect, among)
+        return overlap(self.scorer.behaviour, self.weights, self.scorer.suspect, self.scorer.floored, among)
 
     @cached_property
     def _overlap(self) -> Overlap:
         everyone = np.ones(len(self.values), bool)
-        return overlap(self.scorer.behaviour, self.weights, self.scorer.suspect, everyone)
+        return overlap(
+            self.scorer.behaviour, self.weights, self.scorer.suspect, self.scorer.floored, everyone
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,10 +105,22 @@ class Scorer:
         return (action == self.behaviour.rows.episodes.action) / self.behaviour.propensity
 
     @cached_property
+    def reachable(self) -> np.ndarray:
+        return self.behaviour.rows.reachable(self.ratio > 0)
+
+    @cached_property
     def suspect(self) -> np.ndarray:
         """(m,) bool: the rows at which the log may never show the policy's action."""
         action = self.nuisances.action
         return self.ratio == 0 if action is None else unlikely(self.behaviour, action)
+
+    @cached_property
+    def floored(self) -> np.ndarray:
+        """(m,) the share of a row's weight that is lost by raising its estimated propensity to the floor."""
+        behaviour, action = self.behaviour, self.nuisances.action
+        if action is None or not behaviour.estimated.any():
+            return np.zeros(len(behaviour.rows))
+        return (1 - behaviour.probability_of(action) / behaviour.floor).clip(0) * behaviour.estimated
 
     @cached_property
     def td_residual(self) -> np.ndarray:
@@ -116,7 +135,7 @@ class Scorer:
 
     def weights(self, trace: float) -> Weights:
         if self.behaviour.rows.schema.ongoing:
-            return weighting.stationary(self.behaviour, self.ratio, trace, self.basis(0))
+            return weighting.stationary(self.behaviour, self.ratio, self.reachable, trace, self.basis(0))
         return weighting.by_steps(self.behaviour, self.ratio, self.nuisances.ratio, trace, self.basis)
 
     def scores(self, weights: Weights) -> list[Scores]:
@@ -126,18 +145,20 @@ class Scorer:
         discounts, sampled = log.schema.discount**log.stage, log.case_weight[episodes.case]
         pull = weights.implied * discounts
         starts = (self.nuisances.value + correction)[episodes.first]
-        return [
-            Scores(
-                values=start + np.bincount(episodes.case, weights.final * discounts / sampled * left),
-                adjusted=start + np.bincount(episodes.case, pull / sampled * left / np.sqrt(1 - leverage)),
-                pull=pull,
-                noise=noise,
-                luck=(self.typical(left**2) - left**2) * (self.ratio > 0),
-                weights=weights,
-                scorer=self,
-            )
-            for start, left, noise in zip(starts.T, residual.T, self._noise, strict=True)
-        ]
+        found = []
+        for start, left, raw, noise in zip(
+            starts.T, residual.T, self.td_residual.T, self._noise, strict=True
+        ):
+            late, spread, hidden = 0.0, np.zeros(len(episodes)), np.zeros(len(log))
+            if self.nuisances.action is not None:
+                late, spread = carry_over(self.behaviour, self.nuisances.action, pull, raw)
+                hidden = hidden_bias(self.behaviour, self.nuisances.action, raw) * weights.prior * discounts
+            values = start + late + np.bincount(episodes.case, weights.final * discounts / sampled * left)
+            by_row = pull / sampled * left / np.sqrt(1 - leverage)
+            adjusted = start + late + spread + np.bincount(episodes.case, by_row)
+            luck = (self.typical(left**2) - left**2) * (self.ratio > 0)
+            found.append(Scores(values, adjusted, by_row, pull, noise, luck, hidden, weights, self))
+        return found
 
     def typical(self, column: np.ndarray) -> np.ndarray:
         """(m,) the mean over the rows of the same stage and state that took the policy's action."""
@@ -181,12 +202,18 @@ class Scorer:
         return {}
 
     @cached_property
+    def _likelihood(self) -> np.ndarray:
+        """(m,) of the policy's action, under practice."""
+        assert self.nuisances.action is not None
+        return self.behaviour.probability_of(self.nuisances.action)
+
+    @cached_property
     def _summaries(self) -> np.ndarray:
         """(m, any). The sum of earlier residuals tells of what the model misses about a case."""
         log, nuisances = self.behaviour.rows, self.nuisances
         columns = [nuisances.value[:, 0], nuisances.summaries]
         if nuisances.action is not None:
-            columns.append(self.behaviour.probability_of(nuisances.action))
+            columns.append(self._likelihood)
         if not log.schema.ongoing:
             columns.append(log.episodes.before(self.td_residual[:, 0]))
         return np.column_stack(columns).astype(np.float32)
@@ -200,6 +227,8 @@ class Scorer:
             (np.ones((len(rows), 1)), 0, False),
             (summaries, 20, False),
         ]
+        if self.nuisances.action is not None:
+            blocks.append((self._likelihood[rows, None] < RARE, _RARE_RIDGE, False))
         if (features := self.nuisances.features) is None:
             blocks.append((x, cost, False))
         else:
@@ -221,17 +250,14 @@ def logged_scores(behaviour: Behaviour, outcome: np.ndarray) -> list[Scores]:
     sampled, discounts = log.case_weight[episodes.case], log.schema.discount**episodes.step
     scorer = Scorer(behaviour, Nuisances(None, outcome, zero, zero, zero, sampled, zero, None))
     weights = Weights(*[sampled] * 6)
-    returns = (np.bincount(episodes.case, column * discounts) for column in outcome.T)
-    start = log.stage[episodes.first]
-    return [
-        Scores(
-            each,
-            each,
-            sampled * discounts,
-            Noise.of(each, start, len(log.stages)),
-            0 * sampled,
-            weights,
-            scorer,
+    start, found = log.stage[episodes.first], []
+    for column in outcome.T:
+        each, by_row = (
+            np.bincount(episodes.case, column * discounts),
+            departures(column, log.stage) * discounts,
         )
-        for each in returns
-    ]
+        noise = Noise.of(each, start, len(log.stages))
+        found.append(
+            Scores(each, each, by_row, sampled * discounts, noise, 0 * sampled, 0 * sampled, weights, scorer)
+        )
+    return found

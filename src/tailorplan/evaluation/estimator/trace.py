@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import stdtrit
 
-from tailorplan.evaluation.estimator.intervals import Contrast, margins
+from tailorplan.evaluation.estimator.intervals import ALPHA, Contrast, margins
 from tailorplan.evaluation.estimator.scoring import Scorer, Scores
 
 _TRACES = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -97,8 +98,11 @@ def _expected_widths(ladder: list[Scores]) -> list[float]:
     violated = [each.overlap().violated.sum() for each in ladder]
 
     def width(scores: Scores) -> float:
-        error = np.sqrt(between + scores.pull**2 @ noise) / n
-        return float(margins(2 * error, scores, scores.pull / n).sum())
+        by_row = scores.pull**2 * noise
+        variance = between + by_row.sum() + 1e-300
+        freedoms = 1 / (np.sum((by_row / variance) ** 2) + 1 / n)
+        half = stdtrit(freedoms, 1 - ALPHA / 2) * np.sqrt(variance) / n
+        return float(margins(half, scores, scores.pull / n).sum())
 
     return [
         width(each) if share <= violated[0] + 0.01 else np.inf

@@ -46,7 +46,9 @@ def by_steps(
         if not arriving.any():
             continue
         if trace < 1 and step > 0:
-            forgetful = _marginal(marginal[rows], arriving, episodes.state[rows], sampled[rows])
+            forgetful = _marginal(
+                marginal[rows], arriving, episodes.state[rows], log.menu[rows], sampled[rows]
+            )
             prior[rows] = trace * arriving + (1 - trace) * forgetful
         capped[rows] = proposed[rows] = prior[rows] * ratio[rows]
         if trace < 1:
@@ -64,14 +66,16 @@ def by_steps(
     return Weights(flow, prior, proposed, capped, final, influence)
 
 
-def stationary(behaviour: Behaviour, ratio: np.ndarray, trace: float, basis: Basis) -> Weights:
+def stationary(
+    behaviour: Behaviour, ratio: np.ndarray, reachable: np.ndarray, trace: float, basis: Basis
+) -> Weights:
     """For an ongoing log, in which every row may stand for every step of a discounted future.
 
     The weights solve the flow equation of the discounted occupancy, on the basis:
     Σ w (features - discount * next features) = Σ features of the first rows.
     """
     log, episodes, discount = behaviour.rows, behaviour.rows.episodes, behaviour.rows.schema.discount
-    sampled, passed = log.case_weight[episodes.case], ratio * behaviour.observed
+    sampled, passed = log.weight * reachable, ratio * behaviour.observed
     level = len(episodes) / max((sampled * passed) @ (1 - discount * log.followed), 1e-9)
     prior, flow = np.zeros((2, len(log)))
     flow[episodes.first] = log.case_weight
@@ -87,8 +91,17 @@ def stationary(behaviour: Behaviour, ratio: np.ndarray, trace: float, basis: Bas
     return Weights(flow, prior * behaviour.observed, proposed, proposed, final, influence)
 
 
-def _marginal(ratio: np.ndarray, arriving: np.ndarray, state: np.ndarray, sampled: np.ndarray) -> np.ndarray:
-    """The model's ratio, scaled to the flow, with a tenth from counts in case the model rules a case out."""
-    counted = np.bincount(state, arriving)[state] / np.bincount(state, sampled)[state]
+def _marginal(
+    ratio: np.ndarray, arriving: np.ndarray, state: np.ndarray, menu: np.ndarray, sampled: np.ndarray
+) -> np.ndarray:
+    """The model's ratio, scaled to the flow, with a tenth from counts in case the model rules a case out.
+
+    A row stands only for those with its `menu`: a case that may no longer go untreated has been treated.
+    """
+    cell = state * (menu.max() + 1) + menu
+    counted = np.bincount(cell, arriving)[cell] / np.bincount(cell, sampled)[cell]
     ratio = np.minimum(ratio, len(ratio) ** 0.5 * max(counted.max(), 1)) * sampled
-    return 0.9 * ratio * arriving.sum() / ratio.sum() + 0.1 * counted * sampled
+    return (
+        0.9 * ratio * np.bincount(menu, arriving)[menu] / np.bincount(menu, ratio)[menu]
+        + 0.1 * counted * sampled
+    )

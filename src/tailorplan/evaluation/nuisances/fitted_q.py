@@ -11,17 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan._runtime.blas import one_blas_thread
+from tailorplan._runtime.compiling import in_threads
 from tailorplan.data.transitions import Features
 from tailorplan.evaluation.nuisances.estimates import Nuisances
 from tailorplan.evaluation.targets.target import Target
 from tailorplan.off_policy.behaviour import Behaviour
 from tailorplan.off_policy.probabilities import ROUNDS
+from tailorplan.regression.boosting import fit_forest
 from tailorplan.regression.columns import commonest
 from tailorplan.regression.estimator import FittedEstimator
 from tailorplan.regression.regressor import fit_regression
 
 _MOST_ACTIONS = 32
 _RIDGE = 30.0  # in rows, for a feature of relevance 1
+_LIGHTER = np.array([1, 0.1, 0.01])
 _IMPROVEMENTS = 3
 
 
@@ -33,7 +37,10 @@ class FittedQ:
 
     @cached_property
     def forecasts(self) -> np.ndarray:
-        """(m, A, 2) out of fold: each action's reward, and its return if the behaviour policy follows."""
+        """(m, A, 2) out of fold: each action's reward, and its return if the behaviour policy follows.
+
+        Boosted trees fit what the smooth model leaves, and count as far as they lower the held-out loss.
+        """
         rows, seed = self.behaviour.rows, self.behaviour.seed
         episodes, width = rows.episodes, len(self.features.relevance)
         x = np.column_stack([self.features.values, episodes.action[:, None] == self._named])
@@ -41,19 +48,46 @@ class FittedQ:
             self.features.relevance, np.full(len(self._named), max(width, 1) / 2 / len(self._named))
         )
         fold, outcomes = self.behaviour.fold[episodes.case], [episodes.reward, self._returns()]
-        forecasts = np.empty((*rows.bare.permitted.shape, 2), np.float32)
-        for k in np.unique(fold):
-            train, test = x[fold != k], x[fold == k]
-            for j, outcome in enumerate(outcomes[: 1 + rows.followed.any()]):
-                fit: Any = (
-                    fit_regression(train, outcome[fold != k], relevance=relevance, rounds=ROUNDS, seed=seed)
-                    if self.regressor is None
-                    else FittedEstimator.fit(self.regressor, train, outcome[fold != k], seed)
-                )
-                for action in range(forecasts.shape[1]):
-                    test[:, width:] = action == self._named
-                    forecasts[fold == k, action, j:] = fit.predict(test)[:, None]
-        return forecasts
+        forecasts = np.empty((*rows.bare.permitted.shape, 2, 2), np.float32)
+        actions, more = (
+            (np.arange(forecasts.shape[1])[:, None] == self._named).astype(np.float32),
+            self._usual,
+        )
+
+        def fit(job: tuple[np.ndarray, int]) -> None:
+            held, j = job
+            train, test, y = x[~held], x[held], outcomes[j][~held]
+            smooth: Any = (
+                fit_regression(train, y, relevance=relevance, rounds=ROUNDS, seed=seed)
+                if self.regressor is None
+                else FittedEstimator.fit(self.regressor, train, y, seed)
+            )
+            for action, columns in enumerate(actions):
+                test[:, width:] = columns
+                forecasts[held, action, j:, 0] = smooth.predict(test)[:, None]
+            inputs = np.hstack([more[~held], train])
+            trees = fit_forest(
+                inputs,
+                y - smooth.predict(train),
+                np.append(np.full(more.shape[1], relevance.max()), relevance),
+                seed,
+            )
+            added = trees.predict_each(np.hstack([more[held], test[:, :width]]), actions)
+            forecasts[held, :, j:, 1] = added[..., None]
+
+        jobs = [(fold == k, j) for k in np.unique(fold) for j in range(1 + rows.followed.any())]
+        with one_blas_thread():
+            list((in_threads if self.regressor is None else map)(fit, jobs))
+        smooth, added = forecasts[..., 0], forecasts[..., 1]
+        taken = np.arange(len(x)), episodes.action
+        left = np.column_stack(outcomes) - smooth[taken]
+        weights = ((left * added[taken]).sum(0) / ((added[taken] ** 2).sum(0, float) + 1e-300)).clip(0, 1)
+        return smooth + added * weights.astype(np.float32)
+
+    @property
+    def _usual(self) -> np.ndarray:
+        """(m, any) practice's probabilities. Where it follows a rule, that may mark a jump in the outcome."""
+        return self.behaviour.probabilities[:, self._named]
 
     def nuisances(self, target: Target | None, fold: np.ndarray, outcome: np.ndarray) -> Nuisances:
         """For `outcome` (m, J) under a target, or with None the behaviour policy, out of `fold` (n,)."""
@@ -159,7 +193,7 @@ class _Stage:
             net = self.x - discount * rows.at_next_row(self._design(chosen))
             return self._solved(net, outcome, self.behaviour.observed, 1 - discount)
         later = rows.at_next_row(value, self.rows) + rows.lost[self.rows, None] * ahead[self.rows]
-        return self._solved(self.x, outcome[self.rows] + discount * later, np.ones(len(self.rows)))
+        return self._solved(self.x, outcome[self.rows], np.ones(len(later))) + discount * self._later(later)
 
     def predict(self, fits: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """(k, J) out of fold, at the action with the inputs `chosen`."""
@@ -169,15 +203,23 @@ class _Stage:
         """(folds, any, J) the coefficients of the inputs that depend on the action, on their own scales."""
         return fits[:, -len(self.scale) :] / self.scale[:, None]
 
+    def _later(self, value: np.ndarray) -> np.ndarray:
+        """The coefficients for the next row's `value` (k, J), with the penalty of least held-out error.
+
+        It is mostly far less noisy than a reward, and what the penalty takes is lost again at each stage.
+        """
+        fits = self._solved(self.x, value, np.ones(len(value)), _LIGHTER[:, None, None, None])
+        return min(fits, key=lambda fit: np.sum((self._each(fit, self.x) - value)[:, 0] ** 2))
+
     def _design(self, by_action: np.ndarray) -> np.ndarray:
         return np.column_stack([np.ones(len(by_action)), self.known, (by_action - self.centre) / self.scale])
 
-    def _solved(self, net: np.ndarray, y: np.ndarray, weight: np.ndarray, shrink: float = 1.0) -> np.ndarray:
+    def _solved(self, net: np.ndarray, y: np.ndarray, weight: np.ndarray, shrink: Any = 1.0) -> np.ndarray:
         def without_each_fold(right: np.ndarray) -> np.ndarray:
             parts = np.array([(self.x[k].T * weight[k]) @ right[k] for k in self._members])
             return parts.sum(0) - parts
 
-        return np.linalg.solve(without_each_fold(net) + np.diag(shrink * self.ridge), without_each_fold(y))
+        return np.linalg.solve(without_each_fold(net) + shrink * np.diag(self.ridge), without_each_fold(y))
 
     def _each(self, fits: np.ndarray, x: np.ndarray) -> np.ndarray:
         fitted = np.empty((len(x), fits.shape[2]))

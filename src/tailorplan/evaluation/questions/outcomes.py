@@ -9,7 +9,7 @@ import numpy as np
 from tailorplan.data.labels import Label, listed
 from tailorplan.errors import InputError
 from tailorplan.evaluation.appraisal import Appraisal, possible_sums
-from tailorplan.evaluation.estimator.intervals import Contrast, Interval
+from tailorplan.evaluation.estimator.intervals import Contrast, Interval, paired
 
 _MOST_NUMBERS = 4_000_000
 _MOST_POINTS = 24
@@ -29,12 +29,6 @@ class Change:
     policy: Interval
     logged: Interval
     difference: Interval
-
-
-def paired(first: Interval, second: Interval, difference: Interval, possible: Bounds) -> Interval:
-    """The interval of a difference between two values that were each held within what is `possible`."""
-    low, high = possible[0] - second.high, possible[1] - second.low
-    return difference.moved(first.value - second.value).within(low, high)
 
 
 def other_outcomes(appraisal: Appraisal, among: np.ndarray) -> dict[str, Change]:
@@ -76,7 +70,9 @@ def _by_row(appraisal: Appraisal, outcome: str | None, state: Any) -> tuple[np.n
         position = schema.space.state_index(state)[0]
         terminal = bool(schema.space.is_terminal[position])
         return ((episodes.next_state if terminal else episodes.state) == position) * 1.0, terminal
-    known = {schema.names.reward: schema.sign * episodes.reward} | appraisal.study.log.outcomes
+    known = {
+        schema.names.reward: schema.sign * appraisal.study.canonical.rewards
+    } | appraisal.study.log.outcomes
     if outcome is not None and outcome not in known:
         raise InputError(
             f"The log has no outcome {outcome!r}, only {listed(known)}. Name it in `read_log`'s `outcomes`."

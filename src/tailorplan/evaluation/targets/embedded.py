@@ -1,4 +1,4 @@
-"""Find the rows at which a case had one possible action, as a trial's responders have."""
+"""Find the rows at which a rule's action was not on offer, and one other was, as for a trial's responders."""
 
 import numpy as np
 
@@ -11,16 +11,15 @@ _BY_CHANCE = 1e-4
 def only_actions(rows: Transitions, wanted: np.ndarray) -> np.ndarray:
     """(m,) the one possible action, where it stands in for a rule's `wanted` (m,); elsewhere -1.
 
-    Declared rules may leave one action. So may a trial's design, which shows in the log as a kind of row
-    that always gets the same action. That counts only if the wanted action is a choice for other rows of
-    the step, since otherwise the log just never tried it. At a case's first step nothing has yet happened
-    to sort it, so there the action must also be one that no other row gets.
+    Declared rules may leave one action. So may a trial's separate menus: a kind of row always gets an action
+    that no other row of its step gets, while the wanted one is a choice for those. Where the others get both,
+    the log only shows a practice that never tried the rule.
     """
     episodes, permitted = rows.episodes, rows.bare.permitted
     alike = _always_alike(rows)
     offered = np.zeros((len(rows.stages), permitted.shape[1]), bool)
     offered[rows.stage[~alike], episodes.action[~alike]] = True
-    by_design = offered[rows.stage, wanted] & ((rows.stage > 0) | ~offered[rows.stage, episodes.action])
+    by_design = offered[rows.stage, wanted] & ~offered[rows.stage, episodes.action]
     seen = np.where(alike & (by_design | (wanted < 0)), episodes.action, -1)
     return np.where(permitted.sum(1) == 1, permitted.argmax(1), seen)
 

@@ -18,7 +18,7 @@ _AS_GOOD_AS_MARKOV = 0.98  # the share of its actions that a case's past does no
 def policy_target(policy: Policy, source: Log, judged: Log, limited: Sequence[Resource]) -> Target:
     """The policy's actions on the rows of `source`, in the labels of `judged`, which has the same rows."""
     schema, learned, space = policy.schema, policy.learned, judged.schema.space
-    episodes = judged.episodes if judged.schema is schema else source.episodes_in(schema)
+    episodes = source.episodes_in(schema)
     at = learned.situate(*schema.situations(episodes))
     labels, states = space.action_finder(schema.space.actions), schema.space.state_finder(space.states)
 
@@ -29,7 +29,7 @@ def policy_target(policy: Policy, source: Log, judged: Log, limited: Sequence[Re
 
     values = relabelled(learned.values(at))
     worst = np.where(np.isfinite(values), values, np.inf).min(1, keepdims=True)
-    values = np.nan_to_num(np.maximum(values, worst), posinf=0).astype(np.float32)
+    values = np.nan_to_num(np.maximum(values, worst), posinf=0)
     action = labels[learned.choose(at).actions]
     markov = not learned.uses_history or (
         not schema.measured.width

@@ -68,7 +68,7 @@ def regime_of(given: Any, schema: Schema) -> np.ndarray | None:
 
 
 def rule_target(given: Any, rows: Transitions, steps: np.ndarray) -> Target:
-    """The rule's actions on the log's rows. A case with one possible action takes that one.
+    """The rule's actions on the log's rows. Where one is not on offer, see `only_actions`.
 
     steps (m,): the log's step column.
     """
@@ -94,7 +94,10 @@ def rule_target(given: Any, rows: Transitions, steps: np.ndarray) -> Target:
     markov = markov and (np.where(by_cell >= 0, by_cell, action) == action).all()
     states = np.arange(len(schema.space.states))
     by_state = _RuleByState(schema, episodes, states, choose, forced) if markov else None
-    return Target(action, bool(markov), by_state, substituted=int(substituted.sum()))
+    met = substituted & rows.reachable(action == episodes.action)
+    return Target(
+        action, bool(markov), by_state, substituted=int(met.sum()), stand_ins=np.unique(action[met])
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,3 +52,4 @@ class Target:
     values: np.ndarray | None = None  # (m, A) finite: what it expects of each action
     bids: np.ndarray | None = None  # (m, A) what it ranks the cases by, if it has to keep to limits
     substituted: int = 0  # rows with one possible action, which stands in for the rule's
+    stand_ins: np.ndarray | None = None  # those actions

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tailorplan._runtime.display import number
 from tailorplan.data.labels import listed
+from tailorplan.data.propensities import about_treatment
 from tailorplan.evaluation.diagnostics import Diagnostics
 from tailorplan.evaluation.estimator.intervals import ALPHA, Interval
 from tailorplan.evaluation.estimator.overlap import LEAST_EFFECTIVE, MOST_VIOLATED
@@ -49,11 +50,7 @@ def verdict(estimate: "Estimate") -> list[str]:
         body = f"Compared with what was done, {who} {better} {ranged(gain)} per case."
     else:
         body = f"The gain of {who} over what was done is {ranged(gain)} per case, which chance could explain."
-    said = [_HEADLINES[outcome(gain)], body]
-    if rows := appraisal.targets[0].substituted:
-        said.append(
-            f"In {rows:,} rows a case had one possible action, which it takes in place of the rule's."
-        )
+    said = [_HEADLINES[outcome(gain)].removesuffix(".") + _standing_in(estimate) + ".", body]
     if appraisal.limited:
         amounts = [f"{each.name} ({number(each.amount)} per case and step)" for each in appraisal.limited]  # type: ignore[arg-type]
         said.append(f"It keeps to {' and '.join(amounts)}; logged practice is taken as it was.")
@@ -81,7 +78,24 @@ def comparison_verdict(comparison: "Comparison") -> list[str]:
         "no evidence": "Chance could explain its lead over {}.",
         "cannot tell": "The log cannot tell how it compares with {}.",
     }
-    return said + [form.format(listed(found[kind])) for kind, form in forms.items() if kind in found]
+    said += [form.format(listed(found[kind])) for kind, form in forms.items() if kind in found]
+    if changed := [name for name in comparison.ranking if _standing_in(comparison[name])]:
+        said[0] = (
+            f"{said[0].removesuffix('.')}, where {listed(changed)} take the only action on offer "
+            "if their own is not."
+        )
+    return said
+
+
+def _standing_in(estimate: "Estimate") -> str:
+    """For a headline: how the rule that was judged differs from the one that was stated."""
+    target, labels = estimate.appraisal.targets[0], estimate.appraisal.rows.schema.space.action_labels
+    if not target.substituted:
+        return ""
+    return (
+        f", with {listed(labels[target.stand_ins].tolist())} in place of the rule's action in "
+        f"{target.substituted:,} rows where that was the one possible action"
+    )
 
 
 def what_next(estimate: "Estimate") -> list[str]:
@@ -111,7 +125,9 @@ def notes(estimate: "Estimate") -> list[str]:
     """What the numbers rest on."""
     facts = estimate.diagnostics
     said = _on_history(facts)
-    if facts.contradicted_propensities:
+    if (treatment := estimate.appraisal.study.behaviour.treatment) is not None:
+        said.append(about_treatment(estimate.appraisal.rows.schema, treatment))
+    elif facts.contradicted_propensities:
         said.append(
             "The logged propensities contradict how often the actions occur, so they were set aside. "
             "Each should be the probability of the action in its own row."
@@ -124,17 +140,31 @@ def notes(estimate: "Estimate") -> list[str]:
         said.append("The logged propensities were used.")
     if facts.floored_propensities:
         said.append(
-            f"Tiny estimated propensities were raised in {share(facts.floored_propensities)} of rows."
+            f"Tiny estimated propensities were raised in {share(facts.floored_propensities)} of rows. "
+            "The intervals are wider for it."
         )
     if clipped := max(step.clipped for step in facts.steps):
-        said.append(f"Large weights were clipped, by up to {share(clipped)} of a step's total.")
+        said.append(
+            f"Large weights were clipped, by up to {share(clipped)} of a step's total. "
+            "The intervals are wider for it."
+        )
     if estimate.worth.known and (uncovered := max(step.uncovered for step in facts.steps)):
         said.append(
             f"At some steps the log does not show what would happen to up to {share(uncovered)} of cases. "
             "The intervals are wider for it."
         )
+    if estimate.worth.known and estimate.appraisal.policy.scores[0].hidden.any():
+        said.append(
+            "Where practice made a rare exception, outcomes were not as the models expect. Some confounding "
+            "may be left beside the boundary of practice's rule, and the intervals are wider for it."
+        )
     if facts.forbidden:
         said.append(f"It calls for an action that is not permitted in {facts.forbidden:,} rows of the log.")
+    if facts.shared_by:
+        said.append(
+            f"Cases with the same {facts.shared_by!r} mostly got their action together, so the intervals "
+            "count them as one cluster."
+        )
     if facts.copies:
         said.append(f"{facts.copies:,} episodes repeat another under a new id, and add no evidence to it.")
     if estimate.appraisal.rows.schema.ongoing:
