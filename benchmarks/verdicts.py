@@ -2,6 +2,7 @@
 
     python -m benchmarks.verdicts null                 # 200 logs of mixed kinds
     python -m benchmarks.verdicts questions            # 100 confounded logs with real effects
+    python -m benchmarks.verdicts adversarial          # 4 logs for each practice that follows a rule
     python -m benchmarks.verdicts null --logs 16       # a quick look
 
 It exits with 1 if a target is missed.
@@ -15,6 +16,7 @@ from joblib import Parallel, delayed
 from scipy.special import expit
 
 import tailorplan as tp
+from benchmarks.adversarial import adversarial
 
 STEPS = 3
 RULES = {
@@ -91,7 +93,24 @@ def copies(rng):
     return tp.cross_validate(one_step(rng, action, reward, x=x), folds=3)
 
 
-KINDS = (confounded, binned, censored, learned, rare_harm, rare_sums, clusters, copies)
+def weekly_price(rng):
+    """All 50 stores get the week's price, and share the week's luck."""
+    week = np.arange(2000) // 50
+    action, reward = rng.integers(2, size=40)[week], rng.normal(rng.normal(size=40)[week])
+    table = {"week": week, "action": action, "reward": reward}
+    return tp.evaluate([1], tp.read_log(table, "week", episode=None))
+
+
+def tiring(rng, n=1000, steps=16):
+    """Each message pays now and costs at every later step, so that always sending one gains nothing."""
+    sent, keen = rng.integers(2, size=(n, steps)), rng.normal(size=(n, 1))
+    reward = rng.normal(0.3 * keen + 0.3 * sent - 0.6 / (steps - 1) * (sent.cumsum(1) - sent))
+    table = {"episode": np.arange(n * steps) // steps, "keen": keen.repeat(steps)}
+    table |= {"action": sent.ravel(), "reward": reward.ravel()}
+    return tp.evaluate([1] * steps, tp.read_log(table, "keen"))
+
+
+KINDS = (confounded, binned, censored, learned, rare_harm, rare_sums, clusters, copies, weekly_price, tiring)
 
 
 def null_outcome(seed):
@@ -152,11 +171,12 @@ def questions(logs, n_jobs, effect=0.5):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("mode", choices=("null", "questions"))
+    modes = {"null": (null, 200), "questions": (questions, 100), "adversarial": (adversarial, 4)}
+    parser.add_argument("mode", choices=modes)
     parser.add_argument("--logs", type=int)
     parser.add_argument("--n-jobs", type=int, default=-1)
     given = parser.parse_args()
-    run, logs = (null, 200) if given.mode == "null" else (questions, 100)
+    run, logs = modes[given.mode]
     sys.exit(0 if run(given.logs or logs, given.n_jobs) else 1)
 
 

@@ -179,7 +179,7 @@ def test_a_future_that_nobody_reached_is_unknown():
 
 
 @pytest.mark.parametrize("hidden", ["last action", "first action", "switching"])
-def test_a_state_that_is_not_markov_is_noticed_and_not_relied_on(hidden):
+def test_a_state_that_is_not_markov_is_noticed_and_not_relied_on(hidden, monkeypatch):
     rng, n = np.random.default_rng(0), 2000
     action = rng.integers(2, size=(n, 4))
     last = np.column_stack([np.zeros(n), action[:, :-1]])
@@ -192,10 +192,11 @@ def test_a_state_that_is_not_markov_is_noticed_and_not_relied_on(hidden):
     estimate = tp.evaluate([1] * 4, read(frame), **QUICK)
     facts = estimate.diagnostics
     assert not facts.markov and facts.memory == 1 and "not Markov" in estimate.notes[0]
-    assert covers(estimate, truth, 1) and not covers(facts.marginal, truth)
-    # Had the test missed it, the traces' disagreement would still have shown the bias.
+    assert covers(estimate, truth, 1) and covers(facts.marginal, truth)
+    # Without the test and the correction for late effects, the traces' disagreement would show it.
+    monkeypatch.setattr("tailorplan.evaluation.estimator.scoring.carry_over", lambda *_: (0.0, 0.0))
     by_state = score([Scorer(estimate.appraisal.study.behaviour, estimate.appraisal.tables[0].target)], False)
-    assert by_state.biased and covers(by_state.worth.interval(), truth) and not facts.marginal_bias
+    assert by_state.biased and covers(by_state.worth.interval(), truth)
 
 
 def test_clusters_widen_the_interval():

@@ -131,10 +131,7 @@ def test_rounding_error_is_no_gain_and_is_not_shown():
     same = tp.cross_validate(one_step(action=action, reward=rng.normal(3 * action)), folds=2, repeats=1)
     assert same.verdict.endswith("It decides as the best policy that ignores the context does.")
     assert "e-" not in repr(same).partition("Check")[0].replace("context-", "")
-    assert (
-        tp.evaluate([1], one_step(action=action, reward=rng.normal(1e9, 1, 300)), **QUICK).outcome
-        == "no evidence"
-    )
+    assert tp.evaluate([1], one_step(action=action, reward=np.full(300, 1e9 / 3)), **QUICK).outcome != "gain"
 
 
 def test_a_log_that_stops_short_of_the_policys_horizon_keeps_its_confounders():

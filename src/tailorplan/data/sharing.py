@@ -3,8 +3,7 @@
 import numpy as np
 
 _LEVEL = 0.01
-_FEWEST_GROUPS = 10
-_FEWEST_CHANGES = 5, 0.05  # as a count, and as a share of the groups
+_FEWEST_CHANGES = 5, 0.05  # as a count for each stage, and as a share of the groups
 _MOST_ACTIONS = 8
 
 
@@ -16,7 +15,8 @@ def shares_actions(group: np.ndarray, action: np.ndarray, stage: np.ndarray) -> 
     from scipy.special import chdtrc
 
     cells, cell = np.unique(stage * (group.max(initial=0) + 1) + group, return_inverse=True)
-    if not _FEWEST_GROUPS <= len(cells) <= len(group) / 2:
+    fewest = _FEWEST_CHANGES[0] * len(np.unique(stage))
+    if not 2 * fewest <= len(cells) <= len(group) / 2:
         return False
     kind = np.argsort(-np.bincount(action), kind="stable").argsort()[action].clip(max=_MOST_ACTIONS - 1)
     counts = np.bincount(cell * _MOST_ACTIONS + kind, None, len(cells) * _MOST_ACTIONS).reshape(
@@ -30,4 +30,4 @@ def shares_actions(group: np.ndarray, action: np.ndarray, stage: np.ndarray) -> 
         np.count_nonzero(due[0], axis=1) - 1,
     )
     changes = np.sum(chdtrc(freedoms.clip(1), squares) < _LEVEL)
-    return bool(changes >= max(_FEWEST_CHANGES[0], _FEWEST_CHANGES[1] * alike.sum()))
+    return bool(changes >= max(fewest, _FEWEST_CHANGES[1] * alike.sum()))

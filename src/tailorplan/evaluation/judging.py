@@ -210,7 +210,7 @@ def _appraisals(
     targets = [
         policy_target(each, log, judged, limits)
         if isinstance(each, Policy)
-        else rule_target(each, stated, judged.steps())
+        else rule_target(each, stated, judged.steps(), study.canonical.order)
         for each, limits in zip(given, limited, strict=True)
     ]
     found = zip(targets, study.tabulate(targets), limited, strict=True)

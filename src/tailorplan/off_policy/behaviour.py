@@ -123,6 +123,12 @@ class Behaviour:
             given = np.where(episodes.action == self.treatment, given, (1 - given).clip(self.floor))
         return np.where(self.estimated, guess, given)
 
+    @cached_property
+    def plateaus(self) -> tuple[float, float]:
+        """For a rule with exceptions: the probability of an exception, and that of the rule's action."""
+        ranked = np.sort(self.probabilities, axis=1)
+        return float(np.median(ranked[:, -2:][:, 0])), float(np.median(ranked[:, -1]))
+
     @property
     def floor(self) -> float:
         return least_probability(len(self.rows.schema.space.actions))

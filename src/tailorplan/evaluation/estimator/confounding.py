@@ -1,31 +1,40 @@
 """Check whether confounding is left where practice follows a rule.
 
-Beside the rule's boundary, our models cannot tell which side a case is on, but its action can. So the action
-passes for the cause of whatever the sides differ in. The true exceptions, at which the policy's action was
-rare, do not share that error. If the model's residuals there are not 0, the rows in doubt hide as much.
+Beside the rule's boundary, our models cannot tell which side a case is on, but its action can. So there the
+action passes for the cause of whatever the sides differ in. The true exceptions, far from the boundary, do
+not share that error. So the action's apparent effect is regressed on how much of the action's variance an
+unknown side could explain. A slope shows that something still predicts both residuals.
 """
 
 import numpy as np
 
 from tailorplan.off_policy.behaviour import Behaviour
 
-RARE = 0.03
-"""A probability of the policy's action under practice."""
-_SURE = 0.9
 _NOTABLE = 2.0  # standard errors
 
 
-def hidden_bias(behaviour: Behaviour, action: np.ndarray, residual: np.ndarray) -> np.ndarray:
-    """(m,) how much the estimate may be too low at each row, for the policy's `action` and TD residuals."""
-    rows, likelihood = behaviour.rows, behaviour.probability_of(action).astype(float)
-    known, rare = ~(rows.lost & rows.schema.ongoing), (likelihood < RARE) & behaviour.estimated
-    found = residual[rare & known & (action == rows.episodes.action)]
-    if (
-        len(found) < 2
-        or abs(found.mean()) <= _NOTABLE * max(found.std(ddof=1), residual[known].std()) / len(found) ** 0.5
-    ):
-        return np.zeros(len(rows))
-    # Of the rows that took the policy's action, the share for which it was the rule's own, less that of all.
-    usual = (likelihood - np.median(likelihood[rare])).clip(0)
-    doubt = usual * (1 - likelihood) / likelihood.clip(1e-9)
-    return found.mean() * doubt * behaviour.estimated * np.mean(behaviour.probabilities.max(1) > _SURE)
+def hidden_bias(
+    behaviour: Behaviour, action: np.ndarray, advantage: np.ndarray, residual: np.ndarray
+) -> np.ndarray:
+    """(m,) how much the estimate may be too low at each row, by the far end of the slope's interval.
+
+    Args:
+        action: (m,) the policy's.
+        advantage: (m,) the model's, of that action over the logged one.
+        residual: (m,) before targeting.
+    """
+    rows, none = behaviour.rows, np.zeros(len(action))
+    p = behaviour.probability_of(action).astype(float).clip(behaviour.floor, 1 - behaviour.floor)
+    weight = p * (1 - p) * behaviour.estimated * ~(rows.lost & rows.schema.ongoing)
+    if not weight.any():
+        return none
+    low, high = behaviour.plateaus
+    doubt = ((p - low) * (high - p)).clip(0) / (p * (1 - p))
+    effect = (advantage + ((action == rows.episodes.action) / p - 1) * residual) / (1 - p)
+    x = np.column_stack([doubt, np.ones(len(p)), p])
+    projector = np.linalg.pinv((x.T * weight) @ x, 1e-9) @ (x.T * weight)
+    slopes = projector @ effect
+    influence = np.bincount(rows.unit[rows.episodes.case], projector[0] * (effect - x @ slopes))
+    if abs(slopes[0]) <= (margin := _NOTABLE * np.linalg.norm(influence)):
+        return none
+    return -(slopes[0] + np.sign(slopes[0]) * margin) * doubt * (1 - p) * behaviour.estimated

@@ -18,7 +18,7 @@ from tailorplan.data.transitions import standardised
 from tailorplan.evaluation.estimator import weighting
 from tailorplan.evaluation.estimator.balancing import Basis, regress
 from tailorplan.evaluation.estimator.carry_over import carry_over
-from tailorplan.evaluation.estimator.confounding import RARE, hidden_bias
+from tailorplan.evaluation.estimator.confounding import hidden_bias
 from tailorplan.evaluation.estimator.overlap import Overlap, overlap, unlikely
 from tailorplan.evaluation.estimator.weighting import Weights
 from tailorplan.evaluation.nuisances.estimates import Nuisances
@@ -26,7 +26,8 @@ from tailorplan.off_policy.behaviour import Behaviour
 from tailorplan.regression.columns import departures, indicators
 
 _MOST_STATES = 40
-_RARE_RIDGE = 0.05  # the few rows that took a rare action must stand for all where it was rare
+# The few rows that took an action at such a probability must stand for all where it was as rare.
+_RARE, _RARE_RIDGE = 0.03, 0.05
 # Balancing every summary of the past would bring back per-decision weights. The regression adjusts for them.
 _PAST_STIFFNESS = 1000.0
 
@@ -145,17 +146,21 @@ class Scorer:
         discounts, sampled = log.schema.discount**log.stage, log.case_weight[episodes.case]
         pull = weights.implied * discounts
         starts = (self.nuisances.value + correction)[episodes.first]
-        found = []
-        for start, left, raw, noise in zip(
-            starts.T, residual.T, self.td_residual.T, self._noise, strict=True
+        advantages, found = self.nuisances.value - self.nuisances.expected, []
+        columns = starts, self.nuisances.outcome, residual, self.td_residual, advantages
+        for noise, start, paid, left, raw, advantage in zip(
+            self._noise, *(c.T for c in columns), strict=True
         ):
             late, spread, hidden = 0.0, np.zeros(len(episodes)), np.zeros(len(log))
             if self.nuisances.action is not None:
                 late, spread = carry_over(self.behaviour, self.nuisances.action, pull, raw)
-                hidden = hidden_bias(self.behaviour, self.nuisances.action, raw) * weights.prior * discounts
+                hidden = hidden_bias(self.behaviour, self.nuisances.action, advantage, raw)
+                hidden *= weights.prior * discounts
             values = start + late + np.bincount(episodes.case, weights.final * discounts / sampled * left)
             by_row = pull / sampled * left / np.sqrt(1 - leverage)
             adjusted = start + late + spread + np.bincount(episodes.case, by_row)
+            if not log.schema.ongoing:  # the first value, as the sum of the rows' terms that it telescopes to
+                by_row = by_row + departures(paid - raw + advantage, log.stage) * discounts
             luck = (self.typical(left**2) - left**2) * (self.ratio > 0)
             found.append(Scores(values, adjusted, by_row, pull, noise, luck, hidden, weights, self))
         return found
@@ -212,8 +217,6 @@ class Scorer:
         """(m, any). The sum of earlier residuals tells of what the model misses about a case."""
         log, nuisances = self.behaviour.rows, self.nuisances
         columns = [nuisances.value[:, 0], nuisances.summaries]
-        if nuisances.action is not None:
-            columns.append(self._likelihood)
         if not log.schema.ongoing:
             columns.append(log.episodes.before(self.td_residual[:, 0]))
         return np.column_stack(columns).astype(np.float32)
@@ -228,7 +231,8 @@ class Scorer:
             (summaries, 20, False),
         ]
         if self.nuisances.action is not None:
-            blocks.append((self._likelihood[rows, None] < RARE, _RARE_RIDGE, False))
+            likelihood = self._likelihood[rows, None]  # on its own scale, since it may vary by chance alone
+            blocks += [(likelihood, 1, False), (likelihood < _RARE, _RARE_RIDGE, False)]
         if (features := self.nuisances.features) is None:
             blocks.append((x, cost, False))
         else:

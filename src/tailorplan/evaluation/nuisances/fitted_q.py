@@ -37,7 +37,7 @@ class FittedQ:
 
     @cached_property
     def forecasts(self) -> np.ndarray:
-        """(m, A, 2) out of fold: each action's reward, and its return if the behaviour policy follows.
+        """(m, A, 1 or 2) out of fold: each action's reward, and any return if the behaviour policy follows.
 
         Boosted trees fit what the smooth model leaves, and count as far as they lower the held-out loss.
         """
@@ -47,8 +47,9 @@ class FittedQ:
         relevance = np.append(
             self.features.relevance, np.full(len(self._named), max(width, 1) / 2 / len(self._named))
         )
-        fold, outcomes = self.behaviour.fold[episodes.case], [episodes.reward, self._returns()]
-        forecasts = np.empty((*rows.bare.permitted.shape, 2, 2), np.float32)
+        fold = self.behaviour.fold[episodes.case]
+        outcomes = [episodes.reward, self._returns()] if rows.followed.any() else [episodes.reward]
+        forecasts = np.empty((*rows.bare.permitted.shape, len(outcomes), 2), np.float32)
         actions, more = (
             (np.arange(forecasts.shape[1])[:, None] == self._named).astype(np.float32),
             self._usual,
@@ -64,7 +65,7 @@ class FittedQ:
             )
             for action, columns in enumerate(actions):
                 test[:, width:] = columns
-                forecasts[held, action, j:, 0] = smooth.predict(test)[:, None]
+                forecasts[held, action, j, 0] = smooth.predict(test)
             inputs = np.hstack([more[~held], train])
             trees = fit_forest(
                 inputs,
@@ -72,10 +73,9 @@ class FittedQ:
                 np.append(np.full(more.shape[1], relevance.max()), relevance),
                 seed,
             )
-            added = trees.predict_each(np.hstack([more[held], test[:, :width]]), actions)
-            forecasts[held, :, j:, 1] = added[..., None]
+            forecasts[held, :, j, 1] = trees.predict_each(np.hstack([more[held], test[:, :width]]), actions)
 
-        jobs = [(fold == k, j) for k in np.unique(fold) for j in range(1 + rows.followed.any())]
+        jobs = [(fold == k, j) for k in np.unique(fold) for j in range(len(outcomes))]
         with one_blas_thread():
             list((in_threads if self.regressor is None else map)(fit, jobs))
         smooth, added = forecasts[..., 0], forecasts[..., 1]

@@ -67,23 +67,25 @@ def regime_of(given: Any, schema: Schema) -> np.ndarray | None:
     return actions
 
 
-def rule_target(given: Any, rows: Transitions, steps: np.ndarray) -> Target:
+def rule_target(given: Any, rows: Transitions, steps: np.ndarray, place: np.ndarray) -> Target:
     """The rule's actions on the log's rows. Where one is not on offer, see `only_actions`.
 
-    steps (m,): the log's step column.
+    Args:
+        steps: (m,) the log's step column.
+        place: (n,) each episode's position in the user's log, in whose order a function sees them.
     """
     schema, episodes = rows.schema, rows.episodes
     choose: Choose
     if callable(given):
         choose = partial(_by_function, given, schema, episodes.ids)
-        action, markov = _on_logged_rows(given, rows, steps)
+        action, markov = _on_logged_rows(given, rows, steps, place)
     else:
         choose = partial(_by_table, _table(given, schema))
         action, markov = choose(rows.bare, episodes.case), True
     only = only_actions(rows, action)
     substituted, action = (only >= 0) & (only != action), np.where(only >= 0, only, action)
     if (action < 0).any():
-        row = int(action.argmin())
+        row = int(np.where(action < 0, place[episodes.case], len(place)).argmin())
         raise InputError(
             f"The rule names no action for episode {episodes.ids[episodes.case[row]]} in state "
             f"{schema.space.states[episodes.state[row]]!r}. Give one for every case, such as with a default."
@@ -135,7 +137,9 @@ def _by_function(
     return action
 
 
-def _on_logged_rows(function: Any, rows: Transitions, steps: np.ndarray) -> tuple[np.ndarray, bool]:
+def _on_logged_rows(
+    function: Any, rows: Transitions, steps: np.ndarray, place: np.ndarray
+) -> tuple[np.ndarray, bool]:
     """The actions (m,), and whether no earlier row was read.
 
     The function gets the rows of one moment at a time, so it cannot look ahead. Where nearly every row has a
@@ -155,7 +159,8 @@ def _on_logged_rows(function: Any, rows: Transitions, steps: np.ndarray) -> tupl
 
     action, markov = np.empty(len(rows), np.int64), True
     periodic = 2 * len(np.unique(rows.moment)) <= len(rows)
-    for some in _together(rows.moment if periodic else episodes.step):
+    for group in _together(rows.moment if periodic else episodes.step):
+        some = group[np.argsort(place[episodes.case[group]], kind="stable")]
         earlier = {PREVIOUS + name: partial(shifted, cells, some) for name, cells in past.items()}
         known = Known({name: cells[some] for name, cells in columns.items()}, earlier, names.episode)
         action[some] = _asked(function, known, schema)

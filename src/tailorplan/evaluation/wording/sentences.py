@@ -155,8 +155,8 @@ def notes(estimate: "Estimate") -> list[str]:
         )
     if estimate.worth.known and estimate.appraisal.policy.scores[0].hidden.any():
         said.append(
-            "Where practice made a rare exception, outcomes were not as the models expect. Some confounding "
-            "may be left beside the boundary of practice's rule, and the intervals are wider for it."
+            "The action seems to work differently where the models cannot foretell practice's choice. Some "
+            "confounding may be left there, and the intervals are wider for it."
         )
     if facts.forbidden:
         said.append(f"It calls for an action that is not permitted in {facts.forbidden:,} rows of the log.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.sharing import shares_actions
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
 from tailorplan.tables.inspection.layouts import Layout
@@ -75,6 +76,14 @@ def suggest(table: Table, profiles: list[Profile], layout: Layout) -> Suggestion
         **{role: None for role in FOUND_BY_NAME if table.find(role) and role not in layout.wide},
         **{role: profile.name for role, profile in layout.roles.items()},
     }
+    unread = [each for each in profiles if parts[each.name] in ("an id?", "left out") and fixed[each.name]]
+    if "cluster" not in layout.roles and (shared := _sharing_actions(unread, layout, rows)):
+        keywords["cluster"], parts[shared.name] = shared.name, "cluster"
+        notes = [note for note in notes if not note.startswith(repr(shared.name))]
+        notes.append(
+            f"Cases with the same {shared.name!r} mostly got their action together, so they are not "
+            "independent evidence of its effect. It is taken for the cluster."
+        )
     if layout.wide:
         keywords["wide"] = {name: [p and p.name for p in each] for name, each in layout.wide.items()}
         keywords |= {"cost": "cost"} if "cost" in layout.wide else {}
@@ -125,6 +134,17 @@ def _left_out(profile: Profile, layout: Layout, rows: _Rows, fixed: bool) -> tup
     if profile.problem:
         return "left out", f"cannot be used as it is: {profile.problem.partition(', ')[2]}"
     return "", ""
+
+
+def _sharing_actions(profiles: list[Profile], layout: Layout, rows: _Rows) -> Profile | None:
+    """The coarsest of the columns whose groups got their action at once."""
+    action = layout.roles.get("action") or next(filter(None, layout.wide.get("action", [])), None)
+    found = [
+        each
+        for each in profiles
+        if action and not each.gaps and shares_actions(each.codes, action.codes + 1, rows.step)
+    ]
+    return min(found, key=lambda each: len(each.values), default=None)
 
 
 def _is_an_id(profile: Profile, among: int) -> bool:
