@@ -93,11 +93,15 @@ def copies(rng):
     return tp.cross_validate(one_step(rng, action, reward, x=x), folds=3)
 
 
-def weekly_price(rng):
+def weekly_price(rng, effect=0.0):
     """All 50 stores get the week's price, and share the week's luck."""
     week = np.arange(2000) // 50
-    action, reward = rng.integers(2, size=40)[week], rng.normal(rng.normal(size=40)[week])
-    table = {"week": week, "action": action, "reward": reward}
+    action = rng.integers(2, size=40)[week]
+    table = {
+        "week": week,
+        "action": action,
+        "reward": rng.normal(effect * action + rng.normal(size=40)[week]),
+    }
     return tp.evaluate([1], tp.read_log(table, "week", episode=None))
 
 

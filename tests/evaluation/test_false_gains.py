@@ -41,9 +41,9 @@ def test_an_interaction_that_decides_both_action_and_outcome(propensity):
 
 
 def test_a_greedy_policy_that_loses_is_not_called_a_gain():
-    problem = protocols.controller(0.1)
+    problem = protocols.tree(0.03)
     policy = adversarial.greedy(problem)
-    found, truth = tp.evaluate(policy, problem.log(1000, 1)), problem.value(policy) - problem.behaviour_value
+    found, truth = tp.evaluate(policy, problem.log(2000, 1)), problem.value(policy) - problem.behaviour_value
     assert truth < 0 and found.outcome != "gain" and found.gain_low < truth < found.gain_high
 
 
@@ -110,6 +110,10 @@ class TestSharedActions:
         found = [verdicts.weekly_price(np.random.default_rng(seed)) for seed in range(5)]
         assert sum(each.outcome in ("gain", "loss") for each in found) <= 1
         assert found[0].diagnostics.shared_by == "week" and "'week'" in " ".join(found[0].notes)
+
+    def test_a_real_effect_is_still_found(self):
+        found = verdicts.weekly_price(np.random.default_rng(0), effect=3)
+        assert found.gain_low > 0 and found.diagnostics.clusters == 40
 
     def test_in_an_ongoing_log_the_period_shows_it(self):
         rng, (store, week) = np.random.default_rng(0), np.indices((50, 40)).reshape(2, -1)

@@ -37,7 +37,7 @@ class Canonical:
             log = replace(
                 given, schema=schema, episodes=replace(episodes, reward=episodes.reward - offsets[rows.stage])
             )
-        return cls(given, order, offsets, log.take(order))
+        return cls(given, order, offsets, _clustered(log.take(order), rows, order))
 
     @property
     def offset(self) -> float:
@@ -55,6 +55,16 @@ class Canonical:
     def restored(self, by_episode: np.ndarray) -> np.ndarray:
         """(n,) in the order of `given`."""
         return by_episode[self.order.argsort()]
+
+
+def _clustered(log: Log, given: Transitions, order: np.ndarray) -> Log:
+    """Episodes that got their actions together also share a fold, or a model would memorise their luck."""
+    if given.episodes.cluster is not None or not given.shared_by:
+        return log
+    group, episodes = given.shared_by[1], given.episodes
+    if (group != group[episodes.first][episodes.case]).any():
+        return log
+    return replace(log, episodes=replace(log.episodes, cluster=group[episodes.first][order]))
 
 
 def _offsets(rows: Transitions) -> np.ndarray:

@@ -10,13 +10,14 @@ import numpy as np
 
 from tailorplan.off_policy.behaviour import Behaviour
 
-_NOTABLE = 2.0  # standard errors
+_NOTABLE = 2.0  # standard errors where practice is random, falling to none where it is a strict rule
+_RELIABILITY = 0.5  # noise in the estimated propensities attenuates the slope about so far
 
 
 def hidden_bias(
     behaviour: Behaviour, action: np.ndarray, advantage: np.ndarray, residual: np.ndarray
 ) -> np.ndarray:
-    """(m,) how much the estimate may be too low at each row, by the far end of the slope's interval.
+    """(m,) how much the estimate may be too low at each row.
 
     Args:
         action: (m,) the policy's.
@@ -35,6 +36,6 @@ def hidden_bias(
     projector = np.linalg.pinv((x.T * weight) @ x, 1e-9) @ (x.T * weight)
     slopes = projector @ effect
     influence = np.bincount(rows.unit[rows.episodes.case], projector[0] * (effect - x @ slopes))
-    if abs(slopes[0]) <= (margin := _NOTABLE * np.linalg.norm(influence)):
+    if abs(slopes[0]) <= _NOTABLE * (1 - (high - low) ** 2) * np.linalg.norm(influence):
         return none
-    return -(slopes[0] + np.sign(slopes[0]) * margin) * doubt * (1 - p) * behaviour.estimated
+    return -slopes[0] / _RELIABILITY * doubt * (1 - p) * behaviour.estimated
