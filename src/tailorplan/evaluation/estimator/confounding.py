@@ -2,8 +2,9 @@
 
 Beside the rule's boundary, our models cannot tell which side a case is on, but its action can. So there the
 action passes for the cause of whatever the sides differ in. The true exceptions, far from the boundary, do
-not share that error. So the action's apparent effect is regressed on how much of the action's variance an
-unknown side could explain. A slope shows that something still predicts both residuals.
+not share that error. If rows in doubt are a mixture of the two sides, their gain is linear in the propensity.
+So the apparent gain is also regressed on how much of the action's variance an unknown side could explain. A
+slope shows that something still predicts both residuals.
 """
 
 import numpy as np
@@ -17,25 +18,27 @@ _RELIABILITY = 0.5  # noise in the estimated propensities attenuates the slope a
 def hidden_bias(
     behaviour: Behaviour, action: np.ndarray, advantage: np.ndarray, residual: np.ndarray
 ) -> np.ndarray:
-    """(m,) how much the estimate may be too low at each row.
+    """(2, m) how far the truth may lie below and above the estimate at each row, with signs.
+
+    The stricter the rule, the more of the slope's standard error counts too.
 
     Args:
         action: (m,) the policy's.
         advantage: (m,) the model's, of that action over the logged one.
         residual: (m,) before targeting.
     """
-    rows, none = behaviour.rows, np.zeros(len(action))
+    rows = behaviour.rows
     p = behaviour.probability_of(action).astype(float).clip(behaviour.floor, 1 - behaviour.floor)
     weight = p * (1 - p) * behaviour.estimated * ~(rows.lost & rows.schema.ongoing)
     if not weight.any():
-        return none
+        return np.zeros((2, len(p)))
     low, high = behaviour.plateaus
-    doubt = ((p - low) * (high - p)).clip(0) / (p * (1 - p))
+    doubt, strict = ((p - low) * (high - p)).clip(0) / (p * (1 - p)), (high - low) ** 2
     effect = (advantage + ((action == rows.episodes.action) / p - 1) * residual) / (1 - p)
-    x = np.column_stack([doubt, np.ones(len(p)), p])
+    x = np.column_stack([doubt, np.ones(len(p)), p / (1 - p)])
     projector = np.linalg.pinv((x.T * weight) @ x, 1e-9) @ (x.T * weight)
     slopes = projector @ effect
-    influence = np.bincount(rows.unit[rows.episodes.case], projector[0] * (effect - x @ slopes))
-    if abs(slopes[0]) <= _NOTABLE * (1 - (high - low) ** 2) * np.linalg.norm(influence):
-        return none
-    return -slopes[0] / _RELIABILITY * doubt * (1 - p) * behaviour.estimated
+    error = np.linalg.norm(np.bincount(rows.unit[rows.episodes.case], projector[0] * (effect - x @ slopes)))
+    shift = -slopes[0] * (abs(slopes[0]) > _NOTABLE * (1 - strict) * error) / _RELIABILITY
+    ends = np.array([min(shift, -(strict**2) * error), max(shift, strict**2 * error)])
+    return np.outer(ends, doubt * (1 - p) * behaviour.estimated)

@@ -115,7 +115,7 @@ class Contrast:
         The variance is that of the units' scores, plus that from the spread of the repeats. Each end then
         allows for rare events, as Wilson's interval does. Cases that the log does not cover widen the
         interval by the most that the model was ever seen to miss, and weight that was withheld by a
-        residual's usual size. Confounding that is left widens it on one side.
+        residual's usual size. So does any confounding that may be left.
 
         loading (n,): multiplies the scores, for a regression's coefficient.
         """
@@ -124,13 +124,16 @@ class Contrast:
         if max(side.overlap(among).violated.max() for side in self.sides) > MOST_VIOLATED or not freedoms > 0:
             return Interval(value, -np.inf, np.inf)
         share = among * (1.0 if loading is None else loading) / (self.rows.case_weight @ among)
-        slack = np.abs(share) @ self.rows.case_weight * self._slack(among)
-        half = stdtrit(freedoms, 1 - alpha / 2) * np.sqrt(variance)
+        slack, clipped = np.abs(share) @ self.rows.case_weight * self._slack(among)
+        half = np.hypot(stdtrit(freedoms, 1 - alpha / 2) * np.sqrt(variance), clipped)
         by_row = share[self.rows.episodes.case]
         down, up = slack + margins(half, self.sides[0], self.pull * by_row, alpha)
-        hidden = np.array([side.hidden @ by_row for side in self.sides]) * (1, -1)[: len(self.sides)]
-        down, up = down - hidden.clip(max=0).sum(), up + hidden.clip(0).sum()
-        return Interval(value, float(value - down), float(value + up))
+        hidden = np.array(
+            [sign * side.hidden @ by_row for sign, side in zip((1, -1), self.sides, strict=False)]
+        )
+        return Interval(
+            value, float(value - down + hidden.min(1).sum()), float(value + up + hidden.max(1).sum())
+        )
 
     def moments(self, among: np.ndarray, loading: np.ndarray | None = None) -> tuple[float, float, float]:
         """The mean, its variance, and the variance's degrees of freedom."""
@@ -167,13 +170,15 @@ class Contrast:
             freedoms, few * max((variance + added) / together, 1) ** 2
         ) if few else 0.0
 
-    def _slack(self, among: np.ndarray) -> float:
-        schema, slack = self.rows.schema, self.rounding
+    def _slack(self, among: np.ndarray) -> np.ndarray:
+        """What cases with too little weight could hide, and likewise clipping, whose errors add in squares."""
+        schema, slack, squares = self.rows.schema, self.rounding, 0.0
         steps = schema.discount ** np.arange(len(self.rows.stages)) / (1 - schema.discount * schema.ongoing)
         for side in self.sides:
             overlap, noise = side.overlap(among), side.noise
-            slack += steps @ (overlap.violated * noise.span + overlap.withheld * np.sqrt(noise.variance))
-        return slack
+            slack += steps @ (overlap.violated * noise.span + overlap.floored * np.sqrt(noise.variance))
+            squares += (steps * overlap.clipped) ** 2 @ noise.variance
+        return np.array([slack, np.sqrt(squares)])
 
     @property
     def rounding(self) -> float:

@@ -21,7 +21,8 @@ class Overlap:
 
     effective: np.ndarray  # effective sample sizes
     violated: np.ndarray  # the share of all cases whose fate the log does not show
-    withheld: np.ndarray  # the share, beyond those, whose weight was lost to the floor or to clipping
+    floored: np.ndarray  # the share, beyond those, whose weight was lost to the propensities' floor
+    clipped: np.ndarray  # the share whose weight was lost to clipping
 
 
 def unlikely(behaviour: Behaviour, action: np.ndarray) -> np.ndarray:
@@ -39,7 +40,7 @@ def overlap(
     """
     log = behaviour.rows
     inside, cases = among[log.episodes.case], log.case_weight @ among
-    effective, violated, withheld = np.zeros((3, len(log.stages)))
+    effective, violated, withheld, clipped = np.zeros((4, len(log.stages)))
     for stage, rows in enumerate(rows[inside[rows]] for rows in log.stages):
         final, arriving = weights.final[rows], weights.arriving[rows].sum()
         effective[stage] = effective_size(final)
@@ -48,14 +49,14 @@ def overlap(
         elif arriving:
             whole = weights.prior[rows].sum() if log.schema.ongoing else cases
             violated[stage] += _deficit(weights.prior[rows], weights.proposed[rows], suspect[rows]) / whole
-            clipped = (weights.proposed[rows] - weights.capped[rows]).sum()
-            withheld[stage] = (weights.prior[rows] @ floored[rows] + clipped) / whole
+            clipped[stage] = (weights.proposed[rows] - weights.capped[rows]).sum() / whole
+            withheld[stage] = weights.prior[rows] @ floored[rows] / whole
         if stage + 1 < len(violated):
             going_on, stay = final * (log.followed[rows] | log.lost[rows]), behaviour.stay[rows]
             violated[stage + 1] += (
                 _deficit(going_on, final * log.followed[rows] / stay, stay < _SELDOM_STAYS) / cases
             )
-    return Overlap(effective, violated, (withheld - violated).clip(0))
+    return Overlap(effective, violated, (withheld - violated).clip(0), clipped)
 
 
 def _deficit(before: np.ndarray, after: np.ndarray, suspect: np.ndarray) -> float:

@@ -72,7 +72,7 @@ class Scores:
     pull: np.ndarray  # (m,) how far each row's residual moves the weighted sum of the scores
     noise: Noise
     luck: np.ndarray  # (m,) how far a row's squared residual falls short of the mean of its cell
-    hidden: np.ndarray  # (m,) what confounding that is left may have taken from the weighted sum
+    hidden: np.ndarray  # (2, m) the least and the most that undoing any confounding would add to the sum
     weights: Weights
     scorer: "Scorer"
 
@@ -151,7 +151,7 @@ class Scorer:
         for noise, start, paid, left, raw, advantage in zip(
             self._noise, *(c.T for c in columns), strict=True
         ):
-            late, spread, hidden = 0.0, np.zeros(len(episodes)), np.zeros(len(log))
+            late, spread, hidden = 0.0, np.zeros(len(episodes)), np.zeros((2, len(log)))
             if self.nuisances.action is not None:
                 late, spread = carry_over(self.behaviour, self.nuisances.action, pull, raw)
                 hidden = hidden_bias(self.behaviour, self.nuisances.action, advantage, raw)
@@ -254,7 +254,7 @@ def logged_scores(behaviour: Behaviour, outcome: np.ndarray) -> list[Scores]:
     sampled, discounts = log.case_weight[episodes.case], log.schema.discount**episodes.step
     scorer = Scorer(behaviour, Nuisances(None, outcome, zero, zero, zero, sampled, zero, None))
     weights = Weights(*[sampled] * 6)
-    start, found = log.stage[episodes.first], []
+    start, hidden, found = log.stage[episodes.first], np.zeros((2, len(log))), []
     for column in outcome.T:
         each, by_row = (
             np.bincount(episodes.case, column * discounts),
@@ -262,6 +262,6 @@ def logged_scores(behaviour: Behaviour, outcome: np.ndarray) -> list[Scores]:
         )
         noise = Noise.of(each, start, len(log.stages))
         found.append(
-            Scores(each, each, by_row, sampled * discounts, noise, 0 * sampled, 0 * sampled, weights, scorer)
+            Scores(each, each, by_row, sampled * discounts, noise, 0 * sampled, hidden, weights, scorer)
         )
     return found

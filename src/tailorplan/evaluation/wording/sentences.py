@@ -3,6 +3,8 @@
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tailorplan._runtime.display import number
 from tailorplan.data.labels import listed
 from tailorplan.data.propensities import about_treatment
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from tailorplan.evaluation.comparison import Comparison
     from tailorplan.evaluation.results import Estimate
 
+_NOTED_SHARE = 0.1  # of an interval's width
 _HEADLINES = {
     "gain": "Better than logged practice.",
     "loss": "Worse than logged practice.",
@@ -153,10 +156,11 @@ def notes(estimate: "Estimate") -> list[str]:
             f"At some steps the log does not show what would happen to up to {share(uncovered)} of cases. "
             "The intervals are wider for it."
         )
-    if estimate.worth.known and estimate.appraisal.policy.scores[0].hidden.any():
+    hidden = np.ptp(estimate.appraisal.policy.scores[0].hidden.sum(1)) / facts.episodes
+    if estimate.worth.known and hidden > _NOTED_SHARE * (estimate.gain_high - estimate.gain_low):
         said.append(
-            "The action seems to work differently where the models cannot foretell practice's choice. Some "
-            "confounding may be left there, and the intervals are wider for it."
+            "Some confounding may be left where the models cannot foretell practice's choice. "
+            "The intervals are wider for it."
         )
     if facts.forbidden:
         said.append(f"It calls for an action that is not permitted in {facts.forbidden:,} rows of the log.")
