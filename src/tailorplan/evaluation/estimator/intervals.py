@@ -171,7 +171,7 @@ class Contrast:
         ) if few else 0.0
 
     def _slack(self, among: np.ndarray) -> np.ndarray:
-        """What cases with too little weight could hide, and likewise clipping, whose errors add in squares."""
+        """What cases with too little weight could hide; and what clipping could, adding in squares."""
         schema, slack, squares = self.rows.schema, self.rounding, 0.0
         steps = schema.discount ** np.arange(len(self.rows.stages)) / (1 - schema.discount * schema.ongoing)
         for side in self.sides:
