@@ -1,7 +1,10 @@
 """What only looks like a summary, a step or a time to an event is read as it stands."""
 
+import gzip
+
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from clinic import assert_same_episodes, assert_same_log, refusal
 
@@ -51,20 +54,85 @@ def test_summaries_with_every_column_filled_are_left_out():
         assert once(pd.concat(parts)).episodes.reward.tolist() == ONCE.reward.tolist()
 
 
-@pytest.mark.parametrize("name", ["survey_score", "bmi_followup", "os_sales", "survival_score"])
-def test_an_outcome_that_is_no_time_stays_as_it_is(name):
-    frame = ONCE.rename(columns={"reward": name}).assign(censored=ONCE.age % 4 == 0)
+@pytest.mark.parametrize("name", ["months", "Monate", "os.time", "score"])
+def test_a_time_to_an_event_is_declared_whatever_its_name(name):
+    frame = ONCE.rename(columns={"reward": name}).assign(died=ONCE.age % 3 == 0, lost=ONCE.age % 3 == 1)
+    frame = frame.assign(status=np.where(frame.died, "Dead", "Alive"))
+    frame = frame.assign(C=np.where(frame.died, "uncensored", "censored"))
+    expected = once(frame, reward=name, event="status", follow_up=25).episodes.reward
+    for marks in ({"ended": "died", "censored": "lost"}, {"censored": "C"}, {"observed": "died"}):
+        assert "follow_up=28" in refusal(once, frame, reward=name, **marks)
+        np.testing.assert_allclose(once(frame, reward=name, follow_up=25, **marks).episodes.reward, expected)
     assert once(frame, reward=name).episodes.reward.tolist() == ONCE.reward.tolist()
 
 
-@pytest.mark.parametrize("name", ["OS_months", "fu_days", "os.time", "daysToRelapse", "duration", "AVAL"])
-def test_a_time_to_an_event_is_read_alike_however_the_event_is_marked(name):
-    frame = ONCE.rename(columns={"reward": name}).assign(died=ONCE.age % 3 == 0)
-    expected = once(frame, reward=name, event="died").episodes.reward
-    words = frame.assign(status=np.where(frame.died, "Dead", "Alive"), lost=ONCE.age % 3 == 1)
-    words = words.assign(C=np.where(frame.died, "uncensored", "censored"))
-    for marks in ({"event": "status"}, {"ended": "died", "censored": "lost"}, {"censored": "C"}):
-        np.testing.assert_allclose(once(words, reward=name, **marks).episodes.reward, expected)
+@pytest.mark.parametrize("reward", [ONCE.reward - 10, ONCE.reward * (ONCE.age % 3 > 0), ONCE.reward / 30])
+def test_an_outcome_that_cannot_be_a_time_stays_as_it_is(reward):
+    log = once(ONCE.assign(reward=reward, died=ONCE.age % 3 == 0), ended="died")
+    assert log.episodes.reward.tolist() == reward.tolist()
+
+
+def test_a_later_log_is_counted_as_far_as_the_first():
+    frame = ONCE.assign(died=ONCE.age % 3 == 0)
+    first = once(frame, event="died")
+    later = tp.read_log(frame.assign(reward=100 + frame.reward), episode=None, **first.schema.reading)
+    assert first.schema.follow_up == 28 and later.episodes.reward == pytest.approx(28)
+
+
+@pytest.mark.parametrize(
+    "visits",
+    [["Week -2", "Baseline", "Week 4"], ["Day -14", "Week -1", "baseline"], ["Screening", "BL", "V1"]],
+)
+def test_visits_count_from_the_baseline(visits):
+    log = read(LONG.assign(step=np.array(visits)[LONG.step])[::-1])
+    assert list(log.schema.space.visits) == visits and log.episodes.reward.tolist() == LONG.reward.tolist()
+
+
+@pytest.mark.parametrize("visits", [["Screening", "Week -2", "Baseline"], ["Day -7", "Baseline", "Day 0"]])
+def test_visits_in_no_certain_order_are_refused(visits):
+    assert "`visits`" in refusal(read, LONG.assign(step=np.array(visits)[LONG.step]))
+
+
+@pytest.mark.parametrize(
+    ("ends", "known"),
+    [
+        (["2", "10", "11"], True),
+        (["a", "b", "c"], True),
+        (["baseline", "week2", "week10"], True),
+        (["10_days", "6_weeks", "3_months"], True),
+        (["first", "second", "third"], True),
+        (["baseline", "6w", "3m"], False),
+        (["early", "mid", "late"], False),
+    ],
+)
+def test_a_glob_in_wide_is_in_order_or_refused(ends, known):
+    frame = WIDE[["age", "y"]].assign(**{f"drug_{ends[k]}": "xyz"[k] for k in (2, 0, 1)})
+    options = {"wide": {"action": "drug_*"}, "reward": "y"}
+    if known:
+        assert read(frame, **options).columns()["action"][:3].tolist() == ["x", "y", "z"]
+    else:
+        assert "order" in refusal(read, frame, **options)
+
+
+def test_ids_with_two_parts_stay_apart():
+    ids = np.array([f"{k // 2 + 1}.1" + "0" * (k % 2) for k in range(20)])
+    assert len(read(LONG.assign(episode=ids[LONG.episode], step=np.arange(60)), timed=True)) == 20
+
+
+@pytest.mark.parametrize("part", ["reward", "age"])
+@pytest.mark.parametrize("code", [99, -99])
+def test_a_labelled_code_far_off_its_scale_is_refused(part, code, tmp_path):
+    frame = ONCE.assign(**{part: (ONCE.age % 11).mask(ONCE.age == 5, code)})
+    labels = {0: "none", 10: "worst", code: "Keine Angabe"}
+    pyreadstat.write_dta(frame, file := tmp_path / "log.dta", variable_value_labels={part: labels})
+    assert "'Keine Angabe'" in refusal(once, file)
+    pyreadstat.write_dta(frame[ONCE.age != 5], file, variable_value_labels={part: labels})
+    assert_same_episodes(once(file).episodes, once(frame[ONCE.age != 5]).episodes)
+
+
+def test_a_format_that_is_not_read_is_named(tmp_path):
+    (file := tmp_path / "trial.rda").write_bytes(gzip.compress(b"RDX3"))
+    assert "the format '.rda'" in refusal(once, file)
 
 
 def test_an_end_that_may_be_the_outcomes_event_is_refused():

@@ -99,7 +99,7 @@ def convert(table: Table, options: Options) -> Log:
         clock=timing.clock,
         wide=wide,
         outcome_at_end=courses.options.outcome_at_end,
-        follow_up=options.courses.follow_up,
+        follow_up=courses.options.follow_up,
     )
     fixed = {name: column.take(steps.cases) for name, column in by_case.items()} | contexts
     cases, rows = schema.cases(MappingTable(fixed or {"episode": steps.cases})), order.rows[steps.kept]

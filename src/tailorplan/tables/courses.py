@@ -14,7 +14,8 @@ from tailorplan.tables import rewards
 from tailorplan.tables.marks import censored_marks, ended_marks
 from tailorplan.tables.ordering import Order
 from tailorplan.tables.roles import Roles
-from tailorplan.tables.survival import is_time_to_event, restricted_outcomes
+from tailorplan.tables.survival import refuse_undeclared_times, restricted_outcomes
+from tailorplan.tables.value_labels import refuse_stray_codes
 from tailorplan.tables.views import Rows
 
 
@@ -68,7 +69,13 @@ def read_courses(
     rows = Rows(table, order.rows)
     column = rows.column(roles.reward, numeric=True)
     values, at_end = column.numbers(), options.outcome_at_end
-    if at_end is None and (roles.event or roles.reward in (once or ())):
+    refuse_stray_codes(column, values)
+    marked = bool(roles.ended or roles.censored or roles.observed)
+    if (survival := bool(roles.event) or options.follow_up is not None) and not (roles.event or marked):
+        column.fail(
+            -1, "`follow_up` limits a time to an event. Name the event's column with `event` (--event)."
+        )
+    if at_end is None and (survival or roles.reward in (once or ())):
         at_end = True
     elif at_end is None and not options.ongoing and once is None:
         at_end = rewards.is_final(column, values, order, acts) or None
@@ -78,12 +85,12 @@ def read_courses(
         ended, acts = ended_marks(rows.column(roles.ended), order, acts, values * (not at_end))
     lengths = order.count(acts)
     one_step = lengths.max() == 1 and not options.ongoing and options.horizon in (None, 1)
-    survival = bool(roles.event) or (
-        (at_end or one_step) and is_time_to_event(rows, roles, order.latest(values), ended, one_step)
-    )
     sure = options.short_episodes == "ended" or survival
     said, roles, notes = _censoring(rows, roles, order, acts, values, sure)
     said[ended] = 0
+    seen = ended if roles.ended else said != 1
+    if (at_end or one_step) and marked and not survival:
+        refuse_undeclared_times(rows, roles, order.latest(values), seen)
 
     last = order.last_of(acts)
     closing = np.where(lengths < order.lengths, last + 1, -1)
@@ -91,8 +98,8 @@ def read_courses(
     if at_end or survival:
         outcome = rewards.final_outcomes(column, values, order, acts)
         if survival:
-            seen = ended if roles.ended else said != 1
             outcome, limit = restricted_outcomes(rows, roles, order, outcome, seen, options.follow_up)
+            options = replace(options, follow_up=limit)
             said[:], notes = 0, (*notes, f"{roles.reward!r} is a time to an event, counted up to {limit:g}")
         unpaid = np.isnan(outcome)
         said[~unpaid & np.isnan(said)] = 0
@@ -167,7 +174,7 @@ def _refuse_stray_rewards(
 
 def _other_outcome(column: Column, order: Order, acts: np.ndarray, at_end: bool | None) -> np.ndarray:
     """(m,) with 0 for a gap. One that is repeated on an episode's rows is read as the reward would be."""
-    values = column.numbers()
+    refuse_stray_codes(column, values := column.numbers())
     if at_end is None:
         at_end = rewards.is_final(column, values, order, acts)
     if at_end and not (np.nan_to_num(values - order.latest(values)[order.case]) != 0).any():

@@ -16,6 +16,7 @@ from tailorplan.tables.identities import identities
 from tailorplan.tables.ordering import Order
 from tailorplan.tables.steps import Steps
 from tailorplan.tables.timing import Timing
+from tailorplan.tables.value_labels import refuse_stray_codes
 
 _LEAK = (
     "The context is fixed at an episode's start, and a later value leaks the outcome. Use its first value on "
@@ -34,11 +35,17 @@ def read_contexts(table: Table, courses: Courses, cases: np.ndarray) -> dict[str
     """Each context column's value for each of the episodes `cases`."""
     columns, order = {}, courses.order
     for name in courses.roles.context:
-        declared = name in courses.roles.categorical
-        column = table.column(name, numeric=not declared).take(order.rows).typed(declared)
+        column = _typed(table, name, order.rows, name in courses.roles.categorical)
         keys = np.where(column.gaps(), np.nan, column.distinct()[1]) if column.categorical else column.values
         columns[name] = order.at_first(column, keys, _LEAK).take(cases)
     return columns
+
+
+def _typed(table: Table, name: str, rows: np.ndarray, categorical: bool) -> Column:
+    column = table.column(name, numeric=not categorical).take(rows)
+    if not (typed := column.typed(categorical)).categorical:
+        refuse_stray_codes(column, typed.values)
+    return typed
 
 
 def read_eligibility(table: Table, order: Order, names: list[str]) -> tuple[dict[str, Column], list[str]]:
@@ -65,8 +72,7 @@ def read_measurements(
     columns: dict[str, Column] = {}
     features: dict[str, Feature] = {}
     for name in roles.measurements:
-        declared = name in roles.categorical
-        columns[name] = table.column(name, numeric=not declared).take(rows).typed(declared)
+        columns[name] = _typed(table, name, rows, name in roles.categorical)
         features[name] = _learned(name, columns[name], case)
     for name, edges in zip(rule.columns, rule.edges, strict=True) if rule else ():
         column = table.column(name, numeric=edges is not None).take(rows)

@@ -7,7 +7,15 @@ import numpy as np
 
 from tailorplan.data.cells import EXACT
 from tailorplan.data.column import Column
-from tailorplan.data.labels import Label, may_differ, meaning, respellings, sorted_labels, usual_spellings
+from tailorplan.data.labels import (
+    Label,
+    canonical,
+    may_differ,
+    meaning,
+    respellings,
+    sorted_labels,
+    usual_spellings,
+)
 
 _ROUNDED_ID = re.compile(r"[1-9][.,][0-9]{1,16}[eE]\+(1[1-9]|[2-9][0-9])")  # as a spreadsheet shortens one
 
@@ -52,7 +60,9 @@ def _tells_apart(
 
     codes, steps: (m,) each row's position in `ids`, and a code for its step.
     """
-    if any(may_differ([ids[i] for i in group], (), odd=1) for group in groups):
+    spellings = [[ids[i] for i in group] for group in groups]
+    # Nobody numbers cases in fractions, so 1.1 and 1.10 are keys with two parts.
+    if any(isinstance(canonical(each[0]), float) or may_differ(each, (), odd=1) for each in spellings):
         return True
     if steps is None:
         return len(ids) == len(codes)

@@ -101,6 +101,7 @@ def read_log(
         event: Makes the reward a time to an event. The column is true if the event was seen, and false
             if follow-up stopped at that time.
         follow_up: The time to an event is counted up to this. By default, while cases are still followed.
+            Without `event`, it makes the reward such a time, whose event `ended` or `censored` tells.
         outcomes: Names or globs of other outcomes, such as side effects, for estimates to report.
         discount: What a reward is worth one step earlier, above 0 and at most 1.
         ended: True on the row after which the case has no future. Other short episodes are censored.
@@ -139,15 +140,11 @@ def read_log(
     for name, switch in {"timed": timed, "ongoing": ongoing, "outcome_at_end": outcome_at_end}.items():
         if not isinstance(switch, bool | np.bool_ | None):
             raise InputError(f"`{name}` must be True or False, found {switch!r}.")
-    if ongoing and (outcome_at_end or event):
+    if ongoing and (outcome_at_end or event or follow_up):
         raise InputError("An `ongoing` programme has no final outcome. Give each row its own reward.")
-    if event and outcome_at_end is False:
+    if (event or follow_up) and outcome_at_end is False:
         raise InputError(
             "A time to an `event` is a final outcome. For a reward at each step, use `ended` instead."
-        )
-    if follow_up is not None and not (event or ended or observed or censored is not ...):
-        raise InputError(
-            "`follow_up` limits a time to an event. Name the event's column with `event` (--event)."
         )
     named = {"context": context, "measurements": measurements, "categorical": categorical}
     options = Options(

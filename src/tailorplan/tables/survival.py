@@ -5,45 +5,33 @@ influence on it. If follow-up ends for reasons that have nothing to do with the 
 group of cases is that group's mean time up to the limit. With no time cut short, they are the times.
 """
 
-import re
-
 import numpy as np
 
-from tailorplan.data.table import Table, words_of
+from tailorplan.data.table import Table
 from tailorplan.tables.marks import event_marks
 from tailorplan.tables.ordering import Order
 from tailorplan.tables.roles import Roles
 
-_UNIT = r"(time|duration|days|weeks|months|years|yrs)"
-_DURATION = re.compile(rf"{_UNIT}( (in )?{_UNIT})?")
-_SURVIVAL = re.compile(
-    rf"(\w+ (free )?(?=surv))?(surv(ival)?|os|[pder]fs|tte|follow ?up|tenure|(fu|life|event)(?= ?{_UNIT}))"
-    rf"( ?(in )?{_UNIT})*|{_UNIT} ((to|until) .*|alive|survived|(of )?follow ?up)|aval"
-)
 _FEWEST_IN_AN_ARM = 30
 _LEAST_FOLLOWED = 0.1  # the share still under follow-up at the default limit
 
 
-def is_time_to_event(rows: Table, roles: Roles, time: np.ndarray, ended: np.ndarray, one_step: bool) -> bool:
-    """Whether the outcomes `time` (n,) are times to an event though the user named no `event`.
+def refuse_undeclared_times(rows: Table, roles: Roles, outcome: np.ndarray, seen: np.ndarray) -> None:
+    """Refuse final outcomes (n,) that would do as times to an event, which is `seen` (n,) or cut short.
 
-    They are if their name says so, and a column marks the episodes that ended or did not. An `ended` column
-    that may be the event of any other outcome is refused.
+    They would if none is negative or missing, and they vary both with the event and without it.
     """
-    if not (roles.ended or roles.censored or roles.observed) or not (time >= 0).all() or time.max() <= 1:
-        return False
-    name = " ".join(words_of(roles.reward))
-    duration = bool(_DURATION.fullmatch(name))
-    # A stay in days that a death cut short is no time until death.
-    if _SURVIVAL.fullmatch(name) or (duration and not (roles.cost and roles.ended)):
-        return True
-    if (duration or (one_step and time.min() > 0)) and 0 < ended.mean() < 1:
+    if not (outcome >= 0).all() or outcome.max() <= 1:
+        return
+    if all(len(np.unique(outcome[some])) > 1 for some in (seen, ~seen)):
+        mark, limit = roles.ended or roles.observed or roles.censored, _followed_until(outcome, seen)
+        plain = "leave `ended` out" if roles.ended else "empty it where it is unknown, or pass censored=None"
         rows.column(roles.reward).fail(
             -1,
-            f"this may be the time until the event that {roles.ended!r} marks. If so, name that column in "
-            "`event` (--event) in place of `ended`. If it is the whole outcome, leave `ended` out.",
+            f"this may be a time to an event, which {mark!r} marks as seen or cut short. If so, say how far "
+            f"to count it, as with follow_up={min(limit, outcome.max()):g} (--follow-up), or name a column "
+            f"that is true for the event in `event` (--event). If it is the whole outcome, {plain}.",
         )
-    return False
 
 
 def restricted_outcomes(

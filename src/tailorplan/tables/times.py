@@ -9,6 +9,7 @@ import numpy as np
 
 from tailorplan.data.cells import seconds
 from tailorplan.data.column import Column
+from tailorplan.data.labels import sort_key
 from tailorplan.data.table import words_of
 
 YEARS = 1900, 2200
@@ -114,6 +115,19 @@ def year_ends(text: str) -> list[int]:
     ]
 
 
+def in_time_order(names: Sequence[str]) -> list[str] | None:
+    """Earliest first; None unless the names differ only in numbers, in a letter or as visits do."""
+    names = sorted(names, key=sort_key)
+    words = [words_of(name) for name in names]
+    own = [" ".join(word for word in each if not all(word in other for other in words)) for each in words]
+    if len({re.sub(r"\d+", "0", name.casefold()) for name in names}) == 1 or max(map(len, own)) == 1:
+        return names
+    numbers = _visits(own)
+    if numbers is None or len(set(numbers)) < len(names):
+        return None
+    return [names[i] for i in np.argsort(numbers)]
+
+
 def as_dates(days: np.ndarray) -> np.ndarray:
     """Times in days, as text that `read_times` reads back."""
     moments = (days * _DAY).round().astype("datetime64[s]")
@@ -191,6 +205,10 @@ def _visits(texts: list[str]) -> list | None:
         if not _UNITS.keys() >= set(stems.values()):
             return None
         numbers = {text: number * _UNITS[stems[text]] for text, number in numbers.items()}
-    for name in filter(texts.__contains__, reversed(_BEFORE)):
+    if min(numbers.values(), default=0) < 0 and (before := set(texts).intersection(_BEFORE)):
+        if len(before) > 1 or _BEFORE[0] in before or 0 in numbers.values():
+            return None
+        numbers[before.pop()] = 0.0  # the time that the others count from
+    for name in (name for name in reversed(_BEFORE) if name in texts and name not in numbers):
         numbers[name] = min(0.0, min(numbers.values(), default=1.0) - 1)
     return [numbers[text] for text in texts]

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.column import Column
-from tailorplan.data.labels import listed, sort_key
+from tailorplan.data.labels import listed
 from tailorplan.data.rules import mapping
 from tailorplan.data.schema import Schema, Wide, by_step
 from tailorplan.data.table import ArrayTable, Table, folded
 from tailorplan.errors import InputError
 from tailorplan.tables.roles import Roles
 from tailorplan.tables.states import START
+from tailorplan.tables.times import in_time_order
 from tailorplan.tables.views import Rows
 
 _FORM = "`wide` must be {name: [its column at each step]}"
@@ -32,7 +33,7 @@ def wide_lists(given: Any) -> dict[str, list[str | None]]:
 
 
 def find_wide(table: Table, lists: Mapping[str, list[str | None]], action: str) -> Wide:
-    """The listed columns as the table spells them. A glob stands for its columns, sorted by name."""
+    """The listed columns as the table spells them. A glob stands for its columns, earliest first."""
     wide: dict[str, list[str | None]] = {name: [] for name in lists}
     for name, columns in lists.items():
         for column in columns:
@@ -42,8 +43,14 @@ def find_wide(table: Table, lists: Mapping[str, list[str | None]], action: str) 
 
 def _expanded(table: Table, pattern: str) -> list[str]:
     """Letter case counts where it can, so that 'A*' has 'A1' and not 'age'."""
-    found = sorted(table.expand(pattern, "wide"), key=sort_key)
-    return [name for name in found if fnmatchcase(name, pattern)] or found
+    found = table.expand(pattern, "wide")
+    found = [name for name in found if fnmatchcase(name, pattern)] or found
+    if (ordered := in_time_order(found)) is None:
+        raise InputError(
+            f"{table.title}: {pattern!r} stands for {listed(found)}, whose names do not tell their order. "
+            "List them in `wide` (--wide), earliest first."
+        )
+    return ordered
 
 
 def checked_wide(wide: Mapping[str, list[str | None]], action: str) -> Wide:
