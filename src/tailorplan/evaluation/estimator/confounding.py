@@ -11,7 +11,7 @@ import numpy as np
 
 from tailorplan.off_policy.behaviour import Behaviour
 
-_NOTABLE = 2.0  # standard errors where practice is random, falling to none where it is a strict rule
+_RULE = 0.8  # between the plateaus' probabilities, from which practice wholly counts as a rule
 _RELIABILITY = 0.5  # noise in the estimated propensities attenuates the slope about so far
 
 
@@ -20,7 +20,8 @@ def hidden_bias(
 ) -> np.ndarray:
     """(2, m) how far the truth may lie below and above the estimate at each row, with signs.
 
-    The stricter the rule, the more of the slope's standard error counts too.
+    Each end allows for at least the slope's standard error. Both fade as practice becomes less of a rule,
+    since a middling propensity is then true, and an effect may well vary with it.
 
     Args:
         action: (m,) the policy's.
@@ -33,12 +34,12 @@ def hidden_bias(
     if not weight.any():
         return np.zeros((2, len(p)))
     low, high = behaviour.plateaus
-    doubt, strict = ((p - low) * (high - p)).clip(0) / (p * (1 - p)), (high - low) ** 2
+    doubt = ((p - low) * (high - p)).clip(0) / (p * (1 - p))
     effect = (advantage + ((action == rows.episodes.action) / p - 1) * residual) / (1 - p)
     x = np.column_stack([doubt, np.ones(len(p)), p / (1 - p)])
     projector = np.linalg.pinv((x.T * weight) @ x, 1e-9) @ (x.T * weight)
     slopes = projector @ effect
     error = np.linalg.norm(np.bincount(rows.unit[rows.episodes.case], projector[0] * (effect - x @ slopes)))
-    shift = -slopes[0] * (abs(slopes[0]) > _NOTABLE * (1 - strict) * error) / _RELIABILITY
-    ends = np.array([min(shift, -(strict**2) * error), max(shift, strict**2 * error)])
+    shift = -slopes[0] / _RELIABILITY
+    ends = np.array([min(shift, -error), max(shift, error)]) * min((high - low) / _RULE, 1) ** 4
     return np.outer(ends, doubt * (1 - p) * behaviour.estimated)
