@@ -16,6 +16,7 @@ from tailorplan.errors import InputError
 from tailorplan.tables.times import as_dates
 from tailorplan.tables.translating import case_columns, translate
 
+_UNADJUSTED_ROWS = 20  # so few rows get half of a regression's adjustment
 _LATEST_YEAR = 2200  # a calendar's times are years up to here, and days after it
 
 
@@ -168,7 +169,8 @@ def _mean_return(rows: Transitions) -> tuple[float, int | None]:
     """The mean return, and the number of steps that it covers if no episode was followed further.
 
     As in the Kaplan-Meier estimator, censored episodes hand their weight to those that go on: to each by its
-    odds of being censored, in the model that the estimates use.
+    odds of being censored, in the model that the estimates use. A regression on the rewards so far then
+    makes up for what that model missed.
     """
     episodes, mean, last = rows.episodes, 0.0, rows.episodes.step.max()
     if not rows.lost.any():
@@ -176,11 +178,19 @@ def _mean_return(rows: Transitions) -> tuple[float, int | None]:
     from tailorplan.off_policy.behaviour import Behaviour  # here, since few logs need to wait for it
 
     stay, weight = Behaviour.of(rows, 0).stay, rows.weight / len(episodes)
+    paid = np.column_stack([episodes.reward, episodes.before(episodes.reward)])
     for step, here in enumerate(rows.by_step):
         mean += rows.schema.discount**step * weight[here] @ episodes.reward[here]
         if len(going := here[rows.followed[here]]):
             odds = weight[going] * (1 / stay[going] - 1 + 1e-9)
-            weight[going + 1] = weight[going] + odds * (weight[here] @ rows.lost[here]) / odds.sum()
+            lost = weight[here] * rows.lost[here]
+            if not lost.any():
+                weight[going + 1] = weight[going]
+                continue
+            x = paid[going] - np.average(paid[going], 0, odds)
+            gap = np.average(paid[here], 0, lost) - np.average(paid[going], 0, odds)
+            tilt = np.linalg.lstsq((x.T * odds) @ x, gap)[0] * len(going) / (len(going) + _UNADJUSTED_ROWS)
+            weight[going + 1] = weight[going] + lost.sum() * odds * (1 / odds.sum() + x @ tilt)
     return mean, last + 1 if rows.lost[episodes.step == last].any() else None
 
 
