@@ -153,7 +153,13 @@ class Scorer:
         ):
             late, spread, hidden = 0.0, np.zeros(len(episodes)), np.zeros((2, len(log)))
             if self.nuisances.action is not None:
-                late, spread = carry_over(self.behaviour, self.nuisances.action, pull, raw)
+                late, spread = carry_over(
+                    self.behaviour,
+                    self.nuisances.action,
+                    pull,
+                    raw,
+                    paid if self.nuisances.features else None,
+                )
                 hidden = hidden_bias(self.behaviour, self.nuisances.action, advantage, raw)
                 hidden *= weights.prior * discounts
             values = start + late + np.bincount(episodes.case, weights.final * discounts / sampled * left)
