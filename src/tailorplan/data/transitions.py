@@ -201,7 +201,11 @@ class Transitions:
         }
         columns |= dict(_codes(schema.measured.decode(episodes.measurements)))
         columns |= dict(_codes({schema.names.step: self.moment if episodes.when is None else episodes.when}))
-        found = [each for each in columns.items() if shares_actions(each[1], episodes.action, self.stage)]
+        rows = np.arange(len(self))
+        if episodes.cluster is None:  # an episode's copies share its actions too, and already count as one
+            rows = episodes.rows(np.unique(self.unit, return_index=True)[1])
+        action, stage = episodes.action[rows], self.stage[rows]
+        found = [each for each in columns.items() if shares_actions(each[1][rows], action, stage)]
         return min(found, key=lambda each: each[1].max(), default=None)
 
     @cached_property

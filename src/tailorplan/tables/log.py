@@ -16,7 +16,7 @@ from tailorplan.errors import InputError
 from tailorplan.tables.times import as_dates
 from tailorplan.tables.translating import case_columns, translate
 
-_UNADJUSTED_ROWS = 20  # so few rows get half of a regression's adjustment
+_RIDGE_ROWS = 20
 _LATEST_YEAR = 2200  # a calendar's times are years up to here, and days after it
 
 
@@ -178,7 +178,7 @@ def _mean_return(rows: Transitions) -> tuple[float, int | None]:
     from tailorplan.off_policy.behaviour import Behaviour  # here, since few logs need to wait for it
 
     stay, weight = Behaviour.of(rows, 0).stay, rows.weight / len(episodes)
-    paid = np.column_stack([episodes.reward, episodes.before(episodes.reward)])
+    paid = np.column_stack([episodes.reward, episodes.before(episodes.reward)]) / (episodes.reward.std() or 1)
     for step, here in enumerate(rows.by_step):
         mean += rows.schema.discount**step * weight[here] @ episodes.reward[here]
         if len(going := here[rows.followed[here]]):
@@ -189,7 +189,8 @@ def _mean_return(rows: Transitions) -> tuple[float, int | None]:
                 continue
             x = paid[going] - np.average(paid[going], 0, odds)
             gap = np.average(paid[here], 0, lost) - np.average(paid[going], 0, odds)
-            tilt = np.linalg.lstsq((x.T * odds) @ x, gap)[0] * len(going) / (len(going) + _UNADJUSTED_ROWS)
+            ridge = _RIDGE_ROWS * odds.mean() * np.eye(2)
+            tilt = np.linalg.solve((x.T * odds) @ x + ridge, gap)
             weight[going + 1] = weight[going] + lost.sum() * odds * (1 / odds.sum() + x @ tilt)
     return mean, last + 1 if rows.lost[episodes.step == last].any() else None
 
