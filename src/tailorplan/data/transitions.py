@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -196,16 +197,19 @@ class Transitions:
     def shared_by(self) -> tuple[str, np.ndarray] | None:
         """A column whose groups got their actions at once, and those groups (m,): the coarsest such."""
         episodes, schema = self.episodes, self.schema
-        columns = {
-            name: cells[episodes.case] for name, cells in _codes(schema.encoder.decode(episodes.contexts))
-        }
-        columns |= dict(_codes(schema.measured.decode(episodes.measurements)))
-        columns |= dict(_codes({schema.names.step: self.moment if episodes.when is None else episodes.when}))
+        columns = chain(  # one at a time, since each is as long as the log
+            (
+                (name, cells[episodes.case])
+                for name, cells in _codes(schema.encoder.decode(episodes.contexts))
+            ),
+            _codes(schema.measured.decode(episodes.measurements)),
+            _codes({schema.names.step: self.moment if episodes.when is None else episodes.when}),
+        )
         rows = np.arange(len(self))
         if episodes.cluster is None:  # an episode's copies share its actions too, and already count as one
             rows = episodes.rows(np.unique(self.unit, return_index=True)[1])
         action, stage = episodes.action[rows], self.stage[rows]
-        found = [each for each in columns.items() if shares_actions(each[1][rows], action, stage)]
+        found = (each for each in columns if shares_actions(each[1][rows], action, stage))
         return min(found, key=lambda each: each[1].max(), default=None)
 
     @cached_property

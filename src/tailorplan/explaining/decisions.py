@@ -164,7 +164,7 @@ def explain(learned: ActionValues, training: Training | None, read: Asked, flags
     def margin_if(rows: Situations, past: Past) -> np.ndarray:
         changed = replace(read, at=rows, past=past).situated(learned.situate).at
         found = learned.values(changed)
-        if (np.isinf(found) & np.isfinite(values)).any():  # such a case would be without practice
+        if (np.isinf(found) & np.isfinite(values)).any():  # the log does not support such a case
             found = np.where(np.isinf(found), learned.values(changed, untried=True), found)
         return margin(found)
 

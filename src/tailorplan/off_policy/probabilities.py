@@ -82,10 +82,12 @@ class Choices:
         """Masks (m,)."""
         return [self.fold == k for k in np.unique(self.fold)]
 
-    def fit(self, x: np.ndarray, relevance: np.ndarray, rows: np.ndarray, seed: int) -> Classifier:
+    def fit(
+        self, x: np.ndarray, relevance: np.ndarray, rows: np.ndarray, seed: int, rounds: int = ROUNDS
+    ) -> Classifier:
         """Our classifier, on some rows of `inputs`."""
         return fit_classifier(
-            x[rows], self.made[rows], self.shape[2], relevance=relevance, rounds=ROUNDS, seed=seed
+            x[rows], self.made[rows], self.shape[2], relevance=relevance, rounds=rounds, seed=seed
         )
 
     def by_cell(self) -> tuple[ChoiceModel, np.ndarray]:
@@ -99,9 +101,7 @@ class Choices:
             return False
         x, relevance = self.inputs(features, relevance)
         train, test = (_some(rows, _SCREEN_ROWS) for rows in (~self.folds[0], self.folds[0]))
-        fit = fit_classifier(
-            x[train], self.made[train], self.shape[2], relevance=relevance, rounds=1, seed=seed
-        )
+        fit = self.fit(x, relevance, train, seed, rounds=1)
         with_, without = (
             among_open(each[:, : self.shape[2]], self.open[test])[np.arange(len(test)), self.made[test]]
             for each in (fit.probabilities(x[test]), self.held_out_shares[test])

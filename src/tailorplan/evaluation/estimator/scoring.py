@@ -118,10 +118,10 @@ class Scorer:
     @cached_property
     def floored(self) -> np.ndarray:
         """(m,) the share of a row's weight that is lost by raising its estimated propensity to the floor."""
-        behaviour, action = self.behaviour, self.nuisances.action
-        if action is None or not behaviour.estimated.any():
+        behaviour = self.behaviour
+        if self.nuisances.action is None or not behaviour.estimated.any():
             return np.zeros(len(behaviour.rows))
-        return (1 - behaviour.probability_of(action) / behaviour.floor).clip(0) * behaviour.estimated
+        return (1 - self._likelihood / behaviour.floor).clip(0) * behaviour.estimated
 
     @cached_property
     def td_residual(self) -> np.ndarray:
@@ -143,7 +143,7 @@ class Scorer:
         """For each outcome."""
         log, episodes = self.behaviour.rows, self.behaviour.rows.episodes
         correction, residual, leverage = self._targeted(weights.final)
-        discounts, sampled = log.schema.discount**log.stage, log.case_weight[episodes.case]
+        discounts, sampled = log.schema.discount**log.stage, log.weight
         pull = weights.implied * discounts
         starts = (self.nuisances.value + correction)[episodes.first]
         advantages, found = self.nuisances.value - self.nuisances.expected, []
@@ -257,7 +257,7 @@ class Scorer:
 def logged_scores(behaviour: Behaviour, outcome: np.ndarray) -> list[Scores]:
     """The behaviour policy's scores for each of J outcomes (m, J), where no episode is censored."""
     log, episodes, zero = behaviour.rows, behaviour.rows.episodes, np.zeros(outcome.shape)
-    sampled, discounts = log.case_weight[episodes.case], log.schema.discount**episodes.step
+    sampled, discounts = log.weight, log.schema.discount**episodes.step
     scorer = Scorer(behaviour, Nuisances(None, outcome, zero, zero, zero, sampled, zero, None))
     weights = Weights(*[sampled] * 6)
     start, hidden, found = log.stage[episodes.first], np.zeros((2, len(log))), []

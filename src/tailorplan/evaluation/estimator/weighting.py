@@ -39,7 +39,7 @@ def by_steps(
     log, episodes = behaviour.rows, behaviour.rows.episodes
     flow, implied_flow, prior, proposed, capped, final, influence = np.zeros((7, len(log)))
     flow[episodes.first] = implied_flow[episodes.first] = log.case_weight
-    sampled = log.case_weight[episodes.case]
+    sampled = log.weight
     marginal = marginal * np.exp(episodes.before(-np.log(behaviour.stay)))
     for step, rows in enumerate(log.stages):
         prior[rows] = arriving = flow[rows]

@@ -28,7 +28,7 @@ def balance(scores: Scores, among: np.ndarray) -> tuple[Balance, ...]:
     """For each recorded column, the worst balanced first."""
     log, weights = scores.scorer.behaviour.rows, scores.weights
     inside = among[log.episodes.case]
-    everyone = log.case_weight[log.episodes.case] * inside
+    everyone = log.weight * inside
     pairs = [
         (everyone * (scores.scorer.ratio > 0), everyone),
         (weights.final * inside, weights.arriving * inside),

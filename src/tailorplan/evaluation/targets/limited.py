@@ -36,7 +36,7 @@ def within_limits(
             action[stage] = (bids[stage] - prices.max(0) - closed * 2 * spread).argmax(1)
         return replace(target, action=action)
 
-    found, flows = priced(rows.case_weight[rows.episodes.case]), []
+    found, flows = priced(rows.weight), []
     for _ in range(_ROUNDS * bool(rows.followed.any())):
         flows.append(flow(found))
         found = priced(np.mean(flows[-2:], axis=0))
