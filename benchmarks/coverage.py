@@ -69,7 +69,7 @@ def true_value(problem, policy, capacity=None):
 
 def plain_width(estimate):
     """That of the per-decision doubly robust interval from the same model, with no calibration."""
-    scorer, episodes = estimate.appraisal.policy.scores[0].scorer, estimate.log.episodes
+    scorer, episodes = estimate.evaluation.policy.scores[0].scorer, estimate.log.episodes
     ratio, agrees = np.where(scorer.ratio > 0, scorer.ratio, 1), scorer.ratio > 0
     weight = ratio * np.exp(episodes.before(np.log(ratio))) * agrees * (episodes.before(~agrees) == 0)
     terms = weight * estimate.log.schema.discount**episodes.step * scorer.td_residual[:, 0]

@@ -17,8 +17,8 @@ from joblib import cpu_count
 
 import tailorplan as tp
 from benchmarks.measuring import command, duration, parser_for, print_table, side_by_side, timed
-from tailorplan.environments.problems import named, walk
-from tailorplan.tables.writing import write_columns
+from tailorplan.environments.built_in.tabular_problems import named, walk
+from tailorplan.io.writing import write_columns
 
 ABOUT_TENFOLD = 12
 GIGABYTE = 1e9

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from tailorplan.data.space import Space
-from tailorplan.environments.known import Problem
-from tailorplan.environments.problems import named
+from tailorplan.environments.built_in.tabular_problems import named
+from tailorplan.environments.known_problem import Problem
 
 
 def fishery(seed):

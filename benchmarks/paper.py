@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import tailorplan as tp
 from benchmarks.layered import ACTIONS, FEATURES, STEPS, WIDTH, layered
-from tailorplan.learning.paper.schedule import LOSSES, METHODS, rounded
+from tailorplan.paper.schedule import LOSSES, METHODS, rounded
 
 LAYERS = [1] + [WIDTH] * (STEPS - 1)
 STYLES = {"squared": "-", "absolute": "--"}

@@ -5,9 +5,9 @@ from scipy.special import expit, softmax
 from scipy.stats import binom
 
 from tailorplan.data.space import Space
-from tailorplan.environments import problems as built_in
-from tailorplan.environments.known import Problem
-from tailorplan.environments.problems import named, walk
+from tailorplan.environments.built_in import tabular_problems as built_in
+from tailorplan.environments.built_in.tabular_problems import named, walk
+from tailorplan.environments.known_problem import Problem
 
 
 def normal(width):

@@ -23,10 +23,10 @@ from benchmarks import peers
 from benchmarks.measuring import duration, parser_for, print_table, side_by_side
 from tailorplan.deciding import capacity as limiting
 from tailorplan.deciding.allocation import assign
-from tailorplan.environments.known import TEST_SEED
-from tailorplan.environments.problems import named
+from tailorplan.environments.built_in.tabular_problems import named
+from tailorplan.environments.known_problem import TEST_SEED
 from tailorplan.environments.programme import Programme
-from tailorplan.learning.pricing import clearing_prices
+from tailorplan.fitting.pricing import clearing_prices
 from tailorplan.planning.induction import action_counts, plan
 from tailorplan.planning.mdps import MDPs, Steps, Support
 
@@ -89,7 +89,7 @@ def _contexts(programme, rows):
     return np.column_stack([rows[name] for name in programme.context])
 
 
-def _sharing(programme, values):
+def _within_limits(programme, values):
     """The policy that shares the limited actions out by `values(rows, states)`, (m, A)."""
     space = programme.week.space
 
@@ -134,7 +134,9 @@ class Judge:
         self.q, self.prices = _priced(
             programme, *(table[:, 0] for table in programme.week.model(self.contexts))
         )
-        self.best = self._advantage(_sharing(programme, lambda rows, states: self.q[rows["episode"], states]))
+        self.best = self._advantage(
+            _within_limits(programme, lambda rows, states: self.q[rows["episode"], states])
+        )
 
     def regret(self, act):
         return self.best - self._advantage(act)
@@ -184,7 +186,7 @@ def predict_then_plan(judge, table):
             classifier = LogisticRegression(C=0.1) if len(seen) > 1 else DummyClassifier()
             p[:, s, a, seen] = classifier.fit(x[rows], arrival[rows]).predict_proba(tested)
     q = _priced(judge.programme, p, r)[0]
-    return _sharing(judge.programme, lambda rows, states: q[rows["episode"], states])
+    return _within_limits(judge.programme, lambda rows, states: q[rows["episode"], states])
 
 
 def fitted_q(judge, table):
@@ -202,7 +204,7 @@ def fitted_q(judge, table):
         fit = LGBMRegressor(n_estimators=40, learning_rate=0.2, num_leaves=15, n_jobs=1, verbose=-1)
         fit.fit(np.column_stack([x, state, action]), targets)
         targets = table["reward"] + programme.discount * q(x, arrival).max(1) * (1 - table["ended"])
-    return _sharing(programme, lambda rows, states: q(scale(_contexts(programme, rows)), states))
+    return _within_limits(programme, lambda rows, states: q(scale(_contexts(programme, rows)), states))
 
 
 def regret(make, given):

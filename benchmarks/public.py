@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 
 import tailorplan as tp
 from benchmarks.textbook import DEVELOPMENT, HELD_OUT
-from tailorplan.environments.protocol import Outcome, Start, sample
+from tailorplan.environments.batched import Outcome, Start, sample
 
 ONLINE_EPISODES = 500
 SKILL = 1 / 3

@@ -18,7 +18,7 @@ from benchmarks import deep_peers, peers
 from benchmarks.held_out import HELD_OUT
 from benchmarks.problems import ONLINE_ONLY, PROBLEMS
 from tailorplan._runtime.atomic import replacing
-from tailorplan.learning.paper.schedule import METHODS as PAPER
+from tailorplan.paper.schedule import METHODS as PAPER
 
 PEERS = {"log": peers.FROM_LOGS | deep_peers.FROM_LOGS, "online": peers.ONLINE | deep_peers.ONLINE}
 OURS = "tailorplan"

@@ -21,8 +21,8 @@ import numpy as np
 
 import tailorplan as tp
 from benchmarks.measuring import command, duration, parser_for, print_table, side_by_side, timed
-from tailorplan.serving.openapi import example_case
-from tailorplan.tables.writing import write_columns
+from tailorplan.io.writing import write_columns
+from tailorplan.service.openapi import example_case
 
 _LONGEST_RUN = 60  # seconds
 

@@ -14,17 +14,17 @@ class Given(ActionValues):
     log: tp.Log
     worth: Callable  # from {column: values} to one column of values for each action
 
-    def values(self, at, untried=False):
+    def values(self, obs, untried=False):
         values = np.column_stack(
-            np.broadcast_arrays(at.step, *self.worth(self.log.schema.columns_of(at)))[1:]
+            np.broadcast_arrays(obs.step, *self.worth(self.log.schema.columns_of(obs)))[1:]
         )
-        return masked(values.astype(float), at.permitted, untried | (self.counts(at)[0] > 0))
+        return masked(values.astype(float), obs.permitted, untried | (self.counts(obs)[0] > 0))
 
     def draws(self, count, seed):
         return [self] * count
 
-    def counts(self, at):
-        rows = self.log.episodes.visits(self.log.schema.space.shape).sum(0)[at.state]
+    def counts(self, obs):
+        rows = self.log.episodes.visits(self.log.schema.space.shape).sum(0)[obs.state]
         return rows, rows
 
 

@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 from scipy.stats import ortho_group
 
 import tailorplan as tp
-from tailorplan.environments.protocol import sample
+from tailorplan.environments.batched import sample
 from tailorplan.environments.simulation import Simulation
 
 KINDS, SYMPTOMS, VISITS, PRIZE = 16, 8, 8, 64

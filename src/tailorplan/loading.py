@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan import explaining, learners, learning, off_policy, regression
-from tailorplan.data.situations import Past, Situations
+from tailorplan import explaining, learners, off_policy, online, paper, regression
+from tailorplan.data.observations import Observations, Past
 from tailorplan.data.tags import CLASSES
 from tailorplan.errors import InputError
-from tailorplan.learners.tabular.known import KnownFunction
+from tailorplan.learners.tabular.known_dynamics import KnownFunction
 from tailorplan.learners.tabular.model import Model
 from tailorplan.learners.tabular.soundness import check_model
 from tailorplan.persistence import archive
@@ -59,8 +59,8 @@ def _check(root: Any, records: list[Any]) -> None:
     if not isinstance(learned, Model):  # whose own test is thorough, and never calls the user's function
         first, every = np.zeros(1, np.int64), np.ones((1, len(schema.space.actions)), bool)
         contexts, measured = np.zeros((1, len(schema.encoder.sources))), np.zeros((1, schema.measured.width))
-        at = Situations(contexts, every, first + schema.space.is_terminal.argmin(), first, every, measured)
-        found = learned.values(learned.situate(at, Past.unknown(1)))
+        obs = Observations(contexts, every, first + schema.space.is_terminal.argmin(), first, every, measured)
+        found = learned.values(learned.situate(obs, Past.unknown(1)))
         if found.shape != every.shape or np.isnan(found).any():
             raise ValueError("it gives no value for each action")
 
@@ -71,7 +71,7 @@ def _calls_dynamics(policy: Policy) -> bool:
 
 def _class_of(tag: str) -> type:
     """A class registers its tag when its module is imported, so import our modules until this one has."""
-    for package in (learners, regression, off_policy, explaining, learning):
+    for package in (learners, regression, off_policy, explaining, online, paper):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if tag in CLASSES:
                 return CLASSES[tag]

@@ -14,20 +14,20 @@ from tailorplan.data.tags import OPTIONAL, UNSAVED, saveable
 from tailorplan.data.training import Training
 from tailorplan.deciding import answers, choosing, exploring
 from tailorplan.deciding.answers import Decisions, Exploration
-from tailorplan.deciding.baseline import Baseline
 from tailorplan.deciding.capacity import Given, Resource, resources
-from tailorplan.deciding.sharing import Sharing
+from tailorplan.deciding.drift_reference import DriftReference
+from tailorplan.deciding.within_limits import WithinLimits
 from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, growing, summary, tree
+from tailorplan.ingest.cases import Asked, read_cases
+from tailorplan.ingest.log import Log
 from tailorplan.learners.action_values import ActionValues
-from tailorplan.learners.blend import Blend
+from tailorplan.learners.ensemble import Ensemble
 from tailorplan.learners.regret import drawn_regrets
 from tailorplan.learners.tabular import bound
-from tailorplan.learners.tabular.dense import dense_arrays
+from tailorplan.learners.tabular.dense_arrays import dense_arrays
 from tailorplan.learners.tabular.model import Model, action_table
 from tailorplan.persistence import archive
-from tailorplan.tables.cases import Asked, read_cases
-from tailorplan.tables.log import Log
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class Policy(Displayed):
     training: Training | None = None  # what is saved in place of the log
     posterior_regret: bound.PosteriorRegret | None = None  # worked out from the log on first use
     capacity: tuple[Resource, ...] = ()  # the limits for one case that `fit` planned for
-    baseline: Baseline | None = field(default=None, metadata=OPTIONAL)  # for `check`; made on first use
+    baseline: DriftReference | None = field(default=None, metadata=OPTIONAL)  # for `check`; made on first use
 
     def __post_init__(self) -> None:
         if self.log is not None and len(self.log):
@@ -113,8 +113,8 @@ class Policy(Displayed):
         """
         asked = self.ask(contexts, state, step, mask)
         if capacity is not None:
-            return self._sharing(capacity, n_jobs).actions(asked)
-        return asked.labels(choosing.best_actions(self.learned, asked.at, n_jobs))
+            return self._within_limits(capacity, n_jobs).actions(asked)
+        return asked.labels(choosing.best_actions(self.learned, asked.obs, n_jobs))
 
     def decide(
         self,
@@ -137,9 +137,9 @@ class Policy(Displayed):
         """
         asked = self.ask(contexts, state, step, mask)
         if capacity is not None:
-            sharing = self._sharing(capacity, n_jobs)
-            return sharing.decide(sharing.limits(asked), sharing.bids(asked))
-        actions, flags, follows = choosing.flagged_actions(self.learned, asked.at, n_jobs)
+            within_limits = self._within_limits(capacity, n_jobs)
+            return within_limits.decide(within_limits.limits(asked), within_limits.priorities(asked))
+        actions, flags, follows = choosing.flagged_actions(self.learned, asked.obs, n_jobs)
         flags = answers.flags(asked, self.training, flags)
         return Decisions(asked.labels(actions), flags, follows_practice=follows & ~asked.idle)
 
@@ -157,7 +157,7 @@ class Policy(Displayed):
             (n, A) in the order of `actions`. An action that is not permitted, was never tried for such a
             case, or belongs to other steps, gets -inf (inf for costs).
         """
-        at = self.ask(contexts, state, step).at
+        at = self.ask(contexts, state, step).obs
         parts = choosing.over_workers(self.learned.values, at, n_jobs)
         return self.schema.sign * np.concatenate(parts)
 
@@ -186,9 +186,11 @@ class Policy(Displayed):
         """
         asked = self.ask(contexts, state, step)
         if capacity is not None:
-            sharing = self._sharing(capacity)
-            return sharing.explore(sharing.limits(asked), sharing.random_bids(asked, seed, episode), cap)
-        drawn = exploring.explore(self.learned, asked.at, asked.ids(episode), seed, cap)
+            within_limits = self._within_limits(capacity)
+            return within_limits.explore(
+                within_limits.limits(asked), within_limits.random_priorities(asked, seed, episode), cap
+            )
+        drawn = exploring.explore(self.learned, asked.obs, asked.ids(episode), seed, cap)
         return answers.exploration(self.schema, *drawn, asked.idle, answers.flags(asked, self.training))
 
     def regret_bound(self, delta: float = 0.05) -> float:
@@ -216,10 +218,10 @@ class Policy(Displayed):
             vars(self)["posterior_regret"] = found
         return self.posterior_regret or bound.NO_EVIDENCE
 
-    def drift_baseline(self) -> Baseline | None:
+    def drift_baseline(self) -> DriftReference | None:
         """What `check` compares new rows with; None if the policy has no record of a log."""
         if self.baseline is None and self.log is not None and len(self.log):
-            vars(self)["baseline"] = Baseline.of(self.schema, self.learned, self.log.episodes)
+            vars(self)["baseline"] = DriftReference.of(self.schema, self.learned, self.log.episodes)
         return self.baseline
 
     def explain(self, contexts: Any, state: Any = None, step: Any = None) -> decisions.Explanation:
@@ -250,16 +252,16 @@ class Policy(Displayed):
             raise InputError("This policy has no log. Give `approximate` a log or some cases' contexts.")
         learned, episodes = self.learned, None
         if isinstance(cases, Log):
-            at, past = self.schema.situations(episodes := growing.sample_of(cases.episodes_in(self.schema)))
+            obs, past = self.schema.situations(episodes := growing.sample_of(cases.episodes_in(self.schema)))
         else:
-            at, past = (asked := read_cases(self.schema, cases, state, None, True)).at, asked.past
-            if learned.uses_history and not self.schema.measured.width and not at.step.any():
+            obs, past = (asked := read_cases(self.schema, cases, state, None, True)).obs, asked.past
+            if learned.uses_history and not self.schema.measured.width and not obs.step.any():
                 learned = self.tabular  # only it can carry the cases on from their contexts
         known = self.log.episodes if self.log else episodes
         ids = None if episodes is None else episodes.ids
-        branches, fidelity = growing.approximate(self.schema, learned, at, past, ids, leaves, known)
+        branches, fidelity = growing.approximate(self.schema, learned, obs, past, ids, leaves, known)
         fidelity = replace(fidelity, caveat=self._caveat)
-        baseline = None if episodes is None else Baseline.of(self.schema, branches, episodes)
+        baseline = None if episodes is None else DriftReference.of(self.schema, branches, episodes)
         return TreePolicy(self.schema, branches, fidelity, training=self.training, baseline=baseline)
 
     @property
@@ -313,17 +315,17 @@ class Policy(Displayed):
         """Read the rows to decide, with the history that this policy uses."""
         asked = read_cases(self.schema, rows, state, step, self.learned.uses_history)
         if mask is not None:
-            asked = replace(asked, at=under(mask, self.schema.masks, self.schema.allowed, asked.at))
+            asked = replace(asked, obs=under(mask, self.schema.masks, self.schema.allowed, asked.obs))
         return asked.situated(self.learned.situate)
 
-    def _sharing(self, capacity: Given, n_jobs: int | None = None) -> Sharing:
+    def _within_limits(self, capacity: Given, n_jobs: int | None = None) -> WithinLimits:
         limited = resources(capacity, self.schema.space)
-        return Sharing(self.schema, self.learned, self.training, limited, n_jobs)
+        return WithinLimits(self.schema, self.learned, self.training, limited, n_jobs)
 
     @property
     def tabular(self) -> Model:
         """The model of transitions and rewards by state, for what only such a model can answer."""
-        model = self.learned.by_state if isinstance(self.learned, Blend) else self.learned
+        model = self.learned.by_state if isinstance(self.learned, Ensemble) else self.learned
         if not isinstance(model, Model):
             raise InputError(
                 "This policy has no table: that takes a log with states, and the learner 'tabular'. "

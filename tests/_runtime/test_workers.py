@@ -26,10 +26,10 @@ from rounding import assert_same
 import tailorplan as tp
 from tailorplan._runtime import compiling
 from tailorplan._runtime.workers import in_workers, worker_count
+from tailorplan.batch.blocks import Job
+from tailorplan.batch.folders import decide_folder
 from tailorplan.environments.opening import as_environment
 from tailorplan.environments.rollout import rollout, uniform
-from tailorplan.serving.batch import Job
-from tailorplan.serving.folders import decide_folder
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers cannot import a test module
 

@@ -11,7 +11,7 @@ from clinic import clinic
 from commands import run
 
 import tailorplan as tp
-from tailorplan.serving import batch
+from tailorplan.batch import blocks
 
 FRAME = clinic().replace({"drug": "+10%"})
 CASES = 'id,x_age,x_site,note\n007,1.50,north,"a, ""b"""\n008,-1.5,south,=1+1\n009,+2e0,north,\n'
@@ -51,7 +51,7 @@ def test_decide_keeps_the_cases_and_guards_formulas(policy, cases, tmp_path):
 @pytest.mark.parametrize("given", ["csv", "parquet"])
 @pytest.mark.parametrize("written", ["csv", "parquet"])
 def test_blocks_decide_like_the_library(policy, given, written, tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "_BLOCK_CASES", 250)
+    monkeypatch.setattr(blocks, "_BLOCK_CASES", 250)
     frame = FRAME.drop(columns="action").sample(frac=1, random_state=0, ignore_index=True)
     getattr(frame, f"to_{given}")(tmp_path / f"cases.{given}", index=False)
     run("decide", policy, tmp_path / f"cases.{given}", "-o", tmp_path / f"out.{written}")
@@ -88,7 +88,7 @@ def test_nothing_is_overwritten_unasked(policy, cases, tmp_path):
 
 
 def test_a_bad_case_in_a_late_block_is_named_and_loses_nothing(policy, cases, tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "_BLOCK_CASES", 2)
+    monkeypatch.setattr(blocks, "_BLOCK_CASES", 2)
     cases.write_text("x_age,x_site,state\n" + "1,north,ill\n" * 4 + "1,north,[wel]\n")
     (tmp_path / "out.csv").write_text("earlier")
     message = run("decide", policy, cases, "-o", tmp_path / "out.csv", code=2)

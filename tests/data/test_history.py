@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import tailorplan as tp
 from tailorplan.data import history as h
 from tailorplan.data.history import History
-from tailorplan.data.situations import Past
+from tailorplan.data.observations import Past
 
 
 def built(seed):
@@ -31,9 +31,9 @@ def built(seed):
 
 
 def test_the_summaries_are_those_of_pandas():
-    table, history, at, past = built(0)
-    x, case = history.features(at, past), table.episode
-    seen = pd.Series(history.measurements(at.measurements)[:, 0].astype(float))
+    table, history, obs, past = built(0)
+    x, case = history.features(obs, past), table.episode
+    seen = pd.Series(history.measurements(obs.measurements)[:, 0].astype(float))
     by_case = seen.groupby(case)
     expected = {
         h.NOW: by_case.ffill(),
@@ -57,33 +57,33 @@ def test_the_summaries_are_those_of_pandas():
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.integers(0, 999), st.integers(0, 5))
 def test_no_row_sees_its_own_outcome_or_a_later_row(seed, step):
-    _, history, at, past = built(seed)
-    done, later = at.step >= step, at.step[:, None] > step
+    _, history, obs, past = built(seed)
+    done, later = obs.step >= step, obs.step[:, None] > step
     changed = history.features(
-        replace(at, measurements=np.where(later, 55.0, at.measurements)),
+        replace(obs, measurements=np.where(later, 55.0, obs.measurements)),
         replace(past, action=np.where(done, (past.action + 1) % 3, past.action), reward=past.reward + done),
     )
-    assert np.array_equal(changed[at.step <= step], history.features(at, past)[at.step <= step])
+    assert np.array_equal(changed[obs.step <= step], history.features(obs, past)[obs.step <= step])
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.integers(0, 999))
 def test_the_order_of_the_rows_does_not_matter(seed):
-    _, history, at, past = built(seed)
-    order = np.random.default_rng(seed).permutation(len(at))
+    _, history, obs, past = built(seed)
+    order = np.random.default_rng(seed).permutation(len(obs))
     shuffled = Past(
         np.append(order.argsort(), -1)[past.previous[order]], past.action[order], past.reward[order]
     )
-    assert np.array_equal(history.features(at.take(order), shuffled), history.features(at, past)[order])
+    assert np.array_equal(history.features(obs.take(order), shuffled), history.features(obs, past)[order])
 
 
 def test_a_simulation_carries_forward_the_features_of_a_log():
-    _, history, at, past = built(1)
-    x, rows = history.features(at, past), np.flatnonzero(past.previous >= 0)
+    _, history, obs, past = built(1)
+    x, rows = history.features(obs, past), np.flatnonzero(past.previous >= 0)
     before = past.previous[rows]
     scaled = np.hstack(
-        [history.measurements(at.measurements[rows]), history.rewards(past.reward[before, None])]
+        [history.measurements(obs.measurements[rows]), history.rewards(past.reward[before, None])]
     )
     assert np.array_equal(
-        history.advanced(x, before, at.step[rows], past.action[before], at.state[rows], scaled), x[rows]
+        history.advanced(x, before, obs.step[rows], past.action[before], obs.state[rows], scaled), x[rows]
     )

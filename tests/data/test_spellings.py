@@ -8,7 +8,7 @@ from clinic import assert_same_episodes, clinic, refusal
 import tailorplan as tp
 from tailorplan.data.column import as_column
 from tailorplan.data.labels import Finder
-from tailorplan.tables.identities import identities
+from tailorplan.ingest.identities import identities
 
 FRAME = clinic(40)
 SPELLINGS = [

@@ -132,7 +132,7 @@ def sharing(name):
     """The attribute lives outside the environment, as in an external simulator."""
     outside = {}
     shared = property(lambda self: outside[name], lambda self, value: outside.update({name: value}))
-    return type("Sharing", (Ladder,), {name: shared})
+    return type("WithinLimits", (Ladder,), {name: shared})
 
 
 @pytest.mark.parametrize(

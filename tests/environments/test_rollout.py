@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from joblib import parallel_config
 
 import tailorplan as tp
+from tailorplan.environments.batched import sample
 from tailorplan.environments.opening import as_environment
-from tailorplan.environments.protocol import sample
 from tailorplan.environments.rollout import draw_cases, rollout, uniform
 
 

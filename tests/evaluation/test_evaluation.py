@@ -13,9 +13,9 @@ from small_logs import chance_of_high, switch_log
 import tailorplan as tp
 from benchmarks import coverage
 from tailorplan.data.episodes import join
-from tailorplan.evaluation.estimator.balancing import Basis, balance, implied, regress
-from tailorplan.evaluation.estimator.scoring import Scorer
-from tailorplan.evaluation.estimator.trace import score
+from tailorplan.off_policy.balancing import Basis, balance, implied, regress
+from tailorplan.off_policy.doubly_robust import Scorer
+from tailorplan.off_policy.trace import score
 
 
 def read(frame, **options):
@@ -194,8 +194,10 @@ def test_a_state_that_is_not_markov_is_noticed_and_not_relied_on(hidden, monkeyp
     assert not facts.markov and facts.memory == 1 and "not Markov" in estimate.notes[0]
     assert covers(estimate, truth, 1) and covers(facts.marginal, truth)
     # Without the test and the correction for late effects, the traces' disagreement would show it.
-    monkeypatch.setattr("tailorplan.evaluation.estimator.scoring.carry_over", lambda *_: (0.0, 0.0))
-    by_state = score([Scorer(estimate.appraisal.study.behaviour, estimate.appraisal.tables[0].target)], False)
+    monkeypatch.setattr("tailorplan.off_policy.doubly_robust.carry_over", lambda *_: (0.0, 0.0))
+    by_state = score(
+        [Scorer(estimate.evaluation.cross_fitting.behaviour, estimate.evaluation.tables[0].target)], False
+    )
     assert by_state.biased and covers(by_state.worth.interval(), truth)
 
 

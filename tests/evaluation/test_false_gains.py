@@ -9,7 +9,7 @@ from sklearn.dummy import DummyClassifier
 
 import tailorplan as tp
 from benchmarks import adversarial, protocols, verdicts
-from tailorplan.data.sharing import shares_actions
+from tailorplan.data.shared_actions import shares_actions
 
 
 def ends(interval):

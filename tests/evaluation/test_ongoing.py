@@ -6,7 +6,7 @@ import pytest
 from judged_logs import QUICK
 
 import tailorplan as tp
-from tailorplan.evaluation.timing import earlier_and_later
+from tailorplan.evaluation.time_split import earlier_and_later
 
 LIFETIME = 1 / (1 - 0.9 * 0.95)
 

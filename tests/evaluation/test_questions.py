@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 import tailorplan as tp
 from benchmarks.verdicts import RULES, read_ward, ward
-from tailorplan.evaluation.questions.subgroups import levels
+from tailorplan.evaluation.analyses.subgroups import levels
 
 
 def covers(interval, truth, width=np.inf):

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import tailorplan as tp
 from benchmarks.verdicts import read_ward, ward
-from tailorplan.evaluation.targets.sql import SqlRule
+from tailorplan.evaluation.targets.sql_rule import SqlRule
 
 
 def clinic(n=500):

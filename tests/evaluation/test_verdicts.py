@@ -8,7 +8,7 @@ from scipy import stats
 import tailorplan as tp
 from benchmarks import verdicts
 from tailorplan.data.units import independent_units
-from tailorplan.evaluation.estimator.variance import variance_of_mean
+from tailorplan.off_policy.variance import variance_of_mean
 
 
 def one_step(**columns):

@@ -14,8 +14,8 @@ from whims import policy_of
 import tailorplan as tp
 from tailorplan.explaining import growing
 from tailorplan.explaining.questions import _roundest
-from tailorplan.explaining.search import Menu, best_tree
 from tailorplan.explaining.tree import Tree
+from tailorplan.explaining.tree_search import Menu, best_tree
 
 
 def one_step(worth, n=2000, leaves=8, **columns):
@@ -30,7 +30,9 @@ def rules(tree):
 def test_no_weighted_case_is_both_grown_on_and_held_out(monkeypatch):
     parts, of = [], growing._Sample.of
     monkeypatch.setattr(
-        growing._Sample, "of", lambda values, at, w: parts.append(set(at.contexts[:, 0])) or of(values, at, w)
+        growing._Sample,
+        "of",
+        lambda values, obs, w: parts.append(set(obs.contexts[:, 0])) or of(values, obs, w),
     )
     x = np.arange(200.0)
     table = {"action": np.resize(["a", "b"], 200), "reward": 0 * x, "x": x, "w": 1 + x % 7}

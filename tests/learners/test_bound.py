@@ -7,7 +7,7 @@ import pytest
 import tailorplan as tp
 from benchmarks import public
 from benchmarks.textbook import DEVELOPMENT
-from tailorplan.learners.tabular.calibration import blocks, standard_errors
+from tailorplan.learners.tabular.backup_errors import blocks, standard_errors
 from tailorplan.planning.induction import backups
 
 

@@ -18,9 +18,9 @@ class ByAge(ActionValues):
 
     threshold: float = 50.0
 
-    def values(self, at, untried=False):
-        gain = np.tanh((at.contexts[:, :1] - self.threshold) / 5) / 2
-        return np.where(at.permitted, (2 - at.step[:, None]) - 0.5 + gain * [1, -1], -np.inf)
+    def values(self, obs, untried=False):
+        gain = np.tanh((obs.contexts[:, :1] - self.threshold) / 5) / 2
+        return np.where(obs.permitted, (2 - obs.step[:, None]) - 0.5 + gain * [1, -1], -np.inf)
 
     def draws(self, count, seed):
         return [ByAge(each) for each in np.random.default_rng(seed).normal(self.threshold, 2, count)]
@@ -91,7 +91,7 @@ def test_a_case_gets_the_same_answer_alone_and_in_any_order(policy):
 
 
 def test_its_draws_vary_a_little_and_repeat(policy):
-    at = policy.ask(ROWS[ROWS.may]).at
+    at = policy.ask(ROWS[ROWS.may]).obs
     first, again = (np.array([draw.values(at) for draw in policy.learned.draws(8, 3)]) for _ in range(2))
     assert np.array_equal(first, again)
     assert 0 < first.std(0).mean() < 0.2

@@ -6,7 +6,7 @@ import pytest
 import tailorplan as tp
 from benchmarks import public
 from benchmarks.textbook import development
-from tailorplan.learners.tabular.counts.transitions import _thinned
+from tailorplan.learners.tabular.counts.dirichlet import _thinned
 from tailorplan.learners.tabular.ordering import state_ranks
 
 NOBODY = np.empty((1, 0))

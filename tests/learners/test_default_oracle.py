@@ -10,14 +10,14 @@ import tailorplan as tp
 from benchmarks.problems import PROBLEMS
 from tailorplan.data.ranges import envelope
 from tailorplan.learners.tabular import fitting
+from tailorplan.learners.tabular.hierarchical import effect_kernels, sweep
+from tailorplan.learners.tabular.hierarchical.design import Design
+from tailorplan.learners.tabular.hierarchical.inputs import Inputs
+from tailorplan.learners.tabular.hierarchical.model_averaging import HierarchicalOracle
+from tailorplan.learners.tabular.hierarchical.posterior import Posterior
+from tailorplan.learners.tabular.hierarchical.task import Task
 from tailorplan.learners.tabular.oracle import Fitted
 from tailorplan.learners.tabular.ordering import action_ranks, state_ranks
-from tailorplan.learners.tabular.pooled import kernels, sweep
-from tailorplan.learners.tabular.pooled.design import Design
-from tailorplan.learners.tabular.pooled.inputs import Inputs
-from tailorplan.learners.tabular.pooled.oracle import PooledOracle
-from tailorplan.learners.tabular.pooled.posterior import Posterior
-from tailorplan.learners.tabular.pooled.task import Task
 from tailorplan.learners.tabular.support import find_support
 
 
@@ -25,7 +25,7 @@ def rows_of(log):
     """What `fit` hands an oracle for the rewards."""
     caught = []
 
-    class Spy(PooledOracle):
+    class Spy(HierarchicalOracle):
         def fit_rewards(self, rows, seed, warm=None):
             caught.append(rows)
             return Fitted(super().fit_rewards(rows, seed).part, ())
@@ -49,7 +49,7 @@ def network(rows, link):
     cases = np.arange(len(x))
     start = Posterior(task, x.shape[1], 0, rng).fit(cases, 1).learned()
     posterior = Posterior(task, x.shape[1], 16, rng, start).fit(cases, 1)
-    effects = posterior.state[kernels.MEANS]
+    effects = posterior.state[effect_kernels.MEANS]
     effects += (
         0.02 * rng.standard_normal(effects.shape) * np.repeat(posterior.prior.live, posterior.prior.size, 0)
     )
@@ -59,7 +59,11 @@ def network(rows, link):
 @pytest.mark.parametrize("link", [sweep.SOFTMAX, sweep.IDENTITY, sweep.LOGISTIC])
 def test_the_gradient_matches_finite_differences(rows, link):
     posterior, cases = network(rows, link)
-    objective, live, effects = posterior.objective, posterior.prior.live, posterior.state[kernels.MEANS]
+    objective, live, effects = (
+        posterior.objective,
+        posterior.prior.live,
+        posterior.state[effect_kernels.MEANS],
+    )
     slopes, rng = np.zeros_like(effects), np.random.default_rng(1)
     objective.slope(live, effects, cases, slopes)
 
@@ -80,7 +84,7 @@ def test_the_gradient_matches_finite_differences(rows, link):
 def test_a_saved_member_predicts_what_training_scored(rows):
     posterior, cases = network(rows, sweep.SOFTMAX)
     scores, (first, count, _) = posterior.score(cases).copy(), posterior.task.choices
-    part = PooledOracle().fit_transitions(rows, 0).part
+    part = HierarchicalOracle().fit_transitions(rows, 0).part
     part = replace(part, members=(posterior.member(cases, 1.0),), shares=np.ones(1))
     probabilities = part.predict(rows.contexts)
     for row in range(len(scores)):

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 import tailorplan as tp
-from tailorplan.learners.tabular.pooled.descent import descended
+from tailorplan.learners.tabular.hierarchical.descent import descended
 
 
 @pytest.mark.parametrize("sample", ["none", "fair", "without the rare column"])

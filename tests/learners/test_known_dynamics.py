@@ -5,7 +5,7 @@ import pytest
 from small_logs import chance_of_high, switch_log
 
 import tailorplan as tp
-from tailorplan.learners.tabular.known import known_dynamics
+from tailorplan.learners.tabular.known_dynamics import known_dynamics
 
 LOG = switch_log(100)
 CASES = np.array([[0.8, 0.0], [-0.5, 0.3]])

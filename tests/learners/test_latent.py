@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import tailorplan as tp
-from tailorplan.data.situations import Past
+from tailorplan.data.observations import Past
+from tailorplan.learners.latent.baum_welch import _smooth
 from tailorplan.learners.latent.filtering import Chain
-from tailorplan.learners.latent.fitting import _smooth
 
 
 def paths(start, moves, likelihoods, action):

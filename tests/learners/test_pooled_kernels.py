@@ -5,14 +5,14 @@ import pytest
 from scipy.special import expit, softmax
 
 from tailorplan._runtime.simd import WIDTH
+from tailorplan.learners.tabular.hierarchical.design import Design
+from tailorplan.learners.tabular.hierarchical.inputs import KNOTS, Inputs
+from tailorplan.learners.tabular.hierarchical.objective import Objective, noise
+from tailorplan.learners.tabular.hierarchical.part import HierarchicalPart, Member
+from tailorplan.learners.tabular.hierarchical.subsample import sketch
+from tailorplan.learners.tabular.hierarchical.sweep import IDENTITY, LOGISTIC, SOFTMAX, Data, scratch, sweep
+from tailorplan.learners.tabular.hierarchical.task import Task
 from tailorplan.learners.tabular.oracle import Rows
-from tailorplan.learners.tabular.pooled.design import Design
-from tailorplan.learners.tabular.pooled.inputs import KNOTS, Inputs
-from tailorplan.learners.tabular.pooled.objective import Objective, noise
-from tailorplan.learners.tabular.pooled.part import Member, PooledPart
-from tailorplan.learners.tabular.pooled.sketch import sketch
-from tailorplan.learners.tabular.pooled.sweep import IDENTITY, LOGISTIC, SOFTMAX, Data, scratch, sweep
-from tailorplan.learners.tabular.pooled.task import Task
 from tailorplan.planning.mdps import Support
 
 each_link = pytest.mark.parametrize("link", [SOFTMAX, IDENTITY, LOGISTIC])
@@ -237,7 +237,7 @@ def test_predictions_follow_weights_that_vary_by_phase(link, units, inputs, edge
     )
     knots, prior = np.tile(np.linspace(-1, 1, KNOTS), (inputs - 1, 1)), -rng.random(outcomes)
     low, span, limits = (0.0, 1.0, (-np.inf, np.inf)) if link == SOFTMAX else (2.0, 3.0, (-1.0, 1.5))
-    part = PooledPart(
+    part = HierarchicalPart(
         Inputs(np.arange(inputs - 1), knots, knots), (member,), np.ones(1), offsets, outcomes, phases, prior,
         np.zeros((2, outcomes), int), np.zeros((2, outcomes), np.float32), link, low, span, limits,
     )  # fmt: skip

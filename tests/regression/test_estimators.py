@@ -76,7 +76,7 @@ def test_an_estimator_that_only_memorises_is_mostly_ignored():
 
 
 def test_a_table_past_the_memory_limit_is_fitted_in_batches_that_hold_every_row(monkeypatch):
-    monkeypatch.setattr("tailorplan.learners.tabular.adapter.oracle.MAX_NUMBERS", 3000)
+    monkeypatch.setattr("tailorplan.learners.tabular.adapter.estimator_oracle.MAX_NUMBERS", 3000)
     policy = tp.fit(LOG, ExtraTreesRegressor(8, min_samples_leaf=10))
     correction = policy.learned.transitions.correction
     sizes = [fit.estimators[0].n_rows for fit in (correction.outputs, *correction.others)]

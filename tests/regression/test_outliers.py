@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tailorplan.regression.outliers import tamed
+from tailorplan.regression.outliers import clipped
 
 RNG = np.random.default_rng(0)
 Y, X, ARM = RNG.normal(size=2000), RNG.normal(size=(2000, 3)), np.arange(2000) % 2
@@ -17,18 +17,18 @@ def with_values(rows, value):
 
 @pytest.mark.parametrize("y", [Y, np.exp(Y), 1.0 * (Y > 3.2), np.zeros(2000)])
 def test_ordinary_outcomes_and_rare_successes_come_back_as_they_are(y):
-    assert tamed(y, [ARM], X) is y
+    assert clipped(y, [ARM], X) is y
 
 
 @pytest.mark.parametrize("value", [9999, -999, 1e200])
 def test_a_lone_wild_value_is_clipped(value):
-    found = tamed(with_values([5], value), [ARM], X)
+    found = clipped(with_values([5], value), [ARM], X)
     assert np.array_equal(np.delete(found, 5), np.delete(Y, 5)) and Y.min() <= found[5] <= Y.max()
 
 
 def test_scattered_wild_values_count_in_the_mean_but_favour_no_arm():
     y = with_values([1, 2, 3, 4, 7], 9999)
-    found = tamed(y, [ARM], X)
+    found = clipped(y, [ARM], X)
     assert found.mean() == pytest.approx(y.mean())
     assert abs(found[ARM == 1].mean() - found[ARM == 0].mean()) < 0.1
 
@@ -38,10 +38,10 @@ def test_scattered_wild_values_count_in_the_mean_but_favour_no_arm():
 )
 def test_disasters_that_keep_to_some_rows_stay(rows):
     y = with_values(rows, -500)
-    assert np.array_equal(tamed(y, [ARM], X), y)
+    assert np.array_equal(clipped(y, [ARM], X), y)
 
 
 def test_a_wild_value_among_real_jackpots_is_cut_to_their_size():
     y = with_values([1, 3, 5, 7, 9, 11], 500)
     y[13] = 99999
-    assert np.array_equal(tamed(y, [ARM], X), y.clip(max=500))
+    assert np.array_equal(clipped(y, [ARM], X), y.clip(max=500))

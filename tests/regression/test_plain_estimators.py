@@ -17,8 +17,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTre
 from small_logs import switch_log
 
 import tailorplan as tp
-from tailorplan.regression.converting import as_chain
 from tailorplan.regression.estimator import FittedEstimator
+from tailorplan.regression.from_sklearn import as_chain
 from tailorplan.regression.plain import Chain
 from tailorplan.regression.saving import to_bytes
 

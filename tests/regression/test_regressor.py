@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 
 from tailorplan.regression import averaging
 from tailorplan.regression.classifier import fit_classifier
-from tailorplan.regression.folds import deal
+from tailorplan.regression.folds import group_kfold
 from tailorplan.regression.network import Network
 from tailorplan.regression.regressor import fit_regression
 
@@ -105,7 +105,7 @@ def test_the_network_distils_a_curved_function_at_any_level():
 
 def test_folds_are_even_and_keep_groups_together():
     group = np.repeat(np.arange(50), 3)
-    fold = deal(group, 5, np.random.default_rng(0))
+    fold = group_kfold(group, 5, np.random.default_rng(0))
     assert np.bincount(fold).tolist() == [30] * 5
     assert (fold.reshape(-1, 3) == fold[::3, None]).all()
 

@@ -11,7 +11,7 @@ from tailorplan.cli.options import items
 from tailorplan.errors import InputError, number_between
 
 if TYPE_CHECKING:
-    from tailorplan.learning.paper.schedule import Budget
+    from tailorplan.paper.schedule import Budget
 
 _SECONDS = {"years": 31_557_600, "days": 86_400, "hours": 3_600, "minutes": 60}
 
@@ -41,7 +41,7 @@ def budget(
 
     Example: tailorplan budget ucdd --layers 1,4,4,4 --actions 2 --reach 0.5
     """
-    from tailorplan.learning.paper import schedule
+    from tailorplan.paper import schedule
 
     speed = Decimal(number_between(rate, "rate", 0, float("inf")))
     problem = (_numbers(layers, int, "--layers"), actions, epsilon, delta, dimension)
@@ -98,14 +98,14 @@ def _show_rows(plan: "Budget") -> None:
 
 def _show(header: list[str], rows: list[list[Any]]) -> None:
     """Plain columns, since a table that fits itself to the terminal would cut digits off."""
-    from tailorplan.learning.paper.schedule import rounded
+    from tailorplan.paper.schedule import rounded
 
     cells = [tuple(rounded(cell) if isinstance(cell, int) else cell for cell in row) for row in rows]
     typer.echo(Table(tuple(header), cells).text(str.rjust))
 
 
 def _duration(seconds: Decimal) -> str:
-    from tailorplan.learning.paper.schedule import rounded
+    from tailorplan.paper.schedule import rounded
 
     unit = next((name for name, length in _SECONDS.items() if seconds >= 2 * length), "seconds")
     return f"{rounded(seconds / _SECONDS.get(unit, 1))} {unit}"

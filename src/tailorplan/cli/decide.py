@@ -132,13 +132,13 @@ def decide(
     Example: tailorplan decide policy.tplan cases.csv -o decisions.csv
     """
     from tailorplan._runtime.workers import checked_jobs, on_cluster
+    from tailorplan.batch.blocks import Job
+    from tailorplan.batch.decided_file import decide_file
+    from tailorplan.batch.folders import decide_folder
     from tailorplan.deciding.capacity import resources
+    from tailorplan.ingest.wide import checked_wide
+    from tailorplan.io.files import Dialect
     from tailorplan.loading import load
-    from tailorplan.serving.batch import Job
-    from tailorplan.serving.folders import decide_folder
-    from tailorplan.serving.output import decide_file
-    from tailorplan.tables.files import Dialect
-    from tailorplan.tables.wide import checked_wide
 
     refuse_overwriting(output, policy, None if overwrite else cases)
     if cap is not None and not explore:

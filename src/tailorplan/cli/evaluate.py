@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from tailorplan.cli.log_options import LogOptions, with_log_options
 from tailorplan.cli.options import (
     AllowPickle,
     Jobs,
@@ -18,7 +19,6 @@ from tailorplan.cli.options import (
     refuse_overwriting,
     shares,
 )
-from tailorplan.cli.reading import LogOptions, with_log_options
 from tailorplan.errors import InputError
 
 
@@ -68,8 +68,8 @@ def evaluate(
     import tailorplan as tp
     from tailorplan._runtime.workers import on_cluster
     from tailorplan.data.transitions import Transitions
-    from tailorplan.evaluation.questions.subgroups import starting_column
-    from tailorplan.evaluation.targets.sql import SqlRule
+    from tailorplan.evaluation.analyses.subgroups import starting_column
+    from tailorplan.evaluation.targets.sql_rule import SqlRule
 
     if report is not None:
         from tailorplan.report.page import check_report_path

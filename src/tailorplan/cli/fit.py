@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from tailorplan.cli.log_options import LogOptions, with_log_options
 from tailorplan.cli.options import Learners, PolicyOutput, Seed, Shares, learners, refuse_overwriting, shares
-from tailorplan.cli.reading import LogOptions, with_log_options
 
 
 @with_log_options

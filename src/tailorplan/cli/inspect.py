@@ -18,9 +18,9 @@ from tailorplan.errors import InputError
 
 if TYPE_CHECKING:
     from tailorplan.data.table import Table
-    from tailorplan.tables.inspection.layouts import Layout
-    from tailorplan.tables.inspection.profiles import Profile
-    from tailorplan.tables.inspection.suggestion import Suggestion
+    from tailorplan.inspection.layouts import Layout
+    from tailorplan.inspection.profiles import Profile
+    from tailorplan.inspection.suggestion import Suggestion
 
 _MOST_COLUMNS = 100
 _MOST_STEPS = 20
@@ -50,10 +50,10 @@ def inspect(
 
     Example: tailorplan inspect trial.xlsx
     """
-    from tailorplan.tables.files import Dialect, open_file
-    from tailorplan.tables.inspection.layouts import guess_layout
-    from tailorplan.tables.inspection.profiles import Profile, has_decimal_commas, rows_above_summary
-    from tailorplan.tables.inspection.suggestion import suggest
+    from tailorplan.inspection.layouts import guess_layout
+    from tailorplan.inspection.profiles import Profile, has_decimal_commas, rows_above_summary
+    from tailorplan.inspection.suggestion import suggest
+    from tailorplan.io.files import Dialect, open_file
 
     named = {"episode": episode, "step": step, "action": action, "reward": reward, "cost": cost}
     expected = [given or role for role, given in named.items()]

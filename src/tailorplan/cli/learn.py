@@ -133,7 +133,7 @@ def _check_outputs(simulator: "Simulator", output: Path, log: Path | None, *inpu
 
 def _is_a_run_of(simulator: "Simulator", path: Path) -> bool:
     """Whether a file has just the columns that --log would write."""
-    from tailorplan.tables.files import Dialect, open_file
+    from tailorplan.io.files import Dialect, open_file
 
     needed = {"episode", "step", "action", "reward", "censored", "propensity", *simulator.context}
     try:

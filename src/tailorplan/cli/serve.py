@@ -42,7 +42,7 @@ def serve(
     """
     if not (find_spec("starlette") and find_spec("uvicorn")):
         raise InputError("Serving needs a web server. Install it: pip install 'tailorplan[serve]'")
-    from tailorplan.serving import server
+    from tailorplan.service import server
 
     settings = server.Settings(host, port, token, log, seed, max_body, allow_pickle)
     server.serve(policy, settings, lambda url: typer.echo(f"Serving {policy} at {url} (see {url}/docs)."))

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tailorplan.cli.log_options import LogOptions, with_log_options
 from tailorplan.cli.options import AllowPickle, refuse_overwriting
-from tailorplan.cli.reading import LogOptions, with_log_options
 from tailorplan.errors import InputError
 
 

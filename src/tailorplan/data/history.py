@@ -12,10 +12,10 @@ import numpy as np
 from tailorplan._runtime.compiling import kernel
 from tailorplan.data.encoding import FEWEST_CASES
 from tailorplan.data.episodes import Episodes
+from tailorplan.data.observations import Observations, Past
 from tailorplan.data.ranges import Tails
 from tailorplan.data.scaling import Scaling
 from tailorplan.data.schema import Schema
-from tailorplan.data.situations import Past, Situations
 from tailorplan.data.tags import saveable
 
 NOW, LAG, CHANGE, RECENT, MEAN, FIRST, WAIT, SEEN = range(8)
@@ -132,17 +132,17 @@ class History:
         """(f,) bool: the features that a row has without its past."""
         return np.isin(np.arange(self.width), np.r_[: self.fixed + 2, self.series[:-1, NOW], self._graded])
 
-    def features(self, at: Situations, past: Past) -> np.ndarray:
+    def features(self, obs: Observations, past: Past) -> np.ndarray:
         """(m, f) finite float32, of order 1. A row whose past is not given gets a typical one."""
-        out = np.empty((len(at), self.width), np.float32)
-        fixed = [self.contexts(at.contexts), self.straightened(at.contexts[:, self.bent])]
-        out[:, : self.fixed] = np.hstack([*fixed, at.eligible[:, self.eligibility]])
+        out = np.empty((len(obs), self.width), np.float32)
+        fixed = [self.contexts(obs.contexts), self.straightened(obs.contexts[:, self.bent])]
+        out[:, : self.fixed] = np.hstack([*fixed, obs.eligible[:, self.eligibility]])
         action = np.append(past.action, -1)[past.previous]
         reward = np.append(past.reward, np.nan)[past.previous]
-        values = self._values(self.measurements(at.measurements), at.state, self.rewards(reward[:, None]))
-        ordered = (past.previous < np.arange(len(at))).all()
-        order = np.arange(len(at)) if ordered else np.argsort(at.step, kind="stable")
-        return self._extended(out, past.previous, order, at.step, action, values, out)
+        values = self._values(self.measurements(obs.measurements), obs.state, self.rewards(reward[:, None]))
+        ordered = (past.previous < np.arange(len(obs))).all()
+        order = np.arange(len(obs)) if ordered else np.argsort(obs.step, kind="stable")
+        return self._extended(out, past.previous, order, obs.step, action, values, out)
 
     def advanced(
         self,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.data.situations import Situations
+from tailorplan.data.observations import Observations
 from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
 
@@ -40,9 +40,9 @@ class Mask:
             raise ValueError("a mask's arrays do not fit together")
 
 
-def features_of(at: Situations) -> np.ndarray:
+def features_of(obs: Observations) -> np.ndarray:
     """(m, f) the context, step, state and measurements."""
-    return np.column_stack([at.contexts, at.step, at.state, np.nan_to_num(at.measurements)])
+    return np.column_stack([obs.contexts, obs.step, obs.state, np.nan_to_num(obs.measurements)])
 
 
 def extended(features: np.ndarray, direction: np.ndarray) -> np.ndarray:
@@ -55,29 +55,29 @@ def open_to_cases(masks: tuple[Mask, ...], contexts: np.ndarray, eligible: np.nd
     return _closed([mask for mask in masks if mask.by_case], contexts, eligible)
 
 
-def narrowed(masks: tuple[Mask, ...], at: Situations) -> Situations:
+def narrowed(masks: tuple[Mask, ...], obs: Observations) -> Observations:
     """The rows, less the actions that the masks close at some rows of a case."""
     by_row = [mask for mask in masks if not mask.by_case]
-    return replace(at, permitted=_closed(by_row, features_of(at), at.permitted)) if by_row else at
+    return replace(obs, permitted=_closed(by_row, features_of(obs), obs.permitted)) if by_row else obs
 
 
-def under(given: Any, masks: tuple[Mask, ...], allowed: np.ndarray, at: Situations) -> Situations:
+def under(given: Any, masks: tuple[Mask, ...], allowed: np.ndarray, obs: Observations) -> Observations:
     """The rows under the mask (A,) or (m, A) that a user gives, in place of the learned ones."""
     try:
-        shown = np.broadcast_to(np.asarray(given, float) != 0, at.permitted.shape)
+        shown = np.broadcast_to(np.asarray(given, float) != 0, obs.permitted.shape)
     except (TypeError, ValueError):
         raise InputError(
-            f"`mask` must be truths of shape {at.permitted.shape[1:]} or {at.permitted.shape}, in the order "
-            f"of the policy's actions; found {given!r:.80}."
+            f"`mask` must be truths of shape {obs.permitted.shape[1:]} or {obs.permitted.shape}, in the "
+            f"order of the policy's actions; found {given!r:.80}."
         ) from None
     reopened = shown & np.isin(np.arange(shown.shape[1]), [mask.action for mask in masks])
-    permitted = shown & (at.permitted | reopened & allowed[at.state])
+    permitted = shown & (obs.permitted | reopened & allowed[obs.state])
     if not permitted.any(1).all():
         raise InputError(
             f"Row {permitted.any(1).argmin() + 1}: `mask` opens no action that the policy permits there. "
             "Open one, or leave the case out."
         )
-    return replace(at, eligible=at.eligible | reopened, permitted=permitted)
+    return replace(obs, eligible=obs.eligible | reopened, permitted=permitted)
 
 
 def _closed(masks: list[Mask], features: np.ndarray, before: np.ndarray) -> np.ndarray:

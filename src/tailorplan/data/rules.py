@@ -8,7 +8,7 @@ import numpy as np
 
 from tailorplan.data.column import Column
 from tailorplan.data.labels import Label
-from tailorplan.data.situations import Past
+from tailorplan.data.observations import Past
 from tailorplan.data.space import Space
 from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError, number_between, whole_number

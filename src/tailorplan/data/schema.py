@@ -13,8 +13,8 @@ from tailorplan.data.encoding import Encoder
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.masks import Mask, narrowed, open_to_cases
 from tailorplan.data.measurements import ELAPSED, Measured
-from tailorplan.data.observation import Observation
-from tailorplan.data.situations import Past, Situations
+from tailorplan.data.observation_layout import ObservationLayout
+from tailorplan.data.observations import Observations, Past
 from tailorplan.data.space import Space
 from tailorplan.data.state_rule import StateRule
 from tailorplan.data.table import ArrayTable, Table, as_table, folded
@@ -91,7 +91,9 @@ class Schema:
     wide: Wide = ()
     outcome_at_end: bool | None = field(default=None, metadata=OPTIONAL)  # as given to `read_log`, or found
     follow_up: float | None = field(default=None, metadata=OPTIONAL)
-    observation: Observation | None = field(default=None, metadata=OPTIONAL)  # of a Gymnasium environment
+    observation: ObservationLayout | None = field(
+        default=None, metadata=OPTIONAL
+    )  # of a Gymnasium environment
     masks: tuple[Mask, ...] = ()  # where a simulator opens the actions that it sometimes withholds
 
     @classmethod
@@ -187,14 +189,16 @@ class Schema:
         eligible = open_to_cases(self.masks, encoded.features, eligible)
         return Cases(encoded.features, eligible, encoded.novel, encoded.filled, table)
 
-    def situations(self, episodes: Episodes) -> tuple[Situations, Past]:
+    def situations(self, episodes: Episodes) -> tuple[Observations, Past]:
         """A log's rows as they stood when each action was chosen."""
         eligible, previous = episodes.eligible[episodes.case], np.arange(len(episodes.step)) - 1
         previous[episodes.first] = -1
         past, contexts = Past(previous, episodes.action, episodes.reward), episodes.contexts[episodes.case]
         permitted = self.permitted(eligible, episodes.state, episodes.measurements, past)
-        at = Situations(contexts, eligible, episodes.state, episodes.step, permitted, episodes.measurements)
-        return narrowed(self.masks, at), past
+        obs = Observations(
+            contexts, eligible, episodes.state, episodes.step, permitted, episodes.measurements
+        )
+        return narrowed(self.masks, obs), past
 
     def permitted(
         self, eligible: np.ndarray, state: np.ndarray, measurements: np.ndarray, past: Past | None = None
@@ -217,14 +221,14 @@ class Schema:
             open_[:, rule.action] &= ~rule.closes(counts, last)
         return open_
 
-    def columns_of(self, at: Situations) -> dict[str, np.ndarray]:
+    def columns_of(self, obs: Observations) -> dict[str, np.ndarray]:
         """Rows as {the user's column: values (m,)}: step, state, context, eligibility and measurements."""
         space = self.space
-        columns = {self.names.step: space.step_labels(at.step)}
+        columns = {self.names.step: space.step_labels(obs.step)}
         if len(space.states) > 1:
-            columns[self.names.state] = space.state_labels[at.state]
-        columns |= {name: at.eligible[:, action] for action, name in self.eligibility}
-        return columns | self.encoder.decode(at.contexts) | self.measured.decode(at.measurements)
+            columns[self.names.state] = space.state_labels[obs.state]
+        columns |= {name: obs.eligible[:, action] for action, name in self.eligibility}
+        return columns | self.encoder.decode(obs.contexts) | self.measured.decode(obs.measurements)
 
     def column_in(self, table: Table, role: str) -> Column | None:
         """The cases' column for a part such as 'step', under the log's name for it or the usual one."""

@@ -7,9 +7,9 @@ import numpy as np
 
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.fingerprints import exact_copies, fingerprints_of
+from tailorplan.data.observations import Observations
 from tailorplan.data.ranges import Tails
 from tailorplan.data.schema import Schema
-from tailorplan.data.situations import Situations
 from tailorplan.data.sketch import Sketch
 from tailorplan.data.tags import OPTIONAL, saveable
 
@@ -44,9 +44,9 @@ class Training:
         exact = exact_copies(self.fingerprints, episodes, self.timed)
         return exact if self.sketch is None else self.sketch.shared_with(episodes, self.timed, exact)
 
-    def outside(self, schema: Schema, at: Situations) -> dict[str, np.ndarray]:
+    def outside(self, schema: Schema, obs: Observations) -> dict[str, np.ndarray]:
         """{column: (m,) bool} the rows whose number lies far outside the range, for columns with any."""
-        x = np.hstack([at.contexts, at.measurements]) if at.measurements.size else at.contexts
+        x = np.hstack([obs.contexts, obs.measurements]) if obs.measurements.size else obs.contexts
         far = (x < self._fences[0]) | (x > self._fences[1])
         found = np.flatnonzero(far.any(0))
         names = feature_columns(schema) if len(found) else []

@@ -11,11 +11,11 @@ import numpy as np
 
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import COUNT, FIRST, MEAN, SINCE, History
+from tailorplan.data.observations import Observations, Past
 from tailorplan.data.rules import actions_so_far
 from tailorplan.data.sampling import scattered
 from tailorplan.data.schema import Schema
-from tailorplan.data.sharing import shares_actions
-from tailorplan.data.situations import Past, Situations
+from tailorplan.data.shared_actions import shares_actions
 from tailorplan.data.units import independent_units
 
 R = TypeVar("R")
@@ -87,7 +87,7 @@ class Transitions:
         return self.scales or History.learn(self.schema, self.episodes)
 
     @cached_property
-    def bare(self) -> Situations:
+    def bare(self) -> Observations:
         """The rows without the features of their past."""
         return self.schema.situations(self.episodes)[0]
 
@@ -97,16 +97,16 @@ class Transitions:
         return Past(previous, self.episodes.action, self.episodes.reward)
 
     @cached_property
-    def at(self) -> Situations:
+    def obs(self) -> Observations:
         """The rows, with `x` as their features."""
         if self.whole is not None and self.places is not None:
-            return self.whole.at.take(self.places)
+            return self.whole.obs.take(self.places)
         return replace(self.bare, history=self.history.features(self.bare, self.past))
 
     @property
     def x(self) -> np.ndarray:
         """(m, f) what was known before each row's action."""
-        return self.at.features
+        return self.obs.features
 
     @cached_property
     def unit(self) -> np.ndarray:

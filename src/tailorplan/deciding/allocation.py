@@ -49,34 +49,34 @@ class Allocation:
     priority: np.ndarray  # (m,)
 
 
-def allocate(merits: np.ndarray, limits: Sequence[Limit]) -> Allocation:
-    """The best actions within `limits`, for `merits` (m, A) that are -inf where an action is closed."""
-    actions, charges = assign(merits, limits)
-    row, limited = np.arange(len(merits)), is_limited(limits, merits.shape[1])
-    net = merits - charges
+def allocate(penalised: np.ndarray, limits: Sequence[Limit]) -> Allocation:
+    """The best actions within `limits`, for `penalised` (m, A) that are -inf where an action is closed."""
+    actions, charges = assign(penalised, limits)
+    row, limited = np.arange(len(penalised)), is_limited(limits, penalised.shape[1])
+    net = penalised - charges
     net[row, actions] = -np.inf
     next_best = _best(net, np.ones_like(limited))
     wanted = np.where(limited[actions], actions, _best(net, limited))
-    unlimited = _best(merits, ~limited)
+    unlimited = _best(penalised, ~limited)
     instead = np.where(unlimited >= 0, unlimited, next_best)
-    gain = merits[row, wanted] - np.where(instead >= 0, merits[row, instead], -np.inf)
+    gain = penalised[row, wanted] - np.where(instead >= 0, penalised[row, instead], -np.inf)
     return Allocation(actions, next_best, np.where(wanted >= 0, gain, -np.inf))
 
 
-def assign(merits: np.ndarray, limits: Sequence[Limit]) -> tuple[np.ndarray, np.ndarray]:
+def assign(penalised: np.ndarray, limits: Sequence[Limit]) -> tuple[np.ndarray, np.ndarray]:
     """The best actions (m,) within `limits`, and the market's price (m, A) of each action to each row.
 
     A limited action goes only to rows that gain by it, or have no unlimited one. Counts are met exactly
     and optimally. A budget is a knapsack: it is never exceeded, and past a few hundred rows the total may
     fall short of the best by about one row's gain.
     """
-    limited = is_limited(limits, merits.shape[1])
-    columns, fallback = np.flatnonzero(limited), _best(merits, ~limited)
-    gains = np.empty((len(merits), 1 + len(columns)))  # over the fallback, which comes first
-    base = np.where(fallback >= 0, merits[np.arange(len(merits)), fallback], 0)
+    limited = is_limited(limits, penalised.shape[1])
+    columns, fallback = np.flatnonzero(limited), _best(penalised, ~limited)
+    gains = np.empty((len(penalised), 1 + len(columns)))  # over the fallback, which comes first
+    base = np.where(fallback >= 0, penalised[np.arange(len(penalised)), fallback], 0)
     gains[:, 0] = np.where(fallback >= 0, 0, -np.inf)
     for k, action in enumerate(columns, 1):
-        gain = merits[:, action] - base
+        gain = penalised[:, action] - base
         gains[:, k] = np.where(gain > gains[:, 0], gain, -np.inf)
 
     def as_actions(chosen: np.ndarray) -> np.ndarray:
@@ -84,7 +84,7 @@ def assign(merits: np.ndarray, limits: Sequence[Limit]) -> tuple[np.ndarray, np.
 
     actions = as_actions(_best(gains, np.ones(gains.shape[1], bool)))
     if all(limit.holds(actions) for limit in limits):
-        return actions, np.zeros(merits.shape)
+        return actions, np.zeros(penalised.shape)
     chosen, prices = _solve(gains, [replace(each, use=np.append(0, each.use[columns])) for each in limits])
     return as_actions(chosen), _charges(limits, prices, slice(None))
 
@@ -106,15 +106,15 @@ def crossed(codes: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
 
 
 @kernel
-def _best(merits: np.ndarray, among: np.ndarray) -> np.ndarray:
+def _best(penalised: np.ndarray, among: np.ndarray) -> np.ndarray:
     """(m,) each row's best open action of those marked in `among` (A,), or -1."""
-    found = np.empty(len(merits), np.int64)
-    for row in range(len(merits)):
+    found = np.empty(len(penalised), np.int64)
+    for row in range(len(penalised)):
         best, highest = -1, -np.inf
         for k in range(len(among)):
             if among[k]:
-                best += (merits[row, k] > highest) * (k - best)  # a branch here would be mispredicted
-                highest = max(highest, merits[row, k])
+                best += (penalised[row, k] > highest) * (k - best)  # a branch here would be mispredicted
+                highest = max(highest, penalised[row, k])
         found[row] = best
     return found
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tailorplan.data.schema import Schema
 from tailorplan.data.training import Training
-from tailorplan.tables.cases import NOTHING_TO_DECIDE, Asked, labelled
+from tailorplan.ingest.cases import NOTHING_TO_DECIDE, Asked, labelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +48,9 @@ def exploration(
 
 def flags(asked: Asked, training: Training | None, on_actions: np.ndarray | None = None) -> np.ndarray:
     """(m,) each row's flag, or empty text. Those `on_actions` (m,) prevail over those on what was read."""
-    far = training.outside(asked.links.schema, asked.at) if training else {}
-    doubts = {f"outside the training range: {column}": rows for column, rows in far.items()}
-    found = replace(asked, doubts=asked.doubts | doubts).flags()
+    far = training.outside(asked.links.schema, asked.obs) if training else {}
+    flagged = {f"outside the training range: {column}": rows for column, rows in far.items()}
+    found = replace(asked, flagged=asked.flagged | flagged).flags()
     if on_actions is not None:
         found = np.where(on_actions == "", found, on_actions)
     found[asked.idle] = NOTHING_TO_DECIDE

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailorplan.data.column import Column
 from tailorplan.data.labels import Finder, Label, listed
-from tailorplan.data.situations import Situations
+from tailorplan.data.observations import Observations
 from tailorplan.data.space import Space
 from tailorplan.data.table import Table
 from tailorplan.data.tags import saveable
@@ -97,9 +97,9 @@ def limits(
     return found
 
 
-def bids(learned: ActionValues, limited: Sequence[Resource], at: Situations) -> np.ndarray:
+def priorities(learned: ActionValues, limited: Sequence[Resource], obs: Observations) -> np.ndarray:
     """(m, A) the merits that limits are shared out by. A limit takes the place of today's fitted price."""
-    return learned.merits(at) + learned.price(at) * (sum(each.use for each in limited) > 0)
+    return learned.penalised(obs) + learned.price(obs) * (sum(each.use for each in limited) > 0)
 
 
 def group_columns(limited: Sequence[Resource], table: Table) -> dict[str, Column]:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tailorplan.data.situations import Situations
+from tailorplan.data.observations import Observations
 from tailorplan.deciding.allocation import Limit, assign
-from tailorplan.deciding.rationing import ration
-from tailorplan.environments.protocol import pick
+from tailorplan.deciding.constrained_sampling import ration
+from tailorplan.environments.batched import pick
 from tailorplan.errors import InputError, as_float, whole_number
 from tailorplan.learners.action_values import ActionValues
 
@@ -18,49 +18,51 @@ _CASES_AT_ONCE = 20_000
 
 
 def explore(
-    model: ActionValues, at: Situations, names: list[str], seed: int, cap: float
+    model: ActionValues, obs: Observations, names: list[str], seed: int, cap: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Randomise each case by its own die, which depends only on the seed, its name and the step.
 
     Returns actions (n,) and all probabilities (n, A), which depend on neither the seed nor the other cases.
     """
     check_cap(cap)
-    if len(at) == 1:
-        at = at.take(np.zeros(len(names), np.int64))
-    rolled = dice(at, names, seed)
-    probabilities = _by_block(lambda block: _probabilities(model, block, cap), at)
+    if len(obs) == 1:
+        obs = obs.take(np.zeros(len(names), np.int64))
+    rolled = dice(obs, names, seed)
+    probabilities = _by_block(lambda block: _probabilities(model, block, cap), obs)
     return pick(probabilities, rolled), probabilities
 
 
 def explore_within(
-    merits: np.ndarray, deviations: np.ndarray, limits: Sequence[Limit], rolled: np.ndarray, cap: float
+    penalised: np.ndarray, deviations: np.ndarray, limits: Sequence[Limit], rolled: np.ndarray, cap: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `explore`, but the actions (m,) keep to `limits`, so the rows are randomised together.
 
-    An action is as far behind as its merit is, at the prices that clear the limits. `merits` (m, A) are
+    An action is as far behind as its merit is, at the prices that clear the limits. `penalised` (m, A) are
     those of `capacity.bids`; `deviations` (m, A) and `rolled` (m,) come from the functions below.
     """
     check_cap(cap)
-    best, charges = assign(merits, limits)
-    row, net = np.arange(len(best)), np.where(np.isfinite(merits), merits - charges, 0)
+    best, charges = assign(penalised, limits)
+    row, net = np.arange(len(best)), np.where(np.isfinite(penalised), penalised - charges, 0)
     behind = (net[row, best, None] - net).clip(0) / np.hypot(deviations, deviations[row, best, None])
     return ration(_weights(behind, best, ~np.isnan(deviations)), best, limits, rolled, cap)
 
 
-def deviations(model: ActionValues, at: Situations) -> np.ndarray:
+def deviations(model: ActionValues, obs: Observations) -> np.ndarray:
     """(m, A) the uncertainty of each action's regret: inf if it is untried, and NaN if it is not offered."""
-    return _by_block(lambda block: _regrets(model, block)[1], at)
+    return _by_block(lambda block: _regrets(model, block)[1], obs)
 
 
-def dice(at: Situations, names: list[str], seed: int) -> np.ndarray:
+def dice(obs: Observations, names: list[str], seed: int) -> np.ndarray:
     """(m,) uniform on [0, 1), independent between seeds, names and steps, and the same on every machine."""
     seed = whole_number(seed, "seed")
-    if len(names) != len(at):
-        raise InputError(f"Found {len(at):,} cases and {len(names):,} in `episode`. Give each case's own id.")
-    keys = (json.dumps([seed, *key]).encode() for key in zip(names, at.step.tolist(), strict=True))
+    if len(names) != len(obs):
+        raise InputError(
+            f"Found {len(obs):,} cases and {len(names):,} in `episode`. Give each case's own id."
+        )
+    keys = (json.dumps([seed, *key]).encode() for key in zip(names, obs.step.tolist(), strict=True))
     digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for key in keys)
     rolled = (np.frombuffer(digests, "<u8") >> 11) / 2.0**53
-    _check_distinct(at, rolled, names)
+    _check_distinct(obs, rolled, names)
     return rolled
 
 
@@ -69,18 +71,18 @@ def check_cap(cap: float) -> None:
         raise InputError(f"`cap` must be a share from 0 to 1, found {cap!r}. For 20%, give 0.2.")
 
 
-def _by_block(work: Callable[[Situations], np.ndarray], at: Situations) -> np.ndarray:
-    found = np.empty(at.permitted.shape)
-    for first in range(0, len(at), _CASES_AT_ONCE):
+def _by_block(work: Callable[[Observations], np.ndarray], obs: Observations) -> np.ndarray:
+    found = np.empty(obs.permitted.shape)
+    for first in range(0, len(obs), _CASES_AT_ONCE):
         block = slice(first, first + _CASES_AT_ONCE)
-        found[block] = work(at.take(block))
+        found[block] = work(obs.take(block))
     return found
 
 
-def _probabilities(model: ActionValues, at: Situations, cap: float) -> np.ndarray:
+def _probabilities(model: ActionValues, obs: Observations, cap: float) -> np.ndarray:
     """(n, A), of which at most `cap` departs from the best guess."""
-    case, guess = np.arange(len(at)), model.choose(at).actions
-    regret, deviation = _regrets(model, at)
+    case, guess = np.arange(len(obs)), model.choose(obs).actions
+    regret, deviation = _regrets(model, obs)
     weights = _weights(regret.clip(0) / deviation, guess, ~np.isnan(deviation))
     probabilities = weights / weights.sum(1, keepdims=True)
     departing = 1 - probabilities[case, guess]
@@ -100,23 +102,25 @@ def _weights(behind: np.ndarray, guess: np.ndarray, offered: np.ndarray) -> np.n
     return weights
 
 
-def _regrets(model: ActionValues, at: Situations) -> tuple[np.ndarray, np.ndarray]:
+def _regrets(model: ActionValues, obs: Observations) -> tuple[np.ndarray, np.ndarray]:
     """(n, A) each action's posterior regret against the leader: its mean, and its `deviations`."""
-    offered, tried = model.offered(at), model.counts(at)[0] > 0
-    merits = np.where(offered, model.drawn_merits(at), 0) if tried.any() else np.zeros((2, *tried.shape))
+    offered, tried = model.offered(obs), model.counts(obs)[0] > 0
+    penalised = (
+        np.where(offered, model.drawn_penalised(obs), 0) if tried.any() else np.zeros((2, *tried.shape))
+    )
     # An untried action's value is a guess, which must not push a known action aside.
-    leader = np.where(offered & tried, merits.mean(0), -np.inf).argmax(1)
-    regrets = merits[:, np.arange(len(at)), leader, None] - merits
-    rounding = 1e-6 * np.abs(merits).max((0, 2))[:, None] + 1e-100
+    leader = np.where(offered & tried, penalised.mean(0), -np.inf).argmax(1)
+    regrets = penalised[:, np.arange(len(obs)), leader, None] - penalised
+    rounding = 1e-6 * np.abs(penalised).max((0, 2))[:, None] + 1e-100
     deviation = np.where(tried, regrets.std(0, ddof=1) + rounding, np.inf)
     return regrets.mean(0), np.where(offered, deviation, np.nan)
 
 
-def _check_distinct(at: Situations, dice: np.ndarray, names: list[str]) -> None:
+def _check_distinct(obs: Observations, dice: np.ndarray, names: list[str]) -> None:
     """Different cases with one id would share a die, and so would not be randomised independently."""
     _, first, same = np.unique(dice, return_index=True, return_inverse=True)
     twin = first[same]
-    differs = (at.state != at.state[twin]) | (at.contexts != at.contexts[twin]).any(1)
+    differs = (obs.state != obs.state[twin]) | (obs.contexts != obs.contexts[twin]).any(1)
     for row in np.flatnonzero(differs):
         if names[row] == names[twin[row]]:
             raise InputError(

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailorplan.data.column import LARGEST
 from tailorplan.data.space import Space
-from tailorplan.environments.protocol import Columns, Environment, Outcome, Start
+from tailorplan.environments.batched import Columns, Environment, Outcome, Start
 from tailorplan.errors import InputError
 
 

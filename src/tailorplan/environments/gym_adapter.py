@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from tailorplan.environments.batched import Outcome, Start
 from tailorplan.environments.copying import Trial, copies_of, pickled
 from tailorplan.environments.gym_spaces import Reader, time_limit
-from tailorplan.environments.protocol import Outcome, Start
 from tailorplan.errors import InputError
 
 _SEEDS = 2**31 - 1

@@ -14,11 +14,11 @@ from gymnasium.wrappers import TimeLimit
 
 from tailorplan.data.column import as_column
 from tailorplan.data.labels import listed
-from tailorplan.data.observation import MISFITS, Observation, Part
+from tailorplan.data.observation_layout import MISFITS, ObservationLayout, Part
 from tailorplan.data.schema import ColumnNames
 from tailorplan.data.space import MAX_STATES, Space
 from tailorplan.data.state_rule import StateRule
-from tailorplan.environments.protocol import Columns
+from tailorplan.environments.batched import Columns
 from tailorplan.errors import InputError
 
 MAX_MEASUREMENTS = 500
@@ -57,7 +57,7 @@ class Reader:
             Part(path, _shape(space), (_NAMES.state,) if self._lone else _names(path, _shape(space)))
             for path, space in arrays.items()
         ]
-        self.observation = Observation(tuple(context), tuple(parts))
+        self.observation = ObservationLayout(tuple(context), tuple(parts))
         values = [levels for space in arrays.values() for levels in _values(space)]
         self._values = dict(zip(self.observation.columns, values, strict=True))
         self._tabular = all(values) and prod(map(len, values)) <= MAX_STATES

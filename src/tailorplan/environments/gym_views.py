@@ -7,8 +7,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from tailorplan.environments.batched import Environment
 from tailorplan.environments.gym_spaces import time_limit
-from tailorplan.environments.protocol import Environment
 from tailorplan.errors import InputError
 
 Step = tuple[dict[str, Any], Any, bool, bool, dict[str, Any]]

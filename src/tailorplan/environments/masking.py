@@ -6,27 +6,27 @@ from itertools import product
 import numpy as np
 
 from tailorplan.data.masks import Mask, extended, features_of
-from tailorplan.data.situations import Situations
+from tailorplan.data.observations import Observations
 
 _MOST_ROWS = 20_000
 _SMALLEST_LEAVES = (_MOST_ROWS, 200, 20, 1)  # the simplest tree comes first, and wins a tie
 _WRONGLY_OPEN = 10  # times as bad as wrongly closed
 
 
-def learn_masks(at: Situations, shown: np.ndarray, case: np.ndarray) -> tuple[Mask, ...]:
-    """A `Mask` for each action that was withheld at a row which `at` permits it.
+def learn_masks(obs: Observations, shown: np.ndarray, case: np.ndarray) -> tuple[Mask, ...]:
+    """A `Mask` for each action that was withheld at a row which `obs` permits it.
 
     `shown` (m, A) are the rows' masks, and `case` (m,) their episodes.
     """
-    withheld = np.flatnonzero((at.permitted & ~shown).any(0)).tolist()
-    return tuple(_best(action, at, shown[:, action], case) for action in withheld)
+    withheld = np.flatnonzero((obs.permitted & ~shown).any(0)).tolist()
+    return tuple(_best(action, obs, shown[:, action], case) for action in withheld)
 
 
-def _best(action: int, at: Situations, is_open: np.ndarray, case: np.ndarray) -> Mask:
+def _best(action: int, obs: Observations, is_open: np.ndarray, case: np.ndarray) -> Mask:
     """Held-out cases choose what the tree reads and how fine it is, so that chance is not learned."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(at.permitted[:, action]))[:_MOST_ROWS]
-    at, is_open, held = at.take(rows), is_open[rows], case[rows] % 3 == 0
-    inputs, costs = {True: at.contexts, False: features_of(at)}, {(False, 1): np.inf}
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(obs.permitted[:, action]))[:_MOST_ROWS]
+    obs, is_open, held = obs.take(rows), is_open[rows], case[rows] % 3 == 0
+    inputs, costs = {True: obs.contexts, False: features_of(obs)}, {(False, 1): np.inf}
     if held.any() and not held.all():
         for by_case, x in inputs.items():
             masks = _trees(action, by_case, x[~held], is_open[~held], _SMALLEST_LEAVES)

@@ -8,11 +8,11 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from tailorplan.data.labels import listed
 from tailorplan.data.space import Space
+from tailorplan.environments.batched import Environment
+from tailorplan.environments.built_in.tabular_problems import BUILT_IN, problem
 from tailorplan.environments.gym_adapter import Pool, Vector
-from tailorplan.environments.known import Problem
-from tailorplan.environments.problems import BUILT_IN, problem
+from tailorplan.environments.known_problem import Problem
 from tailorplan.environments.programme import Programme
-from tailorplan.environments.protocol import Environment
 from tailorplan.environments.simulation import Simulation
 from tailorplan.environments.simulator import LARGEST_BLOCK, Simulator
 from tailorplan.errors import InputError, whole_number

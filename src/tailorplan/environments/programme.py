@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.environments.known import TEST_SEED, Problem
-from tailorplan.environments.protocol import Columns, sample, taken
+from tailorplan.environments.batched import Columns, sample, taken
+from tailorplan.environments.known_problem import TEST_SEED, Problem
 from tailorplan.environments.simulation import actions_of, by_episode
 from tailorplan.errors import InputError, whole_number
-from tailorplan.tables.log import Log
+from tailorplan.ingest.log import Log
 
 _TEST_CASES = 2000
 _NEGLIGIBLE = 0.01  # the discount at which a test run stops
@@ -73,7 +73,7 @@ class Programme:
 
     def log(self, cases: int, weeks: int = 10, seed: int = 0) -> Log:
         """The `table` of so many cases and weeks, as `read_log` reads it."""
-        from tailorplan.tables.reading import read_log
+        from tailorplan.ingest.reading import read_log
 
         table = self.table(cases, weeks, seed)
         return read_log(table, self.context, step="week", ended="ended", ongoing=True, discount=self.discount)

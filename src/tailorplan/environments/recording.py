@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorplan.data.episodes import Episodes
+from tailorplan.environments.batched import Columns, Environment, Outcome, Start, stacked, taken
 from tailorplan.environments.checking import check_same_columns
-from tailorplan.environments.protocol import Columns, Environment, Outcome, Start, stacked, taken
 
 
 @dataclass(frozen=True, eq=False)

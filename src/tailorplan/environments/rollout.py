@@ -10,8 +10,8 @@ import numpy as np
 from tailorplan._runtime.workers import in_workers, worker_count
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.space import Space
+from tailorplan.environments.batched import Environment, Outcome, Start, sample
 from tailorplan.environments.checking import checked_outcome, checked_start
-from tailorplan.environments.protocol import Environment, Outcome, Start, sample
 from tailorplan.environments.recording import Batch, Recorder, Turn
 from tailorplan.environments.simulator import Simulator
 from tailorplan.errors import InputError

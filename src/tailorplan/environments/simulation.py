@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.space import Space
-from tailorplan.environments.known import TEST_SEED
-from tailorplan.environments.protocol import Columns, Outcome, Start, sample, stacked, taken
+from tailorplan.environments.batched import Columns, Outcome, Start, sample, stacked, taken
+from tailorplan.environments.known_problem import TEST_SEED
 from tailorplan.errors import InputError, whole_number
-from tailorplan.tables.log import Log
+from tailorplan.ingest.log import Log
 
 Act = Callable[[Columns, int, np.ndarray], np.ndarray]
 """`act(cases, step, running (n,))` gives the running cases' actions, as positions."""
@@ -78,7 +78,7 @@ class Simulation:
 
     def log(self, episodes: int, seed: int = 0) -> Log:
         """The `table` of so many episodes, as `read_log` reads it."""
-        from tailorplan.tables.reading import read_log
+        from tailorplan.ingest.reading import read_log
 
         return read_log(
             self.table(episodes, seed), self.context, measurements=self.measurements, short_episodes="ended"

@@ -17,12 +17,12 @@ from tailorplan.data.masks import open_to_cases
 from tailorplan.data.measurements import Measured
 from tailorplan.data.schema import ColumnNames, Schema
 from tailorplan.data.space import Space
+from tailorplan.environments.batched import Columns, Environment, stacked
 from tailorplan.environments.checking import checked_start
 from tailorplan.environments.masking import learn_masks
-from tailorplan.environments.protocol import Columns, Environment, stacked
 from tailorplan.environments.recording import Batch
 from tailorplan.errors import InputError
-from tailorplan.tables.log import Log, check_log
+from tailorplan.ingest.log import Log, check_log
 
 LARGEST_BLOCK = 2048
 _CHANCE = 0.01

@@ -6,7 +6,7 @@ import numpy as np
 
 from tailorplan.data.fingerprints import hashed
 from tailorplan.data.transitions import Transitions
-from tailorplan.tables.log import Log
+from tailorplan.ingest.log import Log
 
 _FAR = 100  # times the rewards' range, from which their level would cost single precision its digits
 

@@ -10,9 +10,9 @@ import numpy as np
 from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
-from tailorplan.evaluation.estimator.intervals import ALPHA, Interval
 from tailorplan.evaluation.results import Estimate, plain, strict_json
 from tailorplan.evaluation.wording import sentences, tables
+from tailorplan.off_policy.intervals import ALPHA, Interval
 
 
 class UnknownName(InputError, KeyError):
@@ -52,7 +52,7 @@ class Comparison(Displayed, Mapping[Any, Estimate]):
         Returns:
             `value`, `low` and `high`. With costs too, a positive value means that the first is better.
         """
-        ours, theirs = self[first].appraisal, self[second].appraisal
+        ours, theirs = self[first].evaluation, self[second].evaluation
         if all(np.array_equal(a.action, b.action) for a, b in zip(ours.targets, theirs.targets, strict=True)):
             return Interval(0.0, 0.0, 0.0)
         alpha = ALPHA / max(len(self) * (len(self) - 1) // 2, 1)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.evaluation.appraisal import Appraisal
-from tailorplan.evaluation.estimator.intervals import Contrast, Interval
-from tailorplan.evaluation.estimator.markov import HistoryTest
-from tailorplan.evaluation.questions.balance import Balance, balance
-from tailorplan.evaluation.questions.calibration import Calibration, calibration
+from tailorplan.evaluation.analyses.balance import Balance, balance
+from tailorplan.evaluation.analyses.calibration import Calibration, calibration
+from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
+from tailorplan.off_policy.history_test import HistoryTest
+from tailorplan.off_policy.intervals import Contrast, Interval
 
 
 @dataclass(frozen=True)
@@ -53,34 +53,39 @@ class Diagnostics:
     substituted: int  # rows at which the rule's action was not on offer, and the one that was stood in
 
 
-def diagnose(appraisal: Appraisal, among: np.ndarray) -> Diagnostics:
+def diagnose(evaluation: PolicyEvaluation, among: np.ndarray) -> Diagnostics:
     """For the episodes `among` (n,)."""
-    study, log, policy, forecast = appraisal.study, appraisal.rows, appraisal.policy, appraisal.forecast
-    episodes, behaviour, sign = log.episodes, study.behaviour, log.schema.sign
-    inside, target, used = among[episodes.case], appraisal.targets[0], policy.scores[0]
+    cross_fitting, log, policy, forecast = (
+        evaluation.cross_fitting,
+        evaluation.rows,
+        evaluation.policy,
+        evaluation.forecast,
+    )
+    episodes, behaviour, sign = log.episodes, cross_fitting.behaviour, log.schema.sign
+    inside, target, used = among[episodes.case], evaluation.targets[0], policy.scores[0]
     permitted = log.bare.permitted[np.arange(len(log)), target.action] & (target.action >= 0)
     floored = behaviour.estimated & (behaviour.propensity <= behaviour.floor * 1.001)
     marginal, per_decision = (
-        appraisal.reported(Contrast.of([each]), among) for each in (appraisal.marginal, policy.per_decision)
+        evaluation.reported(Contrast.of([each]), among) for each in (evaluation.marginal, policy.per_decision)
     )
-    offsets = study.canonical.offsets[log.stage]
+    offsets = cross_fitting.canonical.offsets[log.stage]
     units, starts = len(np.unique(log.unit[among])), used.scorer.nuisances.value[episodes.first, 0]
     return Diagnostics(
         episodes=int(among.sum()),
         clusters=None if episodes.cluster is None else units,
         shared_by=log.shared_by and log.shared_by[0],
         copies=int(among.sum()) - units if episodes.cluster is None else 0,
-        folds=int(study.splits[0].max()) + 1,
-        repeats=len(study.splits),
+        folds=int(cross_fitting.splits[0].max()) + 1,
+        repeats=len(cross_fitting.splits),
         memory=policy.trace,
         marginal_bias=policy.biased,
-        markov=appraisal.markov,
+        markov=evaluation.markov,
         marginal=marginal,
         per_decision=per_decision,
         model_value=sign
-        * (float(np.average(starts, weights=log.case_weight * among)) + study.canonical.offset),
-        steps=by_step(appraisal, among),
-        history=appraisal.history,
+        * (float(np.average(starts, weights=log.case_weight * among)) + cross_fitting.canonical.offset),
+        steps=by_step(evaluation, among),
+        history=evaluation.history,
         balance=balance(used, among),
         rewards=calibration(
             *(sign * (each + offsets)[inside] for each in (forecast.reward, episodes.reward))
@@ -97,10 +102,10 @@ def diagnose(appraisal: Appraisal, among: np.ndarray) -> Diagnostics:
     )
 
 
-def by_step(appraisal: Appraisal, among: np.ndarray) -> tuple[Step, ...]:
+def by_step(evaluation: PolicyEvaluation, among: np.ndarray) -> tuple[Step, ...]:
     """Overlap, effective sample size and clipping at each stage."""
-    log, used = appraisal.rows, appraisal.policy.scores[0]
-    overlap, per_decision = used.overlap(among), appraisal.policy.per_decision.overlap(among)
+    log, used = evaluation.rows, evaluation.policy.scores[0]
+    overlap, per_decision = used.overlap(among), evaluation.policy.per_decision.overlap(among)
     labels = (
         ["all"] if log.schema.ongoing else log.schema.space.step_labels(np.arange(len(log.stages))).tolist()
     )

@@ -10,17 +10,17 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.transitions import Transitions
 from tailorplan.deciding.capacity import Given, Resource, resources
 from tailorplan.errors import InputError, one_of, whole_number
-from tailorplan.evaluation.appraisal import Appraisal
 from tailorplan.evaluation.comparison import Comparison
-from tailorplan.evaluation.estimator.intervals import ALPHA
+from tailorplan.evaluation.cross_fitting import CrossFitting
+from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
 from tailorplan.evaluation.results import Estimate, Subject
-from tailorplan.evaluation.study import Study
 from tailorplan.evaluation.targets.policies import limits_at, policy_target
-from tailorplan.evaluation.targets.rules import regime_of, rule_target
-from tailorplan.evaluation.timing import earlier_and_later
-from tailorplan.learning.from_log import fit
+from tailorplan.evaluation.targets.user_rules import regime_of, rule_target
+from tailorplan.evaluation.time_split import earlier_and_later
+from tailorplan.fitting.from_log import fit
+from tailorplan.ingest.log import Log, check_log
+from tailorplan.off_policy.intervals import ALPHA
 from tailorplan.policy import Policy
-from tailorplan.tables.log import Log, check_log
 
 _SMALL_LOG = 1_000
 _REPEATS = 3
@@ -164,12 +164,19 @@ def cross_validate(
     subject = Subject("the policy learned from this log", partial(learn, log), cross_validated=True)
     if one_of(split, "split", ("case", "time")) == "time":
         earlier, later = earlier_and_later(log)
-        study = Study.of(later, oracle, seed, folds, _repeats(repeats, later), n_jobs, propensity)
-        (appraisal,) = _appraisals(study, later, [learn(earlier)], [limited])
-        return Estimate.of(replace(subject, name="the policy learned from the log's earlier half"), appraisal)
+        cross_fitting = CrossFitting.of(
+            later, oracle, seed, folds, _repeats(repeats, later), n_jobs, propensity
+        )
+        (evaluation,) = _evaluations(cross_fitting, later, [learn(earlier)], [limited])
+        return Estimate.of(
+            replace(subject, name="the policy learned from the log's earlier half"), evaluation
+        )
     repeats = _repeats(repeats, log, max(_MOST_FITS // whole_number(folds, "folds", 2), 1))
-    study = Study.of(log, oracle, seed, folds, repeats, n_jobs, propensity)
-    return Estimate.of(subject, Appraisal(study, *study.cross_fit(learn, limited), limited, learned=True))
+    cross_fitting = CrossFitting.of(log, oracle, seed, folds, repeats, n_jobs, propensity)
+    return Estimate.of(
+        subject,
+        PolicyEvaluation(cross_fitting, *cross_fitting.cross_fit(learn, limited), limited, learned=True),
+    )
 
 
 def _estimates(
@@ -193,28 +200,28 @@ def _estimates(
         _check_unseen(policy, log)
     judged = _as_judged(log, policies)
     limited = [_limits(each, capacity, judged.schema) for each in given]
-    study = Study.of(judged, oracle, seed, folds, _repeats(repeats, log), n_jobs, propensity)
-    appraisals = _appraisals(study, log, given, limited)
+    cross_fitting = CrossFitting.of(judged, oracle, seed, folds, _repeats(repeats, log), n_jobs, propensity)
+    evaluations = _evaluations(cross_fitting, log, given, limited)
     return [
-        Estimate.of(_subject(each), appraisal, alpha=ALPHA / len(given))
-        for each, appraisal in zip(given, appraisals, strict=True)
+        Estimate.of(_subject(each), evaluation, alpha=ALPHA / len(given))
+        for each, evaluation in zip(given, evaluations, strict=True)
     ]
 
 
-def _appraisals(
-    study: Study, log: Log, given: list[Any], limited: list[Sequence[Resource]]
-) -> list[Appraisal]:
+def _evaluations(
+    cross_fitting: CrossFitting, log: Log, given: list[Any], limited: list[Sequence[Resource]]
+) -> list[PolicyEvaluation]:
     """log: the rows of the study, as they were read."""
-    log, judged = log.take(study.canonical.order), study.log
-    stated = Transitions(judged.schema, replace(judged.episodes, reward=study.canonical.rewards))
+    log, judged = log.take(cross_fitting.canonical.order), cross_fitting.log
+    stated = Transitions(judged.schema, replace(judged.episodes, reward=cross_fitting.canonical.rewards))
     targets = [
         policy_target(each, log, judged, limits)
         if isinstance(each, Policy)
-        else rule_target(each, stated, judged.steps(), study.canonical.order)
+        else rule_target(each, stated, judged.steps(), cross_fitting.canonical.order)
         for each, limits in zip(given, limited, strict=True)
     ]
-    found = zip(targets, study.tabulate(targets), limited, strict=True)
-    return [Appraisal(study, [target], tables, limits) for target, tables, limits in found]
+    found = zip(targets, cross_fitting.tabulate(targets), limited, strict=True)
+    return [PolicyEvaluation(cross_fitting, [target], tables, limits) for target, tables, limits in found]
 
 
 def _repeats(given: int | None, log: Log, most: int = _REPEATS) -> int:

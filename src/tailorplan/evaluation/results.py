@@ -11,15 +11,15 @@ import numpy as np
 
 from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.labels import Label
-from tailorplan.evaluation.appraisal import Appraisal
+from tailorplan.evaluation.analyses import capacity_curves, sample_size, secondary_outcomes, subgroups
+from tailorplan.evaluation.analyses.sensitivity import Benchmark, least_odds_ratio, strongest_column
 from tailorplan.evaluation.diagnostics import Diagnostics, diagnose
-from tailorplan.evaluation.estimator.intervals import ALPHA, Contrast, Interval
-from tailorplan.evaluation.questions import capacity, outcomes, sample_size, subgroups
-from tailorplan.evaluation.questions.sensitivity import Benchmark, least_odds_ratio, strongest_column
+from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
 from tailorplan.evaluation.wording import sentences, tables
+from tailorplan.ingest.log import Log
+from tailorplan.ingest.roles import names_in
+from tailorplan.off_policy.intervals import ALPHA, Contrast, Interval
 from tailorplan.policy import Policy
-from tailorplan.tables.log import Log
-from tailorplan.tables.roles import names_in
 
 _HEADLINE = ("value", "low", "high", "gain", "gain_low", "gain_high", "outcome")
 
@@ -74,27 +74,31 @@ class Estimate(Displayed):
     gain_high: float
     logged: Interval
     subject: Subject
-    appraisal: Appraisal
+    evaluation: PolicyEvaluation
     among: np.ndarray  # (n,) bool: the episodes that it is about
     alpha: float  # of the gain's interval
 
     @classmethod
     def of(
-        cls, subject: Subject, appraisal: Appraisal, among: np.ndarray | None = None, alpha: float = ALPHA
+        cls,
+        subject: Subject,
+        evaluation: PolicyEvaluation,
+        among: np.ndarray | None = None,
+        alpha: float = ALPHA,
     ) -> "Estimate":
-        among = np.ones(len(appraisal.study.log), bool) if among is None else among
+        among = np.ones(len(evaluation.cross_fitting.log), bool) if among is None else among
         worth, logged = (
-            appraisal.reported(each, among)
-            for each in (appraisal.policy.worth, Contrast.of(appraisal.logged))
+            evaluation.reported(each, among)
+            for each in (evaluation.policy.worth, Contrast.of(evaluation.logged))
         )
-        gain = appraisal.difference(appraisal.policy, appraisal.logged, among, alpha)
+        gain = evaluation.difference(evaluation.policy, evaluation.logged, among, alpha)
         numbers = worth.value, worth.low, worth.high, gain.value, gain.low, gain.high
-        return cls(*numbers, logged, subject, appraisal, among, alpha)
+        return cls(*numbers, logged, subject, evaluation, among, alpha)
 
     @property
     def log(self) -> Log:
         """The episodes that were judged."""
-        canonical = self.appraisal.study.canonical
+        canonical = self.evaluation.cross_fitting.canonical
         return canonical.given if self.among.all() else canonical.given.take(canonical.restored(self.among))
 
     @property
@@ -125,14 +129,14 @@ class Estimate(Displayed):
     @cached_property
     def blind(self) -> Interval:
         """The value of the best policy that ignores the context, learned out of fold."""
-        return self.appraisal.reported(self.appraisal.context_free.worth, self.among)
+        return self.evaluation.reported(self.evaluation.context_free.worth, self.among)
 
     @cached_property
     def gain_over_blind(self) -> Interval:
         """The paired difference from `blind`."""
-        rival = self.appraisal.context_free
-        return self.appraisal.difference(
-            self.appraisal.policy, rival.scores, self.among, self.alpha, rival.tie
+        rival = self.evaluation.context_free
+        return self.evaluation.difference(
+            self.evaluation.policy, rival.scores, self.among, self.alpha, rival.tie
         )
 
     @property
@@ -153,16 +157,16 @@ class Estimate(Displayed):
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """Overlap, balance, calibration and the other checks."""
-        return diagnose(self.appraisal, self.among)
+        return diagnose(self.evaluation, self.among)
 
     @cached_property
     def scores(self) -> np.ndarray:
         """One doubly robust score for each episode of `log`. Their (weighted) mean is `value`."""
         scores, restored = (
-            self._sign * self.appraisal.policy.worth.values.mean(0),
-            self.appraisal.study.canonical.restored,
+            self._sign * self.evaluation.policy.worth.values.mean(0),
+            self.evaluation.cross_fitting.canonical.restored,
         )
-        scores += self.value - np.average(scores, weights=self.appraisal.rows.case_weight * self.among)
+        scores += self.value - np.average(scores, weights=self.evaluation.rows.case_weight * self.among)
         return restored(scores)[restored(self.among)]
 
     def by(self, column: str) -> dict[Any, "Estimate"]:
@@ -175,9 +179,9 @@ class Estimate(Displayed):
             {level: its estimate}. Over 20 distinct numbers are cut at their quartiles, with labels such as
             "up to 35". Cases with a gap come last, under "missing".
         """
-        labels, codes = subgroups.levels(subgroups.starting_column(self.appraisal.rows, column)[1])
+        labels, codes = subgroups.levels(subgroups.starting_column(self.evaluation.rows, column)[1])
         return {
-            labels[code]: self.of(self.subject, self.appraisal, self.among & (codes == code), self.alpha)
+            labels[code]: self.of(self.subject, self.evaluation, self.among & (codes == code), self.alpha)
             for code in np.unique(codes[self.among])
         }
 
@@ -191,20 +195,20 @@ class Estimate(Displayed):
             {term: its coefficient}: "intercept", a numeric column's name, and "column=level" for each level
             of a category but its first. A term that follows from those before it has an infinite interval.
         """
-        gain = self.appraisal.policy.against(self.appraisal.logged)
+        gain = self.evaluation.policy.against(self.evaluation.logged)
         return subgroups.projection(gain, self.among, names_in(columns))
 
     @cached_property
-    def other_outcomes(self) -> dict[str, outcomes.Change]:
+    def other_outcomes(self) -> dict[str, secondary_outcomes.Change]:
         """The sum per case of each column in `read_log`'s `outcomes`, discounted like the reward."""
-        return outcomes.other_outcomes(self.appraisal, self.among)
+        return secondary_outcomes.other_outcomes(self.evaluation, self.among)
 
     @cached_property
-    def action_use(self) -> dict[Label, outcomes.Change]:
+    def action_use(self) -> dict[Label, secondary_outcomes.Change]:
         """How often a case gets each action, discounted like the reward."""
-        return outcomes.action_use(self.appraisal, self.among)
+        return secondary_outcomes.action_use(self.evaluation, self.among)
 
-    def curve(self, outcome: str | None = None, *, state: Any = None) -> dict[Any, outcomes.Change]:
+    def curve(self, outcome: str | None = None, *, state: Any = None) -> dict[Any, secondary_outcomes.Change]:
         """A mean at each step: by default the share of the cases that are still there, such as alive.
 
         Args:
@@ -214,22 +218,22 @@ class Estimate(Displayed):
         Returns:
             {step: the mean under the policy, as logged, and their difference}, for up to 24 steps.
         """
-        return outcomes.curve(self.appraisal, self.among, outcome, state)
+        return secondary_outcomes.curve(self.evaluation, self.among, outcome, state)
 
     @cached_property
-    def capacity_curves(self) -> tuple[capacity.CapacityCurve, ...]:
+    def capacity_curves(self) -> tuple[capacity_curves.CapacityCurve, ...]:
         """For each limit that the policy was judged under, the gain with less of it and with more."""
-        return capacity.capacity_curves(self.appraisal, self.among)
+        return capacity_curves.capacity_curves(self.evaluation, self.among)
 
     @cached_property
     def sensitivity(self) -> float:
         """The least odds ratio of hidden confounding that could undo the verdict; 1 if there is none."""
-        return least_odds_ratio(self.appraisal.policy.scores[0], self.gain_over_logged, self.among)
+        return least_odds_ratio(self.evaluation.policy.scores[0], self.gain_over_logged, self.among)
 
     @cached_property
     def strongest_column(self) -> Benchmark | None:
         """To set beside `sensitivity`: the `column` that moves an action's odds most, by `odds_ratio`."""
-        return strongest_column(self.appraisal.study.behaviour)
+        return strongest_column(self.evaluation.cross_fitting.behaviour)
 
     @cached_property
     def episodes_needed(self) -> int | None:
@@ -239,7 +243,7 @@ class Estimate(Displayed):
         """
         if self.outcome in ("gain", "loss"):
             return None
-        gain = self.appraisal.policy.against(self.appraisal.logged)
+        gain = self.evaluation.policy.against(self.evaluation.logged)
         return sample_size.episodes_needed(gain, self.among, self.alpha)
 
     def to_dict(self, by: str | Sequence[str] = ()) -> dict[str, Any]:
@@ -269,7 +273,7 @@ class Estimate(Displayed):
 
     @property
     def _sign(self) -> int:
-        return self.appraisal.rows.schema.sign
+        return self.evaluation.rows.schema.sign
 
 
 def headline(estimate: Estimate) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 
+from tailorplan.data.observations import Observations
 from tailorplan.data.schema import Schema
-from tailorplan.data.situations import Situations
 from tailorplan.data.tags import saveable
 from tailorplan.explaining.questions import Question
 from tailorplan.learners.action_values import ActionValues, masked
@@ -44,29 +44,29 @@ class Branches(ActionValues):
     rows: np.ndarray  # (S, A) the policy's training rows
     offered_at: np.ndarray  # (H, A) bool: false for an action that belongs to other steps
 
-    def values(self, at: Situations, untried: bool = False) -> np.ndarray:
-        values = np.empty(at.permitted.shape)
-        for leaf, inside in self.sort(at):
+    def values(self, obs: Observations, untried: bool = False) -> np.ndarray:
+        values = np.empty(obs.permitted.shape)
+        for leaf, inside in self.sort(obs):
             values[inside] = leaf.values
-        tried = (self.rows[at.state] > 0) & self.offered_at.take(at.step, 0, mode="clip")
-        return masked(values, at.permitted, tried | untried)
+        tried = (self.rows[obs.state] > 0) & self.offered_at.take(obs.step, 0, mode="clip")
+        return masked(values, obs.permitted, tried | untried)
 
     def draws(self, count: int, seed: int) -> list["Branches"]:
         """A rule has no uncertainty."""
         return [self] * count
 
-    def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
-        return self.rows[at.state], self.rows[at.state] * self.offered_at.take(at.step, 0, mode="clip")
+    def counts(self, obs: Observations) -> tuple[np.ndarray, np.ndarray]:
+        return self.rows[obs.state], self.rows[obs.state] * self.offered_at.take(obs.step, 0, mode="clip")
 
     def leaves(self) -> Iterator[tuple[Leaf, Path]]:
         """Each leaf and the way to it, with a question's no side first."""
         return _leaves(self.root, ())
 
-    def sort(self, at: Situations) -> Iterator[tuple[Leaf, np.ndarray]]:
+    def sort(self, obs: Observations) -> Iterator[tuple[Leaf, np.ndarray]]:
         """Each leaf, in the same order, and (m,) which rows go there."""
-        answers = cache(lambda question: question.answers(at))
+        answers = cache(lambda question: question.answers(obs))
         for leaf, path in self.leaves():
-            yield leaf, np.all([np.ones(len(at), bool), *(answers(q) == answer for q, answer in path)], 0)
+            yield leaf, np.all([np.ones(len(obs), bool), *(answers(q) == answer for q, answer in path)], 0)
 
     def check_saved(self, schema: Schema) -> None:
         horizon, n_states, n_actions = schema.space.shape

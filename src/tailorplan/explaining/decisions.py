@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from tailorplan._runtime.display import Displayed, Sheet, Table, number
+from tailorplan.data.observations import Observations, Past
 from tailorplan.data.schema import Schema
-from tailorplan.data.situations import Past, Situations
 from tailorplan.data.training import Training
+from tailorplan.ingest.cases import Asked
 from tailorplan.learners.action_values import ActionValues
-from tailorplan.tables.cases import Asked
 
 _DRIVERS = 3
 _SHOWN = 3
@@ -151,42 +151,42 @@ def explain(learned: ActionValues, training: Training | None, read: Asked, flags
     `read` are the rows as they were read, without their history.
     """
     asked, schema = read.situated(learned.situate), read.links.schema
-    at, cases = asked.at, np.arange(len(asked.at))
-    chosen, values = learned.choose(at).actions, learned.values(at)
+    obs, cases = asked.obs, np.arange(len(asked.obs))
+    chosen, values = learned.choose(obs).actions, learned.values(obs)
     values[asked.idle] = np.nan
     others = np.where(np.arange(values.shape[1]) == chosen[:, None], -np.inf, values)
     second, contested = others.argmax(1), np.isfinite(others).any(1)
 
     def margin(of: np.ndarray) -> np.ndarray:
-        blank = np.full(len(at), np.nan)
+        blank = np.full(len(obs), np.nan)
         return np.subtract(of[cases, chosen], of[cases, second], out=blank, where=contested)
 
-    def margin_if(rows: Situations, past: Past) -> np.ndarray:
-        changed = replace(read, at=rows, past=past).situated(learned.situate).at
+    def margin_if(rows: Observations, past: Past) -> np.ndarray:
+        changed = replace(read, obs=rows, past=past).situated(learned.situate).obs
         found = learned.values(changed)
         if (np.isinf(found) & np.isfinite(values)).any():  # the log does not support such a case
             found = np.where(np.isinf(found), learned.values(changed, untried=True), found)
         return margin(found)
 
     averaged = dict(_averaged(schema, learned, training, read))
-    effects, outside = np.zeros(shape := (len(at), len(averaged))), np.zeros(shape, bool)
+    effects, outside = np.zeros(shape := (len(obs), len(averaged))), np.zeros(shape, bool)
     beyond = _outside(schema, training, asked)
     for j, (name, change) in enumerate(averaged.items()):
         effects[:, j], outside[:, j] = margin(values) - margin_if(*change()), beyond.get(name, False)
     effects[np.abs(effects) < 1e-5 * np.abs(values[cases, chosen, None])] = 0  # single precision's rounding
-    now = np.where(np.isfinite(values), learned.immediate(at), np.nan)
-    rows, rows_at_step = learned.counts(at)
+    now = np.where(np.isfinite(values), learned.immediate(obs), np.nan)
+    rows, rows_at_step = learned.counts(obs)
     return Explanation(
         schema=schema,
-        states=np.array(schema.space.states, object)[at.state],
-        steps=schema.space.step_labels(at.step),
+        states=np.array(schema.space.states, object)[obs.state],
+        steps=schema.space.step_labels(obs.step),
         actions=asked.labels(chosen),
         runner_up=np.where(contested, schema.space.action_labels[second].astype(object), np.array(None)),
         values=schema.sign * values,
         now=schema.sign * now,
         later=schema.sign * (values - now),
         margin=margin(values),
-        margin_sd=np.std([margin(draw.values(at)) for draw in learned.fixed_draws], axis=0, ddof=1),
+        margin_sd=np.std([margin(draw.values(obs)) for draw in learned.fixed_draws], axis=0, ddof=1),
         rows=rows,
         rows_at_step=rows_at_step,
         features=tuple(averaged),
@@ -198,41 +198,41 @@ def explain(learned: ActionValues, training: Training | None, read: Asked, flags
 
 def _averaged(
     schema: Schema, learned: ActionValues, training: Training | None, read: Asked
-) -> Iterator[tuple[str, Callable[[], tuple[Situations, Past]]]]:
+) -> Iterator[tuple[str, Callable[[], tuple[Observations, Past]]]]:
     """Each feature, and a function that gives the rows with it made average. A gap stays a gap."""
-    at, past, measured = read.at, read.past, schema.measured
+    obs, past, measured = read.obs, read.past, schema.measured
 
-    def context(column: int) -> tuple[Situations, Past]:
-        average = at.contexts if training is None else training.mean
-        return replace(at, contexts=np.where(schema.encoder.sources == column, average, at.contexts)), past
+    def context(column: int) -> tuple[Observations, Past]:
+        average = obs.contexts if training is None else training.mean
+        return replace(obs, contexts=np.where(schema.encoder.sources == column, average, obs.contexts)), past
 
-    def measurement(column: int) -> tuple[Situations, Past]:
-        x = at.measurements
+    def measurement(column: int) -> tuple[Observations, Past]:
+        x = obs.measurements
         average = x if training is None or training.usual is None else training.usual
         changed = (measured.sources == column) & ~np.isnan(x)
-        return replace(at, measurements=np.where(changed, average, x)), past
+        return replace(obs, measurements=np.where(changed, average, x)), past
 
     yield from ((name, partial(context, j)) for j, name in enumerate(schema.encoder.columns))
     yield from ((name, partial(measurement, j)) for j, name in enumerate(measured.columns))
     if learned.uses_history:
-        yield f"earlier {schema.names.action}", lambda: (at, replace(past, action=np.full(len(at), -1)))
-        yield f"earlier {schema.names.reward}", lambda: (at, replace(past, reward=np.full(len(at), np.nan)))
+        yield f"earlier {schema.names.action}", lambda: (obs, replace(past, action=np.full(len(obs), -1)))
+        yield f"earlier {schema.names.reward}", lambda: (obs, replace(past, reward=np.full(len(obs), np.nan)))
 
 
 def _outside(schema: Schema, training: Training | None, asked: Asked) -> dict[str, np.ndarray]:
     """{column: (n,) bool}."""
     if training is None:
         return {}
-    at, novel = asked.at, asked.doubts["unseen category"]
-    outside = training.outside(schema, at)
-    beyond = (at.contexts < training.low) | (at.contexts > training.high)
+    obs, novel = asked.obs, asked.flagged["unseen category"]
+    outside = training.outside(schema, obs)
+    beyond = (obs.contexts < training.low) | (obs.contexts > training.high)
     for feature, place, mark in schema.encoder.layout:
         outside[feature.name] = beyond[:, place.start]
         if feature.has_categories:
-            known = (at.contexts[:, place] == 1).any(1) | (mark is not None and at.contexts[:, mark] == 1)
+            known = (obs.contexts[:, place] == 1).any(1) | (mark is not None and obs.contexts[:, mark] == 1)
             outside[feature.name] = novel & ~known
     for feature in schema.measured.features:
         if feature.has_categories:
             first = schema.measured.places[feature.name].start
-            outside[feature.name] = novel & np.isnan(at.measurements[:, first])
+            outside[feature.name] = novel & np.isnan(obs.measurements[:, first])
     return outside

@@ -8,18 +8,18 @@ import numpy as np
 from tailorplan._runtime import progress
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import History
+from tailorplan.data.observations import Observations, Past, joined
 from tailorplan.data.rules import actions_so_far
 from tailorplan.data.schema import Schema
-from tailorplan.data.situations import Past, Situations, joined
 from tailorplan.errors import InputError, whole_number
 from tailorplan.explaining.branches import Branches, Fork, Leaf
+from tailorplan.explaining.model_rollouts import FEWEST_CASES, ROWS, ByHistory, by_state, walk
 from tailorplan.explaining.questions import Question, menus, step_axis
-from tailorplan.explaining.search import Split, best_tree
 from tailorplan.explaining.tree import Fidelity, Rule
-from tailorplan.explaining.walking import FEWEST_CASES, ROWS, ByHistory, by_state, walk
+from tailorplan.explaining.tree_search import Split, best_tree
 from tailorplan.explaining.wording import conditions
 from tailorplan.learners.action_values import ActionValues, masked
-from tailorplan.learners.blend import Blend
+from tailorplan.learners.ensemble import Ensemble
 
 _HELD_OUT = 4  # one case in so many
 _TRIALS = 60  # for up to eight leaves; a larger tree gets fewer, since each takes longer
@@ -32,14 +32,14 @@ _NUDGE = 0.02  # of a typical gap between actions: it is plainer to name an acti
 class _Sample:
     """Decisions that cases face, with what the policy makes of them."""
 
-    at: Situations
-    merits: np.ndarray  # (m, A)
+    obs: Observations
+    penalised: np.ndarray  # (m, A)
     weight: np.ndarray  # (m,) such that a weighted sum over the rows is a mean over the cases
 
     @classmethod
-    def of(cls, learned: ActionValues, at: Situations, weight: np.ndarray) -> "_Sample":
-        merits = learned.merits(at)
-        return cls(at, masked(merits, np.isfinite(merits), learned.offered(at)), weight)
+    def of(cls, learned: ActionValues, obs: Observations, weight: np.ndarray) -> "_Sample":
+        penalised = learned.penalised(obs)
+        return cls(obs, masked(penalised, np.isfinite(penalised), learned.offered(obs)), weight)
 
 
 def sample_of(episodes: Episodes) -> Episodes:
@@ -57,13 +57,13 @@ def sample_of(episodes: Episodes) -> Episodes:
 def approximate(
     schema: Schema,
     learned: ActionValues,
-    at: Situations,
+    obs: Observations,
     past: Past,
     ids: np.ndarray | None,
     leaves: int,
     log: Episodes | None,
 ) -> tuple[Branches, Fidelity]:
-    """Grow a tree on three quarters of the cases behind the rows `at`, and measure it on the others.
+    """Grow a tree on three quarters of the cases behind the rows `obs`, and measure it on the others.
 
     It is grown on the rows that the policy meets, and again with those that this first tree meets (Ross and
     Bagnell, 2014). They are simulated where the state is all that changes, and else logged.
@@ -74,11 +74,11 @@ def approximate(
     leaves = min(whole_number(leaves, "leaves", 2), _MOST_LEAVES)
     rng, firsts = np.random.default_rng(0), np.flatnonzero(past.previous < 0)
     held, seen = (firsts[part] for part in _split(firsts if ids is None else ids, rng))
-    at = learned.situate(at, past)
-    probe = at.take(firsts[:1])
+    obs = learned.situate(obs, past)
+    probe = obs.take(firsts[:1])
     moves = learned.next_states(probe, probe.permitted.argmax(1), np.zeros(1)) is not None
     walks, lasts = moves and not schema.measured.width, schema.ongoing or schema.space.horizon > 1
-    if not (walks or schema.ongoing or at.step.any()) and lasts:
+    if not (walks or schema.ongoing or obs.step.any()) and lasts:
         raise InputError(
             "Every case is at its first step, and only a log can show what this policy meets later. Give "
             "`approximate` a log, or cases' rows so far."
@@ -87,8 +87,8 @@ def approximate(
     def sample(cases: np.ndarray, actor: ActionValues) -> _Sample:
         if walks:
             move = partial(by_state, schema, learned)
-            return _Sample.of(learned, *walk(schema, move, actor, at.take(cases), rng))
-        return _Sample.of(learned, *_logged(schema, actor, at, past, cases))
+            return _Sample.of(learned, *walk(schema, move, actor, obs.take(cases), rng))
+        return _Sample.of(learned, *_logged(schema, actor, obs, past, cases))
 
     with progress.task("Growing a tree"):
         samples, faced = [sample(seen, learned)], sample(held, learned)
@@ -98,8 +98,8 @@ def approximate(
         if walks or not lasts:
             loss = _advantages(learned, branches, sample(held, branches))
         else:
-            loss = np.nan if log is None else _simulated_loss(schema, learned, branches, at.take(held), log)
-    return branches, _fidelity(schema, learned, branches, faced.at, loss)
+            loss = np.nan if log is None else _simulated_loss(schema, learned, branches, obs.take(held), log)
+    return branches, _fidelity(schema, learned, branches, faced.obs, loss)
 
 
 def _split(ids: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
@@ -112,16 +112,16 @@ def _split(ids: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
 
 
 def _logged(
-    schema: Schema, actor: ActionValues, at: Situations, past: Past, firsts: np.ndarray
-) -> tuple[Situations, np.ndarray]:
+    schema: Schema, actor: ActionValues, obs: Observations, past: Past, firsts: np.ndarray
+) -> tuple[Observations, np.ndarray]:
     """The rows of the cases that begin at `firsts`. Within a step, those count more whose earlier actions
     were the actor's: a tempered importance weight, which needs no propensities.
     """
-    origin = np.where(past.previous < 0, np.arange(len(at)), past.previous)
+    origin = np.where(past.previous < 0, np.arange(len(obs)), past.previous)
     while (origin != (earlier := origin[origin])).any():
         origin = earlier
-    own = np.flatnonzero(np.isin(origin, firsts) & at.permitted.any(1))
-    rows, departs = at.take(own), np.zeros(len(at), np.int64)
+    own = np.flatnonzero(np.isin(origin, firsts) & obs.permitted.any(1))
+    rows, departs = obs.take(own), np.zeros(len(obs), np.int64)
     departs[own] = actor.choose(rows).actions != past.action[own]
     departures = actions_so_far(replace(past, action=departs), 2)[0][own, 1]
     weight = _DEPARTURE ** departures.clip(max=_MOST_DEPARTURES)
@@ -134,36 +134,36 @@ def _logged(
 def _grown(
     schema: Schema, learned: ActionValues, samples: list[_Sample], leaves: int, trials: int
 ) -> Branches:
-    at, merits = joined([s.at for s in samples]), np.concatenate([s.merits for s in samples])
-    weight, is_open = np.concatenate([s.weight for s in samples]), np.isfinite(merits)
-    advantages = np.where(is_open, merits - merits.max(1, keepdims=True), 0)
+    obs, penalised = joined([s.obs for s in samples]), np.concatenate([s.penalised for s in samples])
+    weight, is_open = np.concatenate([s.weight for s in samples]), np.isfinite(penalised)
+    advantages = np.where(is_open, penalised - penalised.max(1, keepdims=True), 0)
     # Naming an action that is closed to a row gets it another, which the overall ranking foretells.
     overall = weight @ advantages / (weight @ is_open).clip(1e-300)
-    fallback = merits[np.arange(len(at)), np.where(is_open, overall, -np.inf).argmax(1), None]
-    nudge = _NUDGE * np.mean(merits.max(1, keepdims=True) - fallback) + 1e-9 * np.abs(fallback).mean()
-    values = np.where(is_open, merits, fallback - nudge)
-    offered, questions = menus(schema, at, gains := weight[:, None] * (values - fallback))
+    fallback = penalised[np.arange(len(obs)), np.where(is_open, overall, -np.inf).argmax(1), None]
+    nudge = _NUDGE * np.mean(penalised.max(1, keepdims=True) - fallback) + 1e-9 * np.abs(fallback).mean()
+    values = np.where(is_open, penalised, fallback - nudge)
+    offered, questions = menus(schema, obs, gains := weight[:, None] * (values - fallback))
 
     def built(split: Split | None, inside: np.ndarray) -> Fork | Leaf:
         if split is None:
             return Leaf(np.average(values[inside], 0, weight[inside]))
         question: Question = questions[split.question[0]][split.question[1]]
-        said = question.answers(at)
+        said = question.answers(obs)
         return Fork(question, built(split.no, inside & ~said), built(split.yes, inside & said))
 
     horizon, n_states, n_actions = schema.space.shape
-    in_each_state = replace(at.take(np.zeros(n_states, np.int64)), state=np.arange(n_states))
+    in_each_state = replace(obs.take(np.zeros(n_states, np.int64)), state=np.arange(n_states))
     rows, by_step = learned.counts(in_each_state)[0], np.ones((horizon, n_actions), bool)
     if step_axis(schema) is not None:
         could, was = np.zeros((2, horizon, n_actions), bool)
-        np.logical_or.at(could, at.step, at.permitted & (rows[at.state] > 0))
-        np.logical_or.at(was, at.step, learned.offered(at))
+        np.logical_or.at(could, obs.step, obs.permitted & (rows[obs.state] > 0))
+        np.logical_or.at(was, obs.step, learned.offered(obs))
         by_step = was | ~could
-    return Branches(built(best_tree(offered, gains, leaves, trials), np.ones(len(at), bool)), rows, by_step)
+    return Branches(built(best_tree(offered, gains, leaves, trials), np.ones(len(obs), bool)), rows, by_step)
 
 
 def _fidelity(
-    schema: Schema, learned: ActionValues, branches: Branches, faced: Situations, loss: float
+    schema: Schema, learned: ActionValues, branches: Branches, faced: Observations, loss: float
 ) -> Fidelity:
     """`faced` are the policy's decisions."""
     actions, labels = branches.choose(faced).actions, schema.space.actions
@@ -178,16 +178,16 @@ def _fidelity(
 
 def _advantages(learned: ActionValues, branches: Branches, led_to: _Sample) -> float:
     """The policy's advantages along the tree's way: the loss, by the performance difference lemma."""
-    at, merits = led_to.at, led_to.merits
-    cells = np.arange(len(at))[:, None], np.column_stack([merits.argmax(1), branches.choose(at).actions])
+    at, penalised = led_to.obs, led_to.penalised
+    cells = np.arange(len(at))[:, None], np.column_stack([penalised.argmax(1), branches.choose(at).actions])
     pairs = learned.values(at, untried=True)[cells]
     if learned.prices is not None:  # only the merits charge for limited actions, now and later
-        pairs = np.where(np.isfinite(merits[cells]).all(1, keepdims=True), merits[cells], pairs)
+        pairs = np.where(np.isfinite(penalised[cells]).all(1, keepdims=True), penalised[cells], pairs)
     return float(led_to.weight @ (pairs[:, 0] - pairs[:, 1]))
 
 
 def _simulated_loss(
-    schema: Schema, learned: ActionValues, branches: Branches, starts: Situations, log: Episodes
+    schema: Schema, learned: ActionValues, branches: Branches, starts: Observations, log: Episodes
 ) -> float:
     """The larger of two reckonings in a one-step model of the log: by advantages, and by returns.
 
@@ -196,7 +196,7 @@ def _simulated_loss(
     small differences, and a one-step model blurs rare failures.
     """
     episodes = sample_of(log)
-    history = learned.history if isinstance(learned, Blend) else History.learn(schema, episodes)
+    history = learned.history if isinstance(learned, Ensemble) else History.learn(schema, episodes)
     asked = {question.axis.name for _, path in branches.leaves() for question, _ in path}
     model = ByHistory.fit(schema, episodes, history, asked)
     starts = replace(starts, history=history.features(starts, Past.unknown(len(starts))))

@@ -10,11 +10,11 @@ from tailorplan.data.column import LARGEST
 from tailorplan.data.encoding import WITHHELD, Feature
 from tailorplan.data.labels import Label
 from tailorplan.data.measurements import ELAPSED
+from tailorplan.data.observations import Observations
 from tailorplan.data.schema import Schema
-from tailorplan.data.situations import Situations
 from tailorplan.data.state_rule import StateRule
 from tailorplan.data.tags import saveable
-from tailorplan.explaining.search import Menu
+from tailorplan.explaining.tree_search import Menu
 
 _THRESHOLDS = 64
 _MOST_LEVELS = 64  # rarer ones are in no question
@@ -25,7 +25,7 @@ _DIGIT_COST = 0.5  # in leaves
 @saveable("axis")
 @dataclass(frozen=True)
 class Axis:
-    """A column of the user's, and where `Situations` holds it."""
+    """A column of the user's, and where `Observations` holds it."""
 
     name: str
     kind: str  # "number", "binary" or "category"
@@ -34,9 +34,9 @@ class Axis:
     mark: int | None = None  # the context feature that marks its gaps
     labels: tuple[Label, ...] = ()  # of a category, or of the states or steps
 
-    def read(self, at: Situations) -> np.ndarray:
+    def read(self, obs: Observations) -> np.ndarray:
         """(m,) numbers, with NaN for a gap, or positions in `labels`, with -1 for anything else."""
-        cells = getattr(at, self.part)
+        cells = getattr(obs, self.part)
         if cells.ndim == 1:
             return cells if self.kind == "category" else np.array(self.labels, float)[cells]
         known = True if self.mark is None else cells[:, self.mark] != 1
@@ -58,9 +58,9 @@ class Question:
     gaps_seen: bool = False  # that answer was learned; otherwise it is the typical value's
     levels: tuple[int, ...] = ()
 
-    def answers(self, at: Situations) -> np.ndarray:
+    def answers(self, obs: Observations) -> np.ndarray:
         """(m,) bool."""
-        return self.of(self.axis.read(at))
+        return self.of(self.axis.read(obs))
 
     def of(self, cells: np.ndarray) -> np.ndarray:
         """The answers of what `Axis.read` gave."""
@@ -74,11 +74,11 @@ class Question:
         return self.of(np.arange(len(labels)) if self.axis.kind == "category" else np.array(labels, float))
 
 
-def menus(schema: Schema, at: Situations, gains: np.ndarray) -> tuple[list[Menu], list[list[Question]]]:
+def menus(schema: Schema, obs: Observations, gains: np.ndarray) -> tuple[list[Menu], list[list[Question]]]:
     """For each column that varies among these rows, what the search needs, and its questions."""
     found = []
     for axis, typical in _axes(schema):
-        cells = axis.read(at)
+        cells = axis.read(obs)
         if axis.kind == "category":
             found.append(_about_levels(axis, cells, gains))
         elif not np.isnan(cells).all():

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tailorplan._runtime.display import Displayed, Sheet, Table, number
+from tailorplan.data.observations import Observations
 from tailorplan.data.schema import Schema
-from tailorplan.data.situations import Situations
 from tailorplan.data.tags import OPTIONAL, saveable
 from tailorplan.explaining import sql, wording
 from tailorplan.explaining.branches import Branches
@@ -118,7 +118,7 @@ class Tree(Displayed):
         eligible, gaps = cases.eligible[case], np.full((len(case), schema.measured.width), np.nan)
         permitted = eligible & schema.allowed[state] & ~schema.space.is_terminal[state, None]
         actions = branches.choose(
-            Situations(cases.contexts[case], eligible, state, step, permitted, gaps)
+            Observations(cases.contexts[case], eligible, state, step, permitted, gaps)
         ).actions
         return np.where(permitted.any(1), actions, -1).reshape(shape)
 

@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailorplan.data.situations import Situations
+from tailorplan.data.observations import Observations
 from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.action_inputs import action_columns, action_relevance, dense_inputs
 from tailorplan.learners.critic import long_trace, regress_returns
-from tailorplan.learners.model_based.learner import ModelBased
-from tailorplan.learners.nuisances import nuisances_of
+from tailorplan.learners.model_based.reduction import ModelBased
 from tailorplan.learners.protocol import Duelling
+from tailorplan.learners.shared_nuisances import nuisances_of
 from tailorplan.off_policy.probabilities import among_open
 from tailorplan.regression.regressor import Regression, fit_regression
 
@@ -31,11 +31,11 @@ class Backward(Duelling):
     value: Regression  # of the history
     contrasts: Regression  # of the history and then `action_columns`
 
-    def advantages(self, at: Situations) -> np.ndarray:
-        return _by_action(self.contrasts, at.features, at.permitted.shape[1])
+    def advantages(self, obs: Observations) -> np.ndarray:
+        return _by_action(self.contrasts, obs.features, obs.permitted.shape[1])
 
-    def level(self, at: Situations) -> np.ndarray:
-        return self.value.predict(at.features)
+    def level(self, obs: Observations) -> np.ndarray:
+        return self.value.predict(obs.features)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class ALearning:
         )
 
     def _fit(self, rows: Transitions, seed: int) -> tuple["Returns", Backward]:
-        guess = np.mean([each.level(rows.at) for each in self.model.rough_plans(rows, seed)], 0)
+        guess = np.mean([each.level(rows.obs) for each in self.model.rough_plans(rows, seed)], 0)
         returns = Returns(rows, self.model.dynamics(rows, seed).innovations, guess, seed)
         return returns, fit_backward(returns)
 
@@ -72,13 +72,13 @@ class Returns:
         self.gates = (actions[rows.episodes.action] - self.probabilities @ actions).astype(np.float32)
         self.weight = rows.weight * self.nuisances.carried
         self.trace = long_trace(rows)
-        self.level, self.guess, self.luck = guess, guess, np.zeros(len(guess))
+        self.level, self.guess, self.control_variate = guess, guess, np.zeros(len(guess))
 
     def targets(self, advantages: np.ndarray, trace: float) -> np.ndarray:
         """(m,) each row's return, had the later actions been the best, and their luck average."""
         value = self.level + (advantages + self.open).max(1)
         return self.nuisances.returns(
-            self.rows, value, self.level + advantages[self.taken] + self.luck, trace
+            self.rows, value, self.level + advantages[self.taken] + self.control_variate, trace
         )
 
     def regrets(self, advantages: np.ndarray) -> np.ndarray:
@@ -91,9 +91,9 @@ class Returns:
     def fit_level(self, y: np.ndarray, advantages: np.ndarray, rounds: int) -> None:
         """It also reads what the episode's earlier rows should have brought, and has not been paid yet."""
         episodes, relevance = self.rows.episodes, self.rows.history.relevance
-        owed = episodes.before(self.luck - self.regrets(advantages) - episodes.reward)
+        owed = episodes.before(self.control_variate - self.regrets(advantages) - episodes.reward)
         x = np.hstack([self.rows.x, np.column_stack([owed, self.guess])], dtype=np.float32)
-        rest = y - advantages[self.taken] - self.luck
+        rest = y - advantages[self.taken] - self.control_variate
         self.level = self.regress(x, rest, np.r_[relevance, [0.2 * relevance.sum()] * 2], rounds).predict(x)
         self.unexplained, self.precisions = (
             y - self.level,
@@ -102,10 +102,12 @@ class Returns:
 
     def fit_contrasts(self, rounds: int, part: np.ndarray | None = None) -> Regression:
         """Fit what the level leaves: on the rows `part`, or else on all, and then renew the luck too."""
-        history, lucky = self.rows.history, self.innovations.shape[1]
+        history, n_controls = self.rows.history, self.innovations.shape[1]
         rows = slice(None) if part is None else part
         x = np.hstack([self.rows.x[rows], self.gates[rows], self.innovations[rows]], dtype=np.float32)
-        relevance = np.r_[history.relevance, action_relevance(history.n_actions), np.full(lucky, 0.5 / lucky)]
+        relevance = np.r_[
+            history.relevance, action_relevance(history.n_actions), np.full(n_controls, 0.5 / n_controls)
+        ]
         gates = np.arange(x.shape[1]) >= history.width
         fit = fit_regression(
             x,
@@ -117,10 +119,10 @@ class Returns:
             rounds=rounds,
             seed=self.seed,
         )
-        of_luck = (fit.source >= x.shape[1] - lucky).any(1)
+        of_controls = (fit.source >= x.shape[1] - n_controls).any(1)
         if part is None:
-            self.luck = fit.only(of_luck).predict(x)
-        return fit.only(~of_luck)
+            self.control_variate = fit.only(of_controls).predict(x)
+        return fit.only(~of_controls)
 
 
 def fit_backward(returns: Returns) -> Backward:
@@ -130,7 +132,7 @@ def fit_backward(returns: Returns) -> Backward:
         contrasts = returns.fit_contrasts(for_contrasts)
         advantages = _by_action(contrasts, rows.x, advantages.shape[1])
         advantages -= (advantages * returns.probabilities).sum(1, keepdims=True)
-    best = returns.targets(advantages, returns.trace) + returns.regrets(advantages) - returns.luck
+    best = returns.targets(advantages, returns.trace) + returns.regrets(advantages) - returns.control_variate
     return Backward(returns.regress(rows.x, best, rows.history.relevance, 3), contrasts)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tailorplan.data.situations import Past, Situations
+from tailorplan.data.observations import Observations, Past
 
 _DRAWS = 16
 
@@ -17,7 +17,7 @@ class Choice:
     """An action for each of m rows."""
 
     actions: np.ndarray  # (m,)
-    doubts: dict[str, np.ndarray] = field(default_factory=dict)  # {flag: (m,) bool}; a later one prevails
+    flagged: dict[str, np.ndarray] = field(default_factory=dict)  # {flag: (m,) bool}; a later one prevails
     favourite: np.ndarray | None = None  # that of `ActionValues`, where choosing has found it anyway
 
 
@@ -31,7 +31,7 @@ class ActionValues(ABC):
     """(T, A) what deciding charges for limited actions at each step; the last holds from then on."""
 
     @abstractmethod
-    def values(self, at: Situations, untried: bool = False) -> np.ndarray:
+    def values(self, obs: Observations, untried: bool = False) -> np.ndarray:
         """(m, A) the expected return of each action and the best ones after it.
 
         An action gets -inf if it is not permitted. So does one that the data never shows for such a row,
@@ -47,70 +47,70 @@ class ActionValues(ABC):
         """Whether a row's answer depends on the case's earlier rows."""
         return False
 
-    def situate(self, at: Situations, past: Past) -> Situations:
+    def situate(self, obs: Observations, past: Past) -> Observations:
         """The rows as the other methods need them: with their `history`, if that is used."""
-        return at
+        return obs
 
-    def merits(self, at: Situations) -> np.ndarray:
+    def penalised(self, obs: Observations) -> np.ndarray:
         """(m, A) the values less a penalty for uncertainty, and less `price`. Decisions go by these."""
-        return self.values(at) - self.price(at)
+        return self.values(obs) - self.price(obs)
 
-    def choose(self, at: Situations) -> Choice:
+    def choose(self, obs: Observations) -> Choice:
         """The action of highest merit."""
-        return Choice(self.merits(at).argmax(1))
+        return Choice(self.penalised(obs).argmax(1))
 
-    def doubts(self, at: Situations, actions: np.ndarray) -> dict[str, np.ndarray]:
-        """The doubts of `choose`, for a caller that has found the best `actions` (m,) from `merits`."""
+    def flagged(self, obs: Observations, actions: np.ndarray) -> dict[str, np.ndarray]:
+        """The doubts of `choose`, for a caller that has found the best `actions` (m,) from `penalised`."""
         return {}
 
-    def favourite(self, at: Situations) -> np.ndarray:
+    def favourite(self, obs: Observations) -> np.ndarray:
         """(m,) the action that logged practice clearly favours at each row, or -1."""
-        return np.full(len(at), -1)
+        return np.full(len(obs), -1)
 
-    def immediate(self, at: Situations) -> np.ndarray:
+    def immediate(self, obs: Observations) -> np.ndarray:
         """(m, A) the part of each value that is expected at this step; NaN if that is not modelled."""
-        return np.full(at.permitted.shape, np.nan)
+        return np.full(obs.permitted.shape, np.nan)
 
-    def next_states(self, at: Situations, actions: np.ndarray, dice: np.ndarray) -> np.ndarray | None:
+    def next_states(self, obs: Observations, actions: np.ndarray, dice: np.ndarray) -> np.ndarray | None:
         """(m,) the state that each uniform number draws, or S for the end; None if that is not modelled."""
         return None
 
-    def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
+    def counts(self, obs: Observations) -> tuple[np.ndarray, np.ndarray]:
         """(m, A) twice: the training rows with this row's state and each action, at any step and at this."""
-        return (np.ones(at.permitted.shape, np.int64),) * 2
+        return (np.ones(obs.permitted.shape, np.int64),) * 2
 
-    def offered(self, at: Situations) -> np.ndarray:
+    def offered(self, obs: Observations) -> np.ndarray:
         """(m, A) the permitted actions, less those that the data shows to belong to other steps."""
-        return at.permitted
+        return obs.permitted
 
-    def drawn_merits(self, at: Situations) -> np.ndarray:
+    def drawn_penalised(self, obs: Observations) -> np.ndarray:
         """(draws, m, A) the values less `price` in each of a fixed set of draws, also of untried actions."""
-        return np.stack([draw.values(at, untried=True) for draw in self.fixed_draws]) - self.price(at)
+        return np.stack([draw.values(obs, untried=True) for draw in self.fixed_draws]) - self.price(obs)
 
     @cached_property
     def fixed_draws(self) -> Sequence["ActionValues"]:
         return self.draws(_DRAWS, 0)
 
-    def price(self, at: Situations) -> np.ndarray:
-        """(m, A) what `merits` charges for each action at the row's own step."""
+    def price(self, obs: Observations) -> np.ndarray:
+        """(m, A) what `penalised` charges for each action at the row's own step."""
         if self.prices is None:
-            return np.broadcast_to(0.0, at.permitted.shape)
-        return self.prices.take(at.step, 0, mode="clip")
+            return np.broadcast_to(0.0, obs.permitted.shape)
+        return self.prices.take(obs.step, 0, mode="clip")
 
     def priced(self, prices: np.ndarray) -> "ActionValues":
         """The same with these `prices`. One that plans should also expect to pay them at later steps."""
         return replace(self, prices=prices)  # type: ignore[type-var]  # a dataclass with that field
 
-    def demand(self, at: Situations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
+    def demand(self, obs: Observations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
         """A quick function from prices (steps, A) to the share of each step's cases that get each action.
 
-        at: a sample of a log's rows. By default they stand for the rows that the policy will meet.
+        obs: a sample of a log's rows. By default they stand for the rows that the policy will meet.
         """
-        merits, step = self.merits(at) + self.price(at), at.step.clip(max=steps - 1)
+        penalised, step = self.penalised(obs) + self.price(obs), obs.step.clip(max=steps - 1)
 
         def shares(prices: np.ndarray) -> np.ndarray:
             counts = np.zeros(prices.shape)
-            np.add.at(counts, (step, (merits - prices[step]).argmax(1)), 1)
+            np.add.at(counts, (step, (penalised - prices[step]).argmax(1)), 1)
             return counts / counts.sum(1, keepdims=True).clip(1)
 
         return shares

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailorplan.data.situations import Situations
+from tailorplan.data.observations import Observations
 from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions
-from tailorplan.learners.nuisances import nuisances_of
 from tailorplan.learners.practice import Practice
 from tailorplan.learners.protocol import QFunction
+from tailorplan.learners.shared_nuisances import nuisances_of
 from tailorplan.regression.columns import departures
 
 
@@ -20,8 +20,8 @@ class Imitated(QFunction):
 
     practice: Practice
 
-    def q(self, at: Situations) -> np.ndarray:
-        return self.practice.spread * self.practice.probabilities(at).astype(float)
+    def q(self, obs: Observations) -> np.ndarray:
+        return self.practice.spread * self.practice.probabilities(obs).astype(float)
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Imitation:
 class Ranking(QFunction):
     effects: np.ndarray  # (A,)
 
-    def q(self, at: Situations) -> np.ndarray:
-        return np.tile(self.effects, (len(at), 1))
+    def q(self, obs: Observations) -> np.ndarray:
+        return np.tile(self.effects, (len(obs), 1))
 
 
 @dataclass(frozen=True)

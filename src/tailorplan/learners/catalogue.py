@@ -9,9 +9,9 @@ from tailorplan.errors import InputError
 from tailorplan.learners.a_learning import ALearning
 from tailorplan.learners.baselines import FixedAction, Imitation
 from tailorplan.learners.fitted_q import FittedQ
-from tailorplan.learners.latent.fitting import LatentState
-from tailorplan.learners.model_based.learner import ModelBased
+from tailorplan.learners.latent.baum_welch import LatentState
 from tailorplan.learners.model_based.oracles import Oracles
+from tailorplan.learners.model_based.reduction import ModelBased
 from tailorplan.learners.protocol import Learner
 from tailorplan.learners.tabular.learner import Tabular
 

@@ -17,16 +17,16 @@ from tailorplan.data.transitions import Transitions
 from tailorplan.errors import InputError
 from tailorplan.learners import catalogue
 from tailorplan.learners.action_values import ActionValues
-from tailorplan.learners.blend import Wrapped
-from tailorplan.learners.blending import blend_of
-from tailorplan.learners.latent.fitting import LatentState
+from tailorplan.learners.assembly import ensemble_of
+from tailorplan.learners.ensemble import Wrapped
+from tailorplan.learners.latent.baum_welch import LatentState
 from tailorplan.learners.markov import telling_past
 from tailorplan.learners.protocol import Learner
-from tailorplan.learners.reports import BlendReport
+from tailorplan.learners.reports import EnsembleReport
 from tailorplan.learners.tabular.fitting import FitReport, check_choices, fit_model
 from tailorplan.learners.tabular.learner import Tabular
 from tailorplan.learners.tabular.model import Model
-from tailorplan.learners.tabular.rows import with_tamed_rewards
+from tailorplan.learners.tabular.rows import with_clipped_rewards
 from tailorplan.learners.trial import Trial
 
 _MOST_ROWS, _MOST_ROWS_BY_STATE = 200_000, 30_000
@@ -86,8 +86,8 @@ def fit_values(
                 model = replace(tabular[0], practice=chosen.practice.for_model(rows) if cautious else None)
                 return model, replace(tabular[1], outcome=outcome)
             spare = Wrapped(tabular[0]) if tabular else None  # `Policy.model` needs it
-            blend = blend_of(chosen, spare, seed)
-        return blend, BlendReport(
+            blend = ensemble_of(chosen, spare, seed)
+        return blend, EnsembleReport(
             len(episodes),
             outcome.weights,
             not np.isnan(outcome.gain),
@@ -120,7 +120,7 @@ def sampled_rows(
 ) -> Transitions:
     """Episodes with about `most` rows, and without wild rewards."""
     some = some_episodes(episodes, np.arange(len(episodes)), most, np.random.default_rng(seed))
-    episodes = with_tamed_rewards(schema.space, episodes.take(some))
+    episodes = with_clipped_rewards(schema.space, episodes.take(some))
     return Transitions(schema, episodes, history or History.learn(schema, episodes, remembers))
 
 

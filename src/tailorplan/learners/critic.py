@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from tailorplan.data.transitions import Transitions
-from tailorplan.learners.nuisances import Nuisances
+from tailorplan.learners.shared_nuisances import Nuisances
 from tailorplan.regression.regressor import Regression, fit_regression
 
 _FULL_RETURNS = 8  # the longest horizon at which returns are not cut short by a fitted value

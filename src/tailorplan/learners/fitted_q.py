@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tailorplan.data.situations import Situations
+from tailorplan.data.observations import Observations
 from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.action_inputs import action_columns
-from tailorplan.learners.nuisances import nuisances_of
 from tailorplan.learners.protocol import QFunction
+from tailorplan.learners.shared_nuisances import nuisances_of
 from tailorplan.regression.boosting import Forest, Grower
 
 
@@ -24,9 +24,9 @@ class BoostedQ(QFunction):
     own: tuple[Forest, ...]  # for each action, of the history
     intercept: float
 
-    def q(self, at: Situations) -> np.ndarray:
-        shared = self.shared.predict_each(at.features, action_columns(len(self.own))).astype(float)
-        return self.intercept + shared + np.column_stack([each.predict(at.features) for each in self.own])
+    def q(self, obs: Observations) -> np.ndarray:
+        shared = self.shared.predict_each(obs.features, action_columns(len(self.own))).astype(float)
+        return self.intercept + shared + np.column_stack([each.predict(obs.features) for each in self.own])
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tailorplan.data.history import COUNT, LAST, NOW, History
 from tailorplan.data.schema import Schema
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.action_values import ActionValues
-from tailorplan.learners.tabular.rows import with_tamed_rewards
+from tailorplan.learners.tabular.rows import with_clipped_rewards
 from tailorplan.regression.columns import by_frequency
 
 _LEVEL = 0.002
@@ -47,14 +47,14 @@ def telling_past(model: ActionValues, schema: Schema, episodes: Episodes) -> lis
     cells = np.ravel_multi_index(place, schema.space.shape)
     if len(cells) - len(np.unique(cells)) < _FEWEST_REPEATS:  # only rows of one cell are compared
         return []
-    episodes = with_tamed_rewards(schema.space, episodes)
+    episodes = with_clipped_rewards(schema.space, episodes)
     narrow = replace(episodes, contexts=episodes.contexts[:, :_MOST_CONTEXTS])
     rows = Transitions(schema, narrow, history := History.learn(schema, narrow))
-    at = replace(
-        rows.at, contexts=episodes.contexts[episodes.case], permitted=np.ones_like(rows.at.permitted)
+    obs = replace(
+        rows.obs, contexts=episodes.contexts[episodes.case], permitted=np.ones_like(rows.obs.permitted)
     )
-    q = model.values(at, untried=True)
-    value = np.nan_to_num(np.where(rows.at.permitted, q, -np.inf).max(1), neginf=0)
+    q = model.values(obs, untried=True)
+    value = np.nan_to_num(np.where(rows.obs.permitted, q, -np.inf).max(1), neginf=0)
     residual = (
         episodes.reward
         + schema.discount * rows.followed * np.roll(value, -1)

@@ -7,8 +7,8 @@ import numpy as np
 
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.critic import Critic, long_trace
-from tailorplan.learners.nuisances import Nuisances
 from tailorplan.learners.practice import Practice
+from tailorplan.learners.shared_nuisances import Nuisances
 from tailorplan.regression.columns import departures
 
 
@@ -44,12 +44,12 @@ class Opinions:
     def policy(self, weights: np.ndarray, practice: Practice | None = None) -> np.ndarray:
         """(m,) a blend's actions, within the reach of `practice` if that is given."""
         nuisances, used = self.nuisances, np.flatnonzero(weights).tolist()
-        merits = self.blended(weights / weights.sum()) + nuisances.open - nuisances.practice.penalty
-        free = self.actions[used[0]] if len(used) == 1 and used[0] in self.actions else merits.argmax(1)
+        penalised = self.blended(weights / weights.sum()) + nuisances.open - nuisances.practice.penalty
+        free = self.actions[used[0]] if len(used) == 1 and used[0] in self.actions else penalised.argmax(1)
         if practice is None:
             return free
         within = practice.within_reach(nuisances.probabilities)[np.arange(len(free)), free]
-        return np.where(within, free, practice.restrained(merits, nuisances.probabilities).argmax(1))
+        return np.where(within, free, practice.restrained(penalised, nuisances.probabilities).argmax(1))
 
     def critic(self, weights: np.ndarray, greedy: bool, trace: float, seed: int) -> Critic:
         """See `Critic.fit`. Weights that sum to less than 1 shrink the advantages."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tailorplan.data.history import History
-from tailorplan.data.situations import Past, Situations
+from tailorplan.data.observations import Observations, Past
 from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.action_values import masked
@@ -67,24 +67,26 @@ class Practice:
         """(A,) what deciding subtracts, so that a few lucky rows do not decide."""
         return self.spread * (2 + 20 / self.totals.clip(1)) / self.totals.clip(1)
 
-    def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
-        return self.visits.sum(0)[at.state], self.visits[np.minimum(at.step, len(self.visits) - 1), at.state]
+    def counts(self, obs: Observations) -> tuple[np.ndarray, np.ndarray]:
+        return self.visits.sum(0)[obs.state], self.visits[
+            np.minimum(obs.step, len(self.visits) - 1), obs.state
+        ]
 
-    def probabilities(self, at: Situations) -> np.ndarray:
+    def probabilities(self, obs: Observations) -> np.ndarray:
         """(m, A) under the behaviour policy."""
         if isinstance(self.behaviour, BehaviourPolicy):
-            return self.behaviour.probabilities(at)
-        return self.behaviour.probabilities(at.features)[:, : self.visits.shape[2]]
+            return self.behaviour.probabilities(obs)
+        return self.behaviour.probabilities(obs.features)[:, : self.visits.shape[2]]
 
-    def offered(self, at: Situations) -> np.ndarray:
+    def offered(self, obs: Observations) -> np.ndarray:
         """(m, A) false for an action that the row's step or state lacks beyond chance, as stages do."""
         by_step, by_state = self._lacking
-        return ~(by_step.take(at.step, 0, mode="clip") | by_state[at.state])
+        return ~(by_step.take(obs.step, 0, mode="clip") | by_state[obs.state])
 
-    def shown(self, at: Situations, probabilities: np.ndarray | None = None) -> np.ndarray:
+    def shown(self, obs: Observations, probabilities: np.ndarray | None = None) -> np.ndarray:
         """(m, A) whether the log shows each action for such a row. Give its `probabilities`, if at hand."""
-        probabilities = self.probabilities(at) if probabilities is None else probabilities
-        return self.offered(at) & self.supported(probabilities)
+        probabilities = self.probabilities(obs) if probabilities is None else probabilities
+        return self.offered(obs) & self.supported(probabilities)
 
     def supported(self, probabilities: np.ndarray) -> np.ndarray:
         """(m, A) false where practice all but never takes an action that it takes elsewhere."""
@@ -92,9 +94,9 @@ class Practice:
             self._shares > 0, np.minimum(_RARE, _RARE_SHARE * self._shares), np.inf
         )
 
-    def open(self, at: Situations, probabilities: np.ndarray | None = None) -> np.ndarray:
+    def open(self, obs: Observations, probabilities: np.ndarray | None = None) -> np.ndarray:
         """(m, A) what to add to action values before the best is taken: 0, or -inf."""
-        return masked(np.zeros(at.permitted.shape), at.permitted, self.shown(at, probabilities))
+        return masked(np.zeros(obs.permitted.shape), obs.permitted, self.shown(obs, probabilities))
 
     def within_reach(self, probabilities: np.ndarray) -> np.ndarray:
         """(m, A) the actions that the evidence lets the policy take.
@@ -116,11 +118,11 @@ class Practice:
             & (probabilities >= self.rarest)
         )
 
-    def restrained(self, merits: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    def restrained(self, penalised: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """(m, A) with the actions beyond reach put behind the best one within it. They stay as fallbacks."""
         within = self.within_reach(probabilities)
-        best = np.where(within, merits, -np.inf).max(1, keepdims=True)
-        return np.where(within | np.isneginf(best), merits, np.minimum(merits, best) - self.margin)
+        best = np.where(within, penalised, -np.inf).max(1, keepdims=True)
+        return np.where(within | np.isneginf(best), penalised, np.minimum(penalised, best) - self.margin)
 
     def favourite(self, probabilities: np.ndarray) -> np.ndarray:
         """(m,) as `clear_favourite`; -1 throughout for a policy with no caution."""
@@ -169,23 +171,23 @@ class TabularPractice:
     history: History | None  # where practice depends on the context
     restrains: bool  # False if it changes no decision
 
-    def probabilities(self, at: Situations) -> np.ndarray:
+    def probabilities(self, obs: Observations) -> np.ndarray:
         """(m, A)."""
         if self.history is not None:
-            gaps = np.full((len(at), len(self.history.measurements.knee)), np.nan)
-            at = replace(at, measurements=at.measurements if at.measurements.size else gaps)
-            at = replace(at, history=self.history.features(at, Past.unknown(len(at))))
-        return self.practice.probabilities(at)
+            gaps = np.full((len(obs), len(self.history.measurements.knee)), np.nan)
+            obs = replace(obs, measurements=obs.measurements if obs.measurements.size else gaps)
+            obs = replace(obs, history=self.history.features(obs, Past.unknown(len(obs))))
+        return self.practice.probabilities(obs)
 
-    def favourite(self, at: Situations) -> np.ndarray:
-        return self.practice.favourite(self.probabilities(at))
+    def favourite(self, obs: Observations) -> np.ndarray:
+        return self.practice.favourite(self.probabilities(obs))
 
-    def supported(self, at: Situations) -> np.ndarray:
+    def supported(self, obs: Observations) -> np.ndarray:
         """(m, A) false for an action that such a context all but never got."""
-        return at.permitted if self.history is None else self.practice.supported(self.probabilities(at))
+        return obs.permitted if self.history is None else self.practice.supported(self.probabilities(obs))
 
-    def restrained(self, merits: np.ndarray, at: Situations) -> np.ndarray:
-        probabilities = self.probabilities(at)
+    def restrained(self, penalised: np.ndarray, obs: Observations) -> np.ndarray:
+        probabilities = self.probabilities(obs)
         if self.history is not None:
-            merits = masked(merits, np.isfinite(merits), self.practice.supported(probabilities))
-        return self.practice.restrained(merits, probabilities)
+            penalised = masked(penalised, np.isfinite(penalised), self.practice.supported(probabilities))
+        return self.practice.restrained(penalised, probabilities)

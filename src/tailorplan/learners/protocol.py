@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from tailorplan.data.situations import Past, Situations
+from tailorplan.data.observations import Observations, Past
 from tailorplan.data.transitions import Transitions
 from tailorplan.errors import InputError
 
@@ -15,29 +15,29 @@ class QFunction(ABC):
     """One learner's action values. `q` is all that it must have."""
 
     @abstractmethod
-    def q(self, at: Situations) -> np.ndarray:
+    def q(self, obs: Observations) -> np.ndarray:
         """(m, A) finite: the return of each action, with the best ones after it."""
 
-    def advantages(self, at: Situations) -> np.ndarray:
+    def advantages(self, obs: Observations) -> np.ndarray:
         """(m, A) the same, less any number for each row. Deciding needs no more."""
-        return self.q(at)
+        return self.q(obs)
 
-    def level(self, at: Situations) -> np.ndarray:
+    def level(self, obs: Observations) -> np.ndarray:
         """(m,) the value of the best action."""
-        return np.nan_to_num(np.where(at.permitted, self.q(at), -np.inf).max(1), neginf=0)
+        return np.nan_to_num(np.where(obs.permitted, self.q(obs), -np.inf).max(1), neginf=0)
 
-    def situate(self, at: Situations, past: Past) -> Situations:
+    def situate(self, obs: Observations, past: Past) -> Observations:
         """The rows, with whatever it needs of their past beyond the features."""
-        return at
+        return obs
 
 
 class Duelling(QFunction):
     """Action values that are fitted in two parts, `advantages` and `level`."""
 
-    def q(self, at: Situations) -> np.ndarray:
-        advantages = self.advantages(at)
-        best = np.where(at.permitted, advantages, advantages.min(1, keepdims=True)).max(1)
-        return advantages + (self.level(at) - best)[:, None]
+    def q(self, obs: Observations) -> np.ndarray:
+        advantages = self.advantages(obs)
+        best = np.where(obs.permitted, advantages, advantages.min(1, keepdims=True)).max(1)
+        return advantages + (self.level(obs) - best)[:, None]
 
 
 @runtime_checkable
@@ -72,12 +72,12 @@ class _Checked(QFunction):
     fitted: Any
     name: str
 
-    def q(self, at: Situations) -> np.ndarray:
-        found = np.asarray(self.fitted.q(at), float)
-        if found.shape != at.permitted.shape or not np.isfinite(found).all():
+    def q(self, obs: Observations) -> np.ndarray:
+        found = np.asarray(self.fitted.q(obs), float)
+        if found.shape != obs.permitted.shape or not np.isfinite(found).all():
             raise InputError(
                 f"The learner {self.name!r} must give a finite value for each row and action, of shape "
-                f"{at.permitted.shape}; found shape {found.shape}, "
+                f"{obs.permitted.shape}; found shape {found.shape}, "
                 f"with {np.sum(~np.isfinite(found))} not finite."
             )
         return found

@@ -17,9 +17,9 @@ def drawn_regrets(learned: ActionValues, schema: Schema, episodes: Episodes) -> 
     steps = 1 / (1 - schema.discount) if schema.ongoing else schema.space.horizon
     widest = float(2 ** np.ceil(np.log2(steps * np.ptp(np.append(episodes.reward, 0)) + 1e-300)))
     episodes = episodes.take(np.random.default_rng(0).permutation(len(episodes))[:_EPISODES])
-    at = learned.situate(*schema.situations(episodes))
-    drawn = np.where(learned.offered(at), learned.drawn_merits(at), -np.inf)
-    lost = drawn.max(2) - drawn[:, np.arange(len(at)), learned.choose(at).actions]
+    obs = learned.situate(*schema.situations(episodes))
+    drawn = np.where(learned.offered(obs), learned.drawn_penalised(obs), -np.inf)
+    lost = drawn.max(2) - drawn[:, np.arange(len(obs)), learned.choose(obs).actions]
     if schema.ongoing:
         return lost.mean(1) * steps, widest
-    return lost @ schema.discount**at.step / len(episodes), widest
+    return lost @ schema.discount**obs.step / len(episodes), widest

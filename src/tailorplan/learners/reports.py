@@ -10,7 +10,7 @@ from tailorplan.learners.tabular.fitting import FitReport
 
 @saveable("blend-report")
 @dataclass(frozen=True, repr=False)
-class BlendReport(Displayed, Tried):
+class EnsembleReport(Displayed, Tried):
     """How a policy that is more than a table of states was learned."""
 
     episodes: int

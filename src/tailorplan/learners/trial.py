@@ -8,16 +8,16 @@ import numpy as np
 
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.baselines import FixedAction, Imitation
-from tailorplan.learners.blend import Wrapped
 from tailorplan.learners.catalogue import PRIOR
 from tailorplan.learners.critic import Critic, Gain
-from tailorplan.learners.folds import Fold, folds_of
-from tailorplan.learners.nuisances import nuisances_of
+from tailorplan.learners.ensemble import Wrapped
 from tailorplan.learners.opinions import Opinions
 from tailorplan.learners.outcome import Candidate, Outcome
 from tailorplan.learners.practice import CLEAR, Practice, clear_favourite
 from tailorplan.learners.protocol import Learner, QFunction, as_q_function
+from tailorplan.learners.shared_nuisances import nuisances_of
 from tailorplan.learners.stacking import Stacking
+from tailorplan.learners.trial_folds import Fold, folds_of
 from tailorplan.off_policy.probabilities import least_probability
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
@@ -115,7 +115,7 @@ class Trial:
         def work(job: tuple[int, Fold]) -> None:
             k, fold = job
             fit, here = self._fit(k, fold.training), fold.held_out[tested][rows.episodes.case]
-            q[k, here] = fit.q(at := fit.situate(rows.at, rows.past).take(here))
+            q[k, here] = fit.q(at := fit.situate(rows.obs, rows.past).take(here))
             if isinstance(fit, Wrapped) and self._blendable.sum() == 1:
                 own.setdefault(k, np.zeros(len(rows), np.int64))[here] = fit.learned.choose(at).actions
 
@@ -127,7 +127,7 @@ class Trial:
         nuisances = nuisances_of(rows, self.seed)
         q = np.zeros((len(self.learners), *nuisances.open.shape))
         for k, fit in fits.items():
-            q[k] = fit.q(fit.situate(rows.at, rows.past))
+            q[k] = fit.q(fit.situate(rows.obs, rows.past))
         return Opinions(rows, nuisances, q, self._far_sighted, {})
 
     @property
@@ -158,7 +158,9 @@ class Trial:
         weights = alone[np.argmax(evidence)] if max(evidence) > config.convincing else weights
         fits = self._fits(weights)
         for k, fit in fits.items():
-            if getattr(fit, "forgiving", False):  # the true gaps are nearly 0, so others would add only noise
+            if getattr(
+                fit, "epsilon_soft", False
+            ):  # the true gaps are nearly 0, so others would add only noise
                 return fits, alone[k]
         if len(fits) > 1:
             claims = np.maximum(claims, config.stacking.claims(self._opinions(fits, opinions.rows)))

@@ -1,1 +1,1 @@
-"""What learning and evaluation share: models of the behaviour policy and of censoring."""
+"""Models of practice and of censoring, importance weights, doubly robust scores and their intervals."""

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data import propensities
-from tailorplan.data.situations import Situations
+from tailorplan.data.observations import Observations
 from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions, standardised
 from tailorplan.off_policy.probabilities import ChoiceModel, Choices, among_open, least_probability
 from tailorplan.regression.columns import indicators
-from tailorplan.regression.folds import deal
+from tailorplan.regression.folds import group_kfold
 from tailorplan.regression.stacked import log_shares
 
 FOLDS = 3
@@ -29,11 +29,11 @@ class BehaviourPolicy:
     model: ChoiceModel  # its cells are states and stages
     columns: np.ndarray  # the history's features that it reads
 
-    def probabilities(self, at: Situations) -> np.ndarray:
+    def probabilities(self, obs: Observations) -> np.ndarray:
         """(m, A)."""
-        x = at.features[:, self.columns] if len(self.columns) else at.contexts[:, :0]
+        x = obs.features[:, self.columns] if len(self.columns) else obs.contexts[:, :0]
         return self.model.probabilities(
-            x, at.state, at.step.clip(max=self.model.shares.shape[1] - 1), at.permitted
+            x, obs.state, obs.step.clip(max=self.model.shares.shape[1] - 1), obs.permitted
         )
 
 
@@ -63,7 +63,9 @@ class Behaviour:
     @classmethod
     def of(cls, rows: Transitions, seed: int) -> "Behaviour":
         """A quick one, with folds of its own."""
-        return cls(rows, deal(rows.episodes.groups, FOLDS, np.random.default_rng(seed)), seed, quick=True)
+        return cls(
+            rows, group_kfold(rows.episodes.groups, FOLDS, np.random.default_rng(seed)), seed, quick=True
+        )
 
     @cached_property
     def treatment(self) -> int | None:

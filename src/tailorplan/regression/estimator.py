@@ -10,7 +10,7 @@ import numpy as np
 from tailorplan.data.sampling import scattered
 from tailorplan.data.tags import OPTIONAL, saveable
 from tailorplan.errors import InputError
-from tailorplan.regression.converting import as_chain
+from tailorplan.regression.from_sklearn import as_chain
 from tailorplan.regression.plain import Chain
 from tailorplan.regression.saving import check_consent, from_bytes, needing_its_release, to_bytes
 

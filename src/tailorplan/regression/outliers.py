@@ -12,7 +12,7 @@ _ODDS = 2.0  # three wild outcomes in one of two equal groups reach this, and tw
 _MOST_FEATURES = 200
 
 
-def tamed(
+def clipped(
     y: np.ndarray, groupings: Sequence[np.ndarray], x: np.ndarray, row: np.ndarray | None = None
 ) -> np.ndarray:
     """Outcomes y (m,), with the wild ones that nothing explains shared evenly among all rows.

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from tailorplan.data.transitions import Transitions
-from tailorplan.evaluation.questions.subgroups import levels, recorded
+from tailorplan.evaluation.analyses.subgroups import levels, recorded
 from tailorplan.evaluation.results import Estimate
 from tailorplan.regression.columns import commonest
 from tailorplan.report.drawing import COLOURS, GREY, PANELS, image, label_steps, panels, short
@@ -22,11 +22,11 @@ class Choices:
     """A sample of the decisions, with a colour for each action. The rarest actions share the last."""
 
     def __init__(self, estimate: Estimate) -> None:
-        self.rows: Transitions = estimate.appraisal.rows
+        self.rows: Transitions = estimate.evaluation.rows
         inside = np.flatnonzero(estimate.among[self.rows.episodes.case])
         self.sample = np.random.default_rng(0).permutation(inside)[:_MOST_ROWS]
         actions, done = self.rows.schema.space.actions, self.rows.episodes.action[self.sample]
-        wanted = estimate.appraisal.targets[0].action[self.sample]
+        wanted = estimate.evaluation.targets[0].action[self.sample]
         named = np.sort(commonest(np.concatenate([wanted[wanted >= 0], np.unique(done)]), len(COLOURS)))
         colour = np.full(len(actions) + 1, len(COLOURS))
         colour[named] = range(len(named))

@@ -10,13 +10,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tailorplan._runtime.atomic import check_writable, replacing
 from tailorplan.errors import InputError
 from tailorplan.evaluation.comparison import Comparison
-from tailorplan.evaluation.estimator.intervals import Interval
 from tailorplan.evaluation.results import Estimate
 from tailorplan.evaluation.wording import sentences, tables
 from tailorplan.explaining.tree import Tree
+from tailorplan.ingest.roles import names_in
+from tailorplan.off_policy.intervals import Interval
 from tailorplan.report import drawing, figures
 from tailorplan.report.choices import Choices
-from tailorplan.tables.roles import names_in
 
 _MOST_LEVELS = 12
 
@@ -77,14 +77,14 @@ def _compared(comparison: Comparison) -> dict[str, Any]:
     lines = [(str(name), comparison[name].gain_over_logged) for name in comparison.ranking]
     return {
         "verdict": sentences.comparison_verdict(comparison),
-        "figure": figures.forest(lines, comparison[best].appraisal.rows.schema.cost),
+        "figure": figures.forest(lines, comparison[best].evaluation.rows.schema.cost),
         "tables": [tables.ranking(comparison), tables.differences(comparison)],
         "best": str(best),
     }
 
 
 def _judged(estimate: Estimate, by: str | Sequence[str] | None) -> dict[str, Any]:
-    facts, cost, choices = estimate.diagnostics, estimate.appraisal.rows.schema.cost, Choices(estimate)
+    facts, cost, choices = estimate.diagnostics, estimate.evaluation.rows.schema.cost, Choices(estimate)
     known = estimate.worth.known
     gains = [
         ("Over what was done", estimate.gain_over_logged),

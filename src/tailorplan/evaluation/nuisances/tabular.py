@@ -7,14 +7,14 @@ import numpy as np
 
 from tailorplan._runtime.simd import padded
 from tailorplan.data.episodes import ENDED, Episodes
-from tailorplan.evaluation.nuisances.estimates import Nuisances
 from tailorplan.evaluation.targets.target import ByState
+from tailorplan.ingest.log import Log
 from tailorplan.learners.tabular.model import Model
 from tailorplan.off_policy.behaviour import MarkovBehaviour
+from tailorplan.off_policy.nuisances import Nuisances
 from tailorplan.planning.context_free import best_context_free, first_open
 from tailorplan.planning.induction import occupancy, plan
 from tailorplan.planning.mdps import MDPs
-from tailorplan.tables.log import Log
 
 _FORECASTS, _BY_POLICY = 3, 5
 
@@ -71,7 +71,10 @@ def read_fold(
     targets: each with its action (m,) at the log's rows.
     """
     episodes, discount = log.episodes, log.schema.discount
-    merits, seen = _context_free(model, episodes.take(~held)), episodes.visits(model.visits.shape).sum(2) > 0
+    penalised, seen = (
+        _context_free(model, episodes.take(~held)),
+        episodes.visits(model.visits.shape).sum(2) > 0,
+    )
     early = episodes.censored & (episodes.lengths < len(seen))
     sees_next_state = (episodes.next_state[episodes.last[early]] >= 0).all()
 
@@ -82,7 +85,7 @@ def read_fold(
         usual = behaviour.table(cases, model.permitted(episodes.eligible[cases], untried=True))
         logged = occupancy(mdps, usual, start)[here]
         reward, going_on, confidence, hit = _one_step(mdps, part)
-        ignoring = np.broadcast_to(first_open(merits, mdps.permitted), (*seen.shape, len(mdps)))
+        ignoring = np.broadcast_to(first_open(penalised, mdps.permitted), (*seen.shape, len(mdps)))
         policies = [(usual, part.action), (ignoring, ignoring[here])]
         for by_state, actions in targets:
             table, action = by_state.table(seen, cases, ignoring), actions[rows]

@@ -22,18 +22,24 @@ def within_limits(
     The limits are on the cases that the policy would meet, which are not the log's. So the prices and
     `flow`, which weighs the rows (m,) as a target would meet them, are worked out in turn.
     """
-    assert target.bids is not None
-    spread = np.ptp(np.nan_to_num(target.bids, neginf=0)) or 1.0
-    bids = target.bids + 1e-5 * spread * np.random.default_rng(0).random(target.bids.shape)  # breaks ties
+    assert target.priorities is not None
+    spread = np.ptp(np.nan_to_num(target.priorities, neginf=0)) or 1.0
+    priorities = target.priorities + 1e-5 * spread * np.random.default_rng(0).random(
+        target.priorities.shape
+    )  # breaks ties
 
     def priced(weight: np.ndarray) -> Target:
         action = np.empty(len(rows), np.int64)
         for stage in filter(len, rows.stages):
             total = np.cumsum(weight[stage] + 1e-12)
             market = stage[np.searchsorted(total, (np.arange(_MARKET) + 0.5) / _MARKET * total[-1])]
-            prices = assign(bids[market], limits(limited, np.zeros(_MARKET, np.int64), per_case=True))[1]
-            closed = sum((each.use for each in limited if each.amount == 0), np.zeros(bids.shape[1])) > 0
-            action[stage] = (bids[stage] - prices.max(0) - closed * 2 * spread).argmax(1)
+            prices = assign(priorities[market], limits(limited, np.zeros(_MARKET, np.int64), per_case=True))[
+                1
+            ]
+            closed = (
+                sum((each.use for each in limited if each.amount == 0), np.zeros(priorities.shape[1])) > 0
+            )
+            action[stage] = (priorities[stage] - prices.max(0) - closed * 2 * spread).argmax(1)
         return replace(target, action=action)
 
     found, flows = priced(rows.weight), []

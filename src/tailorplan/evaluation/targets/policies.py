@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailorplan.data.situations import Past, Situations
-from tailorplan.deciding.capacity import Resource, bids
+from tailorplan.data.observations import Observations, Past
+from tailorplan.deciding.capacity import Resource, priorities
 from tailorplan.evaluation.targets.target import ByState, Target
+from tailorplan.ingest.log import Log
 from tailorplan.learners.action_values import ActionValues
 from tailorplan.policy import Policy
-from tailorplan.tables.log import Log
 
 _AS_GOOD_AS_MARKOV = 0.98  # the share of its actions that a case's past does not change
 
@@ -19,25 +19,25 @@ def policy_target(policy: Policy, source: Log, judged: Log, limited: Sequence[Re
     """The policy's actions on the rows of `source`, in the labels of `judged`, which has the same rows."""
     schema, learned, space = policy.schema, policy.learned, judged.schema.space
     episodes = source.episodes_in(schema)
-    at = learned.situate(*schema.situations(episodes))
+    obs = learned.situate(*schema.situations(episodes))
     labels, states = space.action_finder(schema.space.actions), schema.space.state_finder(space.states)
 
     def relabelled(by_action: np.ndarray) -> np.ndarray:
-        found = np.full((len(at), len(space.actions)), -np.inf)
+        found = np.full((len(obs), len(space.actions)), -np.inf)
         found[:, labels[labels >= 0]] = by_action[:, labels >= 0]
         return found
 
-    values = relabelled(learned.values(at))
+    values = relabelled(learned.values(obs))
     worst = np.where(np.isfinite(values), values, np.inf).min(1, keepdims=True)
     values = np.nan_to_num(np.maximum(values, worst), posinf=0)
-    action = labels[learned.choose(at).actions]
+    action = labels[learned.choose(obs).actions]
     markov = not learned.uses_history or (
         not schema.measured.width
-        and np.mean(labels[_without_past(learned, at)] == action) >= _AS_GOOD_AS_MARKOV
+        and np.mean(labels[_without_past(learned, obs)] == action) >= _AS_GOOD_AS_MARKOV
     )
     if limited:
         own = limits_at(limited, labels)
-        return Target(action, bool(markov), None, values, relabelled(bids(learned, own, at)))
+        return Target(action, bool(markov), None, values, relabelled(priorities(learned, own, obs)))
     same_states = (states[judged.episodes.state] == episodes.state).all()
     tabulable = same_states and not (learned.uses_history or schema.measured.width) and (action >= 0).all()
     by_state = _PolicyByState(schema, episodes, states, learned, labels) if tabulable else None
@@ -54,10 +54,10 @@ class _PolicyByState(ByState):
     learned: ActionValues
     labels: np.ndarray  # the position in the judged log of each of the policy's actions
 
-    def actions(self, at: Situations, case: np.ndarray) -> np.ndarray:
-        return self.labels[_without_past(self.learned, at)]
+    def actions(self, obs: Observations, case: np.ndarray) -> np.ndarray:
+        return self.labels[_without_past(self.learned, obs)]
 
 
-def _without_past(learned: ActionValues, at: Situations) -> np.ndarray:
+def _without_past(learned: ActionValues, obs: Observations) -> np.ndarray:
     """(m,) the actions at rows whose earlier rows are not given."""
-    return learned.choose(learned.situate(at, Past.unknown(len(at)))).actions
+    return learned.choose(learned.situate(obs, Past.unknown(len(obs)))).actions

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailorplan.data.episodes import Episodes
+from tailorplan.data.observations import Observations
 from tailorplan.data.schema import Schema
-from tailorplan.data.situations import Situations
 
 _MOST_NUMBERS = 8_000_000
 
@@ -21,7 +21,7 @@ class ByState(ABC):
     states: np.ndarray  # (S,) the position in `schema` of each state of the log that is judged
 
     @abstractmethod
-    def actions(self, at: Situations, case: np.ndarray) -> np.ndarray:
+    def actions(self, obs: Observations, case: np.ndarray) -> np.ndarray:
         """(k,) at made-up rows of the episodes `case`; -1 for none."""
 
     def table(self, cells: np.ndarray, cases: np.ndarray, default: np.ndarray) -> np.ndarray:
@@ -32,11 +32,11 @@ class ByState(ABC):
             place, cell = np.repeat(part, len(steps)), np.tile(np.arange(len(steps)), len(part))
             case, state, nothing = cases[place], self.states[states[cell]], np.empty((len(cell), 0))
             permitted = self.schema.permitted(episodes.eligible[case], state, nothing)
-            at = Situations(
+            obs = Observations(
                 episodes.contexts[case], episodes.eligible[case], state, steps[cell], permitted, nothing
             )
             open_ = np.flatnonzero(permitted.any(1))
-            action = self.actions(at.take(open_), case[open_])
+            action = self.actions(obs.take(open_), case[open_])
             named = open_[action >= 0]
             table[steps[cell[named]], states[cell[named]], place[named]] = action[action >= 0]
         return table
@@ -50,6 +50,6 @@ class Target:
     markov: bool  # it reads no earlier row
     by_state: ByState | None = None
     values: np.ndarray | None = None  # (m, A) finite: what it expects of each action
-    bids: np.ndarray | None = None  # (m, A) what it ranks the cases by, if it has to keep to limits
+    priorities: np.ndarray | None = None  # (m, A) what it ranks the cases by, if it has to keep to limits
     substituted: int = 0  # rows with one possible action, which stands in for the rule's
     stand_ins: np.ndarray | None = None  # those actions

@@ -8,11 +8,11 @@ import numpy as np
 from tailorplan._runtime.display import number
 from tailorplan.data.labels import listed
 from tailorplan.data.propensities import about_treatment
+from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
+from tailorplan.evaluation.analyses.sensitivity import LARGEST
 from tailorplan.evaluation.diagnostics import Diagnostics
-from tailorplan.evaluation.estimator.intervals import ALPHA, Interval
-from tailorplan.evaluation.estimator.overlap import LEAST_EFFECTIVE, MOST_VIOLATED
-from tailorplan.evaluation.questions.capacity import CapacityCurve
-from tailorplan.evaluation.questions.sensitivity import LARGEST
+from tailorplan.off_policy.intervals import ALPHA, Interval
+from tailorplan.off_policy.overlap import LEAST_EFFECTIVE, MOST_VIOLATED
 
 if TYPE_CHECKING:
     from tailorplan.evaluation.comparison import Comparison
@@ -43,8 +43,8 @@ def outcome(gain: Interval) -> str:
 
 def verdict(estimate: "Estimate") -> list[str]:
     """A headline, and the sentences that back it."""
-    gain, who, appraisal = estimate.gain_over_logged, estimate.subject.name, estimate.appraisal
-    better, worse = ("saves", "costs an extra") if appraisal.rows.schema.cost else ("gains", "loses")
+    gain, who, evaluation = estimate.gain_over_logged, estimate.subject.name, estimate.evaluation
+    better, worse = ("saves", "costs an extra") if evaluation.rows.schema.cost else ("gains", "loses")
     if not gain.known:
         body = _why_unknown(estimate)
     elif gain.high < 0:
@@ -54,8 +54,8 @@ def verdict(estimate: "Estimate") -> list[str]:
     else:
         body = f"The gain of {who} over what was done is {ranged(gain)} per case, which chance could explain."
     said = [_HEADLINES[outcome(gain)].removesuffix(".") + _standing_in(estimate) + ".", body]
-    if appraisal.limited:
-        amounts = [f"{each.name} ({number(each.amount)} per case and step)" for each in appraisal.limited]  # type: ignore[arg-type]
+    if evaluation.limited:
+        amounts = [f"{each.name} ({number(each.amount)} per case and step)" for each in evaluation.limited]  # type: ignore[arg-type]
         said.append(f"It keeps to {' and '.join(amounts)}; logged practice is taken as it was.")
     if gain.known and estimate.subject.source is not None:
         blind = estimate.gain_over_blind
@@ -92,7 +92,7 @@ def comparison_verdict(comparison: "Comparison") -> list[str]:
 
 def _standing_in(estimate: "Estimate") -> str:
     """For a headline: how the rule that was judged differs from the one that was stated."""
-    target, labels = estimate.appraisal.targets[0], estimate.appraisal.rows.schema.space.action_labels
+    target, labels = estimate.evaluation.targets[0], estimate.evaluation.rows.schema.space.action_labels
     if not target.substituted:
         return ""
     return (
@@ -128,8 +128,8 @@ def notes(estimate: "Estimate") -> list[str]:
     """What the numbers rest on."""
     facts = estimate.diagnostics
     said = _on_history(facts)
-    if (treatment := estimate.appraisal.study.behaviour.treatment) is not None:
-        said.append(about_treatment(estimate.appraisal.rows.schema, treatment))
+    if (treatment := estimate.evaluation.cross_fitting.behaviour.treatment) is not None:
+        said.append(about_treatment(estimate.evaluation.rows.schema, treatment))
     elif facts.contradicted_propensities:
         said.append(
             "The logged propensities contradict how often the actions occur, so they were set aside. "
@@ -156,7 +156,7 @@ def notes(estimate: "Estimate") -> list[str]:
             f"At some steps the log does not show what would happen to up to {share(uncovered)} of cases. "
             "The intervals are wider for it."
         )
-    hidden = np.ptp(estimate.appraisal.policy.scores[0].hidden.sum(1)) / facts.episodes
+    hidden = np.ptp(estimate.evaluation.policy.scores[0].hidden.sum(1)) / facts.episodes
     if estimate.worth.known and hidden > _NOTED_SHARE * (estimate.gain_high - estimate.gain_low):
         said.append(
             "Some confounding may be left where the models cannot foretell practice's choice. "
@@ -171,7 +171,7 @@ def notes(estimate: "Estimate") -> list[str]:
         )
     if facts.copies:
         said.append(f"{facts.copies:,} episodes repeat another under a new id, and add no evidence to it.")
-    if estimate.appraisal.rows.schema.ongoing:
+    if estimate.evaluation.rows.schema.ongoing:
         said.append("The future past the log's end is taken to work as the logged periods did.")
     elif facts.censored:
         said.append(
@@ -189,9 +189,9 @@ def notes(estimate: "Estimate") -> list[str]:
 
 def basis(estimate: "Estimate") -> str:
     """The data and the folds."""
-    facts, discount = estimate.diagnostics, estimate.appraisal.rows.schema.discount
+    facts, discount = estimate.diagnostics, estimate.evaluation.rows.schema.discount
     clusters = "" if facts.clusters is None else f" in {facts.clusters:,} clusters"
-    weighted = "" if estimate.appraisal.rows.episodes.weight is None else ", with sampling weights"
+    weighted = "" if estimate.evaluation.rows.episodes.weight is None else ", with sampling weights"
     repeats = f", dealt {facts.repeats} times" if facts.repeats > 1 else ""
     discounted = f" Each later step is discounted by {discount:g}." if discount < 1 else ""
     return f"{facts.episodes:,} episodes{clusters}{weighted}; {facts.folds} folds{repeats}.{discounted}"
@@ -273,7 +273,7 @@ def _why_unknown(estimate: "Estimate") -> str:
         return "Too few cases were followed to the end, or treated alike, to show what happens to the rest."
     if facts.forbidden:
         return f"For some cases, {who} calls for an action that is not permitted."
-    where = "In this log" if estimate.appraisal.rows.schema.ongoing else f"At step {step.step}"
+    where = "In this log" if estimate.evaluation.rows.schema.ongoing else f"At step {step.step}"
     if step.matching and step.effective < LEAST_EFFECTIVE:
         return (
             f"{where}, the cases treated as {who} would treat them count "

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tailorplan._runtime.display import Sheet, Table, number
+from tailorplan.evaluation.analyses.balance import Balance
+from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
+from tailorplan.evaluation.analyses.secondary_outcomes import Change
 from tailorplan.evaluation.diagnostics import Diagnostics
-from tailorplan.evaluation.questions.balance import Balance
-from tailorplan.evaluation.questions.capacity import CapacityCurve
-from tailorplan.evaluation.questions.outcomes import Change
 from tailorplan.evaluation.wording import sentences
 from tailorplan.evaluation.wording.sentences import cells, ranged, share
 
@@ -54,17 +54,17 @@ def comparison_sheet(comparison: "Comparison", by: Sequence[str] = ()) -> Sheet:
 
 def curves(estimate: "Estimate") -> dict[str, dict[Any, Change]]:
     """Those worth showing unasked: who is still there if some cases end early, and each other outcome."""
-    rows = estimate.appraisal.rows
+    rows = estimate.evaluation.rows
     if len(rows.stages) == 1 or not estimate.worth.known:
         return {}
     ends_early = (~rows.followed & ~rows.lost & (rows.stage < len(rows.stages) - 1)).any()
     found = {REMAINING: estimate.curve()} if ends_early else {}
-    return found | {name: estimate.curve(name) for name in estimate.appraisal.study.log.outcomes}
+    return found | {name: estimate.curve(name) for name in estimate.evaluation.cross_fitting.log.outcomes}
 
 
 def values(estimate: "Estimate") -> Table:
     """The values and the gains."""
-    measure = "Cost" if estimate.appraisal.rows.schema.cost else "Return"
+    measure = "Cost" if estimate.evaluation.rows.schema.cost else "Return"
     kind = "policy" if estimate.subject.source else "regime" if estimate.regime else "rule"
     lines = {
         f"{measure} of the {kind}": estimate.worth,
@@ -80,7 +80,7 @@ def values(estimate: "Estimate") -> Table:
 
 def ranking(comparison: "Comparison") -> Table:
     """Each one's value and gain."""
-    measure = "Cost" if comparison[comparison.ranking[0]].appraisal.rows.schema.cost else "Return"
+    measure = "Cost" if comparison[comparison.ranking[0]].evaluation.rows.schema.cost else "Return"
     rows = [
         (str(name), ranged(comparison[name].worth, ""), ranged(comparison[name].gain_over_logged, ""))
         for name in comparison.ranking

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailorplan._runtime.compiling import kernel
-from tailorplan.data.situations import Past, Situations
+from tailorplan.data.observations import Observations, Past
 from tailorplan.data.tags import saveable
 from tailorplan.learners.protocol import QFunction
 
@@ -55,24 +55,26 @@ class Latent(QFunction):
     chains: tuple[Chain, ...] = ()
     values: np.ndarray | None = None  # (T, chains * K, A) by step; the last holds from then on
 
-    def readings(self, at: Situations) -> np.ndarray:
+    def readings(self, obs: Observations) -> np.ndarray:
         """(m, d)."""
-        parts = zip(at.features.T[self.columns], self.knots, self.scores, strict=True)
+        parts = zip(obs.features.T[self.columns], self.knots, self.scores, strict=True)
         return np.array([np.interp(*part) for part in parts], np.float32).T
 
     def classes(self, reward: np.ndarray) -> np.ndarray:
         """(m,) -1 for a reward that is not known."""
         return np.where(np.isnan(reward), -1, np.searchsorted(self.edges, reward))
 
-    def situate(self, at: Situations, past: Past) -> Situations:
-        readings, paid = self.readings(at), self.classes(past.reward)
-        return replace(at, beliefs=np.hstack([c.beliefs(readings, at.step, past, paid) for c in self.chains]))
+    def situate(self, obs: Observations, past: Past) -> Observations:
+        readings, paid = self.readings(obs), self.classes(past.reward)
+        return replace(
+            obs, beliefs=np.hstack([c.beliefs(readings, obs.step, past, paid) for c in self.chains])
+        )
 
-    def q(self, at: Situations) -> np.ndarray:
+    def q(self, obs: Observations) -> np.ndarray:
         """A simulated row has no beliefs, and is read alone."""
-        beliefs = self.situate(at, Past.unknown(len(at))).beliefs if at.beliefs is None else at.beliefs
+        beliefs = self.situate(obs, Past.unknown(len(obs))).beliefs if obs.beliefs is None else obs.beliefs
         assert beliefs is not None and self.values is not None
-        q, steps = np.empty(at.permitted.shape), at.step.clip(max=len(self.values) - 1)
+        q, steps = np.empty(obs.permitted.shape), obs.step.clip(max=len(self.values) - 1)
         for step in np.unique(steps):
             q[steps == step] = beliefs[steps == step] @ self.values[step] / len(self.chains)
         return q

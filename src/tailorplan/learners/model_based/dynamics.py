@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.history import History
+from tailorplan.data.observations import Observations
 from tailorplan.data.schema import Schema
-from tailorplan.data.situations import Situations
 from tailorplan.learners.action_inputs import action_columns
-from tailorplan.learners.model_based.outcomes import Forecast, Outcome
+from tailorplan.learners.model_based.distributions import Forecast, Outcome
 from tailorplan.learners.model_based.variables import Variable
 
 
@@ -79,32 +79,32 @@ class Dynamics:
         table[:, -1:] = self.history.rewards(mean[:, None])
         return paid, mean
 
-    def luck(self, n: int, rng: np.random.Generator) -> np.ndarray:
+    def noise(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """(2, variables + 1, n) the dice and the residuals for n steps."""
         residuals = self.residuals[rng.integers(len(self.residuals), size=n)].T
         return np.array([rng.random(residuals.shape), residuals], np.float32)
 
     def advance(
-        self, at: Situations, rows: np.ndarray, action: np.ndarray, step: Step, luck: np.ndarray
-    ) -> Situations:
+        self, obs: Observations, rows: np.ndarray, action: np.ndarray, step: Step, noise: np.ndarray
+    ) -> Observations:
         """The next situations of `at[rows]`, given that they go on. The other arguments are by row."""
-        history, state, now = self.history, at.state[rows], at.step[rows] + 1
+        history, state, now = self.history, obs.state[rows], obs.step[rows] + 1
         scaled = np.zeros((len(rows), self.schema.measured.width + 1), np.float32)
         *values, paid = (
             outcome.sample(forecast, *own)
             for outcome, forecast, own in zip(
-                [*self.outcomes, self.reward], step.forecasts, luck.swapaxes(0, 1), strict=True
+                [*self.outcomes, self.reward], step.forecasts, noise.swapaxes(0, 1), strict=True
             )
         )
         for variable, value in zip(self.variables, values, strict=True):
             variable.write(value, scaled, state)
         scaled[:, -1:] = history.rewards(paid[:, None])
-        x, eligible = history.advanced(at.features, rows, now, action, state, scaled), at.eligible[rows]
+        x, eligible = history.advanced(obs.features, rows, now, action, state, scaled), obs.eligible[rows]
         permitted = self.schema.permitted(eligible, state, scaled)
         if self.schema.past_rules:
             permitted &= self.schema.open_after(*history.counts(x))
         permitted |= ~permitted.any(1, keepdims=True)
-        return Situations(scaled[:, :0], eligible, state, now, permitted, scaled[:, :0], x)
+        return Observations(scaled[:, :0], eligible, state, now, permitted, scaled[:, :0], x)
 
 
 class Inputs:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailorplan.data.situations import Situations, joined
+from tailorplan.data.observations import Observations, joined
 from tailorplan.data.transitions import Transitions
-from tailorplan.learners.model_based.distilled import Simulated
 from tailorplan.learners.model_based.dynamics import Dynamics
+from tailorplan.learners.model_based.value_networks import ValueNetworks
 from tailorplan.learners.practice import Practice
 
 _WARM_UP = 12  # steps that an ongoing programme is simulated for, to see where a policy leads
@@ -19,46 +19,48 @@ def visited_situations(
     dynamics: Dynamics,
     rows: Transitions,
     practice: Practice,
-    guide: Simulated | None,
+    guide: ValueNetworks | None,
     size: int,
     rng: np.random.Generator,
-) -> list[Situations]:
+) -> list[Observations]:
     """Situations at each step: simulated on from a mix of logged ones and earlier simulated ones.
 
     Actions follow the guide, or else the behaviour policy, with random detours.
     """
     size, ongoing = max(size, _FEWEST), rows.schema.ongoing
-    bare = replace(rows.at, contexts=rows.x[:, :0], measurements=rows.x[:, :0])  # as simulated ones are
+    bare = replace(rows.obs, contexts=rows.x[:, :0], measurements=rows.x[:, :0])  # as simulated ones are
 
-    def logged(step: int, count: int) -> list[Situations]:
+    def logged(step: int, count: int) -> list[Observations]:
         among = np.arange(len(rows.x)) if ongoing else rows.by_step[step]
         return [bare.take(rng.choice(among, count))] if len(among) else []
 
     visited = [joined(logged(0, size))]
     for step in range(_WARM_UP if ongoing else rows.history.horizon - 1):
-        at = joined([visited[-1], *logged(step, size // 2)])
-        at = at.take(rng.permutation(len(at))[:size])
-        usual = practice.probabilities(at)
-        open_ = np.isfinite(practice.open(at, usual))
-        liked = np.log(usual + 1e-9) + rng.gumbel(size=usual.shape) if guide is None else guide.advantages(at)
-        liked = np.where(rng.random((len(at), 1)) < _DETOURS, rng.random(open_.shape), liked)
+        obs = joined([visited[-1], *logged(step, size // 2)])
+        obs = obs.take(rng.permutation(len(obs))[:size])
+        usual = practice.probabilities(obs)
+        open_ = np.isfinite(practice.open(obs, usual))
+        liked = (
+            np.log(usual + 1e-9) + rng.gumbel(size=usual.shape) if guide is None else guide.advantages(obs)
+        )
+        liked = np.where(rng.random((len(obs), 1)) < _DETOURS, rng.random(open_.shape), liked)
         action = np.where(open_, liked, -np.inf).argmax(1)
-        expected = dynamics.step(at.features, action)
-        after = dynamics.advance(at, np.arange(len(at)), action, expected, dynamics.luck(len(at), rng))
+        expected = dynamics.step(obs.features, action)
+        after = dynamics.advance(obs, np.arange(len(obs)), action, expected, dynamics.noise(len(obs), rng))
         going = 1.01 - expected.ending
         kept = np.searchsorted(np.cumsum(going), (np.arange(size) + 0.5) * going.sum() / size)
         visited.append(after.take(kept))
     return visited
 
 
-def simulated_return(dynamics: Dynamics, rows: Transitions, practice: Practice, plan: Simulated) -> float:
+def simulated_return(dynamics: Dynamics, rows: Transitions, practice: Practice, plan: ValueNetworks) -> float:
     """The plan's mean return up to the horizon. Every plan meets the same cases and luck."""
     rng, cases = np.random.default_rng(0), np.arange(_FEWEST)
-    at, going, total = rows.at.take(rng.choice(rows.episodes.first, _FEWEST)), np.ones(_FEWEST), 0.0
+    obs, going, total = rows.obs.take(rng.choice(rows.episodes.first, _FEWEST)), np.ones(_FEWEST), 0.0
     for _ in range(rows.history.horizon):
-        action = (plan.advantages(at) + practice.open(at)).argmax(1)
-        expected = dynamics.step(at.features, action)
+        action = (plan.advantages(obs) + practice.open(obs)).argmax(1)
+        expected = dynamics.step(obs.features, action)
         total += going @ expected.reward / _FEWEST
         going *= rows.schema.discount * (1 - expected.ending)
-        at = dynamics.advance(at, cases, action, expected, dynamics.luck(_FEWEST, rng))
+        obs = dynamics.advance(obs, cases, action, expected, dynamics.noise(_FEWEST, rng))
     return total

@@ -11,7 +11,7 @@ from tailorplan._runtime.simd import WIDTH
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.ranges import envelope
 from tailorplan.data.tags import saveable
-from tailorplan.learners.tabular.calibration import Block, blocks, missed_error, rescaled, standard_errors
+from tailorplan.learners.tabular.backup_errors import Block, blocks, missed_error, rescaled, standard_errors
 from tailorplan.learners.tabular.model import Model
 from tailorplan.planning.induction import plan
 from tailorplan.planning.mdps import MDPs, Steps

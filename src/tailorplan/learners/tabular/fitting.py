@@ -17,21 +17,21 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.tags import OPTIONAL, saveable
 from tailorplan.errors import InputError
 from tailorplan.learners.outcome import Outcome, Tried
-from tailorplan.learners.tabular.adapter.oracle import EstimatorOracle
+from tailorplan.learners.tabular.adapter.estimator_oracle import EstimatorOracle
 from tailorplan.learners.tabular.families import families_sheet
-from tailorplan.learners.tabular.known import KnownArray, check_moves, known_dynamics
+from tailorplan.learners.tabular.hierarchical.model_averaging import HierarchicalOracle
+from tailorplan.learners.tabular.known_dynamics import KnownArray, check_moves, known_dynamics
 from tailorplan.learners.tabular.model import Model, Part
 from tailorplan.learners.tabular.oracle import Fitted, Oracle, Rows, Validation
 from tailorplan.learners.tabular.ordering import state_ranks
 from tailorplan.learners.tabular.periods import ByPeriod, age_matters, age_periods, export_periods
 from tailorplan.learners.tabular.pessimism import penalty, posterior_penalty
-from tailorplan.learners.tabular.pooled.oracle import PooledOracle
 from tailorplan.learners.tabular.rows import (
     known_moves,
     logged_rows,
     thinned,
+    with_clipped_rewards,
     with_survivors,
-    with_tamed_rewards,
 )
 from tailorplan.learners.tabular.sparse import SteadyOracle
 from tailorplan.learners.tabular.support import find_support, seen_support
@@ -79,7 +79,7 @@ def fit_model(
     """
     space = schema.space
     if cautious:
-        episodes = with_tamed_rewards(space, episodes)
+        episodes = with_clipped_rewards(space, episodes)
     rank = state_ranks(space, episodes)
     if dynamics is None:
         episodes = with_survivors(space, episodes, schema.ongoing)
@@ -105,7 +105,10 @@ class _Fitting:
 
     def by_counts(self) -> tuple[Model, FitReport] | None:
         """The model that reads neither context nor step, unless the step matters."""
-        from tailorplan.learners.tabular.counts.fitting import fit_counts, is_stationary  # loads scipy.sparse
+        from tailorplan.learners.tabular.counts.count_model import (  # loads scipy.sparse
+            fit_counts,
+            is_stationary,
+        )
 
         space, episodes = self.schema.space, self.episodes
         seen = seen_support(space, episodes)
@@ -203,7 +206,7 @@ def _fit_parts(
         return by_step(oracles[1].fit_rewards(rows, seed, earlier[1]))
 
     # A user's estimator may use every core itself, and need not be safe in threads.
-    ours = all(isinstance(oracle, PooledOracle) for oracle in oracles)
+    ours = all(isinstance(oracle, HierarchicalOracle) for oracle in oracles)
     return list((in_threads if ours else map)(call, (fit_transitions, fit_rewards)))
 
 
@@ -237,7 +240,7 @@ def _classifies(oracle: Any) -> bool:
 
 def _as_oracle(given: Any, ongoing: bool) -> Oracle:
     if given is None:
-        return SteadyOracle() if ongoing else PooledOracle()
+        return SteadyOracle() if ongoing else HierarchicalOracle()
     return (
         given
         if hasattr(given, "fit_transitions") or hasattr(given, "fit_rewards")

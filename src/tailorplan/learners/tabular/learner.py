@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailorplan.data.transitions import Transitions
-from tailorplan.learners.blend import Wrapped
+from tailorplan.learners.ensemble import Wrapped
 from tailorplan.learners.tabular.fitting import fit_model
 from tailorplan.learners.tabular.model import Model
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tailorplan._runtime.compiling import in_threads
 from tailorplan._runtime.simd import WIDTH, padded
-from tailorplan.data.situations import Situations
+from tailorplan.data.observations import Observations
 from tailorplan.data.tags import saveable
 from tailorplan.learners.action_values import ActionValues, Choice, masked
 from tailorplan.learners.practice import TabularPractice
@@ -155,7 +155,7 @@ class Model(ActionValues):
         """Cut n cases into blocks whose MDPs take a few megabytes."""
         return (slice(first, min(first + self._block_size, n)) for first in range(0, n, self._block_size))
 
-    def values(self, at: Situations, untried: bool = False) -> np.ndarray:
+    def values(self, obs: Observations, untried: bool = False) -> np.ndarray:
         """Later actions pay their prices and keep to their steps, but no charge counts in the values."""
         restraint = self._restraint
 
@@ -163,43 +163,45 @@ class Model(ActionValues):
             best = plan(mdps, bonus=restraint, active=active, keep_q=restraint is None)
             return best if restraint is None else plan(mdps, follow=best.actions, active=active, keep_q=True)
 
-        shown = self.tried[at.state] & ~self.lacking[self.step_of(at), at.state]
+        shown = self.tried[obs.state] & ~self.lacking[self.step_of(obs), obs.state]
         if self.practice and not untried:
-            shown = shown & self.practice.supported(at)
-        return masked(self._q(at, solve, untried), at.permitted, untried | shown)
+            shown = shown & self.practice.supported(obs)
+        return masked(self._q(obs, solve, untried), obs.permitted, untried | shown)
 
-    def merits(self, at: Situations) -> np.ndarray:
-        q = self._q(at, lambda mdps, active: plan(mdps, bonus=self.caution, active=active, keep_q=True))
-        q = masked(q, at.permitted, self.tried[at.state])
+    def penalised(self, obs: Observations) -> np.ndarray:
+        q = self._q(obs, lambda mdps, active: plan(mdps, bonus=self.caution, active=active, keep_q=True))
+        q = masked(q, obs.permitted, self.tried[obs.state])
         if self.practice and self.restrained:
-            return self.practice.restrained(q + self.price(at), at) - self.price(at)
+            return self.practice.restrained(q + self.price(obs), obs) - self.price(obs)
         return q
 
-    def choose(self, at: Situations) -> Choice:
+    def choose(self, obs: Observations) -> Choice:
         if self.restrained:
-            return super().choose(at)
-        actions, cut = np.empty(len(at), np.int64), np.zeros(len(at), bool)
-        active = self._remaining(at)
+            return super().choose(obs)
+        actions, cut = np.empty(len(obs), np.int64), np.zeros(len(obs), bool)
+        active = self._remaining(obs)
 
         def work(mdps: MDPs, rows: slice, here: Cells) -> None:
             actions[rows] = plan(mdps, bonus=self.caution, active=active).choices[here]
             if mdps.cut is not None:
                 cut[rows] = mdps.cut[here]
 
-        self._over_rows(at, work)
-        if (closed := ~at.permitted[np.arange(len(at)), actions]).any():  # by a rule that the plan cannot see
-            actions[closed] = self.merits(at.take(closed)).argmax(1)
-        flags = self.flags(at.contexts, self.step_of(at), at.state)
+        self._over_rows(obs, work)
+        if (
+            closed := ~obs.permitted[np.arange(len(obs)), actions]
+        ).any():  # by a rule that the plan cannot see
+            actions[closed] = self.penalised(obs.take(closed)).argmax(1)
+        flags = self.flags(obs.contexts, self.step_of(obs), obs.state)
         return Choice(actions, flags | {"state left out": flags.get("state left out", False) | cut})
 
-    def doubts(self, at: Situations, actions: np.ndarray) -> dict[str, np.ndarray]:
-        return self.flags(at.contexts, self.step_of(at), at.state)
+    def flagged(self, obs: Observations, actions: np.ndarray) -> dict[str, np.ndarray]:
+        return self.flags(obs.contexts, self.step_of(obs), obs.state)
 
-    def favourite(self, at: Situations) -> np.ndarray:
-        return self.practice.favourite(at) if self.practice else super().favourite(at)
+    def favourite(self, obs: Observations) -> np.ndarray:
+        return self.practice.favourite(obs) if self.practice else super().favourite(obs)
 
-    def immediate(self, at: Situations) -> np.ndarray:
-        now, n_actions = np.empty(at.eligible.shape), at.eligible.shape[1]
+    def immediate(self, obs: Observations) -> np.ndarray:
+        now, n_actions = np.empty(obs.eligible.shape), obs.eligible.shape[1]
 
         def work(mdps: MDPs, rows: slice, here: Cells) -> None:
             step, state, case = (index[:, None] for index in here)
@@ -207,12 +209,12 @@ class Model(ActionValues):
                 mdps.rewards.phases[step], state * n_actions + np.arange(n_actions), case
             ]
 
-        self._over_rows(at, work)
+        self._over_rows(obs, work)
         return now
 
-    def next_states(self, at: Situations, actions: np.ndarray, dice: np.ndarray) -> np.ndarray:
-        support, arrivals = self.support, np.empty(len(at), np.int64)
-        pair = at.state * support.n_actions + actions
+    def next_states(self, obs: Observations, actions: np.ndarray, dice: np.ndarray) -> np.ndarray:
+        support, arrivals = self.support, np.empty(len(obs), np.int64)
+        pair = obs.state * support.n_actions + actions
         edges = support.offsets[pair, None] + np.arange(np.diff(support.offsets).max() + 1)
         edges[edges >= support.offsets[pair + 1, None]] = -1
 
@@ -224,39 +226,41 @@ class Model(ActionValues):
             drawn = own[np.arange(len(own)), ((totals > dice[rows, None]) | (own < 0)).argmax(1)]
             arrivals[rows] = np.append(support.next_state, support.n_states)[drawn]
 
-        self._over_rows(at, work)
+        self._over_rows(obs, work)
         return arrivals
 
-    def counts(self, at: Situations) -> tuple[np.ndarray, np.ndarray]:
-        return self.visits.sum(0)[at.state], self.visits[self.step_of(at), at.state]
+    def counts(self, obs: Observations) -> tuple[np.ndarray, np.ndarray]:
+        return self.visits.sum(0)[obs.state], self.visits[self.step_of(obs), obs.state]
 
-    def offered(self, at: Situations) -> np.ndarray:
-        return masked(np.zeros(1), at.permitted, ~self.lacking[self.step_of(at), at.state]) == 0
+    def offered(self, obs: Observations) -> np.ndarray:
+        return masked(np.zeros(1), obs.permitted, ~self.lacking[self.step_of(obs), obs.state]) == 0
 
-    def drawn_merits(self, at: Situations) -> np.ndarray:
+    def drawn_penalised(self, obs: Observations) -> np.ndarray:
         """The draws lie side by side on the axis of cases, so that one plan serves them all."""
-        draws, active, step = cast(list[Model], self.fixed_draws), self._remaining(at), self.step_of(at)
+        draws, active, step = cast(list[Model], self.fixed_draws), self._remaining(obs), self.step_of(obs)
 
         def work(rows: slice) -> np.ndarray:
-            x, eligible = at.contexts[rows], np.tile(at.eligible[rows], (len(draws), 1))
+            x, eligible = obs.contexts[rows], np.tile(obs.eligible[rows], (len(draws), 1))
             moves = Steps.joined([draw.transitions.predict(x) for draw in draws])
             mdps = self._assembled(
                 moves, Steps.joined([draw.rewards.predict(x) for draw in draws]), eligible, True
             )
             q = plan(mdps, bonus=self._restraint, active=active, keep_q=True).q
-            return q[step[rows], at.state[rows], :, np.arange(len(mdps)).reshape(len(draws), -1)]
+            return q[step[rows], obs.state[rows], :, np.arange(len(mdps)).reshape(len(draws), -1)]
 
         size = max(1, self._block_size // 4)
-        return np.hstack(in_threads(work, [slice(i, i + size) for i in range(0, len(at), size)]), dtype=float)
+        return np.hstack(
+            in_threads(work, [slice(i, i + size) for i in range(0, len(obs), size)]), dtype=float
+        )
 
-    def demand(self, at: Situations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
+    def demand(self, obs: Observations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
         """Plan at the prices, and follow the cases from their first rows, or with no end from any."""
         if self.restrained:
-            return self._restrained_demand(at, steps)
-        rows = np.flatnonzero(self.ongoing | (at.step == 0))
+            return self._restrained_demand(obs, steps)
+        rows = np.flatnonzero(self.ongoing | (obs.step == 0))
         most = min(_DEMAND_BLOCKS * self._block_size, 4 * WIDTH + _DEMAND_STATES // len(self.terminal))
         rows = np.random.default_rng(0).permutation(rows)[:most]
-        x, eligible, start = at.contexts[rows], at.eligible[rows], at.state[rows]
+        x, eligible, start = obs.contexts[rows], obs.eligible[rows], obs.state[rows]
         blocks = [(self.mdps(x[block], eligible[block]), start[block]) for block in self.blocks(len(rows))]
 
         def shares(prices: np.ndarray) -> np.ndarray:
@@ -268,13 +272,13 @@ class Model(ActionValues):
 
         return shares
 
-    def _restrained_demand(self, at: Situations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
+    def _restrained_demand(self, obs: Observations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
         """A policy that keeps near practice meets rows like the log's."""
-        return lambda prices: ActionValues.demand(replace(self, prices=prices), at, steps)(prices)
+        return lambda prices: ActionValues.demand(replace(self, prices=prices), obs, steps)(prices)
 
-    def step_of(self, at: Situations) -> np.ndarray:
+    def step_of(self, obs: Observations) -> np.ndarray:
         """(m,) each row's step in this model, whose last step stands for all later ones."""
-        return np.minimum(at.step, len(self.visits) - 1)
+        return np.minimum(obs.step, len(self.visits) - 1)
 
     @cached_property
     def _block_size(self) -> int:
@@ -294,26 +298,26 @@ class Model(ActionValues):
         return np.broadcast_to(-self.prices[:, None] - (0 if penalty is None else penalty), self.visits.shape)
 
     def _q(
-        self, at: Situations, solve: Callable[[MDPs, np.ndarray], Solution], untried: bool = False
+        self, obs: Observations, solve: Callable[[MDPs, np.ndarray], Solution], untried: bool = False
     ) -> np.ndarray:
-        q, active = np.empty(at.eligible.shape), self._remaining(at)
+        q, active = np.empty(obs.eligible.shape), self._remaining(obs)
 
         def work(mdps: MDPs, rows: slice, here: Cells) -> None:
             q[rows] = solve(mdps, active).q[here[0], here[1], :, here[2]]
 
-        self._over_rows(at, work, untried)
+        self._over_rows(obs, work, untried)
         return q
 
     def _over_rows(
-        self, at: Situations, work: Callable[[MDPs, slice, Cells], None], untried: bool = False
+        self, obs: Observations, work: Callable[[MDPs, slice, Cells], None], untried: bool = False
     ) -> None:
         """Call `work` on blocks of rows. Neighbouring rows of one case share an MDP."""
-        x, eligible, step = at.contexts, at.eligible, self.step_of(at)
+        x, eligible, step = obs.contexts, obs.eligible, self.step_of(obs)
         if len(x) == 1:  # as a service asks, where each microsecond shows
-            here = step, at.state, np.zeros(1, np.int64)
+            here = step, obs.state, np.zeros(1, np.int64)
             over_blocks(self, x, eligible, lambda mdps, rows: work(mdps, rows, here), untried)
             return
-        new, read = np.ones(len(at) + 1, bool), x[:, :0] if self.constant else x
+        new, read = np.ones(len(obs) + 1, bool), x[:, :0] if self.constant else x
         new[1:-1] = (read[1:, :1] != read[:-1, :1]).any(1)
         rows = np.flatnonzero(~new)
         new[rows] = (read[rows] != read[rows - 1]).any(1) | (eligible[rows] != eligible[rows - 1]).any(1)
@@ -321,16 +325,16 @@ class Model(ActionValues):
 
         def run(mdps: MDPs, block: slice) -> None:
             rows = slice(first[block.start], first[block.stop])
-            work(mdps, rows, (step[rows], at.state[rows], case[rows] - block.start))
+            work(mdps, rows, (step[rows], obs.state[rows], case[rows] - block.start))
 
         cases = first[:-1] if len(rows) else slice(None)
         over_blocks(self, x[cases], eligible[cases], run, untried)
 
-    def _remaining(self, at: Situations) -> np.ndarray:
+    def _remaining(self, obs: Observations) -> np.ndarray:
         """(H, S) the cells that a plan for these rows needs."""
-        active, step = np.zeros(self.visits.shape[:2], bool), self.step_of(at)
+        active, step = np.zeros(self.visits.shape[:2], bool), self.step_of(obs)
         active[step.min(initial=len(active)) + 1 :] = True
-        active[step, at.state] = True
+        active[step, obs.state] = True
         active[-1] |= self.ongoing  # that step follows itself
         return active
 
@@ -367,8 +371,8 @@ def action_table(model: Model, contexts: np.ndarray, eligible: np.ndarray | None
             case, step, state = np.nonzero(table[block] >= 0)
             x, may = contexts[block][case], np.ones((len(case), model.allowed.shape[1]), bool)
             may = may if eligible is None else eligible[block][case]
-            at = Situations(x, may, state, step, may & model.allowed[state], x[:, :0])
-            table[block][case, step, state] = model.choose(at).actions
+            obs = Observations(x, may, state, step, may & model.allowed[state], x[:, :0])
+            table[block][case, step, state] = model.choose(obs).actions
 
     over_blocks(model, contexts, eligible, work)
     return table

@@ -10,7 +10,7 @@ from tailorplan.learners.tabular.model import Model, Part
 from tailorplan.planning.induction import plan
 from tailorplan.planning.mdps import Steps
 from tailorplan.regression.columns import by_frequency, standardised
-from tailorplan.regression.folds import deal
+from tailorplan.regression.folds import group_kfold
 
 _MOST_PERIODS = 16
 _OLDEST = 0.1  # the share of the rows, at least, whose ages are pooled as the last period
@@ -73,7 +73,7 @@ def age_matters(model: Model, episodes: Episodes, seed: int) -> bool:
     contexts = _centred(episodes.contexts[:, :_MOST_MODIFIERS])[episodes.case]
     slopes = (_centred(actions)[:, :4, None] * contexts[:, None]).reshape(len(contexts), -1)
     modifiers = np.hstack([np.ones((len(ages), 1), np.float32), actions, states, contexts, slopes])
-    fold = deal(episodes.groups, _FOLDS, rng)[episodes.case]
+    fold = group_kfold(episodes.groups, _FOLDS, rng)[episodes.case]
     gains = [_held_out_gains(ages, modifiers, error, fold) for error in _residuals(model, episodes)]
     return bool(np.max(gains) > _EVIDENCE + np.log(np.size(gains)))
 

@@ -52,7 +52,11 @@ def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
     drop = (expected.mean(-1) - worst[:, None, None]).clip(0)
     error = episodes.reward.std() / np.sqrt(tries + 1)
     charge = _SHARE * (deviation + error + drop / (tries + 1))
-    return charge[nearest] + _luck(model, episodes, ahead.std(1).max()) + model.lacking * model.bar
+    return (
+        charge[nearest]
+        + _small_sample_penalty(model, episodes, ahead.std(1).max())
+        + model.lacking * model.bar
+    )
 
 
 def posterior_penalty(model: Model, episodes: Episodes, moves: Transitions, rewards: Rewards) -> np.ndarray:
@@ -64,7 +68,7 @@ def posterior_penalty(model: Model, episodes: Episodes, moves: Transitions, rewa
     solution = plan(model.mdps(episodes.contexts[:1]))
     values, charge = solution.values[..., 0], []
     ahead = model.discount * values[steps + 1]
-    luck = _luck(model, episodes, ahead.std(1).max()).ravel()
+    small_sample = _small_sample_penalty(model, episodes, ahead.std(1).max()).ravel()
 
     def total(by_edge: np.ndarray) -> np.ndarray:
         return np.bincount(support.pair, by_edge, tried.size)
@@ -80,7 +84,7 @@ def posterior_penalty(model: Model, episodes: Episodes, moves: Transitions, rewa
     )
     for worth, (q, deviation), step in zip(ahead, backed_up, steps, strict=True):
         added = np.hypot(deviation, later[step]) - later[step]
-        own = _POSTERIOR_SHARE * added + luck - _practice(model, episodes, q, worth, deviation)
+        own = _POSTERIOR_SHARE * added + small_sample - _practice(model, episodes, q, worth, deviation)
         charge.append(np.where(tried, own, (q - (q - own)[tried].min()).clip(0)))
     return np.reshape(charge, (-1, *model.allowed.shape))[nearest] + model.lacking * model.bar
 
@@ -155,12 +159,12 @@ def _backups(model: Model) -> int:
     return max(len(model.support), model.allowed.size)
 
 
-def _luck(model: Model, episodes: Episodes, spread: float) -> np.ndarray:
+def _small_sample_penalty(model: Model, episodes: Episodes, spread: float) -> np.ndarray:
     """(S, A) for a pair that is rare in its state, what Student's bound on its mean adds to the normal one.
 
     A few rows cannot show their own variance, and one shows nothing. `spread` is that of what follows.
     """
-    tries, luck = model.visits.sum(0), np.zeros(model.allowed.shape)
+    tries, small_sample = model.visits.sum(0), np.zeros(model.allowed.shape)
     rare = (tries > 0) & (tries < _FEW) & (tries * _RARE <= tries.max(1, keepdims=True))
     if rare.any():
         from scipy.special import ndtri, stdtrit
@@ -170,5 +174,5 @@ def _luck(model: Model, episodes: Episodes, spread: float) -> np.ndarray:
         mean, square = (np.bincount(pair, centred**k, tries.size)[rare.ravel()] / n for k in (1, 2))
         variance = np.maximum(square - mean**2, centred.var()) + spread**2
         width = stdtrit((n - 1).clip(1), _CONFIDENCE) - ndtri(_CONFIDENCE)
-        luck[rare] = np.where(n > 1, np.minimum(width * np.sqrt(variance / n), model.bar), model.bar)
-    return luck
+        small_sample[rare] = np.where(n > 1, np.minimum(width * np.sqrt(variance / n), model.bar), model.bar)
+    return small_sample

@@ -10,8 +10,8 @@ from tailorplan.learners.tabular.oracle import FOLDS, Rows
 from tailorplan.learners.tabular.ordering import action_ranks
 from tailorplan.planning.mdps import Support
 from tailorplan.regression.columns import determines
-from tailorplan.regression.folds import deal
-from tailorplan.regression.outliers import tamed
+from tailorplan.regression.folds import group_kfold
+from tailorplan.regression.outliers import clipped
 
 _MOST_ROWS = 1_000_000  # that an oracle is given; more would gain little, and its memory grows with each
 
@@ -36,7 +36,7 @@ def logged_rows(
         rank=rank,
         action_rank=action_ranks(space, episodes, rank),
         contexts=episodes.contexts,
-        fold=deal(episodes.groups, FOLDS, np.random.default_rng(seed)),
+        fold=group_kfold(episodes.groups, FOLDS, np.random.default_rng(seed)),
         case=episodes.case,
         step=episodes.step,
         pair=pair,
@@ -61,14 +61,14 @@ def thinned(episodes: Episodes, n_actions: int, seed: int) -> Episodes:
     return replace(episodes.take(kept), weight=weight / weight.mean())
 
 
-def with_tamed_rewards(space: Space, episodes: Episodes) -> Episodes:
+def with_clipped_rewards(space: Space, episodes: Episodes) -> Episodes:
     """Without the wild rewards that no action, state, step, next state or feature explains."""
     action, arrival = episodes.action, episodes.next_state - UNKNOWN
     by_action = [action + len(space.actions) * codes for codes in (0, episodes.state, episodes.step)]
     known, row = episodes.contexts, episodes.case
     if episodes.measurements.size:
         known, row = np.hstack([np.nan_to_num(episodes.measurements), known[row]]), np.arange(len(row))
-    reward = tamed(episodes.reward, [*by_action, arrival], known, row)
+    reward = clipped(episodes.reward, [*by_action, arrival], known, row)
     if reward is episodes.reward or _paid_by_the_move(space, episodes):
         return episodes
     return replace(episodes, reward=reward)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.schema import Schema
-from tailorplan.learners.tabular.known import KnownFunction
+from tailorplan.learners.tabular.known_dynamics import KnownFunction
 from tailorplan.learners.tabular.model import Model, Part
 from tailorplan.planning.mdps import Support
 

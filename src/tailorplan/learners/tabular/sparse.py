@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from tailorplan.data.tags import saveable
+from tailorplan.learners.tabular.hierarchical.model_averaging import HierarchicalOracle
 from tailorplan.learners.tabular.model import Part
 from tailorplan.learners.tabular.oracle import FOLDS, Fitted, Rows, Validation
-from tailorplan.learners.tabular.pooled.oracle import PooledOracle
 from tailorplan.planning.mdps import Steps, Support
 from tailorplan.regression.classifier import Classifier, fit_classifier
 
@@ -60,7 +60,7 @@ class SparseTransitions:
         return key.argsort(kind="stable"), size.cumsum() - size, group
 
 
-class SteadyOracle(PooledOracle):
+class SteadyOracle(HierarchicalOracle):
     """The default oracle for a programme with no end."""
 
     def fit_transitions(self, rows: Rows, seed: int, warm: Part | None = None) -> Fitted:

@@ -37,13 +37,13 @@ def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Su
         pairs = tried
     place = np.append(rank, 2 * n_states)  # the end of the episode is no move along the order
 
-    def analogies(edges: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    def priors(edges: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         (state, action), arrival = np.divmod(edges // width, n_actions), edges % width
         return [(state, arrival), (action, arrival), (action, place[arrival] - place[state] + n_states)]
 
     share = counts / (visits[seen // width] + 5)
     tables = [np.zeros(shape) for shape in ((n_states, width), (n_actions, width), (n_actions, 3 * width))]
-    for table, index in zip(tables, analogies(seen), strict=True):
+    for table, index in zip(tables, priors(seen), strict=True):
         np.add.at(table, index, share)
     by_state, by_action, by_move = (np.argsort(-table, kind="stable")[:, :_GUESSES] for table in tables)
     state, action = np.divmod(pairs, n_actions)
@@ -57,7 +57,7 @@ def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Su
     rates = np.array(
         [
             (table[group, outcome] - own) / (table.sum(1)[group] - own_total).clip(1e-6)
-            for table, (group, outcome) in zip(tables, analogies(edges), strict=True)
+            for table, (group, outcome) in zip(tables, priors(edges), strict=True)
         ]
     )
     backing = rates > 1e-6

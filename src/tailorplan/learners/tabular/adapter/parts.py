@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.tags import saveable
-from tailorplan.learners.tabular.adapter.context_free import normalised
 from tailorplan.learners.tabular.adapter.features import Features
+from tailorplan.learners.tabular.adapter.shrunk_tables import normalised
 from tailorplan.planning.mdps import Steps, Support
 from tailorplan.regression.estimator import FittedEstimator, is_classifier
 

@@ -1,0 +1,1 @@
+"""Decide for files and folders of any size."""

@@ -1,0 +1,84 @@
+"""Decide within limits, in two stages: rows bid, a block at a time if need be, and then all share out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.schema import Schema
+from tailorplan.data.training import Training
+from tailorplan.deciding import answers, capacity, choosing, exploring
+from tailorplan.deciding.allocation import Limit, allocate, assign
+from tailorplan.ingest.cases import Asked, labelled
+from tailorplan.learners.action_values import ActionValues
+
+Priorities = dict[str, np.ndarray]
+"""What sharing out needs of each row. Those of several blocks can be concatenated."""
+
+
+@dataclass(frozen=True, eq=False)
+class WithinLimits:
+    """A policy's parts, with the resources that its actions use."""
+
+    schema: Schema
+    learned: ActionValues
+    training: Training | None
+    limited: Sequence[capacity.Resource]
+    n_jobs: int | None = None
+
+    def limits(self, asked: Asked) -> list[Limit]:
+        """The limits, if these are all the rows."""
+        groups = capacity.group_columns(self.limited, asked.cases.table)
+        return capacity.limits(self.limited, asked.period, groups)
+
+    def actions(self, asked: Asked) -> np.ndarray:
+        """(m,) the actions of `decide`, without the cost of flags and priorities."""
+        limits = self.limits(asked)
+        return asked.labels(assign(self._penalised(asked), limits)[0])
+
+    def priorities(self, asked: Asked) -> Priorities:
+        """For `decide`."""
+        penalised = self._penalised(asked)
+        flags = answers.flags(
+            asked, self.training, choosing.flags_by_merit(self.learned, asked.obs, penalised)
+        )
+        return {
+            "merits": penalised,
+            "idle": asked.idle,
+            "flags": flags,
+            "favourite": self.learned.favourite(asked.obs),
+        }
+
+    def random_priorities(self, asked: Asked, seed: int, episode: Any = None) -> Priorities:
+        """For `explore`."""
+        return {
+            "merits": self._penalised(asked),
+            "idle": asked.idle,
+            "flags": answers.flags(asked, self.training),
+            "dice": exploring.dice(asked.obs, asked.ids(episode), seed),
+            "deviations": exploring.deviations(self.learned, asked.obs),
+        }
+
+    def decide(self, limits: list[Limit], priorities: Priorities) -> answers.Decisions:
+        """The best decisions within `limits`."""
+        found, idle = allocate(priorities["merits"], limits), priorities["idle"]
+        return answers.Decisions(
+            labelled(self.schema, found.actions, idle),
+            priorities["flags"],
+            np.where(idle, -np.inf, found.priority),
+            labelled(self.schema, found.next_best, idle | (found.next_best < 0)),
+            (found.actions == priorities["favourite"]) & ~idle,
+        )
+
+    def explore(self, limits: list[Limit], priorities: Priorities, cap: float) -> answers.Exploration:
+        """Randomised decisions within `limits`."""
+        drawn = exploring.explore_within(
+            priorities["merits"], priorities["deviations"], limits, priorities["dice"], cap
+        )
+        return answers.exploration(self.schema, *drawn, priorities["idle"], priorities["flags"])
+
+    def _penalised(self, asked: Asked) -> np.ndarray:
+        work = partial(capacity.priorities, self.learned, self.limited)
+        return np.concatenate(choosing.over_workers(work, asked.obs, self.n_jobs))

@@ -1,0 +1,1 @@
+"""Compare recent rows with a policy's training log."""

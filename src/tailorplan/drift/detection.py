@@ -1,0 +1,241 @@
+"""Whether new cases, actions and outcomes are still like those that a policy learned from."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from tailorplan._runtime.display import Displayed, Sheet, number
+from tailorplan.data.encoding import FEWEST_CASES, WITHHELD
+from tailorplan.data.table import Table
+from tailorplan.data.training import Training, feature_columns, is_number
+from tailorplan.deciding.drift_reference import DriftReference, Sample
+from tailorplan.drift.recent_rows import as_log, opened, sampled
+from tailorplan.errors import InputError
+from tailorplan.ingest.log import Log
+from tailorplan.policy import Policy
+
+_LEVEL = 0.005  # for each of eight families of tests, so that chance sets off under 5% of checks
+_SHARE = 0.02  # a share that moves by less has not moved to any purpose
+_RESIDUAL = 0.05  # nor has an outcome, in its standard deviations
+_RARE = 0.05  # the share of far or unknown values that is no news
+
+
+@dataclass(frozen=True, repr=False)
+class Drift(Displayed):
+    """What `check` found.
+
+    Attributes:
+        columns: A sentence on each column that has moved. Empty if none has.
+        actions: Likewise for the mix of actions. None if the rows cannot tell.
+        outcomes: Likewise for the outcomes against the policy's forecast. None if the rows cannot tell.
+    """
+
+    columns: tuple[str, ...]
+    actions: tuple[str, ...] | None
+    outcomes: tuple[str, ...] | None
+
+    @property
+    def moved(self) -> bool:
+        """Whether anything has moved."""
+        return bool(self.columns or self.actions or self.outcomes)
+
+    def to_json(self) -> str:
+        """`moved` and the three attributes, as a JSON object."""
+        return json.dumps({"moved": self.moved} | asdict(self))
+
+    def sheet(self) -> Sheet:
+        parts: list[Any] = []
+        for name, found in asdict(self).items():
+            verdict = "not checked" if found is None else "moved" if found else "as before"
+            parts += [f"{name.capitalize()}: {verdict}.", *(f"- {sentence}" for sentence in found or ())]
+        if self.moved:
+            parts.append("Check the export's units and headers. If they are right, fit again on recent rows.")
+        return Sheet("Something has moved." if self.moved else "Nothing has moved.", parts)
+
+
+def check(policy: Policy, rows: Any, **options: Any) -> Drift:
+    """Say whether the columns, the mix of actions, or the outcomes have moved since a policy was learned.
+
+    Each statistic's mean is compared with the training log's by a t-test with a margin, corrected for the
+    number of tests (Bonferroni). Outcomes are compared through the policy's TD residuals.
+
+    Args:
+        policy: From `fit`, `learn` or `load`.
+        rows: A `Log`, or a file or frame with the columns of the policy's log. Without actions and
+            rewards, only the columns and the policy's own actions are checked.
+        **options: Keywords of `read_log`, where the rows differ from the policy's log.
+
+    Returns:
+        What has moved. By chance alone, that is something in under 5% of checks.
+
+    Examples:
+        >>> import tailorplan as tp
+        >>> problem = tp.problem("tutoring")
+        >>> policy = tp.fit(problem.log(100, seed=0))
+        >>> tp.check(policy, problem.log(100, seed=1)).moved
+        False
+    """
+    if not isinstance(policy, Policy):
+        raise InputError(f"`check` needs a Policy, found {type(policy).__name__}. Open a file with `load`.")
+    if (baseline := policy.drift_baseline()) is None:
+        raise InputError(
+            "This policy has no record of its training data to compare with: it was declared with `start`, "
+            "or saved by an earlier release. Fit it again from its log."
+        )
+    with opened(policy.schema, rows, options) as source:
+        try:
+            return _drift(policy, baseline, as_log(policy.schema, baseline, source, options))
+        except InputError:
+            # Swapped columns can make a log unreadable, as when a context column now changes within a case.
+            if isinstance(source, Table) and len(source):
+                with suppress(InputError):
+                    if (drift := _drift(policy, baseline, source)).columns:
+                        return drift
+            raise
+
+
+def _drift(policy: Policy, baseline: DriftReference, source: Log | Table) -> Drift:
+    seen, contexts = sampled(policy, source)
+    found = baseline.describe(seen)
+    columns = dict([*_columns(baseline, seen, found), *_far(policy, seen), *_unknown(policy, contexts)])
+    actions = [*_chosen(baseline, seen, found), *_taken(baseline, seen, found)]
+    has_outcomes = "outcomes" in found and found["outcomes"][2].any()
+    return Drift(
+        tuple(columns.values()),
+        tuple(actions) if seen.opening.any() or "taken" in found else None,
+        tuple(_outcomes(baseline, seen, found["outcomes"])) if has_outcomes else None,
+    )
+
+
+def _evidence(old: np.ndarray, new: np.ndarray, low: Any, high: Any) -> np.ndarray:
+    """Above 1 where a mean has risen by more than `high`, and below -1 where by less than `low`.
+
+    old, new: (3, ...) moments. Both samples get the larger variance, since a small one may lack rare values.
+    """
+    from scipy.special import stdtrit
+
+    units = np.minimum(old[2], new[2])
+    error = np.sqrt(np.maximum(old[1], new[1]) * (1 / old[2].clip(1) + 1 / new[2].clip(1)))
+    critical = -stdtrit((units - 1).clip(1), _LEVEL / 2 / max((units > 1).sum(), 1))
+    change = new[0] - old[0]
+    return (units > 1) * (change - change.clip(low, high)) / (critical * error + 1e-12)
+
+
+def _columns(
+    baseline: DriftReference, seen: Sample, found: dict[str, np.ndarray]
+) -> Iterator[tuple[str, str]]:
+    """Each column that has moved, with a sentence on it. The last for a column is the most telling."""
+    schema, old, new = seen.schema, baseline.moments["columns"], found["columns"]
+    names, numbers = feature_columns(schema), is_number(schema)
+    levels = [level for _, level in schema.encoder.meanings]
+    levels += [repr(level) for f in schema.measured.features for level in f.levels or [1]]
+    evidence = np.abs(_evidence(old, new, -_SHARE, _SHARE))
+    for j, k in sorted(np.argwhere(evidence > 1).tolist(), key=lambda at: evidence[*at]):
+        shares = np.array([new[0, j, k], old[0, j, k]])
+        if k == baseline.edges.shape[1]:
+            what = "missing"
+        elif numbers[j]:
+            what = f"below {baseline.edges[j, k]:g}"
+        else:
+            what, shares = str(levels[j]), 1 - shares
+        yield names[j], f"{names[j]!r} is {what} in {_now_and_then(*shares)}."
+    old, new, states = baseline.moments["states"], found["states"], schema.space.states
+    evidence = np.abs(_evidence(old, new, -_SHARE, _SHARE))
+    if evidence[run := evidence.argmax()] > 1:
+        state = states[run * len(states) // len(evidence)]
+        verb = "is near" if len(states) > len(evidence) else "is"
+        yield schema.names.state, f"The state {verb} {state!r} in {_now_and_then(new[0, run], old[0, run])}."
+
+
+def _far(policy: Policy, seen: Sample) -> Iterator[tuple[str, str]]:
+    assert policy.training is not None
+    far, units = policy.training.outside(policy.schema, seen.obs), seen.group.max() + 1
+    for name, rows in far.items():
+        if _chance_if_rare(policy.training, len(np.unique(seen.group[rows])), units) < _LEVEL / len(far):
+            yield name, f"{name!r} is far outside the training range in {rows.mean():.0%} of the rows."
+
+
+def _unknown(policy: Policy, contexts: Table) -> Iterator[tuple[str, str]]:
+    """New categories, and gaps where the log had none. A typical value hides both from `_columns`."""
+    assert policy.training is not None
+    features, n = [f for f in policy.schema.encoder.features if contexts.find(f.name)], len(contexts)
+    for feature in features:
+        column = contexts.column(feature.name, numeric=feature.levels is None)
+        gaps, unseen = feature.write(column, np.empty((n, feature.width)))
+        rarities = 2 + (feature.levels or ()).count(WITHHELD)
+        for what, cases in (("is missing", gaps & (not feature.has_gaps)), ("has a new category", unseen)):
+            if _chance_if_rare(policy.training, cases.sum(), n, rarities) < _LEVEL / 2 / len(features):
+                yield feature.name, f"{feature.name!r} {what} in {cases.mean():.0%} of the cases."
+
+
+def _chance_if_rare(training: Training, count: int, among: int, rarities: int = 2) -> float:
+    """The probability of at least `count` cases `among` so many, of a kind that the policy does not know.
+
+    The training log may have had a few for each of the `rarities` that a policy leaves out: a column's two
+    tails, and each category that it withholds.
+    """
+    from scipy.special import bdtrc
+
+    usual = min(max(_RARE, rarities * FEWEST_CASES / len(training.fingerprints)), 1)
+    return float(bdtrc(count - 1, among, usual))
+
+
+def _chosen(baseline: DriftReference, seen: Sample, found: dict[str, np.ndarray]) -> Iterator[str]:
+    old, new = baseline.moments["chosen"], found["chosen"]
+    for a in np.flatnonzero(np.abs(_evidence(old, new, -_SHARE, _SHARE)) > 1):
+        yield f"The policy chooses {seen.schema.space.actions[a]!r} in {_now_and_then(new[0, a], old[0, a])}."
+
+
+def _taken(baseline: DriftReference, seen: Sample, found: dict[str, np.ndarray]) -> Iterator[str]:
+    """The logged mix may move toward the policy's as far as the log follows it, and toward a lottery's."""
+    if (episodes := seen.episodes) is None:
+        return
+    usual, permitted = baseline.usual(seen), seen.obs.permitted
+    by_chance = usual[np.arange(len(usual)), seen.chosen].mean()
+    adherence = np.clip((np.mean(episodes.action == seen.chosen) - by_chance) / (1 - by_chance + 1e-9), 0, 1)
+    starts = [usual.mean(0)]
+    if not np.isnan(episodes.propensity).any():
+        starts.append((permitted / permitted.sum(1, keepdims=True)).mean(0))
+    target = np.bincount(seen.chosen, minlength=usual.shape[1]) / len(usual)
+    fair = np.vstack([starts, starts + adherence * (target - starts)]) - starts[0]
+    evidence = _evidence(
+        baseline.moments["taken"], found["taken"], fair.min(0) - _SHARE, fair.max(0) + _SHARE
+    )
+    for a in np.flatnonzero(np.abs(evidence) > 1):
+        shares = _now_and_then(np.mean(episodes.action == a), starts[0][a])
+        yield f"{seen.schema.space.actions[a]!r} was given in {shares}, and not for following the policy."
+
+
+def _outcomes(baseline: DriftReference, seen: Sample, new: np.ndarray) -> Iterator[str]:
+    old = baseline.moments["outcomes"]
+    # The policy has seen the training outcomes, which flatters it. So what it gained there beyond its own
+    # forecast is not expected again, and half of the forecast lead may go too.
+    edge = np.nanmean(seen.forecast[1] * seen.favoured) / baseline.spread
+    expected = np.minimum(old[:, 0, 1], [0, np.inf, np.inf])
+    if edge > 0 and _evidence(expected, new[:, 0, 1], -max(edge / 2, _RESIDUAL / 2), np.inf) < -1:
+        kept = 1 + (new[0, 0, 1] - expected[0]) / edge
+        yield (
+            "The actions' effects have reversed: those that the policy favours now do worse than the others."
+            if kept < 0
+            else f"The actions that the policy favours keep only {kept:.0%} of their forecast lead."
+        )
+    old, new = np.delete(old, 1, axis=2), np.delete(new, 1, axis=2)
+    evidence = _evidence(old, new, -_RESIDUAL, _RESIDUAL)
+    i, j = np.unravel_index(np.abs(evidence).argmax(), evidence.shape)
+    if abs(evidence[i, j]) > 1:
+        after = f" after {seen.schema.space.actions[baseline.commonest[i - 1]]!r}" if i else ""
+        how = "better" if evidence[i, j] > 0 else "worse"
+        if j:
+            where = f"where {feature_columns(seen.schema)[j - 1]!r} is high than where it is low"
+            yield f"Against the forecast, outcomes{after} are now {how} {where}."
+        else:
+            size = number(abs(new[0, i, 0] - old[0, i, 0]) * baseline.spread, 2)
+            yield f"Outcomes{after} are {how} than forecast, by at least {size} a step."
+
+
+def _now_and_then(now: float, then: float) -> str:
+    return f"{now:.0%} of the rows, against {then:.0%} in training"

@@ -1,0 +1,106 @@
+"""At what cost: other outcomes under the same policy, and curves by step."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.labels import Label, listed
+from tailorplan.errors import InputError
+from tailorplan.evaluation.policy_evaluation import PolicyEvaluation, possible_sums
+from tailorplan.off_policy.intervals import Contrast, Interval, paired
+
+_MOST_NUMBERS = 4_000_000
+_MOST_POINTS = 24
+Bounds = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One outcome's mean per case, under the policy and as it was.
+
+    Attributes:
+        policy: Under the policy.
+        logged: Under logged practice.
+        difference: The first less the second, paired. Its sign does not say which is better.
+    """
+
+    policy: Interval
+    logged: Interval
+    difference: Interval
+
+
+def other_outcomes(evaluation: PolicyEvaluation, among: np.ndarray) -> dict[str, Change]:
+    """The sums of the log's other outcomes."""
+    outcomes = evaluation.cross_fitting.log.outcomes
+    return _sums(evaluation, among, list(outcomes), lambda name: np.nan_to_num(outcomes[name]))
+
+
+def action_use(evaluation: PolicyEvaluation, among: np.ndarray) -> dict[Label, Change]:
+    """How often a case gets each action."""
+    actions, taken = evaluation.rows.schema.space.actions, evaluation.rows.episodes.action
+    found = _sums(evaluation, among, range(len(actions)), lambda action: (taken == action) * 1.0)
+    return dict(zip(actions, found.values(), strict=True))
+
+
+def curve(
+    evaluation: PolicyEvaluation, among: np.ndarray, outcome: str | None, state: Any
+) -> dict[Any, Change]:
+    """A mean at each step, or at evenly spaced ones of a long horizon. See `Estimate.curve`."""
+    rows, schema, step = evaluation.rows, evaluation.rows.schema, evaluation.rows.episodes.step
+    if schema.ongoing:
+        raise InputError("An ongoing log has no steps to draw a curve over. Use `other_outcomes`.")
+    column, lasting = _by_row(evaluation, outcome, state)
+    steps = np.unique(np.linspace(0, schema.space.horizon - 1, _MOST_POINTS).round().astype(int))
+
+    def at(point: int) -> tuple[np.ndarray, Bounds]:
+        counted = column * (step < point if lasting else step == point) / schema.discount**rows.stage
+        return counted, (min(column.min(), 0), max(column.max(), 0))
+
+    return dict(
+        zip(schema.space.step_labels(steps).tolist(), _changes(evaluation, among, steps, at), strict=True)
+    )
+
+
+def _by_row(evaluation: PolicyEvaluation, outcome: str | None, state: Any) -> tuple[np.ndarray, bool]:
+    """What a curve counts (m,), and whether it still counts at later steps."""
+    schema, episodes = evaluation.rows.schema, evaluation.rows.episodes
+    if state is not None:
+        if outcome is not None:
+            raise InputError("A curve is of an `outcome` or of a `state`. Give one of them.")
+        position = schema.space.state_index(state)[0]
+        terminal = bool(schema.space.is_terminal[position])
+        return ((episodes.next_state if terminal else episodes.state) == position) * 1.0, terminal
+    known = {
+        schema.names.reward: schema.sign * evaluation.cross_fitting.canonical.rewards
+    } | evaluation.cross_fitting.log.outcomes
+    if outcome is not None and outcome not in known:
+        raise InputError(
+            f"The log has no outcome {outcome!r}, only {listed(known)}. Name it in `read_log`'s `outcomes`."
+        )
+    return np.ones(len(episodes.step)) if outcome is None else np.nan_to_num(known[outcome]), False
+
+
+def _sums(
+    evaluation: PolicyEvaluation, among: np.ndarray, keys: Sequence[Any], column: Callable[[Any], np.ndarray]
+) -> dict[Any, Change]:
+    def at(key: Any) -> tuple[np.ndarray, Bounds]:
+        return (cells := column(key)), possible_sums(evaluation.rows, cells)
+
+    return dict(zip(keys, _changes(evaluation, among, keys, at), strict=True))
+
+
+def _changes(
+    evaluation: PolicyEvaluation, among: np.ndarray, keys: Any, at: Callable[[Any], tuple[np.ndarray, Bounds]]
+) -> Iterator[Change]:
+    """For each key's outcome (m,) and the bounds of its sum, a few at a time."""
+    size = max(_MOST_NUMBERS // len(evaluation.rows), 1)
+    for first in range(0, len(keys), size):
+        columns, bounds = zip(*map(at, keys[first : first + size]), strict=True)
+        for ours, theirs, possible in zip(*evaluation.other(np.column_stack(columns)), bounds, strict=True):
+            policy, logged = (
+                Contrast.of([each]).interval(among).within(*possible) for each in (ours, theirs)
+            )
+            difference = Contrast.of([ours], [theirs], 1 + evaluation.policy.tie).interval(among)
+            yield Change(policy, logged, paired(policy, logged, difference, possible))

@@ -1,1 +1,0 @@
-"""The one doubly robust estimator: weights, scores and intervals."""

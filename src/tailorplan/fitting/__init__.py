@@ -1,0 +1,1 @@
+"""Make a policy from a log, or from a declaration alone."""

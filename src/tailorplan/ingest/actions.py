@@ -1,0 +1,175 @@
+"""A log's actions, rewards and endings, and the space that they span."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tailorplan.data.column import Column
+from tailorplan.data.episodes import ENDED
+from tailorplan.data.labels import Label
+from tailorplan.data.space import MAX_ACTIONS, Space
+from tailorplan.data.table import Table
+from tailorplan.errors import InputError
+from tailorplan.ingest.endings import Stops, settle, terminal_states
+from tailorplan.ingest.outcomes import Courses
+from tailorplan.ingest.states import States
+from tailorplan.ingest.steps.schedules import Timing
+from tailorplan.ingest.views import cells_at
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """The m rows that have an outcome, in n episodes."""
+
+    space: Space
+    kept: np.ndarray  # which of the sorted rows these are
+    cases: np.ndarray  # (n,) which of the log's episodes these are
+    lengths: np.ndarray  # (n,)
+    censored: np.ndarray  # (n,)
+    after: np.ndarray  # (n,) the table's row that follows each episode's last, or -1
+    action: np.ndarray  # (m,)
+    next_state: np.ndarray  # (m,)
+    propensity: np.ndarray  # (m,)
+
+
+def read_steps(table: Table, courses: Courses, states: States, timing: Timing, space: Space | None) -> Steps:
+    """Two kinds of last row have no outcome, and only say where the row before them led.
+
+    A closing row has no action. A pending row is censored, and awaits its reward.
+    """
+    order, roles, options = courses.order, courses.roles, courses.options
+    acting, acted = np.flatnonzero(courses.acts), order.count(courses.acts)
+    actions = cells_at(table.column(roles.action), order.rows[acting])
+    rewards = Column.of(
+        courses.reward, lambda row: table.place(roles.reward, row if row < 0 else order.rows[row])
+    )
+    short_episodes = options.short_episodes or ("censored" if options.ongoing else None)
+    said, last = _censoring(courses, timing, states), order.last_of(courses.acts)
+    may_wait = (said == 1) | (np.isnan(said) & options.ongoing) | (options.short_episodes == "censored")
+    rewards.take(last).require(~courses.unpaid | may_wait, *_needed(options.outcome_at_end))
+    pending = np.isnan(courses.reward[last])
+    kept = np.setdiff1d(acting, last[pending], assume_unique=True)
+    rewards.take(kept).require(~np.isnan(courses.reward[kept]), *_needed(False))
+    lengths = acted - pending
+    if not len(cases := np.flatnonzero(lengths)):
+        rewards.fail(-1, "no reward is in yet, so there is nothing to learn from.")
+
+    horizon = int(acted.max()) if space is None or options.ongoing else space.horizon
+    ends, short = (last - pending)[cases], (lengths[cases] < horizon) | options.ongoing
+    stops = Stops(states.reached[ends], short, np.where(courses.unpaid, 1, said)[cases])
+    starts = np.unique(states.here[order.first])
+    start = states.labels[starts[0]] if len(starts) == 1 else None
+    if space is None:
+        seen = np.bincount(states.here[acting], minlength=len(states.labels)) > 0
+        terminal = terminal_states(stops, seen, len(order.rows) - len(last), short_episodes)
+        space = Space(
+            states.labels,
+            _action_labels(actions),
+            horizon,
+            [states.labels[state] for state in np.flatnonzero(terminal)],
+            start=start,
+            first_step=timing.first_step or 0,
+            ordered=states.is_scale,
+            visits=timing.visits,
+        )
+    else:
+        space = _fitted(replace(space, horizon=horizon), start, timing, table, courses)
+        advice = "Remove the rows that follow an episode's end, or take the state out of `terminal`."
+        states.column.take(acting).require(
+            ~space.is_terminal[states.here[acting]], "a state to act in", advice
+        )
+    _check_rewards(rewards, space, last[courses.unpaid], states)
+
+    next_state = states.reached.copy()
+    episode = Column.of(order.ids[cases], lambda case: table.place(roles.episode, order.rows[ends[case]]))
+    next_state[ends], censored = settle(stops, space.is_terminal, short_episodes, episode)
+    return Steps(
+        space,
+        kept,
+        cases,
+        lengths[cases],
+        censored,
+        np.where(pending, order.rows[last], courses.after)[cases],
+        actions.take(np.searchsorted(acting, kept)).positions(space.action_finder, "action"),
+        next_state[kept],
+        _propensities(table, roles.propensity, order.rows[kept]),
+    )
+
+
+def _check_rewards(rewards: Column, space: Space, unpaid: np.ndarray, states: States) -> None:
+    """Refuse a reward outside the declared range, and a row among the `unpaid` that ended its episode."""
+    if space.reward_range is not None:
+        (low, high), values = space.reward_range, rewards.values
+        advice = "Correct it, or widen the space's `reward_range`."
+        rewards.require(~((values < low) | (values > high)), f"a value from {low:g} to {high:g}", advice)
+    # Leaving out a step known to be an episode's last would hide how episodes end.
+    arrived = states.reached[unpaid]
+    if (over := (arrived >= 0) & space.is_terminal[np.maximum(arrived, 0)]).any():
+        message = "the episode has reached a terminal state, so its last reward is needed. Fill it in."
+        rewards.fail(unpaid[over.argmax()], message)
+
+
+def _needed(at_end: bool | None) -> tuple[str, str]:
+    """What a missing reward should have been, and what to do about it."""
+    if at_end:
+        return "a final outcome", (
+            "If it is unknown, or still to come, pass short_episodes='censored' (--short-episodes censored). "
+            "If the episode ended without one, write what such an end is worth."
+        )
+    return "a reward", (
+        "It may be missing only on a censored episode's last row (see `censored` and `short_episodes`). "
+        "Write 0 for a step that paid nothing. If the column holds one outcome for the whole episode, pass "
+        "outcome_at_end=True (--outcome-at-end)."
+    )
+
+
+def _censoring(courses: Courses, timing: Timing, states: States) -> np.ndarray:
+    """(n,) 1, 0 or NaN. In an ongoing log, the cases that are there when the export stops go on."""
+    said, order = courses.censored, courses.order
+    if not courses.options.ongoing:
+        return said
+    when = order.step if timing.when is None else timing.when[order.rows]
+    when = order.latest(np.where(courses.acts, when, np.nan))
+    marks_tell = bool((said == 1).any() or courses.roles.ended)  # a column of zeros alone says nothing
+    arrival = states.reached[order.last_of(courses.acts)]
+    present = (when == when.max()) & (arrival != ENDED)
+    return np.where(present & (np.isnan(said) | (not marks_tell)), 1, said)
+
+
+def _action_labels(column: Column) -> tuple[Label, ...]:
+    advice = "Group similar actions, or cut a dose or a price into a few levels."
+    labels, codes = column.labels("actions", MAX_ACTIONS, advice)
+    column.require(codes >= 0, "an action", "Doing nothing needs a label too, such as 'none'.")
+    return labels
+
+
+def _fitted(space: Space, start: Label | None, timing: Timing, table: Table, courses: Courses) -> Space:
+    """The user's space, with what it leaves open read off the log."""
+    order, step = courses.order, courses.roles.step
+    if (beyond := courses.acts & (order.step >= space.horizon)).any():
+        at = beyond.argmax()
+        raise InputError(
+            f"{table.place(step, order.rows[at])}: episode {order.ids[order.case[at]]} goes on past "
+            f"the horizon of {space.horizon} steps in `space`. Raise the horizon, or leave out later rows."
+        )
+    if space.first_step and not courses.options.ongoing and timing.first_step not in (None, space.first_step):
+        raise InputError(
+            f"{table.place(step, -1)}: steps start at {timing.first_step}, but in `space` at "
+            f"{space.first_step}. Number them alike, and include every episode's first step."
+        )
+    return replace(
+        space,
+        start=start if space.start is None else space.start,
+        first_step=space.first_step if timing.first_step is None else timing.first_step,
+        visits=space.visits or timing.visits,
+    )
+
+
+def _propensities(table: Table, name: str | None, rows: np.ndarray) -> np.ndarray:
+    if name is None:
+        return np.full(len(rows), np.nan)
+    column = table.column(name, numeric=True).take(rows)
+    probabilities = column.numbers(truths=False)
+    advice = "If these are percentages, divide by 100. Leave the cell empty where it is not known."
+    column.require(~((probabilities <= 0) | (probabilities > 1)), "a probability in (0, 1]", advice)
+    return probabilities

@@ -1,0 +1,248 @@
+"""Where each row to decide stands in its case: its step, and the row before it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.clock import Clock
+from tailorplan.data.column import Column, as_column
+from tailorplan.data.observations import Observations, Past
+from tailorplan.data.rules import along_past
+from tailorplan.data.schema import Schema
+from tailorplan.data.table import Table
+from tailorplan.errors import InputError
+from tailorplan.ingest.identities import identities
+from tailorplan.ingest.row_order import Order
+from tailorplan.ingest.steps.misordering import misordered
+from tailorplan.ingest.steps.numbered_dates import refuse_numbered_dates
+from tailorplan.ingest.steps.parsing import read_times
+from tailorplan.ingest.steps.schedules import refuse_new_year
+
+_EARLIEST_YEAR = 1900
+_SKIPPED = 1.5  # times the usual interval, past which a row must be missing
+
+
+@dataclass(frozen=True, eq=False)
+class Links:
+    """How m rows follow each other. Each part is worked out when it is first needed."""
+
+    schema: Schema
+    table: Table
+    given: Any  # the argument `step`
+    known_cases: np.ndarray | None = None  # (m,) for a wide table, whose rows need no ids
+
+    @cached_property
+    def case(self) -> np.ndarray:
+        """(m,) a code for each row's case. A row with no id is a case of its own."""
+        if self.known_cases is not None:
+            return self.known_cases
+        case = np.arange(len(self.table))
+        if len(case) > 1 and (ids := self.schema.column_in(self.table, "episode")) is not None:
+            if (
+                ids.codes is None
+                and ids.values.dtype.kind == "i"
+                and (ids.values[1:] > ids.values[:-1]).all()
+            ):
+                return case
+            named, within = np.flatnonzero(~ids.gaps()), self.schema.column_in(self.table, "step")
+            codes = identities(ids.take(named), "a case's id", within and within.take(named))[1]
+            case[named] = named[np.unique(codes, return_index=True)[1]][codes]
+        return case
+
+    @cached_property
+    def several(self) -> bool:
+        """Whether some case has more than one row."""
+        return bool((self.case != np.arange(len(self.case))).any())
+
+    @cached_property
+    def column(self) -> Column | None:
+        """The steps as the user gave them."""
+        if self.given is None:
+            return self.schema.column_in(self.table, "step")
+        return as_column(self.given, "`step`")
+
+    @cached_property
+    def when(self) -> np.ndarray | None:
+        """(m,) or (1,) the rows' times, if the policy's log had times and these steps are not positions."""
+        clock = self.schema.clock
+        if clock is None or (column := self.column) is None or self._are_positions(clock, column):
+            return None
+        times = read_times(column, clock.date_format)
+        if (when := times.on_calendar() if clock.calendar else times.values) is None:
+            column.fail(-1, "expected dates or years, as in the policy's log, or steps numbered from 0.")
+        if self.known_cases is None:
+            column.require(~np.isnan(when), "a date or a time", "Fill it in, or remove the row.")
+        if times.kind == "numbers" and len(when) == len(self.table):
+            refuse_numbered_dates(column, times.values, self.case)
+        return when
+
+    @cached_property
+    def step(self) -> np.ndarray:
+        """(m,) or (1,) positions from 0."""
+        schema, space = self.schema, self.schema.space
+        if self.known_cases is not None:
+            return self._ranks(np.arange(len(self.table)))
+        if self.given is None and self.column is None:
+            return self._listed()
+        if self.when is None:
+            step = space.step_index(self.column if self.given is None else self.given, endless=schema.ongoing)
+            if schema.ongoing:
+                self._refuse_new_year(step + space.first_step)
+            return step
+        self._refuse_new_year(self.when)
+        when = np.broadcast_to(self.when, len(self.table)) if len(self.when) == 1 else self.when
+        if len(self.table) not in (1, len(when)):
+            raise InputError(
+                f"Found {len(self.table)} cases and {len(when)} steps. Give one step, or one for each."
+            )
+        alone = len(self.table) == 1
+        step = np.zeros(len(when), np.int64) if alone else self._ranks(when)
+        if schema.clock and (shared := np.array(schema.clock.shared)).size:
+            other = ~np.isin(when, shared)
+            other = other if alone else np.bincount(self.case, other)[self.case] > 0
+            step = np.where(other, step, np.searchsorted(shared, when))
+        return self._within_horizon(step)
+
+    @cached_property
+    def previous(self) -> np.ndarray:
+        """(m,) the case's row one step earlier, or -1."""
+        if not self.several:
+            return np.full(len(self.table), -1)
+        key = self.case * (self.step.max() + 2) + self.step
+        order = np.argsort(key, kind="stable")
+        first, stop = (np.searchsorted(key[order], key - 1, side) for side in ("left", "right"))
+        if (twice := stop - first > 1).any():
+            earlier, later = order[first[twice.argmax()] :][:2]
+            raise InputError(
+                f"{self.table.place(None, later)}: this case has the same step on row {earlier + 1}, so its "
+                "past is unclear. Remove one of the rows, or give separate cases separate ids."
+            )
+        return np.where(stop > first, order[first], -1)
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """(m,) the earliest row of each row's case."""
+        order = np.lexsort((np.broadcast_to(self.step, len(self.case)), self.case))
+        return order[np.searchsorted(self.case[order], self.case)]
+
+    def past(self) -> Past:
+        """Only the rows that another follows are read for their action and reward."""
+        schema, past = self.schema, Past.unknown(len(self.table))
+        if not self.several:
+            return past
+        earlier = self.previous[self.previous >= 0]
+        if (actions := schema.column_in(self.table, "action")) is not None:
+            past.action[earlier] = actions.find(schema.space.action_finder)[earlier]
+        if schema.outcome_at_end:
+            past.reward[earlier] = 0
+        elif (rewards := schema.column_in(self.table, "reward")) is not None:
+            past.reward[earlier] = schema.sign * rewards.take(earlier).numbers()
+        return replace(past, previous=self.previous)
+
+    def incomplete(self, obs: Observations, past: Past, rewards: bool) -> np.ndarray:
+        """(m,) the later rows that come without some earlier row, or its action, or if needed its reward."""
+        known = (past.action >= 0) & ~(np.isnan(past.reward) & rewards)
+        broken = (obs.step > 0) & ~np.append(known, False)[past.previous] | self._skipped()
+        if self.known_cases is None and (self.when is not None or self.column is None):
+            broken |= self.begun_earlier(obs) | ((obs.step == 0) & self.schema.ongoing & (not self.several))
+        return along_past(broken, past.previous)
+
+    def begun_earlier(self, obs: Observations) -> np.ndarray:
+        """(m,) the rows taken for their case's first, which may well be later ones.
+
+        The state tells, where all cases start in one of several. Otherwise nothing does if each case comes
+        with one row and its time, as in an export of only the newest rows.
+        """
+        space = self.schema.space
+        if space.start is not None and len(space.states) - len(space.terminal) > 1:
+            return (obs.step == 0) & (obs.state != space.state_index(space.start))
+        return (obs.step == 0) & self._unplaced
+
+    @property
+    def assumed(self) -> tuple[str, ...]:
+        """What was taken for granted where a column was absent."""
+        schema, space, names, notes = self.schema, self.schema.space, self.schema.names, []
+        if (
+            len(space.states) > 1
+            and schema.state_rule is None
+            and schema.column_in(self.table, "state") is None
+        ):
+            notes.append(f"No column {names.state!r}: every case is in the start state, {space.start!r}.")
+        if space.horizon > 1 and self.column is None:
+            first = f"every case is at the first step, {space.step_labels(np.zeros(1, int))[0]}"
+            notes.append(
+                f"No column {names.step!r}: "
+                + ("a case's rows count in their order." if self.several else first + ".")
+            )
+        if np.any(self._unplaced):
+            notes.append(
+                "Each case has one row, which counts as its first step. For a later step, give the case's "
+                "earlier rows too, or the step's number from 0 in place of its time."
+            )
+        return tuple(notes)
+
+    @property
+    def _unplaced(self) -> np.ndarray | bool:
+        """(m,) or (1,) where no case has several rows, those with a time that does not tell their step."""
+        schema, clock = self.schema, self.schema.clock
+        if clock is None or schema.ongoing or schema.space.horizon == 1 or self.known_cases is not None:
+            return False
+        return not self.several and self.when is not None and ~np.isin(self.when, clock.shared)
+
+    def _skipped(self) -> np.ndarray | bool:
+        """(m,) the rows that come so long after the one before that another must be missing."""
+        if self.when is None or not self.several or not (clock := self.schema.clock) or not clock.interval:
+            return False
+        when = np.broadcast_to(self.when, len(self.case))
+        return (self.previous >= 0) & (when - when[self.previous] > _SKIPPED * clock.interval)
+
+    def _are_positions(self, clock: Clock, column: Column) -> bool:
+        """Small numbers are no dates, and one number for all cases is no time that orders their rows."""
+        lone = self.given is not None and len(column) == 1 and not self.schema.ongoing
+        if not (clock.calendar or lone) or not column.is_numeric() or column.gaps().any():
+            return False
+        highest = _EARLIEST_YEAR if clock.calendar else self.schema.space.horizon
+        return bool(column.numbers(truths=False).max(initial=0) < highest)
+
+    def _listed(self) -> np.ndarray:
+        """With no steps given, a case's rows count in the table's order, as they do in a log."""
+        schema, table = self.schema, self.table
+        if (schema.space.horizon == 1 and not schema.ongoing) or not self.several:
+            return np.zeros(1, np.int64)
+        read = set(map(table.find, schema.columns_read)).difference(schema.measured.columns)
+        unread = [name for name in table.names if name not in read]
+        measured = schema.measured.columns
+        if "step" not in schema.names.ignored and (name := misordered(table, self.case, unread, measured)):
+            raise InputError(
+                f"{table.title} has several rows for a case and no column {schema.names.step!r}. {name!r} "
+                f"looks like one, but the rows are not in its order. Rename it to {schema.names.step!r}, or "
+                "sort the rows by it, earliest first. If it is no step, add a column that is."
+            )
+        return self._within_horizon(self._ranks(np.arange(len(table))))
+
+    def _refuse_new_year(self, when: np.ndarray) -> None:
+        """As in a log. Cases may reach a new year though the policy's log did not."""
+        if len(when) == len(self.table) and self.several and self.column is not None:
+            rows, (first, lengths) = np.lexsort((when, self.case)), np.unique(self.case, return_counts=True)
+            order = Order(rows, lengths, first)
+            refuse_new_year(self.schema.names.step, self.column.take(rows), order, when[rows])
+
+    def _ranks(self, when: np.ndarray) -> np.ndarray:
+        """(m,) how many distinct earlier times each row's case has."""
+        order = np.lexsort((when, self.case))
+        case, ranks = self.case[order], np.empty(len(order), np.int64)
+        count = np.cumsum(np.diff(when[order], prepend=when[order[:1]]) != 0)
+        ranks[order] = count - count[np.searchsorted(case, case)]
+        return ranks
+
+    def _within_horizon(self, step: np.ndarray) -> np.ndarray:
+        horizon = self.schema.space.horizon
+        if not self.schema.ongoing and (late := step >= horizon).any():
+            raise InputError(
+                f"{self.table.place(None, int(late.argmax()))}: this case already has {horizon} rows, "
+                "which is the policy's horizon. Leave out the cases that have finished, or give separate "
+                "cases separate ids."
+            )
+        return step

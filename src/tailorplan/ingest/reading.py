@@ -1,0 +1,200 @@
+"""`read_log`: a user's table of past cases, checked and turned into episodes."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import EllipsisType
+from typing import Any
+
+import numpy as np
+
+from tailorplan.data.rules import discount_of, mapping
+from tailorplan.data.space import Space, visit_labels
+from tailorplan.data.table import Table, named_table
+from tailorplan.errors import InputError, number_between, one_of
+from tailorplan.ingest.conversion import Options, convert
+from tailorplan.ingest.log import Log
+from tailorplan.ingest.outcomes import CourseOptions
+from tailorplan.ingest.steps.schedules import StepOptions
+from tailorplan.ingest.wide import wide_lists
+
+Names = str | Sequence[str]
+
+
+def read_log(
+    source: Any,
+    context: Names,
+    *,
+    # What a policy may read
+    measurements: Names | None = None,
+    state: Names | None = "state",
+    next_state: Names | EllipsisType | None = ...,
+    bins: Mapping[str, int | Sequence[float]] | None = None,
+    categorical: Names | None = None,
+    # Cases and steps
+    episode: str | None = "episode",
+    step: str | None = "step",
+    wide: Mapping[str, Sequence[str | None]] | None = None,
+    visits: Sequence[Any] | None = None,
+    timed: bool = False,
+    date_format: str | None = None,
+    # What was done, and what came of it
+    action: str = "action",
+    propensity: str | EllipsisType | None = ...,
+    reward: str | None = "reward",
+    cost: str | None = None,
+    outcome_at_end: bool | None = None,
+    event: str | None = None,
+    follow_up: float | None = None,
+    outcomes: Names | None = None,
+    discount: float | None = None,
+    # How episodes end
+    ended: str | None = None,
+    censored: str | EllipsisType | None = ...,
+    observed: str | None = None,
+    short_episodes: str | None = None,
+    ongoing: bool = False,
+    # How cases were sampled
+    cluster: str | None = None,
+    weight: str | None = None,
+    # The problem and its rules
+    space: Space | None = None,
+    allowed: Mapping[Any, Any] | None = None,
+    eligible: Mapping[Any, str] | None = None,
+    at_most: Mapping[Any, int] | None = None,
+    no_repeat: Any = None,
+    no_restart: Any = None,
+    never_after: Mapping[Any, Any] | None = None,
+    # The file
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip: int | None = None,
+    sheet: str | None = None,
+) -> Log:
+    """Read a log with a row for each case and step, in any order, or with `wide` a row for each case.
+
+    Args:
+        source: The path of a file, a pandas or polars frame, or a mapping of columns.
+        context: Names or globs of the features fixed at an episode's start; [] for none.
+        measurements: Names or globs of numbers or categories taken before each row's action. They may
+            change and have gaps.
+        state: One column, or several to combine. With no such column, or None, there is one state.
+        next_state: Where each row led. By default a column of this name, if any; None ignores it.
+        bins: {a numeric column of the state: its edges, or a number of equally filled bins}.
+        categorical: Context columns and measurements that are categories though they hold numbers.
+        episode: Tells cases apart. None makes each row a case.
+        step: Numbers, dates, months or names such as 'V2'. With None, the table's order counts.
+        wide: {a name: its column at each step}, with None for a step that lacks one. A name that has no
+            other part is a measurement, and a reward that is not listed is the final outcome.
+        visits: The steps' names in order, where that cannot be told from them.
+        timed: The steps are only times: each case starts at its own first row, and none is missing.
+        date_format: The form of the steps' dates, as for `strptime`, unless they start with the year.
+        action: What was done.
+        propensity: The logged action's probability. By default a column of this name, if any.
+        reward: What the row paid.
+        cost: A column to minimise, in place of `reward`.
+        outcome_at_end: True if the reward is one outcome for the whole episode, and False if every step
+            pays its own. It is needed only where the reward is repeated on each of an episode's rows.
+        event: Makes the reward a time to an event. The column is true if the event was seen, and false
+            if follow-up stopped at that time.
+        follow_up: The time to an event is counted up to this. By default, while cases are still followed.
+            Without `event`, it makes the reward such a time, whose event `ended` or `censored` tells.
+        outcomes: Names or globs of other outcomes, such as side effects, for estimates to report.
+        discount: What a reward is worth one step earlier, above 0 and at most 1.
+        ended: True on the row after which the case has no future. Other short episodes are censored.
+        censored: True on the last row before follow-up stopped. By default a column of this name, if any.
+        observed: The reverse of `censored`: true while the case is followed.
+        short_episodes: "ended" or "censored", for episodes that stop early where the log does not say why.
+        ongoing: There is no horizon: cases join at any time, and the export just stops. Needs `discount`.
+        cluster: Groups episodes that are not independent, such as a site or a school.
+        weight: Each episode's sampling weight.
+        space: The states, actions, horizon and terminal states. By default they are read off the log.
+        allowed: {state: [actions]}; a state that is not listed allows all.
+        eligible: {action: a true/false column}, which may change from row to row.
+        at_most: {action: the most times that a case may get it}.
+        no_repeat: Actions that may not be given twice running.
+        no_restart: Actions that may not be taken up again once they have been stopped.
+        never_after: {action: the actions after which it may never be given}.
+        delimiter: A text file's separator, if it is misjudged.
+        decimal: A text file's decimal mark, '.' or ','.
+        encoding: A text file's encoding, if it is not UTF-8.
+        skip: The lines above the header, if they are misjudged.
+        sheet: A workbook's sheet. By default the one that has the columns.
+
+    Returns:
+        The checked log, for `fit`, `evaluate` and `cross_validate`. Print it to see how it was read.
+
+    Examples:
+        >>> trial = {"age": [71, 45], "A1": ["a", "b"], "A2": ["b", "b"], "bmi4": [31.0, 28.5], "y": [3, 5]}
+        >>> log = read_log(trial, "age", wide={"action": ["A1", "A2"], "bmi": [None, "bmi4"]}, reward="y")
+        >>> log.columns()["reward"].tolist()
+        [0.0, 3.0, 0.0, 5.0]
+    """
+    if context is None:
+        raise InputError("Name the `context` columns, or give [] for none. They are never guessed.")
+    if not isinstance(space, Space | None):
+        raise InputError(f"`space` must be a Space(states, actions, horizon), found {space!r}.")
+    for name, switch in {"timed": timed, "ongoing": ongoing, "outcome_at_end": outcome_at_end}.items():
+        if not isinstance(switch, bool | np.bool_ | None):
+            raise InputError(f"`{name}` must be True or False, found {switch!r}.")
+    if ongoing and (outcome_at_end or event or follow_up):
+        raise InputError("An `ongoing` programme has no final outcome. Give each row its own reward.")
+    if (event or follow_up) and outcome_at_end is False:
+        raise InputError(
+            "A time to an `event` is a final outcome. For a reward at each step, use `ended` instead."
+        )
+    named = {"context": context, "measurements": measurements, "categorical": categorical}
+    options = Options(
+        named=named
+        | {"episode": episode, "step": step, "state": state, "next_state": next_state}
+        | {"action": action, "propensity": propensity, "reward": reward, "cost": cost, "outcomes": outcomes}
+        | {"event": event, "ended": ended, "censored": censored, "observed": observed}
+        | {"cluster": cluster, "weight": weight},
+        wide=wide_lists(wide),
+        bins=mapping(bins, "`bins` must be {column: edges or a number of bins}"),
+        steps=StepOptions(
+            date_format, visit_labels(visits) or (space.visits if space else ()), timed, ongoing
+        ),
+        courses=CourseOptions(
+            None
+            if short_episodes is None
+            else one_of(short_episodes, "short_episodes", ("ended", "censored")),
+            outcome_at_end,
+            None if follow_up is None else number_between(follow_up, "follow_up", 0, np.inf),
+            bool(ongoing),
+            space.horizon if space else None,
+        ),
+        space=space,
+        discount=discount_of(discount, ongoing),
+        allowed=allowed,
+        eligible=mapping(eligible, "`eligible` must be {action: column}"),
+        past={
+            "at_most": at_most,
+            "no_repeat": no_repeat,
+            "no_restart": no_restart,
+            "never_after": never_after,
+        },
+    )
+    dialect = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "skip": skip, "sheet": sheet}
+    with _opened(source, options.columns, dialect) as table:
+        log = convert(table, options)
+    return replace(log, source=Path(source).resolve()) if isinstance(source, str | os.PathLike) else log
+
+
+@contextmanager
+def _opened(source: Any, expected: list[str], dialect: dict[str, Any]) -> Iterator[Table]:
+    if isinstance(source, str | os.PathLike):
+        from tailorplan.io.files import Dialect, open_file
+
+        with open_file(source, Dialect(**dialect), expected) as file:
+            yield file
+    elif (table := named_table(source)) is not None:
+        table.decimal = dialect["decimal"] or "."
+        yield table
+    else:
+        raise InputError(
+            f"`read_log` needs a file's path, or a pandas or polars frame; found {type(source).__name__}."
+        )

@@ -1,0 +1,1 @@
+"""What a column of steps holds, and how it orders each case's rows."""

@@ -1,1 +1,0 @@
-"""Ways to learn a policy: from a log, adaptively, or as the paper does."""

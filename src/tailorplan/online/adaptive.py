@@ -1,0 +1,183 @@
+"""Explore in growing batches, each aimed by a model of all the episodes before it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import isqrt
+from typing import Any
+
+import numpy as np
+
+from tailorplan._runtime import progress
+from tailorplan._runtime.display import Displayed, Sheet, number
+from tailorplan.data.tags import saveable
+from tailorplan.environments.rollout import Behave, rollout, uniform
+from tailorplan.environments.simulator import Simulator
+from tailorplan.ingest.log import Log
+from tailorplan.learners.choice import fit_values
+from tailorplan.learners.tabular.bound import posterior_regret
+from tailorplan.learners.tabular.fitting import FitReport, check_choices, fit_model
+from tailorplan.learners.tabular.model import Model
+from tailorplan.online.explorer import Explorer
+from tailorplan.online.thompson import Thompson
+from tailorplan.policy import Policy
+
+_FIRST_BATCH = 16
+_FEWEST_TO_STOP = 100
+_DRAWS = 4
+_GROWTH = 1.4
+_BUDGET_OVER_FIRST_BATCH = 60
+_SLOW_FITS = 4
+
+
+@saveable("adaptive-report")
+@dataclass(frozen=True, eq=False, repr=False)
+class AdaptiveReport(Displayed):
+    """A run of the adaptive method. Its learning curve is `bounds` against `totals`."""
+
+    episodes: int  # run here, so not counting a resumed log
+    totals: np.ndarray  # the episodes in the log at each fit
+    bounds: np.ndarray  # the estimated regret bound there
+    epsilon: float | None
+    delta: float
+    fit: Displayed  # the last one's own report
+
+    @property
+    def candidates(self) -> tuple[Any, ...]:
+        """The learners that the last fit tried; none where the simulator's states tell all."""
+        return getattr(self.fit, "candidates", ())
+
+    @property
+    def reached(self) -> bool:
+        """Whether the bound fell below `epsilon`."""
+        return self.epsilon is not None and bool(self.bounds[-1] < self.epsilon)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        if self.epsilon is None or self.reached:
+            return ()
+        return (
+            f"The budget of {self.episodes:,} episodes ran out with the regret bound at "
+            f"{number(self.bounds[-1])}, above epsilon = {self.epsilon:g}. Go on with `resume`.",
+        )
+
+    def sheet(self) -> Sheet:
+        stopped = f" That is below epsilon = {self.epsilon:g}." if self.reached else ""
+        bound = (
+            f"Regret is estimated to be at most {number(self.bounds[-1])}, with "
+            f"{100 * (1 - self.delta):.4g}% confidence.{stopped} "
+            "The estimate assumes that the model can express the problem."
+            if np.isfinite(self.bounds[-1])
+            else "Every reward so far was the same, so the regret cannot be bounded."
+        )
+        title = f"Explored {self.episodes:,} episodes adaptively."
+        return Sheet(title, [bound, *self.warnings, *self.fit.sheet().parts])
+
+    def plot(self, axes: Any = None) -> Any:
+        """Draw the learning curve on Matplotlib axes, by default new ones, and return them."""
+        if axes is None:
+            from matplotlib import pyplot
+
+            axes = pyplot.figure().add_subplot()
+        axes.plot(self.totals, self.bounds, ".-")
+        axes.set(xscale="log", xlabel="Episodes", ylabel="Estimated regret bound", ylim=(0, None))
+        return axes
+
+
+def learn_adaptively(
+    env: Simulator,
+    episodes: int,
+    seed: int,
+    dynamics: Any,
+    oracle: Any,
+    epsilon: float | None,
+    delta: float,
+    n_jobs: int | None,
+) -> Policy:
+    """Run at most `episodes` beyond those that `env` already holds."""
+    check_choices(env.schema, oracle, dynamics)
+    rng, before, goal, curve = np.random.default_rng(seed), len(env), epsilon or 0.0, {}
+    totals = _totals(before, episodes, epsilon)
+    behave: Behave = uniform
+    with env.recoverable(), progress.task("Exploring", episodes) as advance:
+        advance(len(rollout(env, totals[0] - before, behave, seed, n_jobs=n_jobs)))
+        learner = (_ByState if env.is_tabular else _ByMeasurements)(oracle, dynamics, seed)
+        for total in learner.stops(totals, epsilon):
+            size = total - len(env)
+            rollout(env, size, behave, seed, n_jobs=n_jobs)
+            log, last = env.log, total == before + episodes
+            if not last:
+                behave, curve[total] = learner.guide(log, rng, delta)
+            if last or (curve[total] < goal and total >= _FEWEST_TO_STOP):
+                policy = learner.policy(log)  # it must meet epsilon itself
+                curve[total] = policy.regret_bound(delta)
+                if last or curve[total] < goal:
+                    break
+            advance(size, f"regret bound {number(curve[total])}")
+    sizes, bounds = np.array(list(curve)), np.array(list(curve.values()))
+    report = AdaptiveReport(len(env) - before, sizes, bounds, epsilon, delta, policy.report)
+    return replace(policy, report=report)
+
+
+@dataclass
+class _ByState:
+    """Fits the tabular model, which a simulator's states are taken to suffice for."""
+
+    oracle: Any
+    dynamics: Any
+    seed: int
+    model: Model | None = None
+
+    def stops(self, totals: list[int], epsilon: float | None) -> Iterator[int]:
+        """The log's sizes at which to fit. Counts are quick, so they get one more inside each batch."""
+        yield totals[0]
+        for first, end in pairwise(totals):
+            if self.model and self.model.constant and (between := isqrt(first * end)) > first:
+                yield between
+            yield end
+
+    def guide(self, log: Log, rng: np.random.Generator, delta: float) -> tuple[Behave, float]:
+        """The next batch's behaviour and the regret bound, from a quick fit that starts at the last one."""
+        self.model = model = self._fit(log, warm=self.model, cautious=False)[0]
+        draws = model.draws(_DRAWS, int(rng.integers(2**63)))
+        return Explorer.of(model, draws, rng), posterior_regret(model, log.episodes, draws).bound(delta)
+
+    def policy(self, log: Log) -> Policy:
+        """Fitted afresh and validated."""
+        return Policy(log.schema, *self._fit(log), log=log)
+
+    def _fit(self, log: Log, **options: Any) -> tuple[Model, FitReport]:
+        return fit_model(log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics, **options)
+
+
+@dataclass
+class _ByMeasurements:
+    """Fits as `fit` does, and knows the result only as action values."""
+
+    oracle: Any
+    dynamics: Any
+    seed: int
+
+    def stops(self, totals: list[int], epsilon: float | None) -> list[int]:
+        """A fit takes seconds, so only every other batch gets one."""
+        return totals[::-2][: None if epsilon else _SLOW_FITS][::-1]
+
+    def guide(self, log: Log, rng: np.random.Generator, delta: float) -> tuple[Behave, float]:
+        policy = self.policy(log)
+        draws = policy.learned.draws(_DRAWS, int(rng.integers(2**63)))
+        return Thompson(log.schema, policy.learned, draws), policy.regret_bound(delta)
+
+    def policy(self, log: Log) -> Policy:
+        fitted = fit_values(
+            log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics, cautious=False
+        )
+        return Policy(log.schema, *fitted, log=log)
+
+
+def _totals(before: int, episodes: int, epsilon: float | None) -> list[int]:
+    """The log's size after each batch. A run that may stop early starts small, whatever its budget."""
+    totals = [before + episodes]
+    least = max(before * _GROWTH**0.5, _FIRST_BATCH, 0 if epsilon else episodes / _BUDGET_OVER_FIRST_BATCH)
+    while totals[-1] / _GROWTH >= least:
+        totals.append(int(totals[-1] / _GROWTH))
+    return ([before] if before else []) + totals[::-1]

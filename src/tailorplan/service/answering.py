@@ -1,0 +1,80 @@
+"""The service's answers, from a request's JSON to the reply's."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import isfinite
+from typing import Any
+
+from tailorplan.data.schema import Schema
+from tailorplan.data.table import folded
+from tailorplan.deciding.answers import Decisions, Exploration, as_columns
+from tailorplan.deciding.capacity import Capacity
+from tailorplan.errors import InputError
+from tailorplan.service import entries
+from tailorplan.service.posted import Posted, options_of, switch
+from tailorplan.service.reloading import Served
+
+_KEYS = ("cases", "explore", "cap", "seed", "capacity", "budget", "costs", "by")
+
+
+@dataclass(frozen=True)
+class Answer:
+    decisions: list[dict[str, Any]]  # one for each posted row
+    policy: str  # its fingerprint
+    limited: bool  # the rows were decided together
+    entries: list[entries.Entry]  # for the log, if there is one
+
+    def reply(self) -> dict[str, Any]:
+        return {"decisions": self.decisions, "policy": self.policy}
+
+
+def decide(served: Served, body: Any, seed: int, logged: bool) -> Answer:
+    """What `Policy.decide` or `Policy.explore` gives for the posted cases."""
+    policy, options = served.policy, options_of(body, _KEYS)
+    capacity, wanted = _capacity(options), _wanted(policy.schema)
+    if capacity and isinstance(capacity.by, str):
+        wanted = wanted | {folded(capacity.by)}
+    cases = Posted(options, "cases", policy.schema, wanted)
+    cases.require(policy.schema.encoder.columns)
+    found: Decisions | Exploration
+    if switch(options, "explore"):
+        seed, cap = options.get("seed", seed), options.get("cap", 1.0)
+        found = policy.explore(cases, seed=seed, cap=cap, capacity=capacity)
+    elif "cap" in options:
+        raise InputError('`cap` limits exploring. Add "explore": true, or leave `cap` out.')
+    else:
+        found = policy.decide(cases, capacity=capacity)
+    rows = entries.decided(policy.ask(cases)) if logged else []
+    return Answer(_records(found), served.fingerprint, capacity is not None, rows)
+
+
+def outcomes(schema: Schema, body: Any) -> tuple[list[entries.Entry], bool]:
+    """The posted outcomes, and whether they may replace earlier ones."""
+    options = options_of(body, ("outcomes", "correct"))
+    posted = Posted(options, "outcomes", schema, _wanted(schema))
+    return entries.reported(schema, posted), switch(options, "correct")
+
+
+def _capacity(options: dict[str, Any]) -> Capacity | None:
+    counts = options.get("capacity", {})
+    if counts == {} and options.keys().isdisjoint(("budget", "costs")):
+        if "by" in options:
+            raise InputError("`by` groups the limits. Add `capacity` or `budget`, or leave `by` out.")
+        return None
+    return Capacity(counts, options.get("budget"), options.get("costs"), options.get("by"))
+
+
+@lru_cache(2)
+def _wanted(schema: Schema) -> frozenset[str]:
+    """Every column that the policy or the log may read."""
+    names = [*schema.columns_read, *entries.case_columns(schema), *entries.outcome_columns(schema), "ended"]
+    return frozenset(map(folded, [*names, *(name for name, _ in schema.wide)]))
+
+
+def _records(found: Decisions | Exploration) -> list[dict[str, Any]]:
+    """One for each row, with null for a number that JSON lacks. An action that was not drawn was certain."""
+    actions = found.actions.tolist()
+    columns = {"action": actions, "propensity": [None if action is None else 1.0 for action in actions]}
+    for name, cells in as_columns(found).items():
+        columns[name] = [None if isinstance(x, float) and not isfinite(x) else x for x in cells.tolist()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

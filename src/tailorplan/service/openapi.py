@@ -1,0 +1,220 @@
+"""The service's OpenAPI document, with the policy's own columns, and a page that shows it."""
+
+import json
+from datetime import date
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from tailorplan._runtime.display import Sheet, Table
+from tailorplan.data.encoding import Feature
+from tailorplan.data.schema import Schema
+from tailorplan.service.entries import case_columns, outcome_columns
+
+Json = dict[str, Any]
+
+_STYLE = (
+    "body{font:15px/1.5 sans-serif;max-width:60em;margin:2em auto;padding:0 1em}"
+    "table{border-collapse:collapse;margin:1em 0}td,th{border-bottom:1px solid #ccc;padding:.2em 1em .2em 0}"
+    "pre{background:#f4f4f4;padding:1em;white-space:pre-wrap}"
+)
+_CELL = ["string", "number", "boolean", "null"]
+
+
+def specification(schema: Schema, max_body: int, token: bool) -> Json:
+    """OpenAPI 3.1."""
+    names, case, example = schema.names, _case(schema), example_case(schema)
+    key = {name: case[name] for name in (names.episode, names.step) if name in case}
+    action = {"enum": [*schema.space.actions, None]}
+    outcome = key | {
+        names.reward: _field("number", "What the step cost." if schema.cost else "What the step paid."),
+        names.action: action | {"description": "What was really done, if not what was answered."},
+        names.ended or "ended": _field("boolean", "True if the case has no future after this step."),
+        **{name: _field(_CELL, "As in the policy's log.") for name in outcome_columns(schema)},
+    }
+    decision = {
+        "action": action | {"description": "Null for a row that follows its case's end."},
+        "propensity": _field(["number", "null"], "The action's probability: 1 unless exploring."),
+        "flag": _field("string", "Empty, or what the decision lacked, such as a measurement."),
+        "priority": _field(["number", "null"], "Under limits: the case's gain from a limited action."),
+        "next_best": action | {"description": "Under limits: the best other action."},
+    }
+    decide = {
+        "cases": _many("Case", "A row for each case, or each case's rows so far."),
+        "explore": _field("boolean", "Randomise, favouring plausibly best actions. Cases need their ids."),
+        "cap": _field("number", "The highest chance of departing from the best guess."),
+        "seed": _field("integer", "Picks the dice, in place of the server's --seed."),
+        "capacity": _field("object", "{action: the most of these cases that may get it}."),
+        "budget": _field(["number", "object"], "The most that these cases' actions may cost."),
+        "costs": _field("object", "{action: what it takes from the budget}."),
+        "by": _field("string", "A column of groups. Each limit holds in each, and may be {group: number}."),
+    }
+    policy = _field("string", "The policy's fingerprint: the start of its file's SHA-256.")
+    schemas = {
+        "Decide": _object(decide, ["cases"], {"cases": [example]}),
+        "Case": _object(case, list(schema.encoder.columns)),
+        "Decisions": _object({"decisions": _many("Decision", "One for each row."), "policy": policy}),
+        "Decision": _object(decision),
+        "Outcomes": _object(
+            {
+                "outcomes": _many("Outcome", "All are kept, or none."),
+                "correct": _field("boolean", "Replace values that were posted before."),
+            },
+            ["outcomes"],
+            {"outcomes": [{name: example[name] for name in key} | {names.reward: 1.0}]},
+        ),
+        "Outcome": _object(outcome, [names.episode]),
+        "Counts": _object(
+            {
+                "recorded": _field("integer", "Outcomes that told something new."),
+                "repeated": _field("integer", "Outcomes that the log had already."),
+            }
+        ),
+        "Health": _object(
+            {
+                "status": {"enum": ["ok", "degraded"]},
+                "policy": policy,
+                "error": _field("string", "Why a new policy file was refused, or the log cannot be written."),
+            }
+        ),
+        "Error": _object({"error": _field("string", "Where the fault is, and what to do.")}),
+    }
+    paths = {
+        "/decide": {"post": _operation("Decide for cases.", "Decide", "Decisions")},
+        "/outcomes": {
+            "post": _operation("Log what came of decisions. It needs --log.", "Outcomes", "Counts")
+        },
+        "/health": {"get": _operation("Which policy is served.", None, "Health") | {"security": []}},
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "tailorplan",
+            "version": "1",
+            "description": f"Decisions from one policy. A request's body may have up to {max_body:,} bytes.",
+        },
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{"token": []}] if token else [],
+    }
+
+
+def page(document: Json) -> str:
+    """A specification as one HTML page with no script."""
+    operations = [
+        (
+            f"{method.upper()} {path}",
+            each["summary"],
+            *(_named(each.get(part)) for part in ("requestBody", "responses")),
+        )
+        for path, methods in document["paths"].items()
+        for method, each in methods.items()
+    ]
+    overview = [document["info"]["description"], Table(("Path", "Meaning", "Body", "Reply"), operations)]
+    parts = [Sheet("tailorplan: the service that /openapi.json describes", overview).html()]
+    for name, schema in document["components"]["schemas"].items():
+        rows = [
+            (key, _kind(field), "yes" * (key in schema["required"]), field.get("description", ""))
+            for key, field in schema["properties"].items()
+        ]
+        parts.append(Sheet(name, [Table(("Key", "Value", "Required", "Meaning"), rows)]).html())
+        parts += [f"<pre>{escape(json.dumps(each))}</pre>" for each in schema.get("examples", ())]
+    head = f'<meta charset="utf-8"><title>tailorplan</title><style>{_STYLE}</style>'
+    return f'<!doctype html><html lang="en"><head>{head}</head><body>{"".join(parts)}</body></html>'
+
+
+def example_case(schema: Schema) -> Json:
+    """A made-up case at its first step."""
+    return {name: field["examples"][0] for name, field in _case(schema).items() if "examples" in field}
+
+
+def _case(schema: Schema) -> Json:
+    names, space = schema.names, schema.space
+    case = {
+        names.episode: _field(
+            ["string", "integer"], "The case's id, for history, exploring and the log.", "a17"
+        )
+    }
+    if schema.clock:
+        time = (
+            date(2030, 1, 7).strftime(schema.clock.date_format or "%Y-%m-%d") if schema.clock.calendar else 0
+        )
+        case[names.step] = _field(["string", "number"], "The row's time, as in the policy's log.", time)
+    elif space.horizon > 1 or schema.ongoing:
+        first = space.step_labels(np.zeros(1, int)).tolist()[0]
+        case[names.step] = _field(["string", "number"], f"The step. By default the first, {first}.", first)
+    known = {
+        name: _field("boolean", f"Whether {space.actions[a]!r} may be given.", True)
+        for a, name in schema.eligibility_columns
+    }
+    known |= {feature.name: _feature(feature, "Fixed at the start.") for feature in schema.encoder.features}
+    if schema.state_rule is None and (states := [s for s in space.states if s not in space.terminal]):
+        start = states[0] if space.start is None else space.start
+        known.setdefault(
+            names.state, {"enum": states, "description": "The case's state.", "examples": [start]}
+        )
+    for feature in schema.measured.features:
+        known.setdefault(feature.name, _feature(feature, "Measured before this row's action."))
+    for name in case_columns(schema):
+        case[name] = known.get(name, _field(_CELL, "As in the policy's log."))
+    case[names.action] = {"enum": [*space.actions, None], "description": "On an earlier row: what was done."}
+    case[names.reward] = _field(["number", "null"], "On an earlier row: its outcome.")
+    for name, columns in schema.wide:
+        for step, column in enumerate(columns, 1):
+            if column:
+                case.setdefault(
+                    column, _field(_CELL, f"With one row for each case: {name!r} at step {step}.")
+                )
+    return case
+
+
+def _feature(feature: Feature, meaning: str) -> Json:
+    if feature.levels is None:
+        kinds = ["number", *["boolean"] * feature.binary, "null"]
+        return _field(kinds, meaning, float(f"{(feature.typical or [0])[0]:.2g}"))
+    levels = [level for level in feature.levels if level != ""]
+    seen = ", ".join(map(repr, levels))
+    return _field(_CELL, f"{meaning} One of {seen}; any other is flagged.", *levels[:1] or ["other"])
+
+
+def _field(kind: str | list[str], meaning: str, *examples: Any) -> Json:
+    return {"type": kind, "description": meaning} | ({"examples": list(examples)} if examples else {})
+
+
+def _object(properties: Json, required: list[str] | None = None, example: Json | None = None) -> Json:
+    return {"type": "object", "properties": properties, "required": required or []} | (
+        {"examples": [example]} if example else {}
+    )
+
+
+def _many(name: str, meaning: str) -> Json:
+    return {"type": "array", "items": _reference(name), "description": meaning}
+
+
+def _reference(name: str) -> Json:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _operation(summary: str, body: str | None, reply: str) -> Json:
+    def content(name: str) -> Json:
+        return {"description": name, "content": {"application/json": {"schema": _reference(name)}}}
+
+    operation = {"summary": summary, "responses": {"200": content(reply), "4XX": content("Error")}}
+    return operation | ({"requestBody": content(body) | {"required": True}} if body else {})
+
+
+def _named(part: Json | None) -> str:
+    """The schema's name in an operation's body or responses."""
+    return "" if part is None else part.get("200", part)["description"]
+
+
+def _kind(field: Json) -> str:
+    if "enum" in field:
+        return ", ".join(map(json.dumps, field["enum"]))
+    if "items" in field:
+        return f"a list of {field['items']['$ref'].rpartition('/')[2]}"
+    return field["type"] if isinstance(field["type"], str) else " or ".join(field["type"])

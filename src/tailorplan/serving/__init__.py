@@ -1,1 +1,0 @@
-"""Put a policy to work on files, folders and requests."""

@@ -1,1 +1,0 @@
-"""Users' tables as logs to learn from, and as cases to decide."""
