@@ -138,12 +138,11 @@ def test_value_labels_name_labels_and_missing_codes_are_gaps(suffix, tmp_path):
     coded = frame.assign(censored="no", reward=frame.reward.astype(int))
     for name in ("action", "x_site", "censored"):
         coded[name] = coded[name].map({label: code for code, label in labels[name].items()})
-    coded["x_age"] = coded.x_age.fillna(99).astype(int).astype(object)
-    coded.loc[FRAME.episode == 1, "x_age"] = "a" if suffix == "dta" else -9
+    coded["x_age"] = coded.x_age.fillna(0).astype(int).astype(object)
+    coded.loc[FRAME.episode <= 1, "x_age"] = "a" if suffix == "dta" else -9
     missing = (
         {"missing_user_values": {"x_age": ["a"]}} if suffix == "dta" else {"missing_ranges": {"x_age": [-9]}}
     )
-    labels["x_age"] = {99: "Refused"}
     coded = coded if suffix == "dta" else coded.astype({"x_age": float})
     WRITERS[suffix](coded, path := tmp_path / f"log.{suffix}", variable_value_labels=labels, **missing)
     log = tp.read_log(path, "x_*")
@@ -151,6 +150,13 @@ def test_value_labels_name_labels_and_missing_codes_are_gaps(suffix, tmp_path):
     assert log.schema.encoder.features[1].levels == ("north", "south")
     by_code = tp.read_log(path, [], space=tp.Space(["ill", "well"], [2, 1], 2))
     np.testing.assert_array_equal(by_code.episodes.action, log.episodes.action)
+
+
+def test_no_word_in_a_value_label_changes_its_code(tmp_path):
+    labels = {"score": {98: "Lost to follow-up", 99: "Refused"}}
+    WRITERS["sav"](pd.DataFrame({"score": [3, 98, 99]}), tmp_path / "a.sav", variable_value_labels=labels)
+    with open_file(tmp_path / "a.sav", Dialect(), ["score"]) as table:
+        assert table.column("score").coded == {"Lost to follow-up": 98, "Refused": 99}
 
 
 def test_json_lines_may_leave_keys_out_and_a_bad_line_is_named(tmp_path):

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailorplan.data.cells import EXACT, GAP_WORDS, NO_ANSWER, plain
+from tailorplan.data.cells import EXACT, GAP_WORDS, plain
 from tailorplan.data.column import Column
 from tailorplan.data.labels import unguarded
 from tailorplan.data.table import Table
@@ -98,8 +98,7 @@ class FileTable(Table):
             return Column.of(np.ma.filled(ticks.astype(f"m8[{kind.unit}]"), np.timedelta64("NaT")), place)
         cells = arrow.simplified(self.cells(j))
         if labels := self.source.labels.get(name):
-            numbered = ((label, code) for code, label in labels.items() if not isinstance(code, str))
-            coded = {label: np.nan if NO_ANSWER.search(label) else code for label, code in numbered}
+            coded = {label: code for code, label in labels.items() if not isinstance(code, str)}
             return Column(*_coded(cells), place, coded=coded)
         if arrow.is_number(cells.type):
             return Column.of(_filled(arrow.to_numpy(cells)) if numeric else arrow.to_numpy(cells), place)
