@@ -4,10 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tailorplan.data.observations import Observations, Past
+
+if TYPE_CHECKING:
+    from tailorplan.learners.tabular.model import Model
 
 _DRAWS = 16
 
@@ -46,6 +50,11 @@ class ActionValues(ABC):
     def uses_history(self) -> bool:
         """Whether a row's answer depends on the case's earlier rows."""
         return False
+
+    @property
+    def table_model(self) -> "Model | None":
+        """The tabular model that these values themselves are, or None."""
+        return None
 
     def situate(self, obs: Observations, past: Past) -> Observations:
         """The rows as the other methods need them: with their `history`, if that is used."""

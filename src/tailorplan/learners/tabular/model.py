@@ -100,6 +100,10 @@ class Model(ActionValues):
         """Where age matters, a case's earlier rows are what tells it."""
         return self.ongoing and len(self.visits) > 1
 
+    @property
+    def table_model(self) -> "Model":
+        return self
+
     @cached_property
     def constant(self) -> bool:
         """Whether both parts say that they read neither the context nor the step, as counts do."""
