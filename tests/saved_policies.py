@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import tailorplan as tp
-from tailorplan.persistence.formats import NEWEST
+from tailorplan.persistence.archive import NEWEST
 
 FOLDER = Path(__file__).parent / "policies"
 HORIZON = 3

@@ -1,16 +1,15 @@
-"""A file has the lowest format that holds it, and replaces only its own kind."""
+"""A file has the newest format, and replaces only its own kind."""
 
 import json
 import stat
 import zipfile
-from dataclasses import dataclass, field
+from functools import partial
 
-import numpy as np
 import pytest
-from small_logs import switch_log
 
 import tailorplan as tp
-from tailorplan.data import tags
+from tailorplan.data.state_rule import StateRule
+from tailorplan.data.tags import CLASSES
 from tailorplan.persistence import archive
 
 
@@ -19,53 +18,30 @@ def path(tmp_path):
     return tmp_path / "policy.tplan"
 
 
-@pytest.fixture
-def later_rule(monkeypatch):
-    """The record `state-rule` as a later release might have it."""
-
-    @dataclass
-    class Rule:
-        columns: tuple
-        bounds: tuple = ()
-        closed: bool = False
-        weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
-        remark: object = field(default=None, metadata=tags.OPTIONAL)
-
-    monkeypatch.setitem(tags.TAGS, Rule, "state-rule")
-    monkeypatch.setitem(tags.SAVED_NAMES, Rule, {"bounds": "edges"})
-    return Rule
-
-
 def index_of(path):
     with zipfile.ZipFile(path) as file:
         return json.loads(file.read("policy.json"))
 
 
-def read(path, cls):
-    return archive.read(path, lambda tag: cls, lambda root, records: None)
+def test_the_simplest_policy_has_the_newest_format_and_its_defaults(path):
+    tp.start(tp.Space(2, 2, 2)).save(path)
+    index = index_of(path)
+    assert index["tailorplan"] == archive.NEWEST
+    assert index["root"]["fields"]["schema"]["fields"]["discount"] == 1
 
 
-def test_a_tabular_policy_has_the_first_format(path):
-    tp.fit(switch_log(30)).save(path)
-    assert index_of(path)["tailorplan"] == 1
-
-
-def test_later_fields_raise_the_format_only_when_they_are_used(path, later_rule):
-    archive.write(path, later_rule(("pain",)))
-    assert index_of(path) == {
-        "tailorplan": 1,
-        "root": {"type": "state-rule", "fields": {"columns": ["pain"], "edges": []}},
-    }
-    archive.write(path, later_rule(("pain",), (3,), closed=True))
-    assert index_of(path)["tailorplan"] == 2
-    assert (read(path, later_rule).bounds, read(path, later_rule).closed) == ((3,), True)
-
-
-def test_a_reader_that_lacks_an_optional_field_skips_it(path, later_rule):
-    archive.write(path, later_rule(("pain",), (None,), remark=later_rule((), closed=True)))
-    assert index_of(path)["tailorplan"] == 1
-    assert read(path, later_rule).remark.closed
-    assert read(path, tags.CLASSES["state-rule"]).columns == ("pain",)
+@pytest.mark.parametrize("place", ["optional", "fields"])
+def test_an_unknown_field_is_skipped_only_if_the_file_calls_it_optional(path, place):
+    root = {"type": "state-rule", "fields": {"columns": ["pain"]}, "optional": {"edges": [[3]]}}
+    root[place]["remark"] = "unknown"
+    with zipfile.ZipFile(path, "w") as file:
+        file.writestr("policy.json", json.dumps({"tailorplan": 2, "root": root}))
+    read = partial(archive.read, path, CLASSES.get, lambda root, records: None)
+    if place == "optional":
+        assert read() == StateRule(("pain",), ((3,),))
+    else:
+        with pytest.raises(tp.InputError, match="damaged"):
+            read()
 
 
 def test_a_policy_replaces_a_policy_or_an_empty_file_and_nothing_else(path):

@@ -14,15 +14,14 @@ from saved_policies import FOLDER, LADDER, answers
 
 import tailorplan as tp
 from tailorplan.data.tags import CLASSES, SAVED_NAMES, UNSAVED
-from tailorplan.persistence.formats import first_fields, lowest_format
 
 FILES = sorted(FOLDER.glob("*/*.tplan"))
 PAGE = Path(__file__).parents[2] / "docs" / "policy-file.md"
 
 
-def index_of(path, object_hook=None):
+def index_of(path):
     with zipfile.ZipFile(path) as archive:
-        return json.loads(archive.read("policy.json"), object_hook=object_hook)
+        return json.loads(archive.read("policy.json"))
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +32,14 @@ def classes():
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_a_stored_policy_decides_as_when_it_was_saved(path):
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_a_stored_policy_decides_as_when_it_was_saved(path, saved_again, tmp_path):
     expected = json.loads(path.with_suffix(".json").read_text())
-    policy = tp.load(path, dynamics=LADDER.dynamics if path.stem == "known-function" else None)
+    dynamics = LADDER.dynamics if path.stem == "known-function" else None
+    policy = tp.load(path, dynamics=dynamics)
+    if saved_again:
+        policy.save(tmp_path / path.name)
+        policy = tp.load(tmp_path / path.name, dynamics=dynamics)
     found = answers(policy, expected)
     assert path.parent.name == f"format-{index_of(path)['tailorplan']}"
     assert found["actions"] == expected["actions"]
@@ -48,13 +52,6 @@ def test_a_stored_policy_decides_as_when_it_was_saved(path):
 def test_the_stored_policies_hold_a_network():
     rewards = tp.load(FOLDER / "format-1" / "pooled.tplan").learned.rewards
     assert any(member.units for member in rewards.members)
-
-
-def test_the_first_format_is_what_its_stored_policies_have():
-    for path in FOLDER.glob("format-1/*.tplan"):
-        values = []
-        index_of(path, lambda value, values=values: values.append(value) or value)
-        assert all(lowest_format(v["type"], v["fields"]) == 1 for v in values if "type" in v)
 
 
 def test_a_first_format_policy_still_knows_its_training_log():
@@ -73,7 +70,6 @@ def test_the_page_names_every_tag_and_no_other(classes):
 
 def test_the_pages_tables_have_every_field(classes):
     for tag, body in re.findall(r"^### `([\w-]+)`\n(.*?)(?=^#)", PAGE.read_text("utf-8"), re.M | re.S):
-        listed = dict(re.findall(r"`(\w+)`(†?)", "".join(re.findall(r"^\|[^|]*", body, re.M))))
+        listed = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", body, re.M))))
         fields = (field.name for field in dataclasses.fields(classes[tag]) if field.metadata != UNSAVED)
-        saved = (SAVED_NAMES[classes[tag]].get(name, name) for name in fields)
-        assert listed == {name: "" if name in first_fields(tag) else "†" for name in saved}
+        assert listed == {SAVED_NAMES[classes[tag]].get(name, name) for name in fields}

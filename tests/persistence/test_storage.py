@@ -26,7 +26,7 @@ from small_logs import switch_log
 
 import tailorplan as tp
 from tailorplan.explaining.branches import Leaf
-from tailorplan.persistence import archive, formats
+from tailorplan.persistence import archive
 from tailorplan.regression.estimator import FittedEstimator
 
 CASES = np.random.default_rng(1).uniform(-1, 1, (40, 2))
@@ -110,7 +110,7 @@ def test_a_flipped_byte_gives_the_same_policy_or_a_refusal(path):
 
 def test_a_newer_format_asks_for_an_upgrade(path):
     with zipfile.ZipFile(path, "w") as file:
-        file.writestr("policy.json", json.dumps({"tailorplan": formats.NEWEST + 1}))
+        file.writestr("policy.json", json.dumps({"tailorplan": archive.NEWEST + 1}))
     with pytest.raises(tp.InputError, match="Upgrade tailorplan"):
         tp.load(path)
 

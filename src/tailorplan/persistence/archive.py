@@ -14,20 +14,20 @@ import numpy as np
 from tailorplan._runtime.atomic import check_writable, replacing
 from tailorplan.data.tags import SAVED_NAMES, TAGS
 from tailorplan.errors import InputError
-from tailorplan.persistence.formats import NEWEST, first_fields, lowest_format
 
+NEWEST = 4
+"""The format that is written. Every earlier one is read too."""
 _INDEX = "policy.json"
 
 
 def write(path: str | os.PathLike[str], root: object, **options: Any) -> None:
-    """Save `root` atomically, in the lowest format that holds it. Equal contents give equal bytes."""
+    """Save `root` atomically. Equal contents give equal bytes."""
     check_target(path)
-    encoder = _Encoder(options)
-    encoded = encoder.encode(root)
-    index = json.dumps({"tailorplan": encoder.format, "root": encoded})
+    arrays: list[np.ndarray] = []
+    index = json.dumps({"tailorplan": NEWEST, "root": _encode(root, arrays, options)})
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_INDEX), index, zipfile.ZIP_DEFLATED)
-        for number, array in enumerate(encoder.arrays):
+        for number, array in enumerate(arrays):
             entry = zipfile.ZipInfo(f"{number}.npy")
             entry.compress_type = zipfile.ZIP_DEFLATED
             with archive.open(entry, "w", force_zip64=True) as member:
@@ -60,6 +60,7 @@ def read(
             case {"type": tag, "fields": saved}:
                 cls = class_of(tag)
                 names = {SAVED_NAMES[cls].get(name, name): name for name in cls.__dataclass_fields__}
+                # Formats 1 to 3 may list fields as optional, which a reader that lacks them skips.
                 known = {name: item for name, item in value.get("optional", {}).items() if name in names}
                 fields = {names.get(key, key): decode(item, archive) for key, item in (saved | known).items()}
                 records.append(
@@ -113,65 +114,32 @@ def check_target(path: str | os.PathLike[str]) -> None:
         )
 
 
-@dataclasses.dataclass
-class _Encoder:
-    """Turns values into JSON, and collects their arrays and the format that they need."""
-
-    options: dict[str, Any]
-    arrays: list[np.ndarray] = dataclasses.field(default_factory=list)
-    format: int = 1
-
-    def encode(self, value: Any) -> Any:
-        if isinstance(value, np.generic):
-            value = value.item()
-        if isinstance(value, float) and not np.isfinite(value):
-            return {"float": str(value)}
-        if value is None or isinstance(value, bool | int | float | str):
-            return value
-        if isinstance(value, np.ndarray):
-            self.arrays.append(value)
-            return {"array": f"{len(self.arrays) - 1}.npy"}
-        if isinstance(value, tuple | list):
-            return [self.encode(item) for item in value]
-        if isinstance(value, dict):
-            return {"pairs": [self.encode(pair) for pair in value.items()]}
-        return self._record(value)
-
-    def _record(self, value: Any) -> dict[str, Any]:
-        if type(value) not in TAGS:
-            raise InputError(
-                f"A policy file holds only data, and this policy has a part that is code: {value!r:.200}. "
-                "Keep such a policy with pickle, or save the tree from its `approximate`."
-            )
-        tag, declared = TAGS[type(value)], value.__dataclass_fields__
-        record: dict[str, Any] = {"type": tag, "fields": {}}
-        held = value.to_saved(**self.options) if hasattr(value, "to_saved") else _saved_fields(value)
-        for name, item in held.items():
-            key, field = SAVED_NAMES[type(value)].get(name, name), declared.get(name)
-            if key not in first_fields(tag) and field and _equal(item, _default(field)):
-                continue
-            if field and field.metadata.get("optional"):  # what a reader may skip does not raise the format
-                record.setdefault("optional", {})[key] = dataclasses.replace(self).encode(item)
-            else:
-                record["fields"][key] = self.encode(item)
-        self.format = max(self.format, lowest_format(tag, record["fields"]))
-        return record
+def _encode(value: Any, arrays: list[np.ndarray], options: dict[str, Any]) -> Any:
+    """`value` as JSON holds it. Its arrays are appended to `arrays`."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        return {"array": f"{len(arrays) - 1}.npy"}
+    if isinstance(value, tuple | list):
+        return [_encode(item, arrays, options) for item in value]
+    if isinstance(value, dict):
+        return {"pairs": _encode(list(value.items()), arrays, options)}
+    if type(value) not in TAGS:
+        raise InputError(
+            f"A policy file holds only data, and this policy has a part that is code: {value!r:.200}. "
+            "Keep such a policy with pickle, or save the tree from its `approximate`."
+        )
+    held = value.to_saved(**options) if hasattr(value, "to_saved") else _saved_fields(value)
+    keys = SAVED_NAMES[type(value)]
+    fields = {keys.get(name, name): _encode(item, arrays, options) for name, item in held.items()}
+    return {"type": TAGS[type(value)], "fields": fields}
 
 
 def _saved_fields(value: Any) -> dict[str, Any]:
     fields = dataclasses.fields(value)
     return {field.name: getattr(value, field.name) for field in fields if field.metadata.get("saved", True)}
-
-
-def _default(field: dataclasses.Field[Any]) -> Any:
-    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-
-
-def _equal(a: Any, b: Any) -> bool:
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        return type(a) is type(b) and np.array_equal(a, b)
-    if isinstance(a, tuple | list) and isinstance(b, tuple | list):
-        return len(a) == len(b) and all(map(_equal, a, b))
-    if type(a) in TAGS:
-        return type(a) is type(b) and _equal([*_saved_fields(a).values()], [*_saved_fields(b).values()])
-    return bool(a == b)
