@@ -9,7 +9,7 @@ from served import visits
 
 import tailorplan as tp
 from tailorplan.service import answering
-from tailorplan.service.ledger import Ledger
+from tailorplan.service.decision_log import DecisionLog
 from tailorplan.service.reloading import Served
 
 LONG = visits(40)
@@ -41,12 +41,12 @@ def records(frame):
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
-def post(ledger, policy, cases=None, outcomes=None):
+def post(kept, policy, cases=None, outcomes=None):
     if cases is not None:
         answer = answering.decide(Served(policy, "0"), {"cases": records(cases)}, 0, True)
-        return asyncio.run(ledger.keep_decisions(answer))
+        return asyncio.run(kept.keep_decisions(answer))
     return asyncio.run(
-        ledger.keep_outcomes(*answering.outcomes(policy.schema, {"outcomes": records(outcomes)}))
+        kept.keep_outcomes(*answering.outcomes(policy.schema, {"outcomes": records(outcomes)}))
     )
 
 
@@ -62,12 +62,12 @@ def test_a_long_layout(layout, tmp_path):
     frame, options = LAYOUTS[layout]
     log = tp.read_log(frame, ["age", "site"], **options)
     policy, names = tp.fit(log), log.schema.names
-    with Ledger(tmp_path / "log") as ledger:
-        ledger.describe(log.schema)
+    with DecisionLog(tmp_path / "log") as kept:
+        kept.describe(log.schema)
         for step in (0, 1):
             rows = frame[LONG.step == step]
-            post(ledger, policy, rows.drop(columns=[names.action, names.reward]))
-            post(ledger, policy, outcomes=rows)
+            post(kept, policy, rows.drop(columns=[names.action, names.reward]))
+            post(kept, policy, outcomes=rows)
     assert_same_rows(tmp_path / "log", log)
 
 
@@ -76,10 +76,10 @@ def test_a_wide_layout(tmp_path):
     wide = first[["episode", "age"]].assign(A1=first.action, A2=second.action, y=first.reward + second.reward)
     log = tp.read_log(wide, "age", wide={"action": ["A1", "A2"]}, reward="y")
     policy = tp.fit(log)
-    with Ledger(tmp_path / "log") as ledger:
-        ledger.describe(log.schema)
-        assert len(post(ledger, policy, wide[["episode", "age", "A1"]])["decisions"]) == len(wide)
-        post(ledger, policy, outcomes=wide.assign(step=1, action=wide.A2)[["episode", "step", "action", "y"]])
+    with DecisionLog(tmp_path / "log") as kept:
+        kept.describe(log.schema)
+        assert len(post(kept, policy, wide[["episode", "age", "A1"]])["decisions"]) == len(wide)
+        post(kept, policy, outcomes=wide.assign(step=1, action=wide.A2)[["episode", "step", "action", "y"]])
     assert_same_rows(tmp_path / "log", log)
 
 
@@ -89,10 +89,10 @@ def test_a_missed_outcome_splits_an_ongoing_case_and_loses_no_other_row(tmp_path
     weeks = pd.DataFrame(
         {"episode": "a", "step": range(20, 25), "age": range(30, 35), "reward": [1, 2, None, 4, 5]}
     )
-    with Ledger(tmp_path / "log") as ledger:
-        ledger.describe(policy.schema)
-        post(ledger, policy, weeks.drop(columns="reward"))
-        post(ledger, policy, outcomes=weeks.dropna())
+    with DecisionLog(tmp_path / "log") as kept:
+        kept.describe(policy.schema)
+        post(kept, policy, weeks.drop(columns="reward"))
+        post(kept, policy, outcomes=weeks.dropna())
     episodes = tp.read_log(tmp_path / "log", "age", **options).episodes
     assert (episodes.lengths.tolist(), episodes.reward.tolist()) == ([2, 2], [1, 2, 4, 5])
     assert (episodes.contexts == 30).all()

@@ -24,7 +24,7 @@ from starlette.routing import Route
 from tailorplan.data.schema import Schema
 from tailorplan.errors import InputError
 from tailorplan.service import answering, openapi
-from tailorplan.service.ledger import Conflict, Ledger, Unwritable
+from tailorplan.service.decision_log import Conflict, DecisionLog, Unwritable
 from tailorplan.service.log_view import log_view
 from tailorplan.service.reloading import PolicyFile
 
@@ -75,7 +75,7 @@ class Service(ExitStack):
     def __init__(self, path: Path, settings: Settings) -> None:
         super().__init__()
         self._settings = settings
-        self._ledger: Ledger | None = None
+        self._log: DecisionLog | None = None
         self._file = PolicyFile(path, settings.allow_pickle, self._accept)
         routes = [
             Route("/decide", self._guarded(self._decide), methods=["POST"]),
@@ -92,28 +92,28 @@ class Service(ExitStack):
         """The log is opened only once a policy is sound, so that a failed start leaves no file."""
         if self._settings.log is not None:
             log_view(schema, ())  # it refuses a policy that has too many columns
-            self._ledger = self._ledger or self.enter_context(Ledger(self._settings.log))
-            self._ledger.describe(schema)
+            self._log = self._log or self.enter_context(DecisionLog(self._settings.log))
+            self._log.describe(schema)
 
     async def _decide(self, request: Request) -> dict[str, Any]:
         body = await self._body(request)
-        served, logged = self._file.served, self._ledger is not None
+        served, logged = self._file.served, self._log is not None
         answer = await _worked(
             body, lambda given: answering.decide(served, given, self._settings.seed, logged)
         )
-        return await self._ledger.keep_decisions(answer) if self._ledger else answer.reply()
+        return await self._log.keep_decisions(answer) if self._log else answer.reply()
 
     async def _outcomes(self, request: Request) -> dict[str, Any]:
-        if self._ledger is None:
+        if self._log is None:
             raise HTTPException(404, "This server keeps no log. Start it with --log FILE to post outcomes.")
         body, schema = await self._body(request), self._file.served.policy.schema
-        return await self._ledger.keep_outcomes(
+        return await self._log.keep_outcomes(
             *await _worked(body, lambda given: answering.outcomes(schema, given))
         )
 
     async def _health(self, request: Request) -> Response:
         """Anyone may ask, as a load balancer must. Only those who may decide are told the faults."""
-        faults = [part.fault for part in (self._file, self._ledger) if part and part.fault]
+        faults = [part.fault for part in (self._file, self._log) if part and part.fault]
         health = {"status": "degraded" if faults else "ok", "policy": self._file.served.fingerprint}
         return _json(health | ({"error": " ".join(faults)} if faults and not self._bar(request) else {}))
 

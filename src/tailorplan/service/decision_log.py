@@ -44,7 +44,7 @@ class Unwritable(InputError):
     """The log cannot be written just now."""
 
 
-class Ledger(ExitStack):
+class DecisionLog(ExitStack):
     """A context. Requests that arrive during one write to the disk share the next."""
 
     def __init__(self, path: Path) -> None:
