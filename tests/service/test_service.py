@@ -1,5 +1,6 @@
 """The service, through a real server of the tests' own on a free loopback port."""
 
+import asyncio
 import http.client
 import json
 import re
@@ -23,7 +24,8 @@ from commands import run
 from served import paid, visits
 
 import tailorplan as tp
-from tailorplan.service import server
+from tailorplan.service import messages
+from tailorplan.service.app import _listening, asgi_app
 
 CASES = visits(40, 1).query("step == 0")[["episode", "step", "age", "site"]].to_dict("records")
 
@@ -54,11 +56,9 @@ class Client:
 
 @contextmanager
 def serving(path, **settings):
-    with (
-        server.Service(path, server.Settings(**settings)) as service,
-        server._listening("127.0.0.1", 0) as listener,
-    ):
-        running = uvicorn.Server(uvicorn.Config(service.app, log_config=None, access_log=False))
+    with _listening("127.0.0.1", 0) as listener:
+        config = uvicorn.Config(asgi_app(path, **settings), log_config=None, access_log=False, lifespan="on")
+        running = uvicorn.Server(config)
         (thread := threading.Thread(target=running.run, args=([listener],))).start()
         try:
             yield Client(listener.getsockname()[1])
@@ -112,6 +112,12 @@ def test_it_gives_the_librarys_answers(client, policy):
         ({"cases": CASES, "capacity": 3}, 422, "capacity"),
         ({"cases": CASES, "capacity": 0}, 422, "capacity"),
         ({"cases": CASES, "capacity": {"pill": 1}, "by": ["site"]}, 422, "one column"),
+        ({"case": CASES}, 422, "Did you mean 'cases'"),
+        ({"cases": CASES, "\ud800": 1}, 422, "JSON object"),
+        ({"cases": [{"\ud800": 1}]}, 422, "Case 1"),
+        ({"cases": CASES, "explore": True, "seed": -1}, 422, "`seed`.*-1"),
+        ({"cases": CASES, "capacity": {"pill": 1.5}}, 422, "whole number"),
+        ({}, 422, "`cases`"),
         ([CASES[0]], 422, "JSON object"),
         ("{cases", 400, "not JSON"),
         pytest.param("[" * 50_000, 400, "not JSON", id="deep"),
@@ -134,6 +140,49 @@ def test_the_page_shows_the_policys_columns_as_text_and_its_example_works(tmp_pa
         assert len(client("/decide", schemas["Decide"]["examples"][0])["decisions"]) == 1
     assert schemas["Case"]["required"] == [name] and "&lt;script&gt;age" in page
     assert not re.search(r"<script|<link|<img|https?:", page)
+
+
+def test_the_document_says_what_is_accepted_and_answered(client):
+    schemas = client("/openapi.json")["components"]["schemas"]
+    decide = schemas["Decide"]
+    assert decide["additionalProperties"] is False and decide["properties"]["cases"]["minItems"] == 1
+    assert decide["properties"]["cases"]["items"] == {"$ref": "#/components/schemas/Case"}
+    nulls = dict.fromkeys(decide["properties"])
+    for options in (nulls, {"explore": True}, {"capacity": {"pill": 2}}):
+        assert len(messages.Decisions.of(client("/decide", options | {"cases": CASES})).decisions) == len(
+            CASES
+        )
+    assert messages.Health.of(client("/health")).status == "ok"
+
+
+def status_of(app, peer):
+    """Of a request that is handed to the application itself, with no socket."""
+    sent = []
+
+    async def receive():
+        return {"type": "http.request", "body": json.dumps({"cases": CASES}).encode()}
+
+    async def send(message):
+        sent.append(message)
+
+    scope = {"type": "http", "method": "POST", "path": "/decide", "headers": [], "client": (peer, 1)}
+    asyncio.run(app(scope, receive, send))
+    return sent[0]["status"]
+
+
+def test_an_app_answers_only_with_its_log_open_and_only_this_machine(saved, tmp_path):
+    app = asgi_app(str(saved), log=str(log := tmp_path / "log.db"))
+    assert status_of(app, "127.0.0.1") == 503 and not log.exists()
+    with app.running():
+        assert (status_of(app, "192.0.2.1"), status_of(app, "127.0.0.1")) == (403, 200)
+    assert status_of(app, "127.0.0.1") == 503
+    assert list(tmp_path.iterdir()) == [log] and len(kept(log)) == len(CASES)
+
+
+def test_without_the_extra_the_message_gives_the_install_command(saved, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pydantic", None)
+    with pytest.raises(tp.InputError, match=r"tailorplan\[serve\]"):
+        asgi_app(saved)
 
 
 def test_another_address_needs_a_token(saved, monkeypatch):

@@ -1,6 +1,5 @@
 """`tailorplan serve`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,6 @@ import typer
 from typer import Argument, Option
 
 from tailorplan.cli.options import AllowPickle
-from tailorplan.errors import InputError
 
 
 def serve(
@@ -32,7 +30,7 @@ def serve(
             "this machine can see a command's options.",
         ),
     ] = None,
-    seed: Annotated[int, Option(min=0, help="Picks the dice for exploring.")] = 0,
+    seed: Annotated[int, Option(min=0, help="The random seed for exploring.")] = 0,
     max_body: Annotated[int, Option(min=1, metavar="BYTES", help="The largest request.")] = 8_000_000,
     allow_pickle: AllowPickle = False,
 ) -> None:
@@ -40,9 +38,10 @@ def serve(
 
     Example: tailorplan serve policy.tplan --log decisions.db
     """
-    if not (find_spec("starlette") and find_spec("uvicorn")):
-        raise InputError("Serving needs a web server. Install it: pip install 'tailorplan[serve]'")
-    from tailorplan.service import server
+    from tailorplan.service import app
 
-    settings = server.Settings(host, port, token, log, seed, max_body, allow_pickle)
-    server.serve(policy, settings, lambda url: typer.echo(f"Serving {policy} at {url} (see {url}/docs)."))
+    def announce(url: str) -> None:
+        typer.echo(f"Serving {policy} at {url} (see {url}/docs).")
+
+    options = {"log": log, "token": token, "seed": seed, "max_body": max_body, "allow_pickle": allow_pickle}
+    app.serve(policy, host, port, announce, **options)

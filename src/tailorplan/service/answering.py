@@ -11,10 +11,9 @@ from tailorplan.deciding.answers import Decisions, Exploration, as_columns
 from tailorplan.deciding.capacity import Capacity
 from tailorplan.errors import InputError
 from tailorplan.service import entries
-from tailorplan.service.posted import Posted, options_of, switch
+from tailorplan.service.messages import Decide, Outcomes
+from tailorplan.service.posted import Posted
 from tailorplan.service.reloading import Served
-
-_KEYS = ("cases", "explore", "cap", "seed", "capacity", "budget", "costs", "by")
 
 
 @dataclass(frozen=True)
@@ -30,17 +29,20 @@ class Answer:
 
 def decide(served: Served, body: Any, seed: int, logged: bool) -> Answer:
     """What `Policy.decide` or `Policy.explore` gives for the posted cases."""
-    policy, options = served.policy, options_of(body, _KEYS)
-    capacity, wanted = _capacity(options), _wanted(policy.schema)
-    if capacity and isinstance(capacity.by, str):
-        wanted = wanted | {folded(capacity.by)}
-    cases = Posted(options, "cases", policy.schema, wanted)
+    policy, request = served.policy, Decide.of(body)
+    capacity, wanted = _capacity(request), _wanted(policy.schema)
+    if request.by:
+        wanted = wanted | {folded(request.by)}
+    cases = Posted(request.cases, "cases", policy.schema, wanted)
     cases.require(policy.schema.encoder.columns)
     found: Decisions | Exploration
-    if switch(options, "explore"):
-        seed, cap = options.get("seed", seed), options.get("cap", 1.0)
+    if request.explore:
+        seed, cap = (
+            seed if request.seed is None else request.seed,
+            1.0 if request.cap is None else request.cap,
+        )
         found = policy.explore(cases, seed=seed, cap=cap, capacity=capacity)
-    elif "cap" in options:
+    elif request.cap is not None:
         raise InputError('`cap` limits exploring. Add "explore": true, or leave `cap` out.')
     else:
         found = policy.decide(cases, capacity=capacity)
@@ -50,18 +52,17 @@ def decide(served: Served, body: Any, seed: int, logged: bool) -> Answer:
 
 def outcomes(schema: Schema, body: Any) -> tuple[list[entries.Entry], bool]:
     """The posted outcomes, and whether they may replace earlier ones."""
-    options = options_of(body, ("outcomes", "correct"))
-    posted = Posted(options, "outcomes", schema, _wanted(schema))
-    return entries.reported(schema, posted), switch(options, "correct")
+    request = Outcomes.of(body)
+    posted = Posted(request.outcomes, "outcomes", schema, _wanted(schema))
+    return entries.reported(schema, posted), bool(request.correct)
 
 
-def _capacity(options: dict[str, Any]) -> Capacity | None:
-    counts = options.get("capacity", {})
-    if counts == {} and options.keys().isdisjoint(("budget", "costs")):
-        if "by" in options:
-            raise InputError("`by` groups the limits. Add `capacity` or `budget`, or leave `by` out.")
-        return None
-    return Capacity(counts, options.get("budget"), options.get("costs"), options.get("by"))
+def _capacity(request: Decide) -> Capacity | None:
+    if request.capacity or request.budget is not None or request.costs is not None:
+        return Capacity(request.capacity or {}, request.budget, request.costs, request.by)
+    if request.by is not None:
+        raise InputError("`by` groups the limits. Add `capacity` or `budget`, or leave `by` out.")
+    return None
 
 
 @lru_cache(2)

@@ -6,11 +6,13 @@ from html import escape
 from typing import Any
 
 import numpy as np
+from pydantic.json_schema import models_json_schema
 
 from tailorplan._runtime.display import Sheet, Table
 from tailorplan.data.encoding import Feature
 from tailorplan.data.schema import Schema
 from tailorplan.service.entries import case_columns, outcome_columns
+from tailorplan.service.messages import Counts, Decide, Decisions, Error, Health, Outcomes
 
 Json = dict[str, Any]
 
@@ -20,66 +22,34 @@ _STYLE = (
     "pre{background:#f4f4f4;padding:1em;white-space:pre-wrap}"
 )
 _CELL = ["string", "number", "boolean", "null"]
+_REFERENCE = "#/components/schemas/{model}"
 
 
 def specification(schema: Schema, max_body: int, token: bool) -> Json:
-    """OpenAPI 3.1."""
+    """OpenAPI 3.1: the models' own schemas, and those of the records, which depend on the policy."""
     names, case, example = schema.names, _case(schema), example_case(schema)
     key = {name: case[name] for name in (names.episode, names.step) if name in case}
     action = {"enum": [*schema.space.actions, None]}
     outcome = key | {
-        names.reward: _field("number", "What the step cost." if schema.cost else "What the step paid."),
+        names.reward: _field(
+            ["number", "null"], "What the step cost." if schema.cost else "What the step paid."
+        ),
         names.action: action | {"description": "What was really done, if not what was answered."},
-        names.ended or "ended": _field("boolean", "True if the case has no future after this step."),
+        names.ended or "ended": _field(
+            ["boolean", "null"], "True if the case has no future after this step."
+        ),
         **{name: _field(_CELL, "As in the policy's log.") for name in outcome_columns(schema)},
     }
-    decision = {
-        "action": action | {"description": "Null for a row that follows its case's end."},
-        "propensity": _field(["number", "null"], "The action's probability: 1 unless exploring."),
-        "flag": _field("string", "Empty, or what the decision lacked, such as a measurement."),
-        "priority": _field(["number", "null"], "Under limits: the case's gain from a limited action."),
-        "next_best": action | {"description": "Under limits: the best other action."},
-    }
-    decide = {
-        "cases": _many("Case", "A row for each case, or each case's rows so far."),
-        "explore": _field("boolean", "Randomise, favouring plausibly best actions. Cases need their ids."),
-        "cap": _field("number", "The highest chance of departing from the best guess."),
-        "seed": _field("integer", "Picks the dice, in place of the server's --seed."),
-        "capacity": _field("object", "{action: the most of these cases that may get it}."),
-        "budget": _field(["number", "object"], "The most that these cases' actions may cost."),
-        "costs": _field("object", "{action: what it takes from the budget}."),
-        "by": _field("string", "A column of groups. Each limit holds in each, and may be {group: number}."),
-    }
-    policy = _field("string", "The policy's fingerprint: the start of its file's SHA-256.")
-    schemas = {
-        "Decide": _object(decide, ["cases"], {"cases": [example]}),
-        "Case": _object(case, list(schema.encoder.columns)),
-        "Decisions": _object({"decisions": _many("Decision", "One for each row."), "policy": policy}),
-        "Decision": _object(decision),
-        "Outcomes": _object(
-            {
-                "outcomes": _many("Outcome", "All are kept, or none."),
-                "correct": _field("boolean", "Replace values that were posted before."),
-            },
-            ["outcomes"],
-            {"outcomes": [{name: example[name] for name in key} | {names.reward: 1.0}]},
-        ),
-        "Outcome": _object(outcome, [names.episode]),
-        "Counts": _object(
-            {
-                "recorded": _field("integer", "Outcomes that told something new."),
-                "repeated": _field("integer", "Outcomes that the log had already."),
-            }
-        ),
-        "Health": _object(
-            {
-                "status": {"enum": ["ok", "degraded"]},
-                "policy": policy,
-                "error": _field("string", "Why a new policy file was refused, or the log cannot be written."),
-            }
-        ),
-        "Error": _object({"error": _field("string", "Where the fault is, and what to do.")}),
-    }
+    models = (Decide, Decisions, Outcomes, Counts, Health, Error)
+    schemas = models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)[1]["$defs"]
+    paid = {name: example[name] for name in key} | {names.reward: 1.0}
+    for request, record, columns, required, shown in (
+        ("Decide", "Case", case, list(schema.encoder.columns), example),
+        ("Outcomes", "Outcome", outcome, [names.episode], paid),
+    ):
+        schemas[record] = {"type": "object", "properties": columns, "required": required}
+        schemas[request]["properties"][f"{record.lower()}s"]["items"] = _reference(record)
+        schemas[request]["examples"] = [{f"{record.lower()}s": [shown]}]
     paths = {
         "/decide": {"post": _operation("Decide for cases.", "Decide", "Decisions")},
         "/outcomes": {
@@ -185,25 +155,15 @@ def _field(kind: str | list[str], meaning: str, *examples: Any) -> Json:
     return {"type": kind, "description": meaning} | ({"examples": list(examples)} if examples else {})
 
 
-def _object(properties: Json, required: list[str] | None = None, example: Json | None = None) -> Json:
-    return {"type": "object", "properties": properties, "required": required or []} | (
-        {"examples": [example]} if example else {}
-    )
-
-
-def _many(name: str, meaning: str) -> Json:
-    return {"type": "array", "items": _reference(name), "description": meaning}
-
-
 def _reference(name: str) -> Json:
-    return {"$ref": f"#/components/schemas/{name}"}
+    return {"$ref": _REFERENCE.format(model=name)}
 
 
 def _operation(summary: str, body: str | None, reply: str) -> Json:
     def content(name: str) -> Json:
         return {"description": name, "content": {"application/json": {"schema": _reference(name)}}}
 
-    operation = {"summary": summary, "responses": {"200": content(reply), "4XX": content("Error")}}
+    operation = {"summary": summary, "responses": {"200": content(reply), "default": content("Error")}}
     return operation | ({"requestBody": content(body) | {"required": True}} if body else {})
 
 
@@ -213,6 +173,8 @@ def _named(part: Json | None) -> str:
 
 
 def _kind(field: Json) -> str:
+    if "anyOf" in field:
+        return " or ".join(map(_kind, field["anyOf"]))
     if "enum" in field:
         return ", ".join(map(json.dumps, field["enum"]))
     if "items" in field:

@@ -1,6 +1,6 @@
-"""A request's JSON, checked: its options, and its records as a table whose messages name the case."""
+"""A request's records as a table whose messages name the case."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from functools import partial
 from typing import Any
 
@@ -8,10 +8,11 @@ import numpy as np
 
 from tailorplan.data.cells import EXACT
 from tailorplan.data.column import Column
-from tailorplan.data.labels import listed, suggestion
+from tailorplan.data.labels import suggestion
 from tailorplan.data.schema import Schema
 from tailorplan.data.table import Table, folded
 from tailorplan.errors import InputError
+from tailorplan.service.messages import record_place
 
 _MOST_CELLS = 4_000_000
 
@@ -19,14 +20,8 @@ _MOST_CELLS = 4_000_000
 class Posted(Table):
     """The records under `key`. Columns that `wanted` lacks, in any letter case, are not read."""
 
-    def __init__(self, body: Mapping[str, Any], key: str, schema: Schema, wanted: Set[str]) -> None:
-        records, self._key, self._episode = body.get(key), key, schema.names.episode
-        if not isinstance(records, list) or not records:
-            raise InputError(f'Expected "{key}": [{{column: value, ...}}, ...], with at least one.')
-        self._records = records
-        for row, record in enumerate(records):
-            if not isinstance(record, dict):
-                raise InputError(f"{self.place(None, row)}: expected {{column: value, ...}}.")
+    def __init__(self, records: list[dict[str, Any]], key: str, schema: Schema, wanted: Set[str]) -> None:
+        self._records, self._key, self._episode = records, key, schema.names.episode
         given = dict.fromkeys(name for record in records for name in record)
         names = [name for name in given if name in wanted or folded(name) in wanted]
         if len(names) * len(records) > _MOST_CELLS:
@@ -74,10 +69,9 @@ class Posted(Table):
         column = "" if name is None else f", column {name!r}"
         if row < 0:
             return f"The request{column}"
-        record = self._records[row]
-        known = isinstance(record, dict) and isinstance(record.get(self._episode), str | int)
-        which = f", {self._episode} {record[self._episode]!r:.80}" if known else ""
-        return f"{self._key[:-1].capitalize()} {row + 1} ({self._key}[{row}]{which}){column}"
+        id_ = self._records[row].get(self._episode)
+        which = f", {self._episode} {id_!r:.80}" if isinstance(id_, str | int) else ""
+        return record_place(self._key, row, which) + column
 
     def _check(self, name: str, cells: list[Any]) -> None:
         for row, cell in enumerate(cells):
@@ -97,20 +91,3 @@ class Posted(Table):
 
 def _is_plain_number(cell: Any) -> bool:
     return type(cell) in (int, float) and -EXACT < cell < EXACT
-
-
-def options_of(body: Any, known: tuple[str, ...]) -> dict[str, Any]:
-    """The body without its nulls. A misspelt option is refused, since ignoring it would change the answer."""
-    if not isinstance(body, dict):
-        raise InputError(f'Expected a JSON object such as {{"{known[0]}": [...]}}. /docs shows an example.')
-    for name in (name for name in body if name not in known):
-        raise InputError(
-            f"Unknown key {name!r:.80}.{suggestion(name[:80], known)} The keys are {listed(known, 20)}."
-        )
-    return {name: value for name, value in body.items() if value is not None}
-
-
-def switch(options: Mapping[str, Any], name: str) -> bool:
-    if not isinstance(value := options.get(name, False), bool):
-        raise InputError(f"`{name}` must be true or false, found {value!r:.80}.")
-    return value

@@ -22,7 +22,7 @@ class Served:
 
 
 class PolicyFile:
-    """`served` is the last sound policy that the file held. A request reads it once, and so sees only one.
+    """`served` is the last valid policy that the file held. A request reads it once, and so sees only one.
 
     accept: called with each policy's schema before it is served. It refuses one by raising InputError.
     """
@@ -33,7 +33,7 @@ class PolicyFile:
         self.served = self._read()
 
     def refresh(self) -> bool:
-        """Take up the file if it has changed, and say whether it had."""
+        """Load the file if it has changed, and say whether it had."""
         if self._stamp() == self._seen:
             return False
         try:
@@ -54,7 +54,7 @@ class PolicyFile:
             policy = load(self._path, allow_pickle=self._allow_pickle)
             with suppress(FileNotFoundError):
                 fingerprint = hashlib.sha256(self._path.read_bytes()).hexdigest()[:16]
-                if self._stamp() == self._seen:  # or else the two reads may have met different files
+                if self._stamp() == self._seen:  # or else the two reads may have seen different files
                     break
         # Load the kernels and make the draws before a request has to wait for them.
         with suppress(InputError):
