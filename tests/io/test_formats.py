@@ -1,6 +1,8 @@
 """Workbooks, statistical formats, JSON Lines and SQLite read like the same table as a frame."""
 
+import bz2
 import json
+import lzma
 import sqlite3
 import sys
 import tempfile
@@ -8,6 +10,7 @@ import zipfile
 from contextlib import closing
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -177,6 +180,24 @@ def test_a_damaged_file_is_refused(suffix, tmp_path):
     WRITERS[suffix](FRAME, path := tmp_path / f"log.{suffix}")
     path.write_bytes(path.read_bytes()[:100])
     assert "Cannot read" in refusal(tp.read_log, path, "x_*")
+
+
+def test_a_binary_file_is_named_by_its_format_and_text_by_its_encoding(tmp_path):
+    saved = b"X\n\0\0\0\3\0\4\3\1\0\3\5\0\0\0\0\5UTF-8"  # how R starts a file
+    for name, content in {
+        "a.rds": saved,
+        "b.rda": bz2.compress(saved),
+        "c.rda": lzma.compress(saved),
+    }.items():
+        (tmp_path / name).write_bytes(content)
+    for name in ("d.duckdb", "e.db"):
+        duckdb.connect(tmp_path / name).execute("create table log (a int)").close()
+    for path in tmp_path.iterdir():
+        message = refusal(names_of, path).replace(str(path), "")
+        assert f"format '{path.suffix.replace('.db', '.duckdb')}'" in message and "encoding" not in message
+    for encoding in ("cp1252", "utf-16"):
+        (path := tmp_path / "log.dat").write_text("café,b\n1,2\n", encoding)
+        assert "name its `encoding`" in refusal(names_of, path)
 
 
 @pytest.mark.parametrize(("suffix", "module"), [("xlsx", "python_calamine"), ("sav", "pyreadstat")])

@@ -25,7 +25,7 @@ from tailorplan.data.table import Table
 from tailorplan.errors import InputError
 from tailorplan.io import arrow
 from tailorplan.io.formats import BY_SUFFIX, read_parquet, reader_of
-from tailorplan.io.formats.source import IF_UTF_16, Dialect, Request, Source, suffix_of
+from tailorplan.io.formats.source import IF_UTF_16, Dialect, Request, Source
 from tailorplan.io.spool import Stored, batch_rows, needing_room, spool
 
 FilePath = str | os.PathLike[str]
@@ -137,7 +137,7 @@ def open_file(
         tables = []
         for each in [path] if isinstance(path, str | os.PathLike) else path:
             with _reading(each, dialect), needing_room():
-                source = sources.enter_context(reader_of(Path(each))(Path(each), request))
+                source = sources.enter_context(reader_of(Path(each), dialect)(Path(each), request))
                 stored = [Stored(file, kind) for kind in source.schema.types]
                 for batch in source.batches:
                     for column, cells in zip(stored, batch, strict=True):
@@ -153,11 +153,6 @@ def _reading(path: FilePath, dialect: Dialect) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        if not dialect.encoding and (suffix := suffix_of(Path(path))) not in ("", ".csv", ".tsv", ".txt"):
-            raise InputError(
-                f"Cannot read {path}: the format {suffix!r} is not supported. Export the table as CSV or as "
-                "Parquet. If it is text but not UTF-8, name its `encoding` (--encoding)."
-            ) from None
         raise InputError(
             f"{path} is not {dialect.encoding or 'UTF-8'} text ({error}). Save it as UTF-8 CSV or as "
             "Parquet, or name its `encoding` (--encoding), such as cp1252, utf-16-le or utf-16-be."

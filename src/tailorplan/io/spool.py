@@ -1,4 +1,4 @@
-"""Columns that wait on disk, so that memory does not grow with a table.
+"""Columns in a temporary file, so that memory does not grow with a table.
 
 Their file has no name. The system frees it however the process ends, so no copy of the rows is left behind.
 """
