@@ -8,6 +8,7 @@ from served import visits
 
 import tailorplan as tp
 from tailorplan.batch import blocks
+from tailorplan.batch.file_decisions import decide_file
 
 CASES = visits(60, 1).query("step == 0")[["episode", "age", "site"]].reset_index(drop=True)
 
@@ -69,6 +70,16 @@ def test_capacity_holds_over_all_blocks_and_files(policy, saved, folder):
     assert out.action.tolist() == expected.actions.tolist() and (out.action == "pill").sum() == 7
     assert out.next_best.tolist() == expected.next_best.tolist()
     np.testing.assert_allclose(out.priority, expected.priority, atol=1e-5)
+
+
+def test_the_library_decides_a_file_and_keeps_its_input(policy):
+    CASES.to_csv("in.csv", index=False, sep=":")
+    summary = decide_file(policy, "in.csv", "out.parquet", capacity={"pill": 7}, delimiter=":")
+    assert summary.actions == {"pill": 7, "rest": 53}
+    expected = policy.decide(CASES, capacity={"pill": 7}).actions
+    assert pd.read_parquet("out.parquet").action.tolist() == expected.tolist()
+    with pytest.raises(tp.InputError, match="is the input"):
+        decide_file(policy, "in.csv", "in.csv", delimiter=":")
 
 
 def test_a_users_own_column_is_not_taken_for_ours(saved):

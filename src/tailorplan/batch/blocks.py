@@ -26,7 +26,7 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Job:
-    """What `tailorplan decide` was asked for. The fields are its options."""
+    """The checked arguments of `decide_file`."""
 
     policy: Policy
     column: str | None = None
@@ -72,7 +72,7 @@ def answers(job: Job, table: FileTable, links: Links | None = None) -> Iterator[
         return _by_block(job, table, edges)
     blocks = list(_by_block(job, table if order is None else table.reordered(order), edges))
     whole = joined(blocks, slice(None) if order is None else order.argsort())
-    return parts(_shared_out(job, table, whole) if job.limited else whole, 0, len(table))
+    return parts(_allocated(job, table, whole) if job.limited else whole, 0, len(table))
 
 
 def joined(blocks: list[Columns], rows: slice | np.ndarray = slice(None)) -> Columns:
@@ -105,7 +105,7 @@ def _by_block(job: Job, table: FileTable, edges: list[int]) -> Iterator[Columns]
     with progress.task("Deciding", len(table)) as advance:
         for first, stop in pairwise(edges):
             block = table.between(first, stop)
-            yield _answers(job, block) | (_openings(job, block) if fills else {})
+            yield _answers(job, block) | (_open_rows(job, block) if fills else {})
             advance(len(block))
 
 
@@ -125,7 +125,7 @@ def _answers(job: Job, block: FileTable) -> Columns:
 
 
 def _priorities(job: Job, block: FileTable) -> Columns:
-    """What `_shared_out` needs of each row, under names that no output column has."""
+    """What `_allocated` needs of each row, under names that no output column has."""
     asked = job.policy.ask(block)
     priorities = (
         job.within_limits.random_priorities(asked, job.seed)
@@ -137,8 +137,8 @@ def _priorities(job: Job, block: FileTable) -> Columns:
     return {_PRIORITY + name: cells for name, cells in priorities.items()}
 
 
-def _shared_out(job: Job, table: FileTable, whole: Columns) -> Columns:
-    """The actions of all rows within the job's limits, in place of their bids."""
+def _allocated(job: Job, table: FileTable, whole: Columns) -> Columns:
+    """The actions of all rows within the job's limits, in place of their priorities."""
     priorities = {
         name.removeprefix(_PRIORITY): whole.pop(name) for name in list(whole) if name.startswith(_PRIORITY)
     }
@@ -156,7 +156,7 @@ def _shared_out(job: Job, table: FileTable, whole: Columns) -> Columns:
     return {name: cells[rows] for name, cells in as_columns(found).items()} | whole
 
 
-def _openings(job: Job, block: FileTable) -> Columns:
+def _open_rows(job: Job, block: FileTable) -> Columns:
     schema = job.policy.schema
     if job.writes_wide(block):
         wide = open_steps(schema, block)

@@ -34,7 +34,7 @@ class Summary:
 
     actions: Counter = field(default_factory=Counter)  # rows that got each action
     flags: Counter = field(default_factory=Counter)  # rows that got each flag
-    notes: tuple[str, ...] = ()  # such as what was taken for granted where a column was absent
+    notes: tuple[str, ...] = ()  # such as what was assumed where a column was absent
 
     def __add__(self, other: "Summary") -> "Summary":
         notes = tuple(dict.fromkeys(self.notes + other.notes))
@@ -45,7 +45,7 @@ class NoCases(InputError):
     """A file has column names but no rows."""
 
 
-def decide_file(
+def write_decided(
     job: Job, source: Path, output: Path, found: Iterable[Columns] | None = None, target: Path | None = None
 ) -> Summary:
     """Write the rows and columns of `source`, with the decisions, to `output`.
@@ -67,7 +67,7 @@ def decide_file(
         if not job.overwrite:
             _refuse_unrelated(target or output, table, layout)
         elif job.in_place and layout.replaces and not layout.merged:
-            _refuse_rewriting_the_past(job, links)
+            _refuse_replacing_logged_actions(job, links)
         writer.write(output, layout.left_out(bool(summary.flags)), merging=layout.merged)
     return summary
 
@@ -154,7 +154,7 @@ class _Layout:
         return new
 
     def _further(self, name: str, fills: bool) -> str:
-        """A name such as 'priority' gives way to the user's own column, but not to an earlier run's."""
+        """A name like 'priority' is prefixed beside the user's own column, but replaces a past run's."""
         find, longer = self.table.find, f"{self.action}_{name}"
         earlier = (fills or self.job.overwrite) and name in self._earlier
         return longer if find(longer) or (find(name) and not earlier) else name
@@ -193,7 +193,7 @@ def _refuse_unrelated(output: Path, table: FileTable, layout: _Layout) -> None:
         )
 
 
-def _refuse_rewriting_the_past(job: Job, links: Links) -> None:
+def _refuse_replacing_logged_actions(job: Job, links: Links) -> None:
     """A command that fills a log's empty actions in place must not replace them all when run again."""
     schema, table = links.schema, links.table
     rewards = schema.column_in(table, "reward")

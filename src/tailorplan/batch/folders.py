@@ -18,7 +18,7 @@ from tailorplan._runtime import progress
 from tailorplan._runtime.atomic import copy_permissions
 from tailorplan._runtime.workers import in_workers
 from tailorplan.batch.blocks import Columns, Job, answers, joined, parts
-from tailorplan.batch.decided_file import NoCases, Summary, decide_file
+from tailorplan.batch.decided_file import NoCases, Summary, write_decided
 from tailorplan.data.fingerprints import hashed_ids
 from tailorplan.errors import InputError
 from tailorplan.ingest.cases import rows_are_linked
@@ -124,7 +124,7 @@ def _decide_one(job: Job, source: Path, stage: Path, file: tuple[Path, list[Colu
     name, found = file
     (stage / name).parent.mkdir(parents=True, exist_ok=True)
     try:
-        return decide_file(job, source / name, stage / name, found, stage.parent / name)
+        return write_decided(job, source / name, stage / name, found, stage.parent / name)
     except NoCases:
         return Summary(notes=(f"{name} has no cases, so it has no output.",))
 

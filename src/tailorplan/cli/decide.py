@@ -1,7 +1,6 @@
 """`tailorplan decide`."""
 
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -131,39 +130,31 @@ def decide(
 
     Example: tailorplan decide policy.tplan cases.csv -o decisions.csv
     """
-    from tailorplan._runtime.workers import checked_jobs, on_cluster
-    from tailorplan.batch.blocks import Job
-    from tailorplan.batch.decided_file import decide_file
-    from tailorplan.batch.folders import decide_folder
-    from tailorplan.deciding.capacity import resources
-    from tailorplan.ingest.wide import checked_wide
-    from tailorplan.io.files import Dialect
+    from tailorplan._runtime.workers import on_cluster
+    from tailorplan.batch.file_decisions import decide_file
     from tailorplan.loading import load
 
-    refuse_overwriting(output, policy, None if overwrite else cases)
-    if cap is not None and not explore:
-        raise InputError("--cap limits exploring. Add --explore, or leave --cap out.")
+    refuse_overwriting(output, policy)
     limits = _limits(capacity, budget, cost, by, total_capacity)
     loaded = load(policy, allow_pickle=allow_pickle)
-    if wide:
-        listed = checked_wide(wide_columns(wide), loaded.schema.names.action)
-        loaded = replace(loaded, schema=replace(loaded.schema, wide=listed))
-    job = Job(
-        loaded,
-        column=column,
-        explore=explore,
-        seed=seed,
-        cap=1.0 if cap is None else cap,
-        explain=explain,
-        limited=resources(limits, loaded.schema.space),
-        flags=flags,
-        overwrite=overwrite,
-        in_place=output.resolve() == cases.resolve(),
-        dialect=Dialect(delimiter, decimal, encoding, skip, sheet),
-        n_jobs=checked_jobs(n_jobs),
-    )
+    dialect = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "skip": skip, "sheet": sheet}
     with on_cluster(scheduler):
-        summary = (decide_folder if cases.is_dir() else decide_file)(job, cases, output)
+        summary = decide_file(
+            loaded,
+            cases,
+            output,
+            column=column,
+            capacity=limits,
+            explore=explore,
+            cap=cap,
+            seed=seed,
+            explain=explain,
+            flags=flags,
+            overwrite=overwrite,
+            wide=wide_columns(wide),
+            n_jobs=n_jobs,
+            **dialect,
+        )
     for note in summary.notes:
         typer.echo(note, err=True)
     for flag, count in summary.flags.most_common():

@@ -15,7 +15,7 @@ from tailorplan.learners.action_values import ActionValues
 
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _CASES, _ROWS = 4_000, 20_000  # of the training log that are described
-_STATES = 50  # more are followed in so many runs of neighbours
+_STATES = 50  # more are grouped into so many bins of consecutive states
 _FEATURES, _ACTIONS = 32, 8  # whose products with the residuals are kept
 
 
@@ -57,7 +57,7 @@ class Sample:
 
     @cached_property
     def forecast(self) -> tuple[np.ndarray, np.ndarray]:
-        """(m,) twice: the TD residual of the logged action, and its forecast lead over the mean action.
+        """(m,) twice: the TD residual of the logged action, and its advantage over the mean action.
 
         A TD residual has mean zero whatever chose the actions. It is NaN where the future is not known.
         """
@@ -117,7 +117,7 @@ class DriftReference:
         return replace(scales, moments=scales.describe(rows))
 
     def describe(self, rows: Sample) -> dict[str, np.ndarray]:
-        """The `Watched.moments` of each family of statistics. `taken` and `outcomes` need a log."""
+        """The `Sample.moments` of each family of statistics. `taken` and `outcomes` need a log."""
         n_states, n_actions = rows.schema.space.shape[1:]
         runs = min(n_states, _STATES)
         found = {
@@ -136,7 +136,7 @@ class DriftReference:
 
     @property
     def commonest(self) -> np.ndarray:
-        """The actions whose outcomes are also followed one by one."""
+        """The actions whose outcomes are also tested one by one."""
         return np.argsort(-self.shares.sum(0), kind="stable")[:_ACTIONS]
 
     def check_saved(self, schema: Schema) -> None:

@@ -18,10 +18,10 @@ from tailorplan.errors import InputError
 from tailorplan.ingest.log import Log
 from tailorplan.policy import Policy
 
-_LEVEL = 0.005  # for each of eight families of tests, so that chance sets off under 5% of checks
-_SHARE = 0.02  # a share that moves by less has not moved to any purpose
-_RESIDUAL = 0.05  # nor has an outcome, in its standard deviations
-_RARE = 0.05  # the share of far or unknown values that is no news
+_LEVEL = 0.005  # for each of eight families of tests, so that the false alarm rate stays under 5%
+_SHARE = 0.02  # the test's margin for a share
+_RESIDUAL = 0.05  # and for an outcome, in its standard deviations
+_RARE = 0.05  # the share of far or unknown values under the null hypothesis
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,8 +111,8 @@ def _drift(policy: Policy, baseline: DriftReference, source: Log | Table) -> Dri
     )
 
 
-def _evidence(old: np.ndarray, new: np.ndarray, low: Any, high: Any) -> np.ndarray:
-    """Above 1 where a mean has risen by more than `high`, and below -1 where by less than `low`.
+def _t_ratio(old: np.ndarray, new: np.ndarray, low: Any, high: Any) -> np.ndarray:
+    """t over its critical value: above 1 where a mean has risen by more than `high`, below -1 under `low`.
 
     old, new: (3, ...) moments. Both samples get the larger variance, since a small one may lack rare values.
     """
@@ -128,12 +128,12 @@ def _evidence(old: np.ndarray, new: np.ndarray, low: Any, high: Any) -> np.ndarr
 def _columns(
     baseline: DriftReference, seen: Sample, found: dict[str, np.ndarray]
 ) -> Iterator[tuple[str, str]]:
-    """Each column that has moved, with a sentence on it. The last for a column is the most telling."""
+    """Each column that has moved, with a sentence on it. A column's last has the largest statistic."""
     schema, old, new = seen.schema, baseline.moments["columns"], found["columns"]
     names, numbers = feature_columns(schema), is_number(schema)
     levels = [level for _, level in schema.encoder.meanings]
     levels += [repr(level) for f in schema.measured.features for level in f.levels or [1]]
-    evidence = np.abs(_evidence(old, new, -_SHARE, _SHARE))
+    evidence = np.abs(_t_ratio(old, new, -_SHARE, _SHARE))
     for j, k in sorted(np.argwhere(evidence > 1).tolist(), key=lambda at: evidence[*at]):
         shares = np.array([new[0, j, k], old[0, j, k]])
         if k == baseline.edges.shape[1]:
@@ -144,7 +144,7 @@ def _columns(
             what, shares = str(levels[j]), 1 - shares
         yield names[j], f"{names[j]!r} is {what} in {_now_and_then(*shares)}."
     old, new, states = baseline.moments["states"], found["states"], schema.space.states
-    evidence = np.abs(_evidence(old, new, -_SHARE, _SHARE))
+    evidence = np.abs(_t_ratio(old, new, -_SHARE, _SHARE))
     if evidence[run := evidence.argmax()] > 1:
         state = states[run * len(states) // len(evidence)]
         verb = "is near" if len(states) > len(evidence) else "is"
@@ -186,12 +186,12 @@ def _chance_if_rare(training: Training, count: int, among: int, rarities: int = 
 
 def _chosen(baseline: DriftReference, seen: Sample, found: dict[str, np.ndarray]) -> Iterator[str]:
     old, new = baseline.moments["chosen"], found["chosen"]
-    for a in np.flatnonzero(np.abs(_evidence(old, new, -_SHARE, _SHARE)) > 1):
+    for a in np.flatnonzero(np.abs(_t_ratio(old, new, -_SHARE, _SHARE)) > 1):
         yield f"The policy chooses {seen.schema.space.actions[a]!r} in {_now_and_then(new[0, a], old[0, a])}."
 
 
 def _taken(baseline: DriftReference, seen: Sample, found: dict[str, np.ndarray]) -> Iterator[str]:
-    """The logged mix may move toward the policy's as far as the log follows it, and toward a lottery's."""
+    """The logged mix may move toward the policy's as far as the log follows it, and toward uniform."""
     if (episodes := seen.episodes) is None:
         return
     usual, permitted = baseline.usual(seen), seen.obs.permitted
@@ -202,9 +202,7 @@ def _taken(baseline: DriftReference, seen: Sample, found: dict[str, np.ndarray])
         starts.append((permitted / permitted.sum(1, keepdims=True)).mean(0))
     target = np.bincount(seen.chosen, minlength=usual.shape[1]) / len(usual)
     fair = np.vstack([starts, starts + adherence * (target - starts)]) - starts[0]
-    evidence = _evidence(
-        baseline.moments["taken"], found["taken"], fair.min(0) - _SHARE, fair.max(0) + _SHARE
-    )
+    evidence = _t_ratio(baseline.moments["taken"], found["taken"], fair.min(0) - _SHARE, fair.max(0) + _SHARE)
     for a in np.flatnonzero(np.abs(evidence) > 1):
         shares = _now_and_then(np.mean(episodes.action == a), starts[0][a])
         yield f"{seen.schema.space.actions[a]!r} was given in {shares}, and not for following the policy."
@@ -212,11 +210,11 @@ def _taken(baseline: DriftReference, seen: Sample, found: dict[str, np.ndarray])
 
 def _outcomes(baseline: DriftReference, seen: Sample, new: np.ndarray) -> Iterator[str]:
     old = baseline.moments["outcomes"]
-    # The policy has seen the training outcomes, which flatters it. So what it gained there beyond its own
-    # forecast is not expected again, and half of the forecast lead may go too.
+    # In-sample residuals are optimistic, so a gain there beyond the forecast is not expected again. The
+    # test's margin is half of the forecast advantage.
     edge = np.nanmean(seen.forecast[1] * seen.favoured) / baseline.spread
     expected = np.minimum(old[:, 0, 1], [0, np.inf, np.inf])
-    if edge > 0 and _evidence(expected, new[:, 0, 1], -max(edge / 2, _RESIDUAL / 2), np.inf) < -1:
+    if edge > 0 and _t_ratio(expected, new[:, 0, 1], -max(edge / 2, _RESIDUAL / 2), np.inf) < -1:
         kept = 1 + (new[0, 0, 1] - expected[0]) / edge
         yield (
             "The actions' effects have reversed: those that the policy favours now do worse than the others."
@@ -224,7 +222,7 @@ def _outcomes(baseline: DriftReference, seen: Sample, new: np.ndarray) -> Iterat
             else f"The actions that the policy favours keep only {kept:.0%} of their forecast lead."
         )
     old, new = np.delete(old, 1, axis=2), np.delete(new, 1, axis=2)
-    evidence = _evidence(old, new, -_RESIDUAL, _RESIDUAL)
+    evidence = _t_ratio(old, new, -_RESIDUAL, _RESIDUAL)
     i, j = np.unravel_index(np.abs(evidence).argmax(), evidence.shape)
     if abs(evidence[i, j]) > 1:
         after = f" after {seen.schema.space.actions[baseline.commonest[i - 1]]!r}" if i else ""

@@ -62,7 +62,7 @@ def as_log(
 
 
 def sampled(policy: Policy, source: Log | Table) -> tuple[Sample, Table]:
-    """A sample of the rows, and one of the cases' contexts before anything stood in for a cell."""
+    """A sample of the rows, and one of the cases' contexts before imputation."""
     schema = policy.schema
     if isinstance(source, Table):
         return _as_cases(policy, source)
@@ -89,7 +89,7 @@ def _defaults(schema: Schema, baseline: DriftReference, table: Table) -> dict[st
 
 
 def _keywords(schema: Schema, table: Table) -> dict[str, Any]:
-    """How the policy's log was read. Where the table lacks a part's column, the usual name stands in."""
+    """How the policy's log was read. Where the table lacks a part's column, the default name is used."""
     keywords = schema.declarations | schema.reading | {"decimal": table.decimal, "outcomes": None}
     if not is_wide(schema, table):
         for role in filter(keywords.get, _ROLES):
@@ -103,8 +103,8 @@ def _as_cases(policy: Policy, table: Table) -> tuple[Sample, Table]:
     schema = policy.schema
     if len(table) > _ROWS:
         case = Links(schema, table, None).case
-        lots = np.random.default_rng(0).random(len(table))[case]
-        table = Rows(table, np.flatnonzero(lots < _ROWS / len(table)))
+        draws = np.random.default_rng(0).random(len(table))[case]
+        table = Rows(table, np.flatnonzero(draws < _ROWS / len(table)))
     asked = policy.ask(table)
     rows, own = np.flatnonzero(~asked.idle), np.arange(len(asked.obs))
     first = own if asked.wide else asked.links.first
