@@ -11,9 +11,6 @@ from tailorplan import explaining, learners, off_policy, online, paper, regressi
 from tailorplan.data.observations import Observations, Past
 from tailorplan.data.tags import CLASSES
 from tailorplan.errors import InputError
-from tailorplan.learners.tabular.known_dynamics import KnownFunction
-from tailorplan.learners.tabular.model import Model
-from tailorplan.learners.tabular.soundness import check_model
 from tailorplan.persistence import archive
 from tailorplan.policy import Policy
 
@@ -41,7 +38,8 @@ def load(path: str | os.PathLike[str], *, dynamics: Any = None, allow_pickle: bo
         ['wait', 'call']
     """
     policy: Policy = archive.read(path, _class_of, _check, dynamics=dynamics, allow_pickle=allow_pickle)
-    if dynamics is not None and not _calls_dynamics(policy):
+    model = policy.learned.table_model
+    if dynamics is not None and not (model and getattr(model.transitions, "external", False)):
         raise InputError(f"{path} holds its own transitions, so `dynamics` would go unused. Leave it out.")
     return policy
 
@@ -52,21 +50,15 @@ def _check(root: Any, records: list[Any]) -> None:
         raise ValueError(f"it holds a {type(root).__name__}")
     schema, learned = root.schema, root.learned
     for record in records:
-        if isinstance(record, Model):
-            check_model(record, schema)
         if hasattr(record, "check_saved"):
             record.check_saved(schema)
-    if not isinstance(learned, Model):  # whose own test is thorough, and never calls the user's function
+    if learned.table_model is None:  # a table's own check is thorough, and never calls the user's function
         first, every = np.zeros(1, np.int64), np.ones((1, len(schema.space.actions)), bool)
         contexts, measured = np.zeros((1, len(schema.encoder.sources))), np.zeros((1, schema.measured.width))
         obs = Observations(contexts, every, first + schema.space.is_terminal.argmin(), first, every, measured)
         found = learned.values(learned.situate(obs, Past.unknown(1)))
         if found.shape != every.shape or np.isnan(found).any():
             raise ValueError("it gives no value for each action")
-
-
-def _calls_dynamics(policy: Policy) -> bool:
-    return isinstance(policy.learned, Model) and isinstance(policy.learned.transitions, KnownFunction)
 
 
 def _class_of(tag: str) -> type:

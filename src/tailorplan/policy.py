@@ -22,8 +22,7 @@ from tailorplan.explaining import decisions, growing, summary, tree
 from tailorplan.ingest.cases import Asked, read_cases
 from tailorplan.ingest.log import Log
 from tailorplan.learners.action_values import ActionValues
-from tailorplan.learners.ensemble import Ensemble
-from tailorplan.learners.regret import drawn_regrets
+from tailorplan.learners.regret import regret_of
 from tailorplan.learners.tabular import bound
 from tailorplan.learners.tabular.dense_arrays import dense_arrays
 from tailorplan.learners.tabular.model import Model, action_table
@@ -114,7 +113,8 @@ class Policy(Displayed):
         asked = self.ask(contexts, state, step, mask)
         if capacity is not None:
             return self._within_limits(capacity, n_jobs).actions(asked)
-        return asked.labels(choosing.best_actions(self.learned, asked.obs, n_jobs))
+        choices = choosing.over_workers(self.learned.choose, asked.obs, n_jobs)
+        return asked.labels(np.concatenate([choice.actions for choice in choices]))
 
     def decide(
         self,
@@ -157,9 +157,8 @@ class Policy(Displayed):
             (n, A) in the order of `actions`. An action that is not permitted, was never tried for such a
             case, or belongs to other steps, gets -inf (inf for costs).
         """
-        at = self.ask(contexts, state, step).obs
-        parts = choosing.over_workers(self.learned.values, at, n_jobs)
-        return self.schema.sign * np.concatenate(parts)
+        obs = self.ask(contexts, state, step).obs
+        return self.schema.sign * np.concatenate(choosing.over_workers(self.learned.values, obs, n_jobs))
 
     def explore(
         self,
@@ -210,12 +209,7 @@ class Policy(Displayed):
 
     def _posterior_regret(self) -> bound.PosteriorRegret:
         if self.posterior_regret is None and self.log is not None and len(self.log):
-            learned, episodes = self.learned, self.log.episodes
-            if isinstance(learned, Model):
-                found = bound.posterior_regret(learned, episodes, learned.draws(bound.DRAWS, 0))
-            else:
-                found = bound.PosteriorRegret(*drawn_regrets(learned, self.schema, episodes))
-            vars(self)["posterior_regret"] = found
+            vars(self)["posterior_regret"] = regret_of(self.learned, self.schema, self.log.episodes)
         return self.posterior_regret or bound.NO_EVIDENCE
 
     def drift_baseline(self) -> DriftReference | None:
@@ -325,8 +319,7 @@ class Policy(Displayed):
     @property
     def tabular(self) -> Model:
         """The model of transitions and rewards by state, for what only such a model can answer."""
-        model = self.learned.by_state if isinstance(self.learned, Ensemble) else self.learned
-        if not isinstance(model, Model):
+        if (model := self.learned.by_state) is None:
             raise InputError(
                 "This policy has no table: that takes a log with states, and the learner 'tabular'. "
                 "Use `act` or `action_values` on the cases' rows so far."

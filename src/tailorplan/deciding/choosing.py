@@ -15,11 +15,6 @@ _FEWEST_FOR_A_WORKER = 2048
 _MOST_FOR_A_WORKER = 4_000_000  # bytes of features in one message
 
 
-def best_actions(learned: ActionValues, obs: Observations, n_jobs: int | None) -> np.ndarray:
-    """(m,) each row's action."""
-    return np.concatenate([choice.actions for choice in over_workers(learned.choose, obs, n_jobs)])
-
-
 def flagged_actions(learned: ActionValues, obs: Observations, n_jobs: int | None) -> list[np.ndarray]:
     """Three of (m,): each row's action, its flag or empty text, and whether it follows practice."""
     return list(map(np.concatenate, zip(*over_workers(partial(_flagged, learned), obs, n_jobs), strict=True)))
@@ -28,20 +23,15 @@ def flagged_actions(learned: ActionValues, obs: Observations, n_jobs: int | None
 def _flagged(learned: ActionValues, obs: Observations) -> tuple[np.ndarray, ...]:
     choice = learned.choose(obs)
     favourite = learned.favourite(obs) if choice.favourite is None else choice.favourite
-    return choice.actions, _flags(learned, obs, choice), choice.actions == favourite
+    return choice.actions, flags_of(learned, obs, choice), choice.actions == favourite
 
 
-def flags_by_merit(learned: ActionValues, obs: Observations, penalised: np.ndarray) -> np.ndarray:
-    """(m,) the flags on the actions of highest `penalised` (m, A), without choosing again."""
-    actions = penalised.argmax(1)
-    return _flags(learned, obs, Choice(actions, learned.flagged(obs, actions)))
-
-
-def _flags(learned: ActionValues, obs: Observations, choice: Choice) -> np.ndarray:
+def flags_of(learned: ActionValues, obs: Observations, choice: Choice) -> np.ndarray:
+    """(m,) the flag on each chosen action, or empty text."""
     flags = np.full(len(obs), "", object)
     flags[learned.counts(obs)[0][np.arange(len(obs)), choice.actions] == 0] = "untried action"
-    for reason, doubted in choice.flagged.items():
-        flags[doubted] = reason
+    for reason, rows in choice.flagged.items():
+        flags[rows] = reason
     return flags
 
 

@@ -12,7 +12,7 @@ from tailorplan.data.training import Training
 from tailorplan.deciding import answers, capacity, choosing, exploring
 from tailorplan.deciding.allocation import Limit, allocate, assign
 from tailorplan.ingest.cases import Asked, labelled
-from tailorplan.learners.action_values import ActionValues
+from tailorplan.learners.action_values import ActionValues, Choice
 
 Priorities = dict[str, np.ndarray]
 """What sharing out needs of each row. Those of several blocks can be concatenated."""
@@ -40,16 +40,11 @@ class WithinLimits:
 
     def priorities(self, asked: Asked) -> Priorities:
         """For `decide`."""
-        penalised = self._penalised(asked)
-        flags = answers.flags(
-            asked, self.training, choosing.flags_by_merit(self.learned, asked.obs, penalised)
-        )
-        return {
-            "merits": penalised,
-            "idle": asked.idle,
-            "flags": flags,
-            "favourite": self.learned.favourite(asked.obs),
-        }
+        penalised, learned, obs = self._penalised(asked), self.learned, asked.obs
+        best = penalised.argmax(1)
+        on_actions = choosing.flags_of(learned, obs, Choice(best, learned.flagged(obs, best)))
+        flags = answers.flags(asked, self.training, on_actions)
+        return {"merits": penalised, "idle": asked.idle, "flags": flags, "favourite": learned.favourite(obs)}
 
     def random_priorities(self, asked: Asked, seed: int, episode: Any = None) -> Priorities:
         """For `explore`."""

@@ -58,10 +58,10 @@ class Trial(gym.Wrapper):
         self._matched += len(self._moves)
         self._twins, self._moves = [], []
         if self.verdict is None and marking:
-            self._fresh, self._opening, self._matched = _own_state(self.env), self._randomness(result[0]), 0
+            (self._fresh, self._opening), self._matched = self._fingerprints(result[0]), 0
         elif self.verdict is None and judging:
-            self.ignores_seed = self._randomness(result[0]) != self._opening
-            safe = repeated and _own_state(self.env) == self._fresh
+            state, randomness = self._fingerprints(result[0])
+            self.ignores_seed, safe = randomness != self._opening, repeated and state == self._fresh
             self.verdict = max(1, min(self._most, _POOL_BYTES // len(self._fresh))) if safe else 1
         return result
 
@@ -75,12 +75,15 @@ class Trial(gym.Wrapper):
             self.verdict = None if self._twins else 1
         return result
 
-    def _randomness(self, observation: Any) -> bytes:
-        """What a reset's seed should settle: the observation, and the state of every generator."""
+    def _fingerprints(self, observation: Any) -> tuple[bytes, bytes]:
+        """All that a deep copy would duplicate, and what a reset's seed should settle: the observation and
+        the state of every generator. Both are empty if the environment holds a resource.
+        """
         try:
-            return pickle.dumps((repr(observation), _Snapshot(self.env).generators))
+            snapshot = Snapshot(self.env)
+            return snapshot.state, pickle.dumps((repr(observation), snapshot.generators))
         except Exception:
-            return b""
+            return b"", b""
 
     def _replays(self) -> bool:
         """Whether one more copy, if any, repeats the last episode."""
@@ -89,11 +92,6 @@ class Trial(gym.Wrapper):
             return twin is None or all(repr(twin.step(action)[:4]) == seen for action, seen in self._moves)
         except Exception:
             return False
-
-
-def copies_of(env: gym.Env) -> Iterator[gym.Env]:
-    """Any number of deep copies. Unpickling each from one snapshot is faster than `deepcopy`."""
-    return _Snapshot(env).copies()
 
 
 def pickled(value: Any) -> bytes:
@@ -138,21 +136,15 @@ def _updated(value: EzPickle, attributes: dict[str, Any]) -> None:
 def _twins(env: gym.Env) -> list[gym.Env]:
     """Two copies, or none where the environment is too large or cannot be copied."""
     try:
-        snapshot = _Snapshot(env)
+        snapshot = Snapshot(env)
         return list(islice(snapshot.copies(), 2)) if len(snapshot.state) <= _POOL_BYTES // 2 else []
     except Exception:
         return []
 
 
-def _own_state(env: gym.Env) -> bytes:
-    """All that a deep copy would duplicate; empty if that includes a resource."""
-    try:
-        return _Snapshot(env).state
-    except Exception:
-        return b""
+class Snapshot(pickle.Pickler):
+    """Unpickling each copy from one snapshot is faster than `deepcopy`."""
 
-
-class _Snapshot(pickle.Pickler):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(stream := io.BytesIO())
         self._shared: dict[int, Any] = {}

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from tailorplan.environments.batched import Outcome, Start
-from tailorplan.environments.copying import Trial, copies_of, pickled
+from tailorplan.environments.copying import Snapshot, Trial, pickled
 from tailorplan.environments.gym_spaces import Reader, time_limit
 from tailorplan.errors import InputError
 
@@ -95,7 +95,7 @@ class Pool(Adapter):
             self.trial = self._rng = None
         size, n = self._size, min(n, self._size)
         if n > len(self._envs):
-            self._envs += islice(copies_of(self._envs[0]), n - len(self._envs))
+            self._envs += islice(Snapshot(self._envs[0]).copies(), n - len(self._envs))
         if rng is not self._rng:  # a new block: each environment is seeded at its next reset
             self._rng, self._seeds = rng, dict(enumerate(rng.integers(_SEEDS, size=size).tolist()))
         # Where the environments may differ from each other, a small group takes a random few.

@@ -1,8 +1,7 @@
 """The reasons for single decisions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -168,11 +167,11 @@ def explain(learned: ActionValues, training: Training | None, read: Asked, flags
             found = np.where(np.isinf(found), learned.values(changed, untried=True), found)
         return margin(found)
 
-    averaged = dict(_averaged(schema, learned, training, read))
-    effects, outside = np.zeros(shape := (len(obs), len(averaged))), np.zeros(shape, bool)
+    by_name = {name: margin(values) - margin_if(*rows) for name, rows in _averaged(learned, training, read)}
+    effects, outside = np.zeros(shape := (len(obs), len(by_name))), np.zeros(shape, bool)
     beyond = _outside(schema, training, asked)
-    for j, (name, change) in enumerate(averaged.items()):
-        effects[:, j], outside[:, j] = margin(values) - margin_if(*change()), beyond.get(name, False)
+    for j, (name, effect) in enumerate(by_name.items()):
+        effects[:, j], outside[:, j] = effect, beyond.get(name, False)
     effects[np.abs(effects) < 1e-5 * np.abs(values[cases, chosen, None])] = 0  # single precision's rounding
     now = np.where(np.isfinite(values), learned.immediate(obs), np.nan)
     rows, rows_at_step = learned.counts(obs)
@@ -189,7 +188,7 @@ def explain(learned: ActionValues, training: Training | None, read: Asked, flags
         margin_sd=np.std([margin(draw.values(obs)) for draw in learned.fixed_draws], axis=0, ddof=1),
         rows=rows,
         rows_at_step=rows_at_step,
-        features=tuple(averaged),
+        features=tuple(by_name),
         outside=outside,
         effects=effects,
         flags=flags,
@@ -197,26 +196,20 @@ def explain(learned: ActionValues, training: Training | None, read: Asked, flags
 
 
 def _averaged(
-    schema: Schema, learned: ActionValues, training: Training | None, read: Asked
-) -> Iterator[tuple[str, Callable[[], tuple[Observations, Past]]]]:
-    """Each feature, and a function that gives the rows with it made average. A gap stays a gap."""
-    obs, past, measured = read.obs, read.past, schema.measured
-
-    def context(column: int) -> tuple[Observations, Past]:
-        average = obs.contexts if training is None else training.mean
-        return replace(obs, contexts=np.where(schema.encoder.sources == column, average, obs.contexts)), past
-
-    def measurement(column: int) -> tuple[Observations, Past]:
-        x = obs.measurements
-        average = x if training is None or training.usual is None else training.usual
-        changed = (measured.sources == column) & ~np.isnan(x)
-        return replace(obs, measurements=np.where(changed, average, x)), past
-
-    yield from ((name, partial(context, j)) for j, name in enumerate(schema.encoder.columns))
-    yield from ((name, partial(measurement, j)) for j, name in enumerate(measured.columns))
+    learned: ActionValues, training: Training | None, read: Asked
+) -> Iterator[tuple[str, tuple[Observations, Past]]]:
+    """Each feature, and the rows with it made average. A gap stays a gap."""
+    obs, past, schema, x = read.obs, read.past, read.links.schema, read.obs.measurements
+    mean = obs.contexts if training is None else training.mean
+    for j, name in enumerate(schema.encoder.columns):
+        yield name, (replace(obs, contexts=np.where(schema.encoder.sources == j, mean, obs.contexts)), past)
+    usual = x if training is None or training.usual is None else training.usual
+    for j, name in enumerate(schema.measured.columns):
+        changed = (schema.measured.sources == j) & ~np.isnan(x)
+        yield name, (replace(obs, measurements=np.where(changed, usual, x)), past)
     if learned.uses_history:
-        yield f"earlier {schema.names.action}", lambda: (obs, replace(past, action=np.full(len(obs), -1)))
-        yield f"earlier {schema.names.reward}", lambda: (obs, replace(past, reward=np.full(len(obs), np.nan)))
+        yield f"earlier {schema.names.action}", (obs, replace(past, action=np.full(len(obs), -1)))
+        yield f"earlier {schema.names.reward}", (obs, replace(past, reward=np.full(len(obs), np.nan)))
 
 
 def _outside(schema: Schema, training: Training | None, asked: Asked) -> dict[str, np.ndarray]:

@@ -19,7 +19,6 @@ from tailorplan.explaining.tree import Fidelity, Rule
 from tailorplan.explaining.tree_search import Split, best_tree
 from tailorplan.explaining.wording import conditions
 from tailorplan.learners.action_values import ActionValues, masked
-from tailorplan.learners.ensemble import Ensemble
 
 _HELD_OUT = 4  # one case in so many
 _TRIALS = 60  # for up to eight leaves; a larger tree gets fewer, since each takes longer
@@ -196,7 +195,7 @@ def _simulated_loss(
     small differences, and a one-step model blurs rare failures.
     """
     episodes = sample_of(log)
-    history = learned.history if isinstance(learned, Ensemble) else History.learn(schema, episodes)
+    history = learned.history_features or History.learn(schema, episodes)
     asked = {question.axis.name for _, path in branches.leaves() for question, _ in path}
     model = ByHistory.fit(schema, episodes, history, asked)
     starts = replace(starts, history=history.features(starts, Past.unknown(len(starts))))

@@ -5,22 +5,16 @@ planned alone, and is charged for what it uses now and later.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from tailorplan._runtime.blas import one_blas_thread
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.schema import Schema
 from tailorplan.deciding.capacity import Resource
 from tailorplan.errors import InputError
 from tailorplan.learners.action_values import ActionValues
 from tailorplan.learners.choice import sampled_rows
-from tailorplan.learners.ensemble import Ensemble
-from tailorplan.learners.model_based.oracles import Oracles
-from tailorplan.learners.model_based.step_model import fit_dynamics
-from tailorplan.learners.model_based.value_iteration import THOROUGH, plan
 
 _CASES = 4_000
 _ROUNDS = 30
@@ -57,34 +51,13 @@ def with_prices(
         return prices @ use
 
     prices = prices_for(learned)
-    if isinstance(learned, Ensemble) and prices.any():  # its plan is too slow to redo for every trial price
-        foreseeing, expected = _foresight(learned, schema, episodes, seed), prices
+    if prices.any() and (replan := learned.replanner(partial(sampled_rows, schema, episodes, seed), seed)):
+        expected = prices
         for _ in range(_REPLANS):
-            learned = foreseeing(expected)
+            learned = replan(expected)
             prices = prices_for(learned)
             expected = (expected + prices) / 2
     return learned.priced(prices)
-
-
-def _foresight(
-    blend: Ensemble, schema: Schema, episodes: Episodes, seed: int
-) -> Callable[[np.ndarray], Ensemble]:
-    """A function from prices (T, A) to the blend that expects to pay them at later steps.
-
-    The plans with and without prices meet the same situations and luck, so their difference is smooth.
-    """
-    rows = sampled_rows(schema, episodes, seed, history=blend.history)
-    with one_blas_thread():
-        planned = partial(
-            plan, fit_dynamics(rows, Oracles.of(None), seed), rows, blend.practice, THOROUGH, seed
-        )
-        free = planned()
-
-    def foreseeing(prices: np.ndarray) -> Ensemble:
-        with one_blas_thread():
-            return replace(blend, foresight=(planned(prices=prices), free))
-
-    return foreseeing
 
 
 def clearing_prices(exceeded: Callable[[np.ndarray], np.ndarray], stride: np.ndarray) -> np.ndarray | None:

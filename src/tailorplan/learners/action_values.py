@@ -4,14 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
+from tailorplan.data.history import History
 from tailorplan.data.observations import Observations, Past
-
-if TYPE_CHECKING:
-    from tailorplan.learners.tabular.model import Model
+from tailorplan.data.transitions import Transitions
 
 _DRAWS = 16
 
@@ -52,9 +51,19 @@ class ActionValues(ABC):
         return False
 
     @property
-    def table_model(self) -> "Model | None":
-        """The tabular model that these values themselves are, or None."""
+    def history_features(self) -> History | None:
+        """What `situate` makes each row's `history` with, if anything."""
         return None
+
+    @property
+    def table_model(self) -> Any:
+        """The tabular `Model` that these values themselves are, or None. Untyped, as `Model` imports this."""
+        return None
+
+    @property
+    def by_state(self) -> Any:
+        """The tabular `Model` that these values are or have as a member, or None."""
+        return self.table_model
 
     def situate(self, obs: Observations, past: Past) -> Observations:
         """The rows as the other methods need them: with their `history`, if that is used."""
@@ -109,6 +118,15 @@ class ActionValues(ABC):
     def priced(self, prices: np.ndarray) -> "ActionValues":
         """The same with these `prices`. One that plans should also expect to pay them at later steps."""
         return replace(self, prices=prices)  # type: ignore[type-var]  # a dataclass with that field
+
+    def replanner(
+        self, transitions: Callable[..., Transitions], seed: int
+    ) -> Callable[[np.ndarray], "ActionValues"] | None:
+        """A slow function from prices (T, A) to values that expect to pay them at later steps.
+
+        None where `priced` does all that can be done. `transitions(history=...)` gives the log's rows.
+        """
+        return None
 
     def demand(self, obs: Observations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
         """A quick function from prices (steps, A) to the share of each step's cases that get each action.

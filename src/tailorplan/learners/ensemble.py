@@ -2,17 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
+from tailorplan._runtime.blas import one_blas_thread
 from tailorplan._runtime.compiling import in_threads
 from tailorplan.data.history import History
 from tailorplan.data.observations import Observations, Past
 from tailorplan.data.schema import Schema
 from tailorplan.data.tags import saveable
+from tailorplan.data.transitions import Transitions
 from tailorplan.learners.action_inputs import action_columns
 from tailorplan.learners.action_values import ActionValues, Choice, masked
+from tailorplan.learners.model_based.oracles import Oracles
+from tailorplan.learners.model_based.step_model import fit_dynamics
+from tailorplan.learners.model_based.value_iteration import THOROUGH, plan
 from tailorplan.learners.practice import Practice
 from tailorplan.learners.protocol import QFunction
 from tailorplan.regression.regressor import Regression
@@ -60,9 +66,12 @@ class Ensemble(ActionValues):
         return self.history.remembers
 
     @property
-    def by_state(self) -> ActionValues | None:
-        """The tabular member's own action values, if there is one."""
-        return next((member.learned for member in self.members if isinstance(member, Wrapped)), None)
+    def history_features(self) -> History:
+        return self.history
+
+    @property
+    def by_state(self) -> Any:
+        return next((each.learned.table_model for each in self.members if isinstance(each, Wrapped)), None)
 
     def situate(self, obs: Observations, past: Past) -> Observations:
         obs = replace(obs, history=self.history.features(obs, past))
@@ -131,6 +140,20 @@ class Ensemble(ActionValues):
             replace(self, weights=rng.dirichlet(2 * self.weights + 1e-3), tilt=rng.normal(0, self.errors))
             for rng in np.random.default_rng(seed).spawn(count)
         ]
+
+    def replanner(self, transitions: Callable[..., Transitions], seed: int) -> Callable[..., "Ensemble"]:
+        """The plans with and without prices use common random numbers, so their difference is smooth."""
+        rows = transitions(history=self.history)
+        with one_blas_thread():
+            dynamics = fit_dynamics(rows, Oracles.of(None), seed)
+            planned = partial(plan, dynamics, rows, self.practice, THOROUGH, seed)
+            free = planned()
+
+        def expecting(prices: np.ndarray) -> Ensemble:
+            with one_blas_thread():
+                return replace(self, foresight=(planned(prices=prices), free))
+
+        return expecting
 
     def check_saved(self, schema: Schema) -> None:
         shapes = self.practice.visits.shape, self.weights.shape, self.errors.shape

@@ -1,6 +1,6 @@
 """Explore in growing batches, each aimed by a model of all the episodes before it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import isqrt
@@ -101,7 +101,7 @@ def learn_adaptively(
     behave: Behave = uniform
     with env.recoverable(), progress.task("Exploring", episodes) as advance:
         advance(len(rollout(env, totals[0] - before, behave, seed, n_jobs=n_jobs)))
-        learner = (_ByState if env.is_tabular else _ByMeasurements)(oracle, dynamics, seed)
+        learner = (_ByState if env.is_tabular else _Fitter)(oracle, dynamics, seed)
         for total in learner.stops(totals, epsilon):
             size = total - len(env)
             rollout(env, size, behave, seed, n_jobs=n_jobs)
@@ -120,12 +120,33 @@ def learn_adaptively(
 
 
 @dataclass
-class _ByState:
-    """Fits the tabular model, which a simulator's states are taken to suffice for."""
+class _Fitter:
+    """Fits as `fit` does, and knows the result only as action values."""
 
     oracle: Any
     dynamics: Any
     seed: int
+
+    def stops(self, totals: list[int], epsilon: float | None) -> Iterable[int]:
+        """A fit takes seconds, so only every other batch gets one."""
+        return totals[::-2][: None if epsilon else _SLOW_FITS][::-1]
+
+    def guide(self, log: Log, rng: np.random.Generator, delta: float) -> tuple[Behave, float]:
+        policy = self.policy(log)
+        draws = policy.learned.draws(_DRAWS, int(rng.integers(2**63)))
+        return Thompson(log.schema, policy.learned, draws), policy.regret_bound(delta)
+
+    def policy(self, log: Log) -> Policy:
+        fitted = fit_values(
+            log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics, cautious=False
+        )
+        return Policy(log.schema, *fitted, log=log)
+
+
+@dataclass
+class _ByState(_Fitter):
+    """Fits the tabular model, which a simulator's states are taken to suffice for."""
+
     model: Model | None = None
 
     def stops(self, totals: list[int], epsilon: float | None) -> Iterator[int]:
@@ -148,30 +169,6 @@ class _ByState:
 
     def _fit(self, log: Log, **options: Any) -> tuple[Model, FitReport]:
         return fit_model(log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics, **options)
-
-
-@dataclass
-class _ByMeasurements:
-    """Fits as `fit` does, and knows the result only as action values."""
-
-    oracle: Any
-    dynamics: Any
-    seed: int
-
-    def stops(self, totals: list[int], epsilon: float | None) -> list[int]:
-        """A fit takes seconds, so only every other batch gets one."""
-        return totals[::-2][: None if epsilon else _SLOW_FITS][::-1]
-
-    def guide(self, log: Log, rng: np.random.Generator, delta: float) -> tuple[Behave, float]:
-        policy = self.policy(log)
-        draws = policy.learned.draws(_DRAWS, int(rng.integers(2**63)))
-        return Thompson(log.schema, policy.learned, draws), policy.regret_bound(delta)
-
-    def policy(self, log: Log) -> Policy:
-        fitted = fit_values(
-            log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics, cautious=False
-        )
-        return Policy(log.schema, *fitted, log=log)
 
 
 def _totals(before: int, episodes: int, epsilon: float | None) -> list[int]:

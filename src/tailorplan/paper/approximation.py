@@ -8,7 +8,7 @@ import numpy as np
 
 from tailorplan.data.observations import Observations
 from tailorplan.data.tags import saveable
-from tailorplan.learners.action_values import ActionValues
+from tailorplan.learners.action_values import ActionValues, Choice
 from tailorplan.learners.tabular.model import Model
 from tailorplan.paper.erm import Fit
 from tailorplan.planning.induction import reach
@@ -110,11 +110,17 @@ class Approximation(Model):
 
     drawn_penalised = ActionValues.drawn_penalised  # each draw makes its own MDPs
 
+    def choose(self, obs: Observations) -> Choice:
+        choice, flags = super().choose(obs), self.flags(obs.contexts, self.step_of(obs), obs.state)
+        flags["state left out"] |= choice.flagged["state left out"]
+        return Choice(choice.actions, flags)
+
     def flagged(self, obs: Observations, actions: np.ndarray) -> dict[str, np.ndarray]:
         """Only a case's own MDP shows whether its state is cut."""
         return self.choose(obs).flagged
 
     def flags(self, contexts: np.ndarray, step: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
+        """{flag: (n,) bool} for cases at these steps and states."""
         left_out = ~self.accepted[step, state]
         if self.beta and not self.sinks:  # the planner reports the states that lead to the sink itself
             for block in self.blocks(len(contexts)):

@@ -1,14 +1,14 @@
 """Known dynamics: transitions that the user gives, as a part with nothing to fit or to doubt."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.schema import Schema
-from tailorplan.data.tags import saveable
+from tailorplan.data.tags import UNSAVED, saveable
 from tailorplan.errors import InputError
 from tailorplan.learners.tabular.model import Part
 from tailorplan.planning.dense import as_numbers, distributions
@@ -38,7 +38,9 @@ class KnownArray:
 class KnownFunction:
     """The user's function from contexts (n, d) to (n, H, S, A, S). Every answer is checked."""
 
-    function: Callable[[np.ndarray], Any]
+    external = True
+
+    function: Callable[[np.ndarray], Any] = field(metadata=UNSAVED)
     used: np.ndarray  # (S, A) bool: the allowed pairs of states that are not terminal
     support: Support
     horizon: int
@@ -62,14 +64,6 @@ class KnownFunction:
 
     def draw(self, rng: np.random.Generator) -> "KnownFunction":
         return self
-
-    def to_saved(self, **options: Any) -> dict[str, Any]:
-        return {
-            "used": self.used,
-            "support": self.support,
-            "horizon": self.horizon,
-            "features": self.features,
-        }
 
     @classmethod
     def from_saved(cls, fields: dict[str, Any], dynamics: Any = None, **options: Any) -> "KnownFunction":

@@ -10,9 +10,11 @@ import numpy as np
 from tailorplan._runtime.compiling import in_threads
 from tailorplan._runtime.simd import WIDTH, padded
 from tailorplan.data.observations import Observations
+from tailorplan.data.schema import Schema
 from tailorplan.data.tags import saveable
 from tailorplan.learners.action_values import ActionValues, Choice, masked
 from tailorplan.learners.practice import TabularPractice
+from tailorplan.learners.tabular.soundness import check_array, check_part, check_supports
 from tailorplan.planning.induction import Solution, action_counts, mean_rewards, plan
 from tailorplan.planning.mdps import MDPs, Steps, Support, annuity
 
@@ -28,7 +30,10 @@ Cells = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Part(Protocol):
-    """Transitions or rewards as a function of the context. A part is a saveable dataclass."""
+    """Transitions or rewards as a function of the context. A part is a saveable dataclass.
+
+    It may declare itself `constant` (see `Model.constant`), or `external` if it calls the user's function.
+    """
 
     def predict(self, contexts: np.ndarray) -> Steps:
         """For contexts (n, d), tables (T, E, n): each edge's probability, or the reward paid on it."""
@@ -53,9 +58,7 @@ class Model(ActionValues):
     discount: float = 1.0
     ongoing: bool = False  # the last step repeats for ever; H is 1 unless a case's age matters
     prices: np.ndarray | None = None
-    practice: TabularPractice | None = (
-        None  # it restrains the action at hand, and not the plan for later ones
-    )
+    practice: TabularPractice | None = None  # restrains the action at hand, and not the plan for later ones
 
     @cached_property
     def tried(self) -> np.ndarray:
@@ -142,10 +145,6 @@ class Model(ActionValues):
         terms = sink, self.discount, self.ongoing
         return MDPs(self.support, probabilities, rewards, self.terminal, permitted, None, *terms)
 
-    def flags(self, contexts: np.ndarray, step: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
-        """This model's own reasons to doubt a decision, each with a mask (n,) of the cases."""
-        return {}
-
     def draw(self, rng: np.random.Generator) -> "Model":
         """One draw from the model's uncertainty, with no penalty."""
         return replace(
@@ -191,15 +190,10 @@ class Model(ActionValues):
                 cut[rows] = mdps.cut[here]
 
         self._over_rows(obs, work)
-        if (
-            closed := ~obs.permitted[np.arange(len(obs)), actions]
-        ).any():  # by a rule that the plan cannot see
+        closed = ~obs.permitted[np.arange(len(obs)), actions]  # by a rule that the plan cannot see
+        if closed.any():
             actions[closed] = self.penalised(obs.take(closed)).argmax(1)
-        flags = self.flags(obs.contexts, self.step_of(obs), obs.state)
-        return Choice(actions, flags | {"state left out": flags.get("state left out", False) | cut})
-
-    def flagged(self, obs: Observations, actions: np.ndarray) -> dict[str, np.ndarray]:
-        return self.flags(obs.contexts, self.step_of(obs), obs.state)
+        return Choice(actions, {"state left out": cut})
 
     def favourite(self, obs: Observations) -> np.ndarray:
         return self.practice.favourite(obs) if self.practice else super().favourite(obs)
@@ -259,8 +253,8 @@ class Model(ActionValues):
 
     def demand(self, obs: Observations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
         """Plan at the prices, and follow the cases from their first rows, or with no end from any."""
-        if self.restrained:
-            return self._restrained_demand(obs, steps)
+        if self.restrained:  # a policy that keeps near practice meets rows like the log's
+            return lambda prices: ActionValues.demand(replace(self, prices=prices), obs, steps)(prices)
         rows = np.flatnonzero(self.ongoing | (obs.step == 0))
         most = min(_DEMAND_BLOCKS * self._block_size, 4 * WIDTH + _DEMAND_STATES // len(self.terminal))
         rows = np.random.default_rng(0).permutation(rows)[:most]
@@ -276,9 +270,22 @@ class Model(ActionValues):
 
         return shares
 
-    def _restrained_demand(self, obs: Observations, steps: int) -> Callable[[np.ndarray], np.ndarray]:
-        """A policy that keeps near practice meets rows like the log's."""
-        return lambda prices: ActionValues.demand(replace(self, prices=prices), obs, steps)(prices)
+    def check_saved(self, schema: Schema) -> None:
+        shape = (len(self.visits) if self.ongoing else schema.space.horizon, *schema.space.shape[1:])
+        horizon, n_states, n_actions = shape
+        for allowed in (schema.allowed, self.allowed):
+            check_array(allowed, "allowed actions", shape[1:], "b")
+        check_array(self.terminal, "terminal states", (n_states,), "b")
+        check_array(self.visits, "visits", shape, "iuf")
+        if self.penalty is not None:
+            check_array(self.penalty, "penalties", shape, "f")
+        if self.prices is not None:
+            check_array(self.prices, "prices", (1 if self.ongoing else horizon, n_actions), "f")
+        if not (horizon and 0 < self.discount <= 1) or (self.ongoing and self.discount == 1):
+            raise ValueError("its discount is out of range")
+        check_supports(self, n_states, n_actions)
+        for part in (self.transitions, self.rewards):
+            check_part(part, len(schema.encoder.sources), horizon, len(self.support))
 
     def step_of(self, obs: Observations) -> np.ndarray:
         """(m,) each row's step in this model, whose last step stands for all later ones."""
