@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from tailorplan.environments.known_problem import Problem as Problem
     from tailorplan.errors import InputError as InputError
     from tailorplan.evaluation.comparison import Comparison as Comparison
-    from tailorplan.evaluation.judging import compare as compare
-    from tailorplan.evaluation.judging import cross_validate as cross_validate
-    from tailorplan.evaluation.judging import evaluate as evaluate
     from tailorplan.evaluation.results import Estimate as Estimate
     from tailorplan.fitting.from_log import fit as fit
     from tailorplan.fitting.from_nothing import start as start
     from tailorplan.ingest.log import Log as Log
     from tailorplan.ingest.reading import read_log as read_log
+    from tailorplan.judging import compare as compare
+    from tailorplan.judging import cross_validate as cross_validate
+    from tailorplan.judging import evaluate as evaluate
     from tailorplan.learners.protocol import Learner as Learner
     from tailorplan.loading import load as load
     from tailorplan.online.methods import learn as learn
@@ -49,10 +49,10 @@ _HOMES = {
     "Start": "environments.batched",
     "budget": "paper.schedule",
     "check": "drift.detection",
-    "compare": "evaluation.judging",
+    "compare": "judging",
     "contextual": "environments.gym_views",
-    "cross_validate": "evaluation.judging",
-    "evaluate": "evaluation.judging",
+    "cross_validate": "judging",
+    "evaluate": "judging",
     "fit": "fitting.from_log",
     "learn": "online.methods",
     "load": "loading",

@@ -11,8 +11,8 @@ from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
 from tailorplan.evaluation.results import Estimate, plain, strict_json
-from tailorplan.evaluation.wording import sentences, tables
 from tailorplan.off_policy.intervals import ALPHA, Interval
+from tailorplan.report import sentences, tables
 
 
 class UnknownName(InputError, KeyError):

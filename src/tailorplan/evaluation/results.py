@@ -15,11 +15,11 @@ from tailorplan.evaluation.analyses import capacity_curves, sample_size, seconda
 from tailorplan.evaluation.analyses.sensitivity import Benchmark, least_odds_ratio, strongest_column
 from tailorplan.evaluation.diagnostics import Diagnostics, diagnose
 from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
-from tailorplan.evaluation.wording import sentences, tables
 from tailorplan.ingest.log import Log
 from tailorplan.ingest.roles import names_in
 from tailorplan.off_policy.intervals import ALPHA, Contrast, Interval
 from tailorplan.policy import Policy
+from tailorplan.report import sentences, tables
 
 _HEADLINE = ("value", "low", "high", "gain", "gain_low", "gain_high", "outcome")
 

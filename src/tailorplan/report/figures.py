@@ -10,11 +10,11 @@ from matplotlib.ticker import PercentFormatter
 from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
 from tailorplan.evaluation.analyses.secondary_outcomes import Change
 from tailorplan.evaluation.diagnostics import Diagnostics
-from tailorplan.evaluation.wording.sentences import outcome
-from tailorplan.evaluation.wording.tables import REMAINING, worst_balanced
 from tailorplan.off_policy.intervals import Interval
 from tailorplan.off_policy.overlap import LEAST_EFFECTIVE
 from tailorplan.report.drawing import COLOURS, GREY, PANELS, TONES, image, label_steps, panels, short
+from tailorplan.report.sentences import outcome
+from tailorplan.report.tables import REMAINING, worst_balanced
 
 _GOOD_BALANCE = 0.1
 

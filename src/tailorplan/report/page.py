@@ -11,11 +11,10 @@ from tailorplan._runtime.atomic import check_writable, replacing
 from tailorplan.errors import InputError
 from tailorplan.evaluation.comparison import Comparison
 from tailorplan.evaluation.results import Estimate
-from tailorplan.evaluation.wording import sentences, tables
 from tailorplan.explaining.tree import Tree
 from tailorplan.ingest.roles import names_in
 from tailorplan.off_policy.intervals import Interval
-from tailorplan.report import drawing, figures
+from tailorplan.report import drawing, figures, sentences, tables
 from tailorplan.report.choices import Choices
 
 _MOST_LEVELS = 12

@@ -9,8 +9,8 @@ from tailorplan.evaluation.analyses.balance import Balance
 from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
 from tailorplan.evaluation.analyses.secondary_outcomes import Change
 from tailorplan.evaluation.diagnostics import Diagnostics
-from tailorplan.evaluation.wording import sentences
-from tailorplan.evaluation.wording.sentences import cells, ranged, share
+from tailorplan.report import sentences
+from tailorplan.report.sentences import cells, ranged, share
 
 if TYPE_CHECKING:
     from tailorplan.evaluation.comparison import Comparison
