@@ -22,6 +22,7 @@ from sklearn.dummy import DummyRegressor
 
 import tailorplan as tp
 from benchmarks.problems import ONLINE_ONLY, PROBLEMS
+from tailorplan.evaluation.results import estimand_of
 
 MODES = ("evaluate", "cross-validate", "shuffled")
 FORMS = {
@@ -69,7 +70,8 @@ def true_value(problem, policy, capacity=None):
 
 def plain_width(estimate):
     """That of the per-decision doubly robust interval from the same model, with no calibration."""
-    scorer, episodes = estimate.evaluation.policy.scores[0].scorer, estimate.log.episodes
+    scorer = estimand_of(estimate).evaluation.policy.scores[0].scorer
+    episodes = scorer.behaviour.rows.episodes
     ratio, agrees = np.where(scorer.ratio > 0, scorer.ratio, 1), scorer.ratio > 0
     weight = ratio * np.exp(episodes.before(np.log(ratio))) * agrees * (episodes.before(~agrees) == 0)
     terms = weight * estimate.log.schema.discount**episodes.step * scorer.td_residual[:, 0]

@@ -14,6 +14,6 @@ def test_imports_point_down():
 
 
 def test_there_is_no_cycle():
-    graph = grimp.build_graph("tailorplan", exclude_type_checking_imports=True, cache_dir=None)
+    graph = grimp.build_graph("tailorplan", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(TopologicalSorter(imports).static_order())) == len(imports)

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from tailorplan.environments.gym_views import contextual as contextual
     from tailorplan.environments.known_problem import Problem as Problem
     from tailorplan.errors import InputError as InputError
-    from tailorplan.evaluation.comparison import Comparison as Comparison
-    from tailorplan.evaluation.results import Estimate as Estimate
+    from tailorplan.estimates import Comparison as Comparison
+    from tailorplan.estimates import Estimate as Estimate
+    from tailorplan.evaluation.targets.sql_rule import SqlRule as SqlRule
     from tailorplan.fitting.from_log import fit as fit
     from tailorplan.fitting.from_nothing import start as start
     from tailorplan.ingest.log import Log as Log
@@ -36,9 +37,9 @@ __version__ = "0.2.0"
 
 _HOMES = {
     "Capacity": "deciding.capacity",
-    "Comparison": "evaluation.comparison",
+    "Comparison": "estimates",
     "Drift": "drift.detection",
-    "Estimate": "evaluation.results",
+    "Estimate": "estimates",
     "InputError": "errors",
     "Learner": "learners.protocol",
     "Log": "ingest.log",
@@ -46,6 +47,7 @@ _HOMES = {
     "Policy": "policy",
     "Problem": "environments.known_problem",
     "Space": "data.space",
+    "SqlRule": "evaluation.targets.sql_rule",
     "Start": "environments.batched",
     "budget": "paper.schedule",
     "check": "drift.detection",

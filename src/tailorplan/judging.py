@@ -10,10 +10,10 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.transitions import Transitions
 from tailorplan.deciding.capacity import Given, Resource, resources
 from tailorplan.errors import InputError, one_of, whole_number
-from tailorplan.evaluation.comparison import Comparison
+from tailorplan.estimates import Comparison, Estimate
 from tailorplan.evaluation.cross_fitting import CrossFitting
 from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
-from tailorplan.evaluation.results import Estimate, Subject
+from tailorplan.evaluation.results import Estimand, Subject
 from tailorplan.evaluation.targets.policies import limits_at, policy_target
 from tailorplan.evaluation.targets.user_rules import regime_of, rule_target
 from tailorplan.evaluation.time_split import earlier_and_later
@@ -44,8 +44,8 @@ def evaluate(
     The estimator is targeted and doubly robust, with weights between marginal and per-decision ones.
 
     Args:
-        policy: A `Policy` or a tree; a list of one action for each step; {state: action}; or a function from
-            {column name: array} to actions, which is shown only what was known at the time.
+        policy: A `Policy` or a tree; a list of one action for each step; {state: action}; an `SqlRule`; or
+            a function from {column name: array} to actions, which is shown only what was known at the time.
         log: From `read_log`.
         oracle: Fits the model that sharpens the estimate, as in `fit`. It does not change the policy.
         seed: For the folds and the models.
@@ -53,7 +53,7 @@ def evaluate(
             `fit`. By default the policy's own.
         propensity: A scikit-learn classifier, for the propensities that the log does not give.
         folds: The parts that are held out in turn.
-        repeats: How often the folds are dealt; by default 3 times for under 1,000 episodes, or else once.
+        repeats: How often the folds are drawn; by default 3 times for under 1,000 episodes, or else once.
         n_jobs: joblib workers for the folds. Results depend on it only by rounding.
 
     Returns:
@@ -143,7 +143,7 @@ def cross_validate(
             later half of the log is judged with the policy learned from the earlier half.
         propensity: As in `evaluate`.
         folds: The parts that are held out in turn. Each costs one fit.
-        repeats: How often the folds are dealt. By default once, but for under 1,000 episodes as often as
+        repeats: How often the folds are drawn. By default once, but for under 1,000 episodes as often as
             six fits allow.
         n_jobs: joblib workers for the folds. Results depend on it only by rounding.
 
@@ -168,15 +168,13 @@ def cross_validate(
             later, oracle, seed, folds, _repeats(repeats, later), n_jobs, propensity
         )
         (evaluation,) = _evaluations(cross_fitting, later, [learn(earlier)], [limited])
-        return Estimate.of(
-            replace(subject, name="the policy learned from the log's earlier half"), evaluation
-        )
+        subject = replace(subject, name="the policy learned from the log's earlier half")
+        return Estimate(Estimand.of(subject, evaluation))
     repeats = _repeats(repeats, log, max(_MOST_FITS // whole_number(folds, "folds", 2), 1))
     cross_fitting = CrossFitting.of(log, oracle, seed, folds, repeats, n_jobs, propensity)
-    return Estimate.of(
-        subject,
-        PolicyEvaluation(cross_fitting, *cross_fitting.cross_fit(learn, limited), limited, learned=True),
-    )
+    targets, tables = cross_fitting.cross_fit(learn, limited)
+    evaluation = PolicyEvaluation(cross_fitting, targets, tables, limited, learned=True)
+    return Estimate(Estimand.of(subject, evaluation))
 
 
 def _estimates(
@@ -203,7 +201,7 @@ def _estimates(
     cross_fitting = CrossFitting.of(judged, oracle, seed, folds, _repeats(repeats, log), n_jobs, propensity)
     evaluations = _evaluations(cross_fitting, log, given, limited)
     return [
-        Estimate.of(_subject(each), evaluation, alpha=ALPHA / len(given))
+        Estimate(Estimand.of(_subject(each), evaluation, ALPHA / len(given)))
         for each, evaluation in zip(given, evaluations, strict=True)
     ]
 
@@ -211,7 +209,7 @@ def _estimates(
 def _evaluations(
     cross_fitting: CrossFitting, log: Log, given: list[Any], limited: list[Sequence[Resource]]
 ) -> list[PolicyEvaluation]:
-    """log: the rows of the study, as they were read."""
+    """log: the rows of `cross_fitting`, as they were read."""
     log, judged = log.take(cross_fitting.canonical.order), cross_fitting.log
     stated = Transitions(judged.schema, replace(judged.episodes, reward=cross_fitting.canonical.rewards))
     targets = [

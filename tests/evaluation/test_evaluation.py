@@ -13,6 +13,7 @@ from small_logs import chance_of_high, switch_log
 import tailorplan as tp
 from benchmarks import coverage
 from tailorplan.data.episodes import join
+from tailorplan.evaluation.results import estimand_of
 from tailorplan.off_policy.balancing import Basis, balance, implied, regress
 from tailorplan.off_policy.doubly_robust import Scorer
 from tailorplan.off_policy.trace import score
@@ -195,9 +196,8 @@ def test_a_state_that_is_not_markov_is_noticed_and_not_relied_on(hidden, monkeyp
     assert covers(estimate, truth, 1) and covers(facts.marginal, truth)
     # Without the test and the correction for late effects, the traces' disagreement would show it.
     monkeypatch.setattr("tailorplan.off_policy.doubly_robust.carry_over", lambda *_: (0.0, 0.0))
-    by_state = score(
-        [Scorer(estimate.evaluation.cross_fitting.behaviour, estimate.evaluation.tables[0].target)], False
-    )
+    evaluation = estimand_of(estimate).evaluation
+    by_state = score([Scorer(evaluation.cross_fitting.behaviour, evaluation.tables[0].target)], False)
     assert by_state.biased and covers(by_state.worth.interval(), truth)
 
 

@@ -11,7 +11,6 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import tailorplan as tp
 from benchmarks.verdicts import read_ward, ward
-from tailorplan.evaluation.targets.sql_rule import SqlRule
 
 
 def clinic(n=500):
@@ -40,7 +39,7 @@ def test_every_way_to_write_one_rule_gives_one_estimate(log):
         ["pill", "rest"],
         {"new": "pill", "seen": "rest"},
         lambda rows: np.where(rows["step"] == 1, "pill", "rest"),
-        SqlRule("CASE state WHEN 'new' THEN 'pill' ELSE 'rest' END"),
+        tp.SqlRule("CASE state WHEN 'new' THEN 'pill' ELSE 'rest' END"),
     ]
     first, *others = (tp.evaluate(way, log, **QUICK).worth for way in ways)
     assert others == [first] * 3 and first.low < 1 < first.high
@@ -49,11 +48,11 @@ def test_every_way_to_write_one_rule_gives_one_estimate(log):
 def test_a_function_of_the_columns_has_its_true_value(log):
     estimate = tp.evaluate(by_age, log, **QUICK)
     assert estimate.low < 2 < estimate.high and estimate.outcome == "gain"
-    assert tp.evaluate(SqlRule("if(ward IS NULL, 'rest', 'pill')"), log, **QUICK).worth == estimate.worth
+    assert tp.evaluate(tp.SqlRule("if(ward IS NULL, 'rest', 'pill')"), log, **QUICK).worth == estimate.worth
 
 
 def test_a_window_that_ranks_the_cases_gives_each_its_own_action(log):
-    rule = SqlRule("if(rank() OVER (ORDER BY age DESC) <= 250, 'pill', 'rest')")
+    rule = tp.SqlRule("if(rank() OVER (ORDER BY age DESC) <= 250, 'pill', 'rest')")
     found = tp.evaluate(rule, log, **QUICK)
     assert found.low < 2 < found.high < 2.2
 
@@ -90,7 +89,7 @@ def test_a_rule_sees_one_step_at_a_time_and_nothing_later():
 
 
 def test_a_rule_that_reads_the_past_is_not_judged_by_the_state(log):
-    rule = SqlRule("CASE WHEN step = 1 THEN 'pill' WHEN previous_reward > 0.5 THEN 'pill' ELSE 'rest' END")
+    rule = tp.SqlRule("CASE WHEN step = 1 THEN 'pill' WHEN previous_reward > 0.5 THEN 'pill' ELSE 'rest' END")
     estimate = tp.evaluate(rule, log, **QUICK)
     assert not estimate.diagnostics.markov and estimate.low < 0.5 + 0.952 < estimate.high
 
@@ -105,11 +104,11 @@ def test_a_rule_that_reads_the_past_is_not_judged_by_the_state(log):
         ({"old": "pill"}, "unknown state 'old'"),
         (pd.Series({"seen": "pill", "new": "rest"}), "may be states or steps"),
         (lambda rows: pd.DataFrame(rows)["previous_action"], "before you make a frame"),
-        (SqlRule("lag(age) OVER (PARTITION BY episode ORDER BY step)"), "'previous_action'"),
-        (SqlRule("*"), "several columns"),
-        (SqlRule("action"), "only what was known"),
-        (SqlRule("CASE WHEN age > 50 THEN 'pill' END"), "names no action"),
-        (SqlRule("'pill'; DROP TABLE cases"), "one SQL expression"),
+        (tp.SqlRule("lag(age) OVER (PARTITION BY episode ORDER BY step)"), "'previous_action'"),
+        (tp.SqlRule("*"), "several columns"),
+        (tp.SqlRule("action"), "only what was known"),
+        (tp.SqlRule("CASE WHEN age > 50 THEN 'pill' END"), "names no action"),
+        (tp.SqlRule("'pill'; DROP TABLE cases"), "one SQL expression"),
     ],
 )
 def test_a_bad_rule_is_named(log, rule, message):
@@ -120,7 +119,7 @@ def test_a_bad_rule_is_named(log, rule, message):
 def test_sql_cannot_read_a_file(log, tmp_path):
     (file := tmp_path / "answer.txt").write_text("pill")
     with pytest.raises(tp.InputError, match="disabled"):
-        tp.evaluate(SqlRule(f"(SELECT content FROM read_text('{file}'))"), log, **QUICK)
+        tp.evaluate(tp.SqlRule(f"(SELECT content FROM read_text('{file}'))"), log, **QUICK)
 
 
 @pytest.mark.parametrize("told_by", ["state", "measurements"])

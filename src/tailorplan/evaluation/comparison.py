@@ -1,18 +1,17 @@
-"""What `compare` returns."""
+"""The numbers of a comparison. `tailorplan.estimates` adds their wording."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
-from tailorplan.evaluation.results import Estimate, plain, strict_json
+from tailorplan.evaluation.results import Findings, estimand_of
 from tailorplan.off_policy.intervals import ALPHA, Interval
-from tailorplan.report import sentences, tables
+
+F = TypeVar("F", bound=Findings)
 
 
 class UnknownName(InputError, KeyError):
@@ -21,26 +20,22 @@ class UnknownName(InputError, KeyError):
     __str__ = InputError.__str__
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Displayed, Mapping[Any, Estimate]):
-    """Several policies and rules on one log: a mapping from each name to its `Estimate`.
+class Compared(Mapping[Any, F]):
+    """A `Comparison` without its wording. Every name here that has no underscore is public."""
 
-    The intervals of the gains over logged practice hold all together with 95% confidence, and so do those
-    of the differences (Bonferroni). Each value's own interval is a plain 95% one.
-    """
+    def __init__(self, estimates: dict[Any, F]) -> None:
+        self._estimates = estimates
 
-    estimates: dict[Any, Estimate]
-
-    def __getitem__(self, name: Any) -> Estimate:
-        if name not in self.estimates:
+    def __getitem__(self, name: Any) -> F:
+        if name not in self._estimates:
             raise UnknownName(f"Nothing called {name!r} was compared, only {listed(self)}.")
-        return self.estimates[name]
+        return self._estimates[name]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.estimates)
+        return iter(self._estimates)
 
     def __len__(self) -> int:
-        return len(self.estimates)
+        return len(self._estimates)
 
     def difference(self, first: Any, second: Any) -> Interval:
         """How much better the first is than the second, paired by episode.
@@ -52,7 +47,7 @@ class Comparison(Displayed, Mapping[Any, Estimate]):
         Returns:
             `value`, `low` and `high`. With costs too, a positive value means that the first is better.
         """
-        ours, theirs = self[first].evaluation, self[second].evaluation
+        ours, theirs = (estimand_of(self[name]).evaluation for name in (first, second))
         if all(np.array_equal(a.action, b.action) for a, b in zip(ours.targets, theirs.targets, strict=True)):
             return Interval(0.0, 0.0, 0.0)
         alpha = ALPHA / max(len(self) * (len(self) - 1) // 2, 1)
@@ -71,26 +66,3 @@ class Comparison(Displayed, Mapping[Any, Estimate]):
     def differences(self) -> dict[tuple[Any, Any], Interval]:
         """`difference` for every pair, in the order of `ranking`."""
         return {pair: self.difference(*pair) for pair in combinations(self.ranking, 2)}
-
-    @property
-    def verdict(self) -> str:
-        """The answer in plain words."""
-        return " ".join(sentences.comparison_verdict(self))
-
-    def to_dict(self, by: str | Sequence[str] = ()) -> dict[str, Any]:
-        """Every number and sentence, as plain data. `by` is as for `Estimate.to_dict`."""
-        return {
-            "verdict": self.verdict,
-            "ranking": self.ranking,
-            "differences": [
-                {"first": a, "second": b, **plain(each)} for (a, b), each in self.differences.items()
-            ],
-            "estimates": {name: each.to_dict(by) for name, each in self.items()},
-        }
-
-    def to_json(self, by: str | Sequence[str] = ()) -> str:
-        """`to_dict` as strict JSON, in which an infinite bound is null."""
-        return strict_json(self.to_dict(by))
-
-    def sheet(self, by: Sequence[str] = ()) -> Sheet:
-        return tables.comparison_sheet(self, by)

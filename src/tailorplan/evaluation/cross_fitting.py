@@ -19,7 +19,6 @@ from tailorplan.evaluation.targets.policies import policy_target
 from tailorplan.evaluation.targets.target import ByState, Target
 from tailorplan.ingest.log import Log
 from tailorplan.learners.tabular.fitting import fit_model, split_oracle
-from tailorplan.learners.tabular.model import Model
 from tailorplan.off_policy.behaviour import FOLDS, Behaviour, MarkovBehaviour
 from tailorplan.policy import Policy
 from tailorplan.regression.estimator import is_classifier
@@ -40,7 +39,7 @@ class CrossFitting:
     def of(
         cls, log: Log, oracle: Any, seed: int, folds: int, repeats: int, n_jobs: int | None, classifier: Any
     ) -> "CrossFitting":
-        """Check the user's settings, and deal the folds."""
+        """Check the user's settings, and draw the folds."""
         rng = np.random.default_rng(whole_number(seed, "seed"))
         if not len(log):
             raise InputError("Found 0 episodes; holding some out takes at least 2. Give a longer log.")
@@ -159,8 +158,9 @@ def _learn(
     """The policy of the other folds on the rows of those `held`, and what its model says if it is tabular."""
     policy, rows = fit(log.take(~held)), held[log.episodes.case]
     target, table = policy_target(policy, log, log, limited), None
-    if behaviour is not None and target.by_state is not None and isinstance(policy.learned, Model):
+    model = policy.learned.table_model
+    if behaviour is not None and target.by_state is not None and model is not None:
         own = replace(log, episodes=target.by_state.episodes)
-        table = read_fold(policy.learned, own, held, behaviour, [(target.by_state, target.action)])
+        table = read_fold(model, own, held, behaviour, [(target.by_state, target.action)])
     values, priorities = (None if each is None else each[rows] for each in (target.values, target.priorities))
     return Target(target.action[rows], target.markov, None, values, priorities), table

@@ -1,1 +1,1 @@
-"""The HTML report on an estimate."""
+"""Estimates in words, tables, figures and HTML."""

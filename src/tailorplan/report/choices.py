@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from tailorplan.data.transitions import Transitions
 from tailorplan.evaluation.analyses.subgroups import levels, recorded
-from tailorplan.evaluation.results import Estimate
+from tailorplan.evaluation.results import Estimand
 from tailorplan.regression.columns import commonest
 from tailorplan.report.drawing import COLOURS, GREY, PANELS, image, label_steps, panels, short
 
@@ -21,12 +21,12 @@ _TELLING = 0.02
 class Choices:
     """A sample of the decisions, with a colour for each action. The rarest actions share the last."""
 
-    def __init__(self, estimate: Estimate) -> None:
-        self.rows: Transitions = estimate.evaluation.rows
-        inside = np.flatnonzero(estimate.among[self.rows.episodes.case])
+    def __init__(self, estimand: Estimand) -> None:
+        self.rows: Transitions = estimand.evaluation.rows
+        inside = np.flatnonzero(estimand.among[self.rows.episodes.case])
         self.sample = np.random.default_rng(0).permutation(inside)[:_MOST_ROWS]
         actions, done = self.rows.schema.space.actions, self.rows.episodes.action[self.sample]
-        wanted = estimate.evaluation.targets[0].action[self.sample]
+        wanted = estimand.evaluation.targets[0].action[self.sample]
         named = np.sort(commonest(np.concatenate([wanted[wanted >= 0], np.unique(done)]), len(COLOURS)))
         colour = np.full(len(actions) + 1, len(COLOURS))
         colour[named] = range(len(named))

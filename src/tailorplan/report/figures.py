@@ -10,10 +10,10 @@ from matplotlib.ticker import PercentFormatter
 from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
 from tailorplan.evaluation.analyses.secondary_outcomes import Change
 from tailorplan.evaluation.diagnostics import Diagnostics
+from tailorplan.evaluation.results import outcome_of
 from tailorplan.off_policy.intervals import Interval
 from tailorplan.off_policy.overlap import LEAST_EFFECTIVE
 from tailorplan.report.drawing import COLOURS, GREY, PANELS, TONES, image, label_steps, panels, short
-from tailorplan.report.sentences import outcome
 from tailorplan.report.tables import REMAINING, worst_balanced
 
 _GOOD_BALANCE = 0.1
@@ -28,7 +28,7 @@ def forest(
     figure, (axes,) = panels(1, 0.9 + 0.24 * len(lines) + 0.5 * (len(lines) < 3))
     for height, (_, gain) in enumerate(lines):
         if gain and gain.known:
-            colour = TONES.get(outcome(gain), GREY)
+            colour = TONES.get(outcome_of(gain), GREY)
             axes.plot([gain.low, gain.high], [height] * 2, color=colour, linewidth=5, alpha=0.45)
             axes.plot(gain.value, height, "o", color=colour, markersize=7)
         elif gain:

@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tailorplan._runtime.atomic import check_writable, replacing
 from tailorplan.errors import InputError
-from tailorplan.evaluation.comparison import Comparison
-from tailorplan.evaluation.results import Estimate
+from tailorplan.evaluation.comparison import Compared
+from tailorplan.evaluation.results import Findings, estimand_of
 from tailorplan.explaining.tree import Tree
 from tailorplan.ingest.roles import names_in
 from tailorplan.off_policy.intervals import Interval
@@ -21,7 +21,7 @@ _MOST_LEVELS = 12
 
 
 def write_report(
-    estimate: Estimate | Comparison, path: str | os.PathLike[str], by: str | Sequence[str] | None = None
+    estimate: Findings | Compared, path: str | os.PathLike[str], by: str | Sequence[str] | None = None
 ) -> None:
     """Write a report as one HTML page, atomically. The page loads and runs nothing.
 
@@ -41,7 +41,7 @@ def write_report(
         ...     "No evidence of gain." in path.read_text("utf-8")
         True
     """
-    if not isinstance(estimate, Estimate | Comparison):
+    if not isinstance(estimate, Findings | Compared):
         raise InputError(
             "`write_report` needs what `evaluate`, `cross_validate` or `compare` gave, found "
             f"{type(estimate).__name__}."
@@ -54,8 +54,8 @@ def write_report(
         trim_blocks=True,
     )
     with drawing.style():
-        compared = _compared(estimate) if isinstance(estimate, Comparison) else None
-        shown = estimate[estimate.ranking[0]] if isinstance(estimate, Comparison) else estimate
+        compared = _compared(estimate) if isinstance(estimate, Compared) else None
+        shown = estimate[estimate.ranking[0]] if isinstance(estimate, Compared) else estimate
         page = templates.get_template("page.html").render(compared=compared, **_judged(shown, by))
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
@@ -71,20 +71,20 @@ def check_report_path(path: str | os.PathLike[str]) -> None:
         )
 
 
-def _compared(comparison: Comparison) -> dict[str, Any]:
+def _compared(comparison: Compared) -> dict[str, Any]:
     best = comparison.ranking[0]
     lines = [(str(name), comparison[name].gain_over_logged) for name in comparison.ranking]
     return {
         "verdict": sentences.comparison_verdict(comparison),
-        "figure": figures.forest(lines, comparison[best].evaluation.rows.schema.cost),
+        "figure": figures.forest(lines, estimand_of(comparison[best]).schema.cost),
         "tables": [tables.ranking(comparison), tables.differences(comparison)],
         "best": str(best),
     }
 
 
-def _judged(estimate: Estimate, by: str | Sequence[str] | None) -> dict[str, Any]:
-    facts, cost, choices = estimate.diagnostics, estimate.evaluation.rows.schema.cost, Choices(estimate)
-    known = estimate.worth.known
+def _judged(estimate: Findings, by: str | Sequence[str] | None) -> dict[str, Any]:
+    estimand, facts, known = estimand_of(estimate), estimate.diagnostics, estimate.worth.known
+    cost, choices = estimand.schema.cost, Choices(estimand)
     gains = [
         ("Over what was done", estimate.gain_over_logged),
         ("Over the best policy that ignores the context", estimate.gain_over_blind),
@@ -93,7 +93,7 @@ def _judged(estimate: Estimate, by: str | Sequence[str] | None) -> dict[str, Any
     return {
         "verdict": sentences.verdict(estimate),
         "outcome": estimate.outcome,
-        "subject": estimate.subject.name,
+        "subject": estimand.subject.name,
         "basis": sentences.basis(estimate),
         "cost": cost,
         "cross_validated": estimate.cross_validated,
@@ -116,7 +116,7 @@ def _judged(estimate: Estimate, by: str | Sequence[str] | None) -> dict[str, Any
             (figures.capacity(each, cost), sentences.capacity(each), tables.capacity(each))
             for each in (estimate.capacity_curves if known else ())
         ],
-        "notes": estimate.notes,
+        "notes": sentences.notes(estimate),
         "evidence_figure": figures.evidence(facts),
         "balance_figure": figures.balance(facts),
         "calibration_figure": figures.calibration(facts, cost),
@@ -124,7 +124,7 @@ def _judged(estimate: Estimate, by: str | Sequence[str] | None) -> dict[str, Any
     }
 
 
-def _tree(estimate: Estimate) -> Tree | None:
+def _tree(estimate: Findings) -> Tree | None:
     """None for a rule, and where the log has too little to grow one on."""
     log = estimate.log
     shows_enough = len(log) > 1 and (log.schema.space.horizon == 1 or log.episodes.step.any())
@@ -132,7 +132,7 @@ def _tree(estimate: Estimate) -> Tree | None:
 
 
 def _subgroups(
-    estimate: Estimate, columns: Sequence[str], unasked: bool
+    estimate: Findings, columns: Sequence[str], unasked: bool
 ) -> list[tuple[str, Interval | None]]:
     """A forest plot's lines. Unasked, it leaves out a column with one level or with many."""
     lines: list[tuple[str, Interval | None]] = []
@@ -141,6 +141,7 @@ def _subgroups(
         if not unasked or 1 < len(found) <= _MOST_LEVELS:
             lines.append((column, None))
             lines += [
-                (f"{level} ({each.among.sum():,})", each.gain_over_logged) for level, each in found.items()
+                (f"{level} ({estimand_of(each).episodes:,})", each.gain_over_logged)
+                for level, each in found.items()
             ]
     return lines

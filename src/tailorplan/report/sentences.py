@@ -1,7 +1,6 @@
 """An estimate in plain words."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,13 +9,11 @@ from tailorplan.data.labels import listed
 from tailorplan.data.propensities import about_treatment
 from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
 from tailorplan.evaluation.analyses.sensitivity import LARGEST
+from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.diagnostics import Diagnostics
+from tailorplan.evaluation.results import Findings, estimand_of, outcome_of
 from tailorplan.off_policy.intervals import ALPHA, Interval
 from tailorplan.off_policy.overlap import LEAST_EFFECTIVE, MOST_VIOLATED
-
-if TYPE_CHECKING:
-    from tailorplan.evaluation.comparison import Comparison
-    from tailorplan.evaluation.results import Estimate
 
 _NOTED_SHARE = 0.1  # of an interval's width
 _HEADLINES = {
@@ -34,17 +31,11 @@ _OVER_BLIND = {
 }
 
 
-def outcome(gain: Interval) -> str:
-    """What a gain's interval shows."""
-    if not gain.known:
-        return "cannot tell"
-    return "gain" if gain.low > 0 else "loss" if gain.high < 0 else "no evidence"
-
-
-def verdict(estimate: "Estimate") -> list[str]:
+def verdict(estimate: Findings) -> list[str]:
     """A headline, and the sentences that back it."""
-    gain, who, evaluation = estimate.gain_over_logged, estimate.subject.name, estimate.evaluation
-    better, worse = ("saves", "costs an extra") if evaluation.rows.schema.cost else ("gains", "loses")
+    estimand = estimand_of(estimate)
+    gain, who, limited = estimate.gain_over_logged, estimand.subject.name, estimand.evaluation.limited
+    better, worse = ("saves", "costs an extra") if estimand.schema.cost else ("gains", "loses")
     if not gain.known:
         body = _why_unknown(estimate)
     elif gain.high < 0:
@@ -53,24 +44,24 @@ def verdict(estimate: "Estimate") -> list[str]:
         body = f"Compared with what was done, {who} {better} {ranged(gain)} per case."
     else:
         body = f"The gain of {who} over what was done is {ranged(gain)} per case, which chance could explain."
-    said = [_HEADLINES[outcome(gain)].removesuffix(".") + _standing_in(estimate) + ".", body]
-    if evaluation.limited:
-        amounts = [f"{each.name} ({number(each.amount)} per case and step)" for each in evaluation.limited]  # type: ignore[arg-type]
+    said = [_HEADLINES[outcome_of(gain)].removesuffix(".") + _substitution(estimate) + ".", body]
+    if limited:
+        amounts = [f"{each.name} ({number(each.amount)} per case and step)" for each in limited]  # type: ignore[arg-type]
         said.append(f"It keeps to {' and '.join(amounts)}; logged practice is taken as it was.")
-    if gain.known and estimate.subject.source is not None:
+    if gain.known and estimand.subject.source is not None:
         blind = estimate.gain_over_blind
-        said.append(_OVER_BLIND["same" if _is_nothing(blind) else outcome(blind)].format(ranged(blind)))
+        said.append(_OVER_BLIND["same" if _is_nothing(blind) else outcome_of(blind)].format(ranged(blind)))
     return said
 
 
-def comparison_verdict(comparison: "Comparison") -> list[str]:
+def comparison_verdict(comparison: Compared) -> list[str]:
     """A headline, and the sentences that back it."""
     best, *others = comparison.ranking
     if not comparison[best].worth.known:
         return [_HEADLINES["cannot tell"], _why_unknown(comparison[best])]
     found: dict[str, list] = {}
     for name in others:
-        found.setdefault(outcome(comparison.difference(best, name)), []).append(name)
+        found.setdefault(outcome_of(comparison.difference(best, name)), []).append(name)
     said = [
         f"{best!r} is the best." if list(found) == ["gain"] else "No clear winner.",
         f"{best!r} has the best estimate, with a gain over what was done of "
@@ -82,7 +73,7 @@ def comparison_verdict(comparison: "Comparison") -> list[str]:
         "cannot tell": "The log cannot tell how it compares with {}.",
     }
     said += [form.format(listed(found[kind])) for kind, form in forms.items() if kind in found]
-    if changed := [name for name in comparison.ranking if _standing_in(comparison[name])]:
+    if changed := [name for name in comparison.ranking if _substitution(comparison[name])]:
         said[0] = (
             f"{said[0].removesuffix('.')}, where {listed(changed)} take the only action on offer "
             "if their own is not."
@@ -90,9 +81,10 @@ def comparison_verdict(comparison: "Comparison") -> list[str]:
     return said
 
 
-def _standing_in(estimate: "Estimate") -> str:
+def _substitution(estimate: Findings) -> str:
     """For a headline: how the rule that was judged differs from the one that was stated."""
-    target, labels = estimate.evaluation.targets[0], estimate.evaluation.rows.schema.space.action_labels
+    estimand = estimand_of(estimate)
+    target, labels = estimand.evaluation.targets[0], estimand.schema.space.action_labels
     if not target.substituted:
         return ""
     return (
@@ -101,7 +93,7 @@ def _standing_in(estimate: "Estimate") -> str:
     )
 
 
-def what_next(estimate: "Estimate") -> list[str]:
+def what_next(estimate: Findings) -> list[str]:
     """What hidden confounding could do to a verdict, or how many episodes would give one."""
     if estimate.outcome in ("gain", "loss"):
         return _sensitivity(estimate)
@@ -124,12 +116,12 @@ def capacity(curve: CapacityCurve) -> str:
     return f"Raising {curve.limit} by {more} at every step would gain about {ranged(ten)} in all."
 
 
-def notes(estimate: "Estimate") -> list[str]:
+def notes(estimate: Findings) -> list[str]:
     """What the numbers rest on."""
-    facts = estimate.diagnostics
+    facts, estimand = estimate.diagnostics, estimand_of(estimate)
     said = _on_history(facts)
-    if (treatment := estimate.evaluation.cross_fitting.behaviour.treatment) is not None:
-        said.append(about_treatment(estimate.evaluation.rows.schema, treatment))
+    if (treatment := estimand.evaluation.cross_fitting.behaviour.treatment) is not None:
+        said.append(about_treatment(estimand.schema, treatment))
     elif facts.contradicted_propensities:
         said.append(
             "The logged propensities contradict how often the actions occur, so they were set aside. "
@@ -156,7 +148,7 @@ def notes(estimate: "Estimate") -> list[str]:
             f"At some steps the log does not show what would happen to up to {share(uncovered)} of cases. "
             "The intervals are wider for it."
         )
-    hidden = np.ptp(estimate.evaluation.policy.scores[0].hidden.sum(1)) / facts.episodes
+    hidden = np.ptp(estimand.evaluation.policy.scores[0].hidden.sum(1)) / facts.episodes
     if estimate.worth.known and hidden > _NOTED_SHARE * (estimate.gain_high - estimate.gain_low):
         said.append(
             "Some confounding may be left where the models cannot foretell practice's choice. "
@@ -171,15 +163,15 @@ def notes(estimate: "Estimate") -> list[str]:
         )
     if facts.copies:
         said.append(f"{facts.copies:,} episodes repeat another under a new id, and add no evidence to it.")
-    if estimate.evaluation.rows.schema.ongoing:
+    if estimand.schema.ongoing:
         said.append("The future past the log's end is taken to work as the logged periods did.")
     elif facts.censored:
         said.append(
             f"{facts.censored:,} episodes are censored. Similar cases that stayed stand in for their future, "
             "which assumes that dropping out depends only on what the log records."
         )
-    if estimate.alpha < ALPHA:
-        said.append(f"The gains' intervals allow for the {ALPHA / estimate.alpha:.0f} that were compared.")
+    if estimand.alpha < ALPHA:
+        said.append(f"The gains' intervals allow for the {ALPHA / estimand.alpha:.0f} that were compared.")
     said.append(
         "Hidden confounding cannot be seen in a log: if actions were chosen on grounds that it does not "
         "record, these estimates may be wrong."
@@ -187,11 +179,12 @@ def notes(estimate: "Estimate") -> list[str]:
     return said
 
 
-def basis(estimate: "Estimate") -> str:
+def basis(estimate: Findings) -> str:
     """The data and the folds."""
-    facts, discount = estimate.diagnostics, estimate.evaluation.rows.schema.discount
+    facts, rows = estimate.diagnostics, estimand_of(estimate).evaluation.rows
+    discount = rows.schema.discount
     clusters = "" if facts.clusters is None else f" in {facts.clusters:,} clusters"
-    weighted = "" if estimate.evaluation.rows.episodes.weight is None else ", with sampling weights"
+    weighted = "" if rows.episodes.weight is None else ", with sampling weights"
     repeats = f", dealt {facts.repeats} times" if facts.repeats > 1 else ""
     discounted = f" Each later step is discounted by {discount:g}." if discount < 1 else ""
     return f"{facts.episodes:,} episodes{clusters}{weighted}; {facts.folds} folds{repeats}.{discounted}"
@@ -225,7 +218,7 @@ def _is_nothing(each: Interval) -> bool:
     return 1e3 * abs(each.value) <= each.high - each.low < 1e-6
 
 
-def _sensitivity(estimate: "Estimate") -> list[str]:
+def _sensitivity(estimate: Findings) -> list[str]:
     ratio, strongest = estimate.sensitivity, estimate.strongest_column
     said = [
         "No unrecorded cause of any likely strength could undo this verdict."
@@ -266,14 +259,15 @@ def _on_history(facts: Diagnostics) -> list[str]:
     return said
 
 
-def _why_unknown(estimate: "Estimate") -> str:
-    facts, who = estimate.diagnostics, estimate.subject.name
+def _why_unknown(estimate: Findings) -> str:
+    facts, estimand = estimate.diagnostics, estimand_of(estimate)
+    who = estimand.subject.name
     step = next((step for step in facts.steps if step.uncovered > MOST_VIOLATED), None)
     if step is None or not estimate.logged.known:
         return "Too few cases were followed to the end, or treated alike, to show what happens to the rest."
     if facts.forbidden:
         return f"For some cases, {who} calls for an action that is not permitted."
-    where = "In this log" if estimate.evaluation.rows.schema.ongoing else f"At step {step.step}"
+    where = "In this log" if estimand.schema.ongoing else f"At step {step.step}"
     if step.matching and step.effective < LEAST_EFFECTIVE:
         return (
             f"{where}, the cases treated as {who} would treat them count "

@@ -2,25 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailorplan._runtime.display import Sheet, Table, number
 from tailorplan.evaluation.analyses.balance import Balance
 from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
 from tailorplan.evaluation.analyses.secondary_outcomes import Change
+from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.diagnostics import Diagnostics
+from tailorplan.evaluation.results import Findings, estimand_of
 from tailorplan.report import sentences
 from tailorplan.report.sentences import cells, ranged, share
-
-if TYPE_CHECKING:
-    from tailorplan.evaluation.comparison import Comparison
-    from tailorplan.evaluation.results import Estimate
 
 REMAINING = "share still there"
 _MOST_ROWS = 12
 
 
-def sheet(estimate: "Estimate", by: Sequence[str] = ()) -> Sheet:
+def sheet(estimate: Findings, by: Sequence[str] = ()) -> Sheet:
     """Everything, with the verdict first."""
     (headline, *body), facts = sentences.verdict(estimate), estimate.diagnostics
     parts: list[str | Table] = [" ".join(body), values(estimate), " ".join(sentences.what_next(estimate))]
@@ -33,39 +31,41 @@ def sheet(estimate: "Estimate", by: Sequence[str] = ()) -> Sheet:
         steps(facts),
         balance(facts),
         checks(facts),
-        " ".join([sentences.basis(estimate), *estimate.notes]),
+        " ".join([sentences.basis(estimate), *sentences.notes(estimate)]),
     ]
     return Sheet(headline, [part for part in parts if isinstance(part, str) or part.rows])
 
 
-def comparison_sheet(comparison: "Comparison", by: Sequence[str] = ()) -> Sheet:
+def comparison_sheet(comparison: Compared, by: Sequence[str] = ()) -> Sheet:
     """The ranking and the differences, and then each one's own sheet if subgroups are asked for."""
     headline, *body = sentences.comparison_verdict(comparison)
     parts: list[str | Table] = [" ".join(body), ranking(comparison), differences(comparison)]
     parts.append("These intervals allow for how many were compared.")
     for name in comparison.ranking:
         estimate = comparison[name]
-        parts.append(f"{name!r}: {estimate.verdict} {' '.join(sentences.what_next(estimate))}")
+        parts.append(" ".join([f"{name!r}:", *sentences.verdict(estimate), *sentences.what_next(estimate)]))
         parts += [costs(estimate)] if estimate.worth.known else []
         parts += [subgroups(estimate, by), projection(estimate, by)] if by else []
     best = comparison[comparison.ranking[0]]
-    return Sheet(headline, [*parts, " ".join([sentences.basis(best), *best.notes])])
+    return Sheet(headline, [*parts, " ".join([sentences.basis(best), *sentences.notes(best)])])
 
 
-def curves(estimate: "Estimate") -> dict[str, dict[Any, Change]]:
+def curves(estimate: Findings) -> dict[str, dict[Any, Change]]:
     """Those worth showing unasked: who is still there if some cases end early, and each other outcome."""
-    rows = estimate.evaluation.rows
+    rows = estimand_of(estimate).evaluation.rows
     if len(rows.stages) == 1 or not estimate.worth.known:
         return {}
     ends_early = (~rows.followed & ~rows.lost & (rows.stage < len(rows.stages) - 1)).any()
     found = {REMAINING: estimate.curve()} if ends_early else {}
-    return found | {name: estimate.curve(name) for name in estimate.evaluation.cross_fitting.log.outcomes}
+    return found | {
+        name: estimate.curve(name) for name in estimand_of(estimate).evaluation.cross_fitting.log.outcomes
+    }
 
 
-def values(estimate: "Estimate") -> Table:
+def values(estimate: Findings) -> Table:
     """The values and the gains."""
-    measure = "Cost" if estimate.evaluation.rows.schema.cost else "Return"
-    kind = "policy" if estimate.subject.source else "regime" if estimate.regime else "rule"
+    measure = _measure(estimate)
+    kind = "policy" if estimand_of(estimate).subject.source else "regime" if estimate.regime else "rule"
     lines = {
         f"{measure} of the {kind}": estimate.worth,
         f"{measure} of logged practice": estimate.logged,
@@ -78,9 +78,9 @@ def values(estimate: "Estimate") -> Table:
     )
 
 
-def ranking(comparison: "Comparison") -> Table:
+def ranking(comparison: Compared) -> Table:
     """Each one's value and gain."""
-    measure = "Cost" if comparison[comparison.ranking[0]].evaluation.rows.schema.cost else "Return"
+    measure = _measure(comparison[comparison.ranking[0]])
     rows = [
         (str(name), ranged(comparison[name].worth, ""), ranged(comparison[name].gain_over_logged, ""))
         for name in comparison.ranking
@@ -88,29 +88,29 @@ def ranking(comparison: "Comparison") -> Table:
     return Table(("Per case", measure, "Gain over logged practice"), rows)
 
 
-def differences(comparison: "Comparison") -> Table:
+def differences(comparison: Compared) -> Table:
     """Every pair."""
     rows = [(str(a), str(b), *cells(each)) for (a, b), each in comparison.differences.items()]
     return Table(("The gain of", "Over", "Estimate", "95% interval"), rows)
 
 
-def subgroups(estimate: "Estimate", by: Sequence[str]) -> Table:
+def subgroups(estimate: Findings, by: Sequence[str]) -> Table:
     """The gain at each level of some columns."""
     rows = [
-        (column, str(level), f"{each.among.sum():,}", *cells(each.gain_over_logged))
+        (column, str(level), f"{estimand_of(each).episodes:,}", *cells(each.gain_over_logged))
         for column in by
         for level, each in estimate.by(column).items()
     ]
     return Table(("Column", "Level", "Episodes", "Gain", "95% interval"), rows)
 
 
-def projection(estimate: "Estimate", by: Sequence[str]) -> Table:
+def projection(estimate: Findings, by: Sequence[str]) -> Table:
     """The best linear projection of the gain."""
     rows = [(term, *cells(each)) for term, each in estimate.projection(by).items()]
     return Table(("The gain as a straight line", "Coefficient", "95% interval"), rows)
 
 
-def costs(estimate: "Estimate") -> Table:
+def costs(estimate: Findings) -> Table:
     """The other outcomes, and the use of the actions that change most."""
     use = estimate.action_use
     shown = sorted(use, key=lambda action: -abs(use[action].difference.value))[:_MOST_ROWS]
@@ -184,3 +184,7 @@ def checks(facts: Diagnostics) -> Table:
         found = f"explain {test.explained:.1%} of errors (p = {max(test.p_value, 1e-9):.1g})"
         rows.append((f"Earlier {test.of}", found))
     return Table(("Check", "Result"), rows)
+
+
+def _measure(estimate: Findings) -> str:
+    return "Cost" if estimand_of(estimate).schema.cost else "Return"

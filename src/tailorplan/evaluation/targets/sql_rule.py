@@ -24,9 +24,25 @@ _SEALED: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class SqlRule:
-    """One expression over the columns that a rule may read. DuckDB runs it with no file or network access."""
+    """A rule for `evaluate` or `compare`, written in SQL. DuckDB runs it with no file or network access.
+
+    Attributes:
+        text: One expression that gives an action, from the columns that were known at the time.
+
+    Examples:
+        >>> import numpy as np, tailorplan as tp
+        >>> age, pill = np.arange(400) % 60 + 20, np.random.default_rng(0).random(400) < 0.5
+        >>> table = {"age": age, "action": pill * 1, "reward": pill == (age > 50)}
+        >>> log = tp.read_log(table, "age", episode=None)
+        >>> tp.evaluate(tp.SqlRule("if(age > 50, 1, 0)"), log, folds=2, repeats=1).outcome
+        'gain'
+    """
 
     text: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise InputError(f"`SqlRule` needs the text of one SQL expression, found {self.text!r}.")
 
     def __call__(self, known: Known) -> np.ndarray:
         import duckdb
