@@ -198,7 +198,7 @@ def test_a_state_that_is_not_markov_is_noticed_and_not_relied_on(hidden, monkeyp
     monkeypatch.setattr("tailorplan.off_policy.doubly_robust.carry_over", lambda *_: (0.0, 0.0))
     evaluation = estimand_of(estimate).evaluation
     by_state = score([Scorer(evaluation.cross_fitting.behaviour, evaluation.tables[0].target)], False)
-    assert by_state.biased and covers(by_state.worth.interval(), truth)
+    assert by_state.biased and covers(by_state.unpaired.interval(), truth)
 
 
 def test_clusters_widen_the_interval():

@@ -58,7 +58,7 @@ class Canonical:
 
 
 def _clustered(log: Log, given: Transitions, order: np.ndarray) -> Log:
-    """Episodes that got their actions together also share a fold, or a model would memorise their luck."""
+    """Episodes that got their actions together also share a fold, or a model would fit their shared noise."""
     if given.episodes.cluster is not None or not given.shared_by:
         return log
     group, episodes = given.shared_by[1], given.episodes
@@ -68,7 +68,7 @@ def _clustered(log: Log, given: Transitions, order: np.ndarray) -> Log:
 
 
 def _offsets(rows: Transitions) -> np.ndarray:
-    """Where episodes end early, a constant is paid for staying, and so is no mere constant."""
+    """Where episodes end early, a constant reward favours longer ones, so none is taken off."""
     paid = [rows.episodes.reward[stage] for stage in rows.stages]
     if rows.ended.any() or not all(map(len, paid)):
         return np.zeros(len(paid))

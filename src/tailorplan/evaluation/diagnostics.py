@@ -36,7 +36,7 @@ class Diagnostics:
     repeats: int
     memory: float  # the trace that was used: from 0 for marginal weights to 1 for per-decision ones
     marginal_bias: bool  # marginal weights disagreed with a longer trace
-    markov: bool  # the state was taken to tell all; else the estimate adjusts for measurements and history
+    markov: bool  # the state was assumed Markov; else the estimate adjusts for measurements and history
     marginal: Interval  # the value by each kind of weights
     per_decision: Interval
     model_value: float  # what the model alone predicts

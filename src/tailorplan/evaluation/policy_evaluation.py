@@ -22,7 +22,7 @@ from tailorplan.off_policy.trace import Scored, score
 
 @dataclass(frozen=True, eq=False)
 class PolicyEvaluation:
-    """The state is taken to tell all, where it may, until earlier rows are seen to predict the errors."""
+    """The state is assumed Markov, where it may be, unless earlier rows predict the TD residuals."""
 
     cross_fitting: CrossFitting
     unlimited: list[Target]  # for each repeat, or one for all
@@ -57,7 +57,7 @@ class PolicyEvaluation:
 
     @property
     def marginal(self) -> Scores:
-        """By marginal weights, and by the state alone even if that was found not to tell all."""
+        """By marginal weights, and by the state alone even if the Markov test rejected it."""
         if self.markov or not self._may_be_markov:
             return self.policy.marginal
         scorer = self._markov_scorers[0]
@@ -102,13 +102,13 @@ class PolicyEvaluation:
         return found.moved(found.value + self.cross_fitting.canonical.offset).signed(self.rows.schema.sign)
 
     def difference(
-        self, ours: Scored, theirs: Sequence[Scores], among: np.ndarray, alpha: float, tie: float = 0.0
+        self, ours: Scored, theirs: Sequence[Scores], among: np.ndarray, alpha: float, dependence: float = 0.0
     ) -> Interval:
         """The gain of one policy over another, each of which is held within the possible returns."""
         first, second = (
-            each.interval(among).within(*self.possible) for each in (ours.worth, Contrast.of(theirs))
+            each.interval(among).within(*self.possible) for each in (ours.unpaired, Contrast.of(theirs))
         )
-        return paired(first, second, ours.against(theirs, tie).interval(among, alpha), self.possible)
+        return paired(first, second, ours.against(theirs, dependence).interval(among, alpha), self.possible)
 
     def other(self, outcome: np.ndarray) -> tuple[list[Scores], list[Scores]]:
         """The policy's and the behaviour's scores for other outcomes (m, J), with the reward's weights."""

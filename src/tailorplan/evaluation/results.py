@@ -62,7 +62,7 @@ class Findings:
     def __init__(self, estimand: Estimand) -> None:
         evaluation, among = estimand.evaluation, estimand.among
         self._estimand, self._evaluation, self._among = estimand, evaluation, among
-        worth = evaluation.reported(evaluation.policy.worth, among)
+        worth = evaluation.reported(evaluation.policy.unpaired, among)
         gain = evaluation.difference(evaluation.policy, evaluation.logged, among, estimand.alpha)
         self.value, self.low, self.high = worth.value, worth.low, worth.high
         self.gain, self.gain_low, self.gain_high = gain.value, gain.low, gain.high
@@ -102,14 +102,14 @@ class Findings:
     @cached_property
     def blind(self) -> Interval:
         """The value of the best policy that ignores the context, learned out of fold."""
-        return self._evaluation.reported(self._evaluation.context_free.worth, self._among)
+        return self._evaluation.reported(self._evaluation.context_free.unpaired, self._among)
 
     @cached_property
     def gain_over_blind(self) -> Interval:
         """The paired difference from `blind`."""
         rival = self._evaluation.context_free
         return self._evaluation.difference(
-            self._evaluation.policy, rival.scores, self._among, self._estimand.alpha, rival.tie
+            self._evaluation.policy, rival.scores, self._among, self._estimand.alpha, rival.dependence
         )
 
     @property
@@ -129,7 +129,7 @@ class Findings:
         If the mean lay outside the possible returns, `value` is held at the bound, and they move with it.
         """
         evaluation, canonical = self._evaluation, self._evaluation.cross_fitting.canonical
-        scores = evaluation.policy.worth.values.mean(0)
+        scores = evaluation.policy.unpaired.values.mean(0)
         mean = np.average(scores, weights=evaluation.rows.case_weight * self._among)
         scores += canonical.offset + (np.clip(mean, *evaluation.possible) - mean)
         return canonical.restored(self._estimand.schema.sign * scores)[canonical.restored(self._among)]

@@ -14,11 +14,11 @@ class Basis:
     """p functions of what is known before the action, at k rows. The first is the constant 1."""
 
     features: np.ndarray  # (k, p)
-    ridge: np.ndarray  # (p,) the effective rows that it takes to trust each one
+    ridge: np.ndarray  # (p,) each one's penalty, in effective rows
     # (k, p) the features less their discounted values at the next row, if that is of the same stage
     net: np.ndarray | None = None
     # (p,) multiplies the ridge in `balance`, where a feature is better left to the regression
-    stiffness: np.ndarray | float = 1.0
+    balance_factor: np.ndarray | float = 1.0
 
     def used(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The rows with weight, their features, their net features, and the penalty (p,)."""
@@ -40,7 +40,7 @@ def balance(basis: Basis, weights: np.ndarray, wanted: np.ndarray) -> np.ndarray
     """
     weights = weights * wanted[0] / (weights.sum() if basis.net is None else weights @ basis.net[:, 0])
     rows, features, net, penalty = basis.used(weights)
-    penalty = penalty * basis.stiffness
+    penalty = penalty * basis.balance_factor
 
     def state(tilt: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         tilted = weights[rows] * np.exp(np.minimum(features @ tilt, 30))
@@ -76,7 +76,7 @@ def regress(basis: Basis, weights: np.ndarray, outcome: np.ndarray) -> tuple[np.
 def implied(basis: Basis, weights: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """(k,) each row's weight in the sum that `regress` predicts for features with the totals `wanted` (p,).
 
-    The regression makes up for what `weights` leave unbalanced, and these weights show the price.
+    The regression makes up for what `weights` leave unbalanced, and these weights show the added variance.
     """
     rows, features, net, penalty = basis.used(weights)
     tilt = np.linalg.solve(

@@ -39,7 +39,7 @@ class BehaviourPolicy:
 
 @dataclass(frozen=True, eq=False)
 class MarkovBehaviour:
-    """The behaviour policy as far as step, state and context tell it: a cell's odds times a case's."""
+    """The behaviour policy given only the step, state and context: a cell's odds times a case's."""
 
     by_cell: np.ndarray  # (H, S, A) logarithms, float32
     by_case: np.ndarray  # (n, A) likewise
@@ -75,7 +75,7 @@ class Behaviour:
     @cached_property
     def contradicted(self) -> bool:
         """Whether the logged propensities cannot be true, and are replaced."""
-        return not self._turned and (
+        return not self._by_complement and (
             self.treatment is not None or propensities.contradicted(self.rows.episodes)
         )
 
@@ -85,7 +85,7 @@ class Behaviour:
         return np.isnan(self.rows.episodes.propensity) | self.contradicted
 
     @property
-    def _turned(self) -> bool:
+    def _by_complement(self) -> bool:
         """With two actions, the treatment's probability tells the other's."""
         return self.treatment is not None and len(self.rows.schema.space.actions) == 2
 
@@ -121,7 +121,7 @@ class Behaviour:
         episodes = self.rows.episodes
         guess = np.maximum(probabilities[np.arange(len(probabilities)), episodes.action], self.floor)
         given = episodes.propensity
-        if self._turned:
+        if self._by_complement:
             given = np.where(episodes.action == self.treatment, given, (1 - given).clip(self.floor))
         return np.where(self.estimated, guess, given)
 
@@ -168,7 +168,7 @@ class Behaviour:
             rows.followed[going].astype(int),
             self.fold[episodes.case[going]],
         )
-        known = rows.present if rows.schema.ongoing else rows.known  # a history would betray the calendar
+        known = rows.present if rows.schema.ongoing else rows.known  # a history would leak the date
         taken, paid = indicators(episodes.action[going], _MOST_LABELS), episodes.reward[going, None]
         x = np.column_stack([known.values[going], taken, standardised(paid)]).astype(np.float32)
         relevance = np.append(known.relevance, np.full(taken.shape[1] + 1, 2.0))
@@ -177,7 +177,7 @@ class Behaviour:
 
     @cached_property
     def observed(self) -> np.ndarray:
-        """(m,) weights that make the rows whose sequel is known stand for all."""
+        """(m,) weights that make the rows whose next row is known stand for all."""
         return ~self.rows.lost * self.rows.followed_up / np.where(self.rows.followed, self.stay, 1)
 
     def _cross_fit(

@@ -1,10 +1,10 @@
 """Check whether confounding is left where practice follows a rule.
 
-Beside the rule's boundary, our models cannot tell which side a case is on, but its action can. So there the
-action passes for the cause of whatever the sides differ in. The true exceptions, far from the boundary, do
-not share that error. If rows in doubt are a mixture of the two sides, their gain is linear in the propensity.
-So the apparent gain is also regressed on how much of the action's variance an unknown side could explain. A
-slope shows that something still predicts both residuals.
+Near the rule's boundary, the nuisance models misclassify a case's side, while its action reveals it. So there
+the side is a residual confounder. The true exceptions, far from the boundary, do not share that bias. If the
+rows near it are a mixture of the two sides, their gain is linear in the propensity. So the apparent gain is
+also regressed on the share of the action's variance that an unknown side could explain. A slope shows that
+something still predicts both residuals.
 """
 
 import numpy as np
@@ -34,12 +34,12 @@ def hidden_bias(
     if not weight.any():
         return np.zeros((2, len(p)))
     low, high = behaviour.plateaus
-    doubt = ((p - low) * (high - p)).clip(0) / (p * (1 - p))
+    by_side = ((p - low) * (high - p)).clip(0) / (p * (1 - p))
     effect = (advantage + ((action == rows.episodes.action) / p - 1) * residual) / (1 - p)
-    x = np.column_stack([doubt, np.ones(len(p)), p / (1 - p)])
+    x = np.column_stack([by_side, np.ones(len(p)), p / (1 - p)])
     projector = np.linalg.pinv((x.T * weight) @ x, 1e-9) @ (x.T * weight)
     slopes = projector @ effect
     error = np.linalg.norm(np.bincount(rows.unit[rows.episodes.case], projector[0] * (effect - x @ slopes)))
     shift = -slopes[0] / _RELIABILITY
     ends = np.array([min(shift, -error), max(shift, error)]) * min((high - low) / _RULE, 1) ** 4
-    return np.outer(ends, doubt * (1 - p) * behaviour.estimated)
+    return np.outer(ends, by_side * (1 - p) * behaviour.estimated)

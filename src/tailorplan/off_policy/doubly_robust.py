@@ -29,7 +29,7 @@ _MOST_STATES = 40
 # The few rows that took an action at such a probability must stand for all where it was as rare.
 _RARE, _RARE_RIDGE = 0.03, 0.05
 # Balancing every summary of the past would bring back per-decision weights. The regression adjusts for them.
-_PAST_STIFFNESS = 1000.0
+_PAST_BALANCE_FACTOR = 1000.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,15 +79,15 @@ class Scores:
     def overlap(self, among: np.ndarray | None = None) -> Overlap:
         """For the episodes `among` (n,), or for all."""
         if among is None or among.all():
-            return self._overlap
-        return overlap(self.scorer.behaviour, self.weights, self.scorer.suspect, self.scorer.floored, among)
+            return self._overall
+        return self._overlap(among)
 
     @cached_property
-    def _overlap(self) -> Overlap:
-        everyone = np.ones(len(self.values), bool)
-        return overlap(
-            self.scorer.behaviour, self.weights, self.scorer.suspect, self.scorer.floored, everyone
-        )
+    def _overall(self) -> Overlap:
+        return self._overlap(np.ones(len(self.values), bool))
+
+    def _overlap(self, among: np.ndarray) -> Overlap:
+        return overlap(self.scorer.behaviour, self.weights, self.scorer.suspect, self.scorer.floored, among)
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +224,7 @@ class Scorer:
 
     @cached_property
     def _summaries(self) -> np.ndarray:
-        """(m, any). The sum of earlier residuals tells of what the model misses about a case."""
+        """(m, any). The sum of earlier residuals is a proxy for a case's unmodelled effect."""
         log, nuisances = self.behaviour.rows, self.nuisances
         columns = [nuisances.value[:, 0], nuisances.summaries]
         if not log.schema.ongoing:
@@ -255,7 +255,7 @@ class Scorer:
         net = (
             values - np.float32(log.schema.discount) * log.at_next_row(values) if log.schema.ongoing else None
         )
-        return Basis(values, ridge, net, np.where(past, _PAST_STIFFNESS, 1.0))
+        return Basis(values, ridge, net, np.where(past, _PAST_BALANCE_FACTOR, 1.0))
 
 
 def logged_scores(behaviour: Behaviour, outcome: np.ndarray) -> list[Scores]:

@@ -13,7 +13,7 @@ from tailorplan.regression.columns import commonest
 _LEVEL = 0.003
 _MOST_LABELS = 6
 # Earlier actions are what a new policy changes, so any effect of theirs matters. Earlier states and
-# rewards also echo every small error of the model, so they count from this share of explained variance.
+# rewards also correlate with any small error of the model, so they count from this share of its variance.
 _MATERIAL = {"actions": 0.0, "states": 0.02, "rewards": 0.05}
 
 
@@ -23,7 +23,7 @@ class HistoryTest:
 
     of: str
     p_value: float  # corrected for the number of features tried
-    explained: float  # the share of the errors' variance that the most telling feature explains
+    explained: float  # the share of the errors' variance that the most significant feature explains
     matters: bool
 
 

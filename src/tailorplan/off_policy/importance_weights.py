@@ -46,10 +46,10 @@ def by_steps(
         if not arriving.any():
             continue
         if trace < 1 and step > 0:
-            forgetful = _marginal(
+            by_state = _marginal(
                 marginal[rows], arriving, episodes.state[rows], log.menu[rows], sampled[rows]
             )
-            prior[rows] = trace * arriving + (1 - trace) * forgetful
+            prior[rows] = trace * arriving + (1 - trace) * by_state
         capped[rows] = proposed[rows] = prior[rows] * ratio[rows]
         if trace < 1:
             most = np.sqrt(len(episodes)) * np.maximum(ratio[rows] / 4, 4) * sampled[rows]
@@ -96,7 +96,8 @@ def _marginal(
 ) -> np.ndarray:
     """The model's ratio, scaled to the flow, with a tenth from counts in case the model rules a case out.
 
-    A row stands only for those with its `menu`: a case that may no longer go untreated has been treated.
+    Weight is shared only among rows with the same permitted actions, their `menu`:
+    a case that may no longer go untreated has been treated.
     """
     cell = state * (menu.max() + 1) + menu
     counted = np.bincount(cell, arriving)[cell] / np.bincount(cell, sampled)[cell]

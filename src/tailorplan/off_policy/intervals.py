@@ -70,7 +70,7 @@ class Contrast:
     adjusted: np.ndarray  # (n,)
     by_row: np.ndarray  # (m,)
     influence: np.ndarray  # (m,)
-    shortfall: np.ndarray  # (m,) the variance that heavy rows with small residuals hide
+    shortfall: np.ndarray  # (m,) the variance that is missed where rows of large weight have small residuals
     inflation: float  # of the variance
 
     @classmethod
@@ -79,32 +79,17 @@ class Contrast:
     ) -> "Contrast":
         """From one `Scores` for each repeat."""
         ours, rows = scores[0], scores[0].scorer.behaviour.rows
-        values, adjusted = (
-            np.array([getattr(each, name) for each in scores]) for name in ("values", "adjusted")
-        )
-        if not baseline:
-            return cls(
-                rows,
-                (ours,),
-                values,
-                adjusted.mean(0),
-                ours.by_row,
-                ours.influence,
-                ours.influence**2 * ours.shortfall,
-                inflation,
-            )
-        values, adjusted = values - [b.values for b in baseline], adjusted - [b.adjusted for b in baseline]
-        influence = ours.influence - baseline[0].influence
-        shortfall = influence**2 * np.where(ours.influence != 0, ours.shortfall, baseline[0].shortfall)
+        values = np.array([each.values for each in scores])
+        adjusted = np.array([each.adjusted for each in scores])
+        by_row, influence, shortfall = ours.by_row, ours.influence, ours.shortfall
+        if baseline:
+            values = values - [each.values for each in baseline]
+            adjusted = adjusted - [each.adjusted for each in baseline]
+            shortfall = np.where(influence != 0, shortfall, baseline[0].shortfall)
+            by_row, influence = by_row - baseline[0].by_row, influence - baseline[0].influence
+        sides = (ours, *baseline[:1])
         return cls(
-            rows,
-            (ours, baseline[0]),
-            values,
-            adjusted.mean(0),
-            ours.by_row - baseline[0].by_row,
-            influence,
-            shortfall,
-            inflation,
+            rows, sides, values, adjusted.mean(0), by_row, influence, influence**2 * shortfall, inflation
         )
 
     def interval(

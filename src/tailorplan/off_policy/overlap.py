@@ -20,7 +20,7 @@ class Overlap:
     """At each stage."""
 
     effective: np.ndarray  # effective sample sizes
-    violated: np.ndarray  # the share of all cases whose fate the log does not show
+    violated: np.ndarray  # the share of all cases whose outcome the log does not show
     floored: np.ndarray  # the share, beyond those, whose weight was lost to the propensities' floor
     clipped: np.ndarray  # the share whose weight was lost to clipping
 

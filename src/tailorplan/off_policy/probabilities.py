@@ -169,7 +169,7 @@ def _log_odds(shares: np.ndarray) -> np.ndarray:
 
 
 def _calibrated(predicted: np.ndarray, happened: np.ndarray) -> np.ndarray:
-    """Isotonic calibration. It undoes a model's pull toward the middle, and sharpens a threshold."""
+    """Isotonic calibration. It undoes a model's shrinkage toward the mean, and sharpens a threshold."""
     from scipy.optimize import isotonic_regression
 
     if not len(predicted):

@@ -15,7 +15,7 @@ from tailorplan.report.drawing import COLOURS, GREY, PANELS, image, label_steps,
 
 _MOST_ROWS = 20_000
 _MOST_BARS = 5
-_TELLING = 0.02
+_LEAST_ASSOCIATION = 0.02
 
 
 class Choices:
@@ -51,7 +51,7 @@ class Choices:
 
     def by_column(self) -> str | None:
         """The judged actions along the columns on which they depend most; None if on none."""
-        if not (top := [each for each in self.columns[:PANELS] if each[0] > _TELLING]):
+        if not (top := [each for each in self.columns[:PANELS] if each[0] > _LEAST_ASSOCIATION]):
             return None
         figure, plots = panels(len(top), 2.7)
         for axes, (_, name, labels, codes) in zip(plots, top, strict=True):

@@ -185,7 +185,7 @@ def basis(estimate: Findings) -> str:
     discount = rows.schema.discount
     clusters = "" if facts.clusters is None else f" in {facts.clusters:,} clusters"
     weighted = "" if rows.episodes.weight is None else ", with sampling weights"
-    repeats = f", dealt {facts.repeats} times" if facts.repeats > 1 else ""
+    repeats = f", drawn {facts.repeats} times" if facts.repeats > 1 else ""
     discounted = f" Each later step is discounted by {discount:g}." if discount < 1 else ""
     return f"{facts.episodes:,} episodes{clusters}{weighted}; {facts.folds} folds{repeats}.{discounted}"
 
@@ -240,9 +240,9 @@ def _sensitivity(estimate: Findings) -> list[str]:
 
 def _on_history(facts: Diagnostics) -> list[str]:
     said = []
-    if telling := " and ".join(test.of for test in facts.history if test.matters):
+    if kinds := " and ".join(test.of for test in facts.history if test.matters):
         said.append(
-            f"The state is not Markov: earlier {telling} predict outcomes that the state and the context do "
+            f"The state is not Markov: earlier {kinds} predict outcomes that the state and the context do "
             "not. So the estimate adjusts for each case's history."
         )
     elif not facts.markov:

@@ -102,5 +102,5 @@ def _changes(
             policy, logged = (
                 Contrast.of([each]).interval(among).within(*possible) for each in (ours, theirs)
             )
-            difference = Contrast.of([ours], [theirs], 1 + evaluation.policy.tie).interval(among)
+            difference = Contrast.of([ours], [theirs], 1 + evaluation.policy.dependence).interval(among)
             yield Change(policy, logged, paired(policy, logged, difference, possible))

@@ -1,6 +1,6 @@
-"""Nuisance estimates by fitted Q evaluation, for a log whose state does not tell all.
+"""Nuisance estimates by fitted Q evaluation, for a log whose state is not Markov.
 
-Our regressor, or the user's, learns what is curved once: each action's reward, and its return under the
+Our regressor, or the user's, fits the nonlinear part once: each action's reward, and its return under the
 behaviour policy. Those predictions, a judged policy's own values and the features then enter a ridge
 regression for each stage, last stage first. So one more policy costs only linear algebra.
 """
@@ -91,15 +91,15 @@ class FittedQ:
 
     def nuisances(self, target: Target | None, fold: np.ndarray, outcome: np.ndarray) -> Nuisances:
         """For `outcome` (m, J) under a target, or with None the behaviour policy, out of `fold` (n,)."""
-        opinions = self.forecasts
+        predictions = self.forecasts
         if target is not None and target.values is not None:
-            opinions = np.dstack([opinions, target.values])
+            predictions = np.dstack([predictions, target.values])
         if target is None:
-            mean = np.einsum("ma,mak->mk", self.behaviour.probabilities, opinions)
+            mean = np.einsum("ma,mak->mk", self.behaviour.probabilities, predictions)
             taken = chosen = mean
         else:
             taken, chosen = (
-                self._of(opinions, a) for a in (self.behaviour.rows.episodes.action, target.action)
+                self._of(predictions, a) for a in (self.behaviour.rows.episodes.action, target.action)
             )
         value, expected, ahead = np.zeros((3, *outcome.shape))
         for rows in filter(len, reversed(self.behaviour.rows.stages)):
@@ -108,11 +108,11 @@ class FittedQ:
             fits = stage.fit(outcome, value, ahead, chosen[rows])
             expected[rows], value[rows] = (stage.predict(fits, each[rows]) for each in (taken, chosen))
         action = None if target is None else target.action
-        ratio, summaries = np.ones(len(outcome)), chosen[:, : opinions.shape[2]]
+        ratio, summaries = np.ones(len(outcome)), chosen[:, : predictions.shape[2]]
         return Nuisances(action, outcome, value, expected, ahead, ratio, summaries, self.features.condensed)
 
     def context_free(self, fold: np.ndarray) -> np.ndarray:
-        """(m, A) merits that depend on the stage and the state alone, each from the other folds' rewards."""
+        """(m, A) penalised values by stage and state alone, each from the other folds' rewards."""
         all_rows, n_actions = self.behaviour.rows, self.forecasts.shape[1]
         episodes, outcome = all_rows.episodes, all_rows.episodes.reward[:, None]
         penalised, value = np.zeros((len(all_rows), n_actions)), np.zeros(outcome.shape)
@@ -144,9 +144,9 @@ class FittedQ:
     def _named(self) -> np.ndarray:
         return commonest(self.behaviour.rows.episodes.action, _MOST_ACTIONS)
 
-    def _of(self, opinions: np.ndarray, action: np.ndarray) -> np.ndarray:
-        """(m, any) the opinions (m, A, any) of each row's `action`, and which action it is."""
-        return np.column_stack([opinions[np.arange(len(action)), action], action[:, None] == self._named])
+    def _of(self, predictions: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """(m, any) the predictions (m, A, any) of each row's `action`, and which action it is."""
+        return np.column_stack([predictions[np.arange(len(action)), action], action[:, None] == self._named])
 
     def _returns(self) -> np.ndarray:
         """(m,) the logged return from each row on, with a typical one for what was not observed."""

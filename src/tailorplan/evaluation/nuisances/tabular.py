@@ -1,4 +1,4 @@
-"""Nuisance estimates from a tabular model, for a log whose state tells all."""
+"""Nuisance estimates from a tabular model, for a log whose state is Markov."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -108,7 +108,7 @@ def read_fold(
 
 
 def _context_free(model: Model, episodes: Episodes) -> np.ndarray:
-    """(H, S, A) the merits of the model's best context-free policy, for a sample of these cases."""
+    """(H, S, A) the penalised values of the model's best context-free policy, for a sample of these cases."""
     size = min(2 * next(model.blocks(len(episodes))).stop, len(episodes))
     sample = np.random.default_rng(0).choice(len(episodes), size, replace=False)
     mdps = model.mdps(episodes.contexts[sample], episodes.eligible[sample])

@@ -11,7 +11,7 @@ from tailorplan.deciding.capacity import Resource, limits
 from tailorplan.evaluation.targets.target import Target
 
 _ROUNDS = 3
-_MARKET = 4000  # rows
+_SAMPLE = 4000  # rows
 
 
 def within_limits(
@@ -24,21 +24,17 @@ def within_limits(
     """
     assert target.priorities is not None
     spread = np.ptp(np.nan_to_num(target.priorities, neginf=0)) or 1.0
-    priorities = target.priorities + 1e-5 * spread * np.random.default_rng(0).random(
-        target.priorities.shape
-    )  # breaks ties
+    jitter = np.random.default_rng(0).random(target.priorities.shape)  # breaks ties
+    priorities = target.priorities + 1e-5 * spread * jitter
+    amounts = limits(limited, np.zeros(_SAMPLE, np.int64), per_case=True)
+    closed = sum((each.use for each in limited if each.amount == 0), np.zeros(priorities.shape[1])) > 0
 
     def priced(weight: np.ndarray) -> Target:
         action = np.empty(len(rows), np.int64)
         for stage in filter(len, rows.stages):
             total = np.cumsum(weight[stage] + 1e-12)
-            market = stage[np.searchsorted(total, (np.arange(_MARKET) + 0.5) / _MARKET * total[-1])]
-            prices = assign(priorities[market], limits(limited, np.zeros(_MARKET, np.int64), per_case=True))[
-                1
-            ]
-            closed = (
-                sum((each.use for each in limited if each.amount == 0), np.zeros(priorities.shape[1])) > 0
-            )
+            sample = stage[np.searchsorted(total, (np.arange(_SAMPLE) + 0.5) / _SAMPLE * total[-1])]
+            prices = assign(priorities[sample], amounts)[1]
             action[stage] = (priorities[stage] - prices.max(0) - closed * 2 * spread).argmax(1)
         return replace(target, action=action)
 

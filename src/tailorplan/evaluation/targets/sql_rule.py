@@ -12,7 +12,7 @@ from tailorplan.errors import InputError
 from tailorplan.evaluation.targets.user_rules import Known
 
 _POSITION = "#row"  # restores the rows' order, which a window may change
-_SEALED: dict[str, Any] = {
+_RESTRICTED: dict[str, Any] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -76,7 +76,7 @@ def _database() -> Any:
     """Opening one takes far longer than running a rule on a step's rows."""
     import duckdb
 
-    return duckdb.connect(config=_SEALED)
+    return duckdb.connect(config=_RESTRICTED)
 
 
 def _typed(cells: np.ndarray) -> np.ndarray:
