@@ -117,6 +117,7 @@ def test_it_gives_the_librarys_answers(client, policy):
         ({"cases": [{"\ud800": 1}]}, 422, "Case 1"),
         ({"cases": CASES, "explore": True, "seed": -1}, 422, "`seed`.*-1"),
         ({"cases": CASES, "capacity": {"pill": 1.5}}, 422, "whole number"),
+        ({"cases": CASES, "capacity": {"pill": {"n": -1}}, "by": "site"}, 422, "`capacity`.*found -1"),
         ({}, 422, "`cases`"),
         ([CASES[0]], 422, "JSON object"),
         ("{cases", 400, "not JSON"),
@@ -147,6 +148,7 @@ def test_the_document_says_what_is_accepted_and_answered(client):
     decide = schemas["Decide"]
     assert decide["additionalProperties"] is False and decide["properties"]["cases"]["minItems"] == 1
     assert decide["properties"]["cases"]["items"] == {"$ref": "#/components/schemas/Case"}
+    assert schemas["Decision"]["properties"]["action"]["enum"] == ["pill", "rest", None]
     nulls = dict.fromkeys(decide["properties"])
     for options in (nulls, {"explore": True}, {"capacity": {"pill": 2}}):
         assert len(messages.Decisions.of(client("/decide", options | {"cases": CASES})).decisions) == len(

@@ -55,10 +55,6 @@ class FileTable(Table):
         block._first, block.rows = self._first + first, min(stop, len(self)) - first
         return block
 
-    def blocks(self, rows: int) -> Iterator["FileTable"]:
-        """The table in pieces of so many rows."""
-        return (self.between(first, first + rows) for first in range(0, len(self), rows))
-
     def reordered(self, order: np.ndarray) -> "FileTable":
         """The table whose row i is row `order[i]` of the file."""
         table = copy.copy(self)

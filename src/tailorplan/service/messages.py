@@ -18,12 +18,15 @@ class Message(BaseModel):
 
     @classmethod
     def of(cls, body: Any) -> Self:
-        """From parsed JSON. The first fault is raised as an InputError."""
+        """From parsed JSON. One fault is raised as an InputError."""
         try:
             return cls.model_validate(body)
         except ValidationError as error:
-            # An unknown key comes first, since it may be the misspelling of a missing one.
-            fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+            # An unknown key comes first, since it may be the misspelling of a missing one. Of a union's
+            # faults, the innermost names the value.
+            fault = max(
+                error.errors(), key=lambda each: (each["type"] == "extra_forbidden", len(each["loc"]))
+            )
         keys = list(cls.model_fields)
         if not fault["loc"]:
             raise InputError(

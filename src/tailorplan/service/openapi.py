@@ -41,7 +41,10 @@ def specification(schema: Schema, max_body: int, token: bool) -> Json:
         **{name: _field(_CELL, "As in the policy's log.") for name in outcome_columns(schema)},
     }
     models = (Decide, Decisions, Outcomes, Counts, Health, Error)
-    schemas = models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)[1]["$defs"]
+    schemas: Json = dict.fromkeys(["Decide", "Case", "Decisions", "Decision", "Outcomes", "Outcome"])
+    schemas |= models_json_schema([(m, "validation") for m in models], ref_template=_REFERENCE)[1]["$defs"]
+    for name in ("action", "next_best"):
+        schemas["Decision"]["properties"][name] |= action
     paid = {name: example[name] for name in key} | {names.reward: 1.0}
     for request, record, columns, required, shown in (
         ("Decide", "Case", case, list(schema.encoder.columns), example),
@@ -173,10 +176,10 @@ def _named(part: Json | None) -> str:
 
 
 def _kind(field: Json) -> str:
-    if "anyOf" in field:
-        return " or ".join(map(_kind, field["anyOf"]))
     if "enum" in field:
         return ", ".join(map(json.dumps, field["enum"]))
+    if "anyOf" in field:
+        return " or ".join(map(_kind, field["anyOf"]))
     if "items" in field:
         return f"a list of {field['items']['$ref'].rpartition('/')[2]}"
     return field["type"] if isinstance(field["type"], str) else " or ".join(field["type"])

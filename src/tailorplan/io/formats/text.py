@@ -20,7 +20,7 @@ from tailorplan.data.labels import INVISIBLE, unguarded
 from tailorplan.errors import InputError
 from tailorplan.io.arrow import database, literal, to_numpy
 from tailorplan.io.formats.source import HEAD_LINES, IF_UTF_16, Request, Source, empty, open_text
-from tailorplan.io.spool import batch_rows, needing_room
+from tailorplan.io.spool import batch_rows
 
 MAX_ROW_BYTES = 8_000_000
 
@@ -33,7 +33,7 @@ _COMMENT = "# "  # as numpy.savetxt starts a header
 def read_text(path: Path, request: Request) -> Iterator[Source]:
     """DuckDB gets the rows as a nameless copy, since it takes few encodings and only one kind of line end."""
     dialect = request.dialect
-    with needing_room(), TemporaryFile("w+", encoding="utf-8", newline="") as body:
+    with TemporaryFile("w+", encoding="utf-8", newline="") as body:
         with open_text(path, dialect.encoding) as file:
             head = [line.lstrip(INVISIBLE) for line in islice(file, (dialect.skip or 0) + HEAD_LINES)]
             skip, delimiter = _header(path, head, request)
