@@ -176,7 +176,7 @@ class Policy(Displayed):
         Args:
             contexts: The rows to decide. This, `state` and `step` are as in `act`.
             episode: Each case's id, unless the rows have that column.
-            seed: One seed, id and step always roll alike.
+            seed: The same seed, id and step always give the same draw.
             cap: The highest probability, for any case, of departing from the action of `act`.
             capacity: As in `act`. Every draw keeps to it, so a case's action then depends on the others.
 

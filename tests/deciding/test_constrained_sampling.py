@@ -45,9 +45,9 @@ def test_frequencies_match_the_probabilities_and_no_draw_breaks_a_limit(limits):
 
 
 def test_capacity_is_used_in_full_and_the_cap_holds():
-    limits, dice = LIMITS["two counts"], np.random.default_rng(0).random(N)
+    limits, uniforms = LIMITS["two counts"], np.random.default_rng(0).random(N)
     best = assign(problem()[0], limits)[0]
-    actions, probabilities = explore_within(*problem(), limits, dice, 0.2)
+    actions, probabilities = explore_within(*problem(), limits, uniforms, 0.2)
     assert np.bincount(actions).tolist() == [6, 4, 2]
     assert probabilities[np.arange(N), best].min() == pytest.approx(0.8)
-    assert explore_within(*problem(), limits, dice, 0)[0].tolist() == best.tolist()
+    assert explore_within(*problem(), limits, uniforms, 0)[0].tolist() == best.tolist()

@@ -38,7 +38,7 @@ def test_the_first_batch_is_uniform_over_what_each_case_may_get(tmp_path):
     np.testing.assert_allclose(chosen.propensities, [1 / 3, 0.5, 0.5, 1])
 
 
-def test_the_dice_are_the_documented_hash():
+def test_the_random_numbers_are_the_documented_hash():
     digests = [hashlib.blake2b(f'[5, "{i}", 1]'.encode(), digest_size=8).digest() for i in IDS]
     chosen = tp.start(tp.Space(1, 4, 2)).explore(CASES, 0, 1, IDS, seed=5)
     assert chosen.actions.tolist() == [digest[-1] // 64 for digest in digests]

@@ -14,7 +14,7 @@ from tailorplan.learners.tabular.fitting import fit_model
 
 
 class Counter(gym.Env):
-    """Action 1 always pays, but is open only where `rule(x, state, step, luck)` says."""
+    """Action 1 always pays, but is open only where `rule(x, state, step, chance)` says."""
 
     action_space, horizon = spaces.Discrete(2), 4
     observation_space = spaces.Dict(context=spaces.Box(0, 1, (2,), float), obs=spaces.Discrete(2))
@@ -45,10 +45,10 @@ def learned(rule, episodes=300):
 
 
 RULES = {
-    "context": lambda x, state, step, luck: x[0] > 0.1,
-    "slanted": lambda x, state, step, luck: x[0] + x[1] > 0.8,
-    "step": lambda x, state, step, luck: step != 1,
-    "context and state": lambda x, state, step, luck: (x[0] > 0.5) | (state == 0),
+    "context": lambda x, state, step, chance: x[0] > 0.1,
+    "slanted": lambda x, state, step, chance: x[0] + x[1] > 0.8,
+    "step": lambda x, state, step, chance: step != 1,
+    "context and state": lambda x, state, step, chance: (x[0] > 0.5) | (state == 0),
 }
 
 
@@ -67,7 +67,7 @@ def test_a_plan_counts_on_an_action_only_for_cases_that_will_have_it():
 
 
 def test_a_mask_that_chance_sets_is_closed_unless_it_is_given():
-    policy, x = learned(lambda x, state, step, luck: luck < 0.6), np.random.default_rng(0).random((50, 2))
+    policy, x = learned(lambda x, state, step, chance: chance < 0.6), np.random.default_rng(0).random((50, 2))
     assert not policy.act(x, 0, 1).any()
     assert policy.act(x, 0, 1, mask=[1, 1]).all()
     assert policy.act(x[:2], 0, 1, mask=[[1, 0], [0, 1]]).tolist() == [0, 1]

@@ -23,7 +23,7 @@ def test_a_log_has_gaps_a_category_and_early_endings(problem):
     assert log.episodes.censored.any() == (problem.name == "wound")
 
 
-def test_the_luck_does_not_depend_on_the_actions(problem):
+def test_the_noise_does_not_depend_on_the_actions(problem):
     generators = [np.random.default_rng(0) for _ in problem.space.actions]
     for action, rng in enumerate(generators):
         problem.advance(problem.begin(20, rng), 0, np.full(20, action), rng)

@@ -46,8 +46,8 @@ def test_softmax_transitions_and_the_spread_of_their_draws(rng):
     probabilities = softmax(x @ rng.standard_normal((3, 4)), 1)
     curve = fit_curve(x, rng.multinomial(1, probabilities).astype(float), "squared", 0.5)
     error = np.sqrt(np.mean((curve.predict(x) - probabilities) ** 2))
-    doubt = np.sqrt(np.var([curve.draw(rng).predict(x) for _ in range(30)], axis=0).mean())
-    assert error < 0.03 and error / 2 < doubt < 2 * error
+    spread = np.sqrt(np.var([curve.draw(rng).predict(x) for _ in range(30)], axis=0).mean())
+    assert error < 0.03 and error / 2 < spread < 2 * error
 
 
 def test_a_few_equal_labels_are_no_certainty_and_keep_no_context(rng):

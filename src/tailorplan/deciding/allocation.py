@@ -1,7 +1,7 @@
-"""The assignment of highest total merit within limits: arrays in, arrays out.
+"""The assignment of highest total value within limits: arrays in, arrays out.
 
 The linear programme has a row for each case, but few prices. So it is solved on buckets of cases, and a
-bucket is split wherever its cases want different actions at the resulting prices. When none is split,
+bucket is split wherever its cases' best actions differ at the resulting prices. When none is split,
 those prices prove the solution optimal for the cases themselves (aggregation and disaggregation).
 """
 
@@ -45,7 +45,7 @@ class Allocation:
     """
 
     actions: np.ndarray  # (m,)
-    next_best: np.ndarray  # (m,) the best other action at the market's prices; -1 if there is none
+    next_best: np.ndarray  # (m,) the best other action at the dual prices; -1 if there is none
     priority: np.ndarray  # (m,)
 
 
@@ -64,7 +64,7 @@ def allocate(penalised: np.ndarray, limits: Sequence[Limit]) -> Allocation:
 
 
 def assign(penalised: np.ndarray, limits: Sequence[Limit]) -> tuple[np.ndarray, np.ndarray]:
-    """The best actions (m,) within `limits`, and the market's price (m, A) of each action to each row.
+    """The best actions (m,) within `limits`, and the dual price (m, A) of each action to each row.
 
     A limited action goes only to rows that gain by it, or have no unlimited one. Counts are met exactly
     and optimally. A budget is a knapsack: it is never exceeded, and past a few hundred rows the total may

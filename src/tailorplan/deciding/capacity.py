@@ -98,7 +98,7 @@ def limits(
 
 
 def priorities(learned: ActionValues, limited: Sequence[Resource], obs: Observations) -> np.ndarray:
-    """(m, A) the merits that limits are shared out by. A limit takes the place of today's fitted price."""
+    """(m, A) the values by which limited actions are allocated. A limit replaces this step's price."""
     return learned.penalised(obs) + learned.price(obs) * (sum(each.use for each in limited) > 0)
 
 

@@ -11,14 +11,14 @@ _ROUNDING = 1e-7  # cases
 _BITS = 40
 
 
-def ration(
-    weights: np.ndarray, best: np.ndarray, limits: Sequence[Limit], dice: np.ndarray, cap: float
+def sample_within(
+    weights: np.ndarray, best: np.ndarray, limits: Sequence[Limit], uniforms: np.ndarray, cap: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Random actions (m,) within `limits`, and each row's true probabilities (m, A).
 
     weights (m, A): what the probabilities would be in proportion to, were there no limits.
     best (m,): actions within the limits, with positive weights. No limited action is used less than here.
-    dice (m,): uniform numbers, the only source of chance.
+    uniforms (m,): the only source of randomness.
     cap: the highest probability, for any row, of departing from `best`.
     """
     pool, chosen = crossed([limit.group for limit in limits], len(best)), np.eye(weights.shape[1])[best]
@@ -30,8 +30,8 @@ def ration(
     fits = (_totals(pool, probabilities) <= most + _ROUNDING).all(1)
     probabilities = chosen + (fits * cap / departing)[pool, None] * (probabilities - chosen)
 
-    order, actions = dice.argsort(kind="stable"), np.empty_like(best)
-    rng = np.random.default_rng(dice.view(np.uint64).sum())
+    order, actions = uniforms.argsort(kind="stable"), np.empty_like(best)
+    rng = np.random.default_rng(uniforms.view(np.uint64).sum())
     actions[order] = _rounded(probabilities[order], pool[order], best[order], rng)
     # Rounding error can carry a total past its limit, about once in a million draws.
     return actions if all(limit.holds(actions) for limit in limits) else best, probabilities
@@ -54,7 +54,7 @@ def _spare(limits: Sequence[Limit], pool: np.ndarray, best: np.ndarray, n_action
 
 
 def _raked(weights: np.ndarray, pool: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
-    """(m, A) the probabilities nearest to `weights`, in relative entropy, with totals (P, A) in range."""
+    """(m, A) raking: the probabilities nearest to `weights`, in relative entropy, with totals in range."""
     weights, tilt = weights * (most > 0)[pool], np.zeros(most.shape)
     for _ in range(_ROUNDS):
         probabilities = weights * np.exp(tilt)[pool]
@@ -76,7 +76,7 @@ def _rounded(
 
     This is dependent rounding, one binary digit at a time from the last. The entries that have the digit
     are paired within each row, and within each action of a pool. Along each chain of pairs they go up and
-    down in turn, as a coin decides, which clears the digit and changes no expectation.
+    down in turn, in a random direction, which clears the digit and changes no expectation.
     """
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components

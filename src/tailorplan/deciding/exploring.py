@@ -8,7 +8,7 @@ import numpy as np
 
 from tailorplan.data.observations import Observations
 from tailorplan.deciding.allocation import Limit, assign
-from tailorplan.deciding.constrained_sampling import ration
+from tailorplan.deciding.constrained_sampling import sample_within
 from tailorplan.environments.batched import pick
 from tailorplan.errors import InputError, as_float, whole_number
 from tailorplan.learners.action_values import ActionValues
@@ -18,41 +18,41 @@ _CASES_AT_ONCE = 20_000
 
 
 def explore(
-    model: ActionValues, obs: Observations, names: list[str], seed: int, cap: float
+    learned: ActionValues, obs: Observations, names: list[str], seed: int, cap: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Randomise each case by its own die, which depends only on the seed, its name and the step.
+    """Randomise each case by its own uniform number, a hash of the seed, its name and the step.
 
     Returns actions (n,) and all probabilities (n, A), which depend on neither the seed nor the other cases.
     """
     check_cap(cap)
     if len(obs) == 1:
         obs = obs.take(np.zeros(len(names), np.int64))
-    rolled = dice(obs, names, seed)
-    probabilities = _by_block(lambda block: _probabilities(model, block, cap), obs)
-    return pick(probabilities, rolled), probabilities
+    u = uniforms(obs, names, seed)
+    probabilities = _by_block(lambda block: _probabilities(learned, block, cap), obs)
+    return pick(probabilities, u), probabilities
 
 
 def explore_within(
-    penalised: np.ndarray, deviations: np.ndarray, limits: Sequence[Limit], rolled: np.ndarray, cap: float
+    penalised: np.ndarray, deviations: np.ndarray, limits: Sequence[Limit], u: np.ndarray, cap: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `explore`, but the actions (m,) keep to `limits`, so the rows are randomised together.
 
-    An action is as far behind as its merit is, at the prices that clear the limits. `penalised` (m, A) are
-    those of `capacity.bids`; `deviations` (m, A) and `rolled` (m,) come from the functions below.
+    An action's gap to the best is taken at the prices that clear the limits. `penalised` (m, A) comes from
+    `capacity.priorities`, `deviations` (m, A) from the function below, and `u` (m,) from `uniforms`.
     """
     check_cap(cap)
     best, charges = assign(penalised, limits)
     row, net = np.arange(len(best)), np.where(np.isfinite(penalised), penalised - charges, 0)
     behind = (net[row, best, None] - net).clip(0) / np.hypot(deviations, deviations[row, best, None])
-    return ration(_weights(behind, best, ~np.isnan(deviations)), best, limits, rolled, cap)
+    return sample_within(_weights(behind, best, ~np.isnan(deviations)), best, limits, u, cap)
 
 
-def deviations(model: ActionValues, obs: Observations) -> np.ndarray:
+def deviations(learned: ActionValues, obs: Observations) -> np.ndarray:
     """(m, A) the uncertainty of each action's regret: inf if it is untried, and NaN if it is not offered."""
-    return _by_block(lambda block: _regrets(model, block)[1], obs)
+    return _by_block(lambda block: _regrets(learned, block)[1], obs)
 
 
-def dice(obs: Observations, names: list[str], seed: int) -> np.ndarray:
+def uniforms(obs: Observations, names: list[str], seed: int) -> np.ndarray:
     """(m,) uniform on [0, 1), independent between seeds, names and steps, and the same on every machine."""
     seed = whole_number(seed, "seed")
     if len(names) != len(obs):
@@ -61,9 +61,9 @@ def dice(obs: Observations, names: list[str], seed: int) -> np.ndarray:
         )
     keys = (json.dumps([seed, *key]).encode() for key in zip(names, obs.step.tolist(), strict=True))
     digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for key in keys)
-    rolled = (np.frombuffer(digests, "<u8") >> 11) / 2.0**53
-    _check_distinct(obs, rolled, names)
-    return rolled
+    u = (np.frombuffer(digests, "<u8") >> 11) / 2.0**53
+    _check_distinct(obs, u, names)
+    return u
 
 
 def check_cap(cap: float) -> None:
@@ -79,10 +79,10 @@ def _by_block(work: Callable[[Observations], np.ndarray], obs: Observations) -> 
     return found
 
 
-def _probabilities(model: ActionValues, obs: Observations, cap: float) -> np.ndarray:
+def _probabilities(learned: ActionValues, obs: Observations, cap: float) -> np.ndarray:
     """(n, A), of which at most `cap` departs from the best guess."""
-    case, guess = np.arange(len(obs)), model.choose(obs).actions
-    regret, deviation = _regrets(model, obs)
+    case, guess = np.arange(len(obs)), learned.choose(obs).actions
+    regret, deviation = _regrets(learned, obs)
     weights = _weights(regret.clip(0) / deviation, guess, ~np.isnan(deviation))
     probabilities = weights / weights.sum(1, keepdims=True)
     departing = 1 - probabilities[case, guess]
@@ -102,11 +102,11 @@ def _weights(behind: np.ndarray, guess: np.ndarray, offered: np.ndarray) -> np.n
     return weights
 
 
-def _regrets(model: ActionValues, obs: Observations) -> tuple[np.ndarray, np.ndarray]:
+def _regrets(learned: ActionValues, obs: Observations) -> tuple[np.ndarray, np.ndarray]:
     """(n, A) each action's posterior regret against the leader: its mean, and its `deviations`."""
-    offered, tried = model.offered(obs), model.counts(obs)[0] > 0
+    offered, tried = learned.offered(obs), learned.counts(obs)[0] > 0
     penalised = (
-        np.where(offered, model.drawn_penalised(obs), 0) if tried.any() else np.zeros((2, *tried.shape))
+        np.where(offered, learned.drawn_penalised(obs), 0) if tried.any() else np.zeros((2, *tried.shape))
     )
     # An untried action's value is a guess, which must not push a known action aside.
     leader = np.where(offered & tried, penalised.mean(0), -np.inf).argmax(1)
@@ -116,9 +116,9 @@ def _regrets(model: ActionValues, obs: Observations) -> tuple[np.ndarray, np.nda
     return regrets.mean(0), np.where(offered, deviation, np.nan)
 
 
-def _check_distinct(obs: Observations, dice: np.ndarray, names: list[str]) -> None:
-    """Different cases with one id would share a die, and so would not be randomised independently."""
-    _, first, same = np.unique(dice, return_index=True, return_inverse=True)
+def _check_distinct(obs: Observations, u: np.ndarray, names: list[str]) -> None:
+    """Different cases with one id would share a number, and so would not be randomised independently."""
+    _, first, same = np.unique(u, return_index=True, return_inverse=True)
     twin = first[same]
     differs = (obs.state != obs.state[twin]) | (obs.contexts != obs.contexts[twin]).any(1)
     for row in np.flatnonzero(differs):

@@ -1,4 +1,4 @@
-"""Decide within limits, in two stages: rows bid, a block at a time if need be, and then all share out."""
+"""Decide within limits, in two stages: each row's priorities, by block if need be, then the allocation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from tailorplan.ingest.cases import Asked, labelled
 from tailorplan.learners.action_values import ActionValues, Choice
 
 Priorities = dict[str, np.ndarray]
-"""What sharing out needs of each row. Those of several blocks can be concatenated."""
+"""What the allocation needs of each row. Those of several blocks can be concatenated."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,21 +44,26 @@ class WithinLimits:
         best = penalised.argmax(1)
         on_actions = choosing.flags_of(learned, obs, Choice(best, learned.flagged(obs, best)))
         flags = answers.flags(asked, self.training, on_actions)
-        return {"merits": penalised, "idle": asked.idle, "flags": flags, "favourite": learned.favourite(obs)}
+        return {
+            "penalised": penalised,
+            "idle": asked.idle,
+            "flags": flags,
+            "favourite": learned.favourite(obs),
+        }
 
     def random_priorities(self, asked: Asked, seed: int, episode: Any = None) -> Priorities:
         """For `explore`."""
         return {
-            "merits": self._penalised(asked),
+            "penalised": self._penalised(asked),
             "idle": asked.idle,
             "flags": answers.flags(asked, self.training),
-            "dice": exploring.dice(asked.obs, asked.ids(episode), seed),
+            "uniforms": exploring.uniforms(asked.obs, asked.ids(episode), seed),
             "deviations": exploring.deviations(self.learned, asked.obs),
         }
 
     def decide(self, limits: list[Limit], priorities: Priorities) -> answers.Decisions:
         """The best decisions within `limits`."""
-        found, idle = allocate(priorities["merits"], limits), priorities["idle"]
+        found, idle = allocate(priorities["penalised"], limits), priorities["idle"]
         return answers.Decisions(
             labelled(self.schema, found.actions, idle),
             priorities["flags"],
@@ -70,7 +75,7 @@ class WithinLimits:
     def explore(self, limits: list[Limit], priorities: Priorities, cap: float) -> answers.Exploration:
         """Randomised decisions within `limits`."""
         drawn = exploring.explore_within(
-            priorities["merits"], priorities["deviations"], limits, priorities["dice"], cap
+            priorities["penalised"], priorities["deviations"], limits, priorities["uniforms"], cap
         )
         return answers.exploration(self.schema, *drawn, priorities["idle"], priorities["flags"])
 

@@ -83,10 +83,10 @@ def sample(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return pick(probabilities, rng.random(len(probabilities)))
 
 
-def pick(probabilities: np.ndarray, dice: np.ndarray) -> np.ndarray:
+def pick(probabilities: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     """The position (k,) that each uniform number in [0, 1) selects from its row of (k, m)."""
     totals = probabilities.cumsum(1)
-    return (totals > dice[:, None] * totals[:, -1:]).argmax(1)
+    return (totals > uniforms[:, None] * totals[:, -1:]).argmax(1)
 
 
 def taken(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> Columns:

@@ -22,7 +22,7 @@ _PRICINGS = 25
 class Programme:
     """Cases join and leave every week, and only a share of them can get some actions.
 
-    Every policy is scored on the same cases, with the same luck.
+    Every policy is scored on the same cases, with common random numbers.
 
     Attributes:
         week: One week, as a `Problem` whose horizon is 1. Its first action has no limit, and a case leaves
@@ -59,14 +59,14 @@ class Programme:
 
         Half of the cases are there in week 0, and the others join later. `ended` marks those who leave.
         """
-        world, dice = np.random.default_rng(whole_number(seed, "seed")).spawn(2)
-        contexts = self.week.population(whole_number(cases, "cases", 1), world)
-        joins = dice.integers(1 - whole_number(weeks, "weeks", 1), weeks, cases).clip(0)
+        env_rng, action_rng = np.random.default_rng(whole_number(seed, "seed")).spawn(2)
+        contexts = self.week.population(whole_number(cases, "cases", 1), env_rng)
+        joins = action_rng.integers(1 - whole_number(weeks, "weeks", 1), weeks, cases).clip(0)
 
         def act(rows: Columns, states: np.ndarray) -> np.ndarray:
-            return sample(self.behaviour[states], dice)
+            return sample(self.behaviour[states], action_rng)
 
-        table = self._run(contexts, joins, weeks, act, world)
+        table = self._run(contexts, joins, weeks, act, env_rng)
         space = self.week.space
         cells = space.state_index(table["state"]), space.action_index(table["action"])
         return table | {"propensity": self.behaviour[cells]}
@@ -99,10 +99,10 @@ class Programme:
                     raise InputError(f"The policy gave {action!r} to {used:,} cases; the limit is {count:,}.")
             return actions
 
-        world = np.random.default_rng(TEST_SEED)
-        contexts = self.week.population(whole_number(cases, "cases", 1), world)
+        env_rng = np.random.default_rng(TEST_SEED)
+        contexts = self.week.population(whole_number(cases, "cases", 1), env_rng)
         weeks = int(np.log(_NEGLIGIBLE) / np.log(self.discount))
-        table = self._run(contexts, np.zeros(cases, np.int64), weeks, act, world)
+        table = self._run(contexts, np.zeros(cases, np.int64), weeks, act, env_rng)
         return float(table["reward"] @ self.discount ** table["week"] / cases)
 
     def regret(self, policy: Any) -> float:
@@ -112,12 +112,14 @@ class Programme:
     @cached_property
     def behaviour_value(self) -> float:
         """The value of logged practice, when a case whose action has run out gets the first."""
-        space, dice = self.week.space, np.random.default_rng(TEST_SEED + 1)
+        space, action_rng = self.week.space, np.random.default_rng(TEST_SEED + 1)
 
         def as_logged(rows: Columns, capacity: dict[Any, int]) -> np.ndarray:
-            actions = sample(self.behaviour[space.state_index(rows["state"])], dice)
+            actions = sample(self.behaviour[space.state_index(rows["state"])], action_rng)
             for action, count in capacity.items():
-                actions[dice.permutation(np.flatnonzero(actions == space.action_index(action)))[count:]] = 0
+                actions[
+                    action_rng.permutation(np.flatnonzero(actions == space.action_index(action)))[count:]
+                ] = 0
             return space.action_labels[actions]
 
         return self.value(as_logged)
@@ -170,7 +172,7 @@ class Programme:
         act: Callable[[Columns, np.ndarray], np.ndarray],
         rng: np.random.Generator,
     ) -> Columns:
-        """Every case draws its luck every week, so that one case's action never changes another's."""
+        """Every case draws its noise every week, so that one case's action never changes another's draws."""
         space, n, rows = self.week.space, len(contexts), []
         states = np.full(n, self.week.start)
         fixed = dict(zip(self.context, contexts.T, strict=True))

@@ -96,7 +96,9 @@ def _alike(here: Ran, there: Ran) -> bool:
 
 
 def _run_block(env: Environment, behave: Behave, seed: int, ids: np.ndarray) -> Ran:
-    world, dice = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[1, int(ids[0])])).spawn(2)
+    env_rng, action_rng = np.random.default_rng(
+        np.random.SeedSequence(seed, spawn_key=[1, int(ids[0])])
+    ).spawn(2)
     recorder, horizon, n_actions = Recorder(env), env.space.horizon, len(env.space.actions)
 
     def turn_after(step: int, cases: np.ndarray, seen: Start | Outcome, *last: np.ndarray) -> Turn:
@@ -105,7 +107,7 @@ def _run_block(env: Environment, behave: Behave, seed: int, ids: np.ndarray) -> 
 
     try:
         while len(ids):
-            start = checked_start(env, len(ids), world)
+            start = checked_start(env, len(ids), env_rng)
             k = len(start.states)
             group, ids = ids[:k], ids[k:]
             recorder.note_start(group, start)
@@ -117,8 +119,8 @@ def _run_block(env: Environment, behave: Behave, seed: int, ids: np.ndarray) -> 
                     turn, weights = turn.take(going), weights[going]
                     if not going.any():
                         break
-                actions = sample(weights, dice)
-                outcome = checked_outcome(env, turn.cases, actions, world)
+                actions = sample(weights, action_rng)
+                outcome = checked_outcome(env, turn.cases, actions, env_rng)
                 propensity = weights[np.arange(len(actions)), actions] / weights.sum(1)
                 recorder.note_step(group[turn.cases], turn, actions, propensity, outcome)
                 over = outcome.terminated | (False if outcome.truncated is None else outcome.truncated)

@@ -22,7 +22,7 @@ _REFERENCE_CASES = 12_000
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    """A problem with changing measurements. Every policy is scored on the same cases, with the same luck.
+    """A problem with changing measurements. Policies are scored with common cases and random numbers.
 
     Cases are a mapping of columns. A policy sees only those in `context` and `measurements`.
 
@@ -64,13 +64,13 @@ class Simulation:
 
         Practice reacts to the measurements, and its probabilities are not recorded.
         """
-        world, dice = np.random.default_rng(whole_number(seed, "seed")).spawn(2)
-        cases, rows = self.begin(n := whole_number(episodes, "episodes", 1), world), []
+        env_rng, action_rng = np.random.default_rng(whole_number(seed, "seed")).spawn(2)
+        cases, rows = self.begin(n := whole_number(episodes, "episodes", 1), env_rng), []
         running = np.ones(n, bool)
         for step in range(self.space.horizon):
-            row, actions = self._row(cases, step), sample(self.behaviour(cases, step), dice)
-            cases, rewards, ended = self.advance(cases, step, actions, world)
-            lost = ~ended & (dice.random(n) < self.drop_out(cases)) & (step < self.space.horizon - 1)
+            row, actions = self._row(cases, step), sample(self.behaviour(cases, step), action_rng)
+            cases, rewards, ended = self.advance(cases, step, actions, env_rng)
+            lost = ~ended & (action_rng.random(n) < self.drop_out(cases)) & (step < self.space.horizon - 1)
             row |= {"action": self.space.action_labels[actions], "reward": rewards, "censored": 1 * lost}
             rows.append(taken(row, running))
             running = running & ~ended & ~lost
@@ -117,15 +117,15 @@ class Simulation:
     @cached_property
     def behaviour_value(self) -> float:
         """The value of logged practice."""
-        dice = np.random.default_rng(TEST_SEED + 1)
-        return self._tested(lambda now, step, running: sample(self.behaviour(now, step)[running], dice))
+        action_rng = np.random.default_rng(TEST_SEED + 1)
+        return self._tested(lambda now, step, running: sample(self.behaviour(now, step)[running], action_rng))
 
     @cached_property
     def reference_value(self) -> float:
         """The value of a policy that is near the best. It takes a few seconds to work out.
 
-        Going back from the last step, every action is tried on each of many cases with the same luck, and
-        a cubic in `belief` is fitted to the differences. So it knows no more of a case than its rows tell.
+        Going back from the last step, every action is tried on many cases with common random numbers, and a
+        cubic in `belief` is fitted to the differences. So it knows no more of a case than its rows tell.
         """
         from sklearn.linear_model import Ridge
         from sklearn.pipeline import make_pipeline

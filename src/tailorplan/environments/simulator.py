@@ -113,8 +113,8 @@ class Simulator:
         schema, episodes = self.unmasked.schema, self.unmasked.episodes
         shown, own = self._masks()
         if not shown.all():
-            at = schema.situations(episodes)[0].take(own)
-            schema = replace(schema, masks=learn_masks(at, shown[own], episodes.case[own]))
+            obs = schema.situations(episodes)[0].take(own)
+            schema = replace(schema, masks=learn_masks(obs, shown[own], episodes.case[own]))
         eligible = open_to_cases(schema.masks, episodes.contexts, episodes.eligible)
         return Log(schema, replace(episodes, eligible=eligible))
 

@@ -103,12 +103,12 @@ class Explanation(Displayed):
         }
 
     def sheet(self) -> Sheet:
-        parts = [part for case in range(min(len(self), _SHOWN)) for part in self._story(case)]
+        parts = [part for case in range(min(len(self), _SHOWN)) for part in self._case_parts(case)]
         if len(self) > _SHOWN:
             parts.append(f"And {len(self) - _SHOWN:,} more; `columns()` has them all.")
         return Sheet(f"{len(self):,} decision{'' if len(self) == 1 else 's'}", parts)
 
-    def _story(self, case: int) -> list[str | Table]:
+    def _case_parts(self, case: int) -> list[str | Table]:
         margin, spread = self.margin[case], self.margin_sd[case]
         if self.actions[case] is None:
             return [f"Case {case + 1} has ended, so there is nothing to decide."]

@@ -13,7 +13,7 @@ from tailorplan.data.rules import actions_so_far
 from tailorplan.data.schema import Schema
 from tailorplan.errors import InputError, whole_number
 from tailorplan.explaining.branches import Branches, Fork, Leaf
-from tailorplan.explaining.model_rollouts import FEWEST_CASES, ROWS, ByHistory, by_state, walk
+from tailorplan.explaining.model_rollouts import FEWEST_CASES, ROWS, ByHistory, by_state, roll_out
 from tailorplan.explaining.questions import Question, menus, step_axis
 from tailorplan.explaining.tree import Fidelity, Rule
 from tailorplan.explaining.tree_search import Split, best_tree
@@ -64,8 +64,8 @@ def approximate(
 ) -> tuple[Branches, Fidelity]:
     """Grow a tree on three quarters of the cases behind the rows `obs`, and measure it on the others.
 
-    It is grown on the rows that the policy meets, and again with those that this first tree meets (Ross and
-    Bagnell, 2014). They are simulated where the state is all that changes, and else logged.
+    It is grown on the rows that the policy meets, and again with those that this first tree meets (AggreVaTe:
+    Ross and Bagnell, 2014). They are simulated where the state is all that changes, and else logged.
 
     ids: (n,) the cases' ids, where some may have been drawn more than once.
     log: shows what follows an action, where the action values do not. Without it, the loss is then NaN.
@@ -76,17 +76,17 @@ def approximate(
     obs = learned.situate(obs, past)
     probe = obs.take(firsts[:1])
     moves = learned.next_states(probe, probe.permitted.argmax(1), np.zeros(1)) is not None
-    walks, lasts = moves and not schema.measured.width, schema.ongoing or schema.space.horizon > 1
-    if not (walks or schema.ongoing or obs.step.any()) and lasts:
+    simulated, lasts = moves and not schema.measured.width, schema.ongoing or schema.space.horizon > 1
+    if not (simulated or schema.ongoing or obs.step.any()) and lasts:
         raise InputError(
             "Every case is at its first step, and only a log can show what this policy meets later. Give "
             "`approximate` a log, or cases' rows so far."
         )
 
     def sample(cases: np.ndarray, actor: ActionValues) -> _Sample:
-        if walks:
+        if simulated:
             move = partial(by_state, schema, learned)
-            return _Sample.of(learned, *walk(schema, move, actor, obs.take(cases), rng))
+            return _Sample.of(learned, *roll_out(schema, move, actor, obs.take(cases), rng))
         return _Sample.of(learned, *_logged(schema, actor, obs, past, cases))
 
     with progress.task("Growing a tree"):
@@ -94,7 +94,7 @@ def approximate(
         if lasts:
             samples.append(sample(seen, _grown(schema, learned, samples, leaves, 0)))
         branches = _grown(schema, learned, samples, leaves, _TRIALS * 8 // max(leaves, 8))
-        if walks or not lasts:
+        if simulated or not lasts:
             loss = _advantages(learned, branches, sample(held, branches))
         else:
             loss = np.nan if log is None else _simulated_loss(schema, learned, branches, obs.take(held), log)
@@ -136,7 +136,7 @@ def _grown(
     obs, penalised = joined([s.obs for s in samples]), np.concatenate([s.penalised for s in samples])
     weight, is_open = np.concatenate([s.weight for s in samples]), np.isfinite(penalised)
     advantages = np.where(is_open, penalised - penalised.max(1, keepdims=True), 0)
-    # Naming an action that is closed to a row gets it another, which the overall ranking foretells.
+    # Naming an action that is closed to a row gets it another, which the overall ranking predicts.
     overall = weight @ advantages / (weight @ is_open).clip(1e-300)
     fallback = penalised[np.arange(len(obs)), np.where(is_open, overall, -np.inf).argmax(1), None]
     nudge = _NUDGE * np.mean(penalised.max(1, keepdims=True) - fallback) + 1e-9 * np.abs(fallback).mean()
@@ -176,11 +176,11 @@ def _fidelity(
 
 
 def _advantages(learned: ActionValues, branches: Branches, led_to: _Sample) -> float:
-    """The policy's advantages along the tree's way: the loss, by the performance difference lemma."""
-    at, penalised = led_to.obs, led_to.penalised
-    cells = np.arange(len(at))[:, None], np.column_stack([penalised.argmax(1), branches.choose(at).actions])
-    pairs = learned.values(at, untried=True)[cells]
-    if learned.prices is not None:  # only the merits charge for limited actions, now and later
+    """The policy's advantages on the tree's own rows: the loss, by the performance difference lemma."""
+    obs, penalised = led_to.obs, led_to.penalised
+    cells = np.arange(len(obs))[:, None], np.column_stack([penalised.argmax(1), branches.choose(obs).actions])
+    pairs = learned.values(obs, untried=True)[cells]
+    if learned.prices is not None:  # only the penalised values charge for limited actions, now and later
         pairs = np.where(np.isfinite(penalised[cells]).all(1, keepdims=True), penalised[cells], pairs)
     return float(led_to.weight @ (pairs[:, 0] - pairs[:, 1]))
 
@@ -188,10 +188,10 @@ def _advantages(learned: ActionValues, branches: Branches, led_to: _Sample) -> f
 def _simulated_loss(
     schema: Schema, learned: ActionValues, branches: Branches, starts: Observations, log: Episodes
 ) -> float:
-    """The larger of two reckonings in a one-step model of the log: by advantages, and by returns.
+    """The larger of two estimates in a one-step model of the log: by advantages, and by returns.
 
     Logged rows would not do: a tree's mistakes lead to rows where mistakes cost more, and logged practice
-    steers clear of those. Smoothing lessens each reckoning where the other holds: fitted action values blur
+    steers clear of those. Smoothing lessens each estimate where the other holds: fitted action values blur
     small differences, and a one-step model blurs rare failures.
     """
     episodes = sample_of(log)
@@ -200,7 +200,7 @@ def _simulated_loss(
     model = ByHistory.fit(schema, episodes, history, asked)
     starts = replace(starts, history=history.features(starts, Past.unknown(len(starts))))
     ours, theirs = (
-        walk(schema, model.move, actor, starts, np.random.default_rng(0)) for actor in (branches, learned)
+        roll_out(schema, model.move, actor, starts, np.random.default_rng(0)) for actor in (branches, learned)
     )
     by_returns = model.value(learned, *theirs, learned) - model.value(branches, *ours, learned)
     return max(_advantages(learned, branches, _Sample.of(learned, *ours)), by_returns)

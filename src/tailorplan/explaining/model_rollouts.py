@@ -1,4 +1,4 @@
-"""Where a policy leads: cases carried on, step by step, inside a model."""
+"""Roll a policy out inside a model, for the rows that it meets and its return."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -22,22 +22,22 @@ from tailorplan.learners.tabular.rows import with_clipped_rewards
 
 ROWS = 12_000
 FEWEST_CASES = 300
-_LONGEST_WALK = 100
+_MOST_STEPS = 100
 _MOST_VARIABLES = 12  # of more, only those that matter are simulated
 
 Move = Callable[[Observations, np.ndarray, np.random.Generator], tuple[Observations, np.ndarray]]
 """From m rows and their actions to the next rows, and the probability (m,) of getting there."""
 
 
-def walk(
+def roll_out(
     schema: Schema, move: Move, actor: ActionValues, starts: Observations, rng: np.random.Generator
 ) -> tuple[Observations, np.ndarray]:
     """The rows that `actor` meets, and weights (m,) that make a sum over them a mean over the cases.
 
-    A programme has no last step, so the walk's second half stands for all that would follow it too.
+    A programme has no last step, so the rollout's second half stands for all that would follow it too.
     """
     ongoing = schema.ongoing
-    steps = min(int(3 / (1 - schema.discount)), _LONGEST_WALK) if ongoing else schema.space.horizon
+    steps = min(int(3 / (1 - schema.discount)), _MOST_STEPS) if ongoing else schema.space.horizon
     n = max(ROWS // steps, min(FEWEST_CASES, len(starts)))
     now, weight = starts.take(np.resize(np.arange(len(starts)), n)), np.full(n, 1 / n)
     rows, weights = list[Observations](), list[np.ndarray]()
@@ -90,7 +90,7 @@ class ByHistory:
     def move(
         self, now: Observations, actions: np.ndarray, rng: np.random.Generator
     ) -> tuple[Observations, np.ndarray]:
-        """A `Move`. No case ends by luck, so two walks from one seed meet the same luck throughout."""
+        """A `Move`. Endings are weights and not draws, so rollouts from one seed share their noise."""
         dynamics, schema, n = self.dynamics, self.dynamics.schema, len(now)
         step = dynamics.step(now.features, actions)
         after = dynamics.advance(now, np.arange(n), actions, step, dynamics.noise(n, rng))
@@ -104,7 +104,7 @@ class ByHistory:
         return after, 1 - step.ending
 
     def value(self, actor: ActionValues, obs: Observations, weight: np.ndarray, payer: ActionValues) -> float:
-        """The return of the actor's `walk`, less the prices that `payer` charges for limited actions."""
+        """The return of the actor's `roll_out`, less the prices that `payer` charges for limited actions."""
         actions = actor.choose(obs).actions
         paid = payer.price(obs)[np.arange(len(obs)), actions]
         return float(weight @ (self.dynamics.step(obs.features, actions).reward - paid))

@@ -2,7 +2,7 @@
 
 An exact search is out of reach beyond two levels. This one grows too large a tree greedily, prunes it
 exactly, and improves one question at a time with the rest fixed (Carreira-Perpiñán and Tavallali, 2018). It
-escapes local optima by putting a random question at a random node, and improving that tree in turn.
+escapes local optima by iterated local search: it puts a random question at a random node, and improves that.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-_ROWS_TO_WANDER = 5000
+_SEARCH_ROWS = 5000
 _TOLERANCE = 0.03  # of the loss: so much worse a tree may be the next to change
 _PATIENCE = 30  # trials in a row that find nothing better
 _ROUNDS = 2
@@ -26,7 +26,7 @@ class Menu:
 
     bins: np.ndarray  # (m,) each row's
     says_yes: np.ndarray  # (J, B) bool
-    clumsiness: np.ndarray  # (J,) what asking costs, in leaves, so that a round number wins a close call
+    complexity: np.ndarray  # (J,) what asking costs, in leaves, so that a round number wins a close call
 
 
 @dataclass(frozen=True)
@@ -46,17 +46,17 @@ def best_tree(menus: Sequence[Menu], gains: np.ndarray, leaves: int, trials: int
     if not menus:
         return None
     rng, rows = np.random.default_rng(0), np.arange(len(gains))
-    some, kept = rng.permutation(rows)[:_ROWS_TO_WANDER], dict(enumerate(menus))
+    some, kept = rng.permutation(rows)[:_SEARCH_ROWS], dict(enumerate(menus))
     if len(menus) > _MOST_AXES:
         kept = {menu: menus[menu] for menu, _ in _Search(kept, gains).promising(rows)[:_MOST_AXES]} or kept
     search = _Search({key: replace(menu, bins=menu.bins[some]) for key, menu in kept.items()}, gains[some])
     best = current = search.improved(leaves, None)
-    fruitless = 0
-    while (trials := trials - 1) >= 0 and fruitless < _PATIENCE and not search.is_near_perfect(best, leaves):
-        found = search.improved(leaves, search.shaken(search.rows, current[1], rng))
+    stalled = 0
+    while (trials := trials - 1) >= 0 and stalled < _PATIENCE and not search.is_near_perfect(best, leaves):
+        found = search.improved(leaves, search.perturbed(search.rows, current[1], rng))
         if found[0] > best[0] * (1 + _TOLERANCE):  # scores are losses, so none is positive
             current = found
-        best, fruitless = (found, 0) if found[0] > best[0] * (1 - 1e-9) else (best, fruitless + 1)
+        best, stalled = (found, 0) if found[0] > best[0] * (1 - 1e-9) else (best, stalled + 1)
     return _Search(kept, gains).improved(leaves, best[1])[1]
 
 
@@ -71,7 +71,7 @@ class _Search:
         self._questions = [(key, j) for key, menu in menus.items() for j in range(len(menu.says_yes))]
         self._menu_of = np.array([key for key, _ in self._questions])
         self._leaf_cost = -_LEAF_COST * self._gains.sum(0).max() + 1e-12
-        self._costs = self._leaf_cost * np.concatenate([menu.clumsiness for menu in menus.values()])
+        self._costs = self._leaf_cost * np.concatenate([menu.complexity for menu in menus.values()])
         self.rows, self._fewest = np.arange(len(gains)), max(1, _SMALLEST_LEAF * len(gains))
 
     def improved(self, leaves: int, tree: Split | None) -> Scored:
@@ -86,13 +86,13 @@ class _Search:
         """Whether a tree loses no more than a full one would cost."""
         return -scored[0] <= leaves * self._leaf_cost
 
-    def shaken(self, rows: np.ndarray, tree: Split | None, rng: np.random.Generator) -> Split | None:
+    def perturbed(self, rows: np.ndarray, tree: Split | None, rng: np.random.Generator) -> Split | None:
         """With a promising question, or one that halves the rows, in place of some node's, or above it."""
         if tree is not None and rng.random() < 0.6:
             said = self._answers(tree.question, rows)
             if rng.random() < said.mean():
-                return replace(tree, yes=self.shaken(rows[said], tree.yes, rng))
-            return replace(tree, no=self.shaken(rows[~said], tree.no, rng))
+                return replace(tree, yes=self.perturbed(rows[said], tree.yes, rng))
+            return replace(tree, no=self.perturbed(rows[~said], tree.no, rng))
         if not (questions := self.promising(rows)):
             return tree
         menu, j = questions[min(rng.geometric(0.2), len(questions)) - 1]
@@ -116,7 +116,7 @@ class _Search:
         if tree is None:
             if (levels := min(depth, beyond, leaves - 1)) <= 0:
                 return best
-            if not (questions := self.promising(rows) if levels > 1 else self._richest(rows)):
+            if not (questions := self.promising(rows) if levels > 1 else self._greedy(rows)):
                 return best
             tree, beyond = Split(questions[0]), beyond - 1
         said = self._answers(tree.question, rows)
@@ -132,19 +132,19 @@ class _Search:
         return best
 
     def promising(self, rows: np.ndarray) -> list[tuple[int, int]]:
-        """For each column, the question that best parts the rows' preferences, best first.
+        """For each column, the question that best separates the rows' centred gains, best first.
 
-        Value alone would be blind to a question that pays only after the next one.
+        Value alone would miss a question that pays only after the next one.
         """
         gains = self._gains[rows]
         lost = gains[:, gains.sum(0).argmax()]
-        liking = np.maximum(gains, 2 * lost.sum() / max(np.count_nonzero(lost), 1))
-        contrast, sizes, possible = self._sums(rows, liking - liking.mean(0))
-        parting = (contrast**2).sum(1) / np.maximum(sizes * (len(rows) - sizes), 1)
-        ranked = np.flatnonzero(possible)[np.argsort(-parting[possible], kind="stable")]
+        clipped = np.maximum(gains, 2 * lost.sum() / max(np.count_nonzero(lost), 1))
+        contrast, sizes, possible = self._sums(rows, clipped - clipped.mean(0))
+        separation = (contrast**2).sum(1) / np.maximum(sizes * (len(rows) - sizes), 1)
+        ranked = np.flatnonzero(possible)[np.argsort(-separation[possible], kind="stable")]
         return [self._questions[j] for j in ranked[np.sort(np.unique(self._menu_of[ranked], True)[1])]]
 
-    def _richest(self, rows: np.ndarray) -> list[tuple[int, int]]:
+    def _greedy(self, rows: np.ndarray) -> list[tuple[int, int]]:
         """The question that is worth most if no other follows it, if any may be asked."""
         gains = self._gains[rows]
         yes, _, possible = self._sums(rows, gains)
@@ -156,7 +156,7 @@ class _Search:
         if tree is None:
             return None
         said = self._answers(tree.question, rows)
-        by_no, by_yes = (self._paid(b, rows, own) for b, own in ((tree.no, ~said), (tree.yes, said)))
+        by_no, by_yes = (self._row_gains(b, rows, own) for b, own in ((tree.no, ~said), (tree.yes, said)))
         sums, _, possible = self._sums(rows, (by_yes - by_no)[:, None])
         lead = (by_yes - by_no).sum()
         scores = np.column_stack([sums[:, 0], lead - sums[:, 0]]) - self._costs[:, None]
@@ -168,13 +168,13 @@ class _Search:
         said = self._answers(question := self._questions[j], rows)
         return Split(question, self._refined(rows[~said], no), self._refined(rows[said], yes))
 
-    def _paid(self, tree: Split | None, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+    def _row_gains(self, tree: Split | None, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
         """What each row would gain in this tree, whose leaves act for the rows that are its `own`."""
         if tree is None:
             return self._gains[rows, self._gains[rows[own]].sum(0).argmax()]
         paid, said = np.empty(len(rows)), self._answers(tree.question, rows)
         for branch, side in ((tree.no, ~said), (tree.yes, said)):
-            paid[side] = self._paid(branch, rows[side], own[side])
+            paid[side] = self._row_gains(branch, rows[side], own[side])
         return paid
 
     def _sums(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -193,4 +193,4 @@ class _Search:
         return menu.says_yes[question[1]][menu.bins[rows]]
 
     def _cost(self, question: tuple[int, int]) -> float:
-        return self._leaf_cost * self._menus[question[0]].clumsiness[question[1]]
+        return self._leaf_cost * self._menus[question[0]].complexity[question[1]]

@@ -24,7 +24,7 @@ def fit(
     """Learn a policy from a log.
 
     It fits what one step does by supervised learning, and plans inside the fit (Levy and Mansour, 2022).
-    That plan and those of other learners are tried on held-out episodes, and blended by how they did. Where
+    That plan and those of other learners are tried on held-out episodes, and stacked by how they did. Where
     practice clearly favours one action, the policy leaves it only as far as that trial gives evidence.
 
     Args:

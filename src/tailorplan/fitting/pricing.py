@@ -38,11 +38,11 @@ def with_prices(
     obs = learned.situate(*schema.situations(episodes.take(sample)))
     steps = 1 if schema.ongoing else schema.space.horizon
     use, amounts = np.array([each.use for each in limited]), np.array([each.amount for each in limited])
-    stride = (episodes.reward.std() or 1.0) / np.where(use.any(1), use.max(1), 1) * np.ones((steps, 1))
+    step_size = (episodes.reward.std() or 1.0) / np.where(use.any(1), use.max(1), 1) * np.ones((steps, 1))
 
     def prices_for(values: ActionValues) -> np.ndarray:
         demand = values.demand(obs, steps)
-        prices = clearing_prices(lambda prices: demand(prices @ use) @ use.T > amounts + 1e-6, stride)
+        prices = clearing_prices(lambda prices: demand(prices @ use) @ use.T > amounts + 1e-6, step_size)
         if prices is None:
             raise InputError(
                 f"No policy keeps to {' and '.join(each.name for each in limited)}: too many cases may get "
@@ -60,18 +60,18 @@ def with_prices(
     return learned.priced(prices)
 
 
-def clearing_prices(exceeded: Callable[[np.ndarray], np.ndarray], stride: np.ndarray) -> np.ndarray | None:
+def clearing_prices(exceeded: Callable[[np.ndarray], np.ndarray], step_size: np.ndarray) -> np.ndarray | None:
     """About the least prices at which no limit is `exceeded`, or None if there are none.
 
-    Each price follows the sign of its excess demand, by a stride that halves at each turn (as in Rprop).
+    Each price follows the sign of its excess demand, by a step size that halves at each turn (as in Rprop).
     """
-    prices, before = np.zeros(stride.shape), np.zeros(stride.shape)
+    prices, before = np.zeros(step_size.shape), np.zeros(step_size.shape)
     for _ in range(_ROUNDS):
         sign = np.where(exceeded(prices), 1.0, -1.0 * (prices > 0))
-        stride = stride * np.select([sign * before < 0, sign * before > 0], [0.5, 1.2], 1)
-        prices, before = (prices + sign * stride).clip(0), np.where(sign * before < 0, 0, sign)
+        step_size = step_size * np.select([sign * before < 0, sign * before > 0], [0.5, 1.2], 1)
+        prices, before = (prices + sign * step_size).clip(0), np.where(sign * before < 0, 0, sign)
     for _ in range(2 * _ROUNDS):
         if not (over := exceeded(prices)).any():
             return prices
-        prices, stride = prices + over * stride, stride * (1 + over)
+        prices, step_size = prices + over * step_size, step_size * (1 + over)
     return None

@@ -74,11 +74,11 @@ class ActionValues(ABC):
         return self.values(obs) - self.price(obs)
 
     def choose(self, obs: Observations) -> Choice:
-        """The action of highest merit."""
+        """The action of highest penalised value."""
         return Choice(self.penalised(obs).argmax(1))
 
     def flagged(self, obs: Observations, actions: np.ndarray) -> dict[str, np.ndarray]:
-        """The doubts of `choose`, for a caller that has found the best `actions` (m,) from `penalised`."""
+        """The flags of `choose`, for a caller that has found the best `actions` (m,) from `penalised`."""
         return {}
 
     def favourite(self, obs: Observations) -> np.ndarray:
@@ -89,8 +89,8 @@ class ActionValues(ABC):
         """(m, A) the part of each value that is expected at this step; NaN if that is not modelled."""
         return np.full(obs.permitted.shape, np.nan)
 
-    def next_states(self, obs: Observations, actions: np.ndarray, dice: np.ndarray) -> np.ndarray | None:
-        """(m,) the state that each uniform number draws, or S for the end; None if that is not modelled."""
+    def next_states(self, obs: Observations, actions: np.ndarray, u: np.ndarray) -> np.ndarray | None:
+        """(m,) the state that each uniform number `u` draws, or S for the end; None if not modelled."""
         return None
 
     def counts(self, obs: Observations) -> tuple[np.ndarray, np.ndarray]:

@@ -48,7 +48,7 @@ class Wrapped(QFunction):
 @saveable("blend", practice="precedent")
 @dataclass(frozen=True, eq=False)
 class Ensemble(ActionValues):
-    """Its members give the values, and `practice` says where the log can back them."""
+    """Its members give the values, and `practice` says which actions the log supports."""
 
     history: History
     practice: Practice
@@ -56,7 +56,7 @@ class Ensemble(ActionValues):
     weights: np.ndarray  # (members,) they sum to 1
     reward: Regression  # of the history and then `action_columns`
     errors: np.ndarray  # (A, 1 + present features) the standard errors of a linear fit to each action's value
-    tilt: np.ndarray | None = None  # in a draw, what those errors came to
+    tilt: np.ndarray | None = None  # in a draw, the normal errors that were drawn with those scales
     prices: np.ndarray | None = None
     foresight: tuple[QFunction, QFunction] | None = None  # a plan that expects later prices, and one without
     value: Regression | None = None  # of the history, where some member's values are no returns
@@ -97,7 +97,7 @@ class Ensemble(ActionValues):
         def work(part: Observations) -> np.ndarray:
             probabilities = self.practice.probabilities(part)
             shown = self.practice.shown(part, probabilities)
-            values = masked(self._advantages(part) + self._tilted(part), part.permitted, shown)
+            values = masked(self._advantages(part) + self._drawn_error(part), part.permitted, shown)
             action = self._penalised(part, values, probabilities).argmax(1)
             return np.column_stack(
                 [action, shown[np.arange(len(part)), action], self.practice.favourite(probabilities)]
@@ -131,11 +131,11 @@ class Ensemble(ActionValues):
         values = self._values(obs, advantages, self.practice.shown(obs), untried=True)
         own -= own.mean(2, keepdims=True)
         draws = cast(list[Ensemble], self.fixed_draws)
-        moves = [np.tensordot(draw.weights - self.weights, own, 1) + draw._tilted(obs) for draw in draws]
+        moves = [np.tensordot(draw.weights - self.weights, own, 1) + draw._drawn_error(obs) for draw in draws]
         return values + moves - self.price(obs)
 
     def draws(self, count: int, seed: int) -> list["Ensemble"]:
-        """Each weighs the members anew, and adds the error that a model-free fit would have."""
+        """Each has Dirichlet weights on the members, and the sampling error of a linear, model-free fit."""
         return [
             replace(self, weights=rng.dirichlet(2 * self.weights + 1e-3), tilt=rng.normal(0, self.errors))
             for rng in np.random.default_rng(seed).spawn(count)
@@ -162,15 +162,15 @@ class Ensemble(ActionValues):
             (len(self.members),),
             (self.history.n_actions, 1 + self.history.present.sum()),
         ):
-            raise ValueError("its blend does not match its steps, states and actions")
+            raise ValueError("its ensemble does not match its steps, states and actions")
 
     @property
-    def _weighed(self) -> list[tuple[float, QFunction]]:
+    def _weighted(self) -> list[tuple[float, QFunction]]:
         """The members that count. A tabular one is kept with no weight, for `by_state`."""
         return [(w, member) for w, member in zip(self.weights, self.members, strict=True) if w]
 
     def _advantages(self, obs: Observations) -> np.ndarray:
-        return np.sum([w * member.advantages(obs) for w, member in self._weighed], 0)
+        return np.sum([w * member.advantages(obs) for w, member in self._weighted], 0)
 
     def _values(
         self, obs: Observations, advantages: np.ndarray, shown: np.ndarray, untried: bool = False
@@ -180,21 +180,20 @@ class Ensemble(ActionValues):
         level = (
             self.value.predict(obs.features)
             if self.value
-            else sum(w * member.level(obs) for w, member in self._weighed)
+            else sum(w * member.level(obs) for w, member in self._weighted)
         )
         shift = level - np.nan_to_num(known.max(1), neginf=0)
         kept = np.where(obs.permitted, advantages, -np.inf) if untried else known
-        return kept + shift[:, None] + self._tilted(obs)
+        return kept + shift[:, None] + self._drawn_error(obs)
 
     def _penalised(self, obs: Observations, values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """(m, A) from `values`. A close call goes to what is usually done."""
         later = self.foresight[0].advantages(obs) - self.foresight[1].advantages(obs) if self.foresight else 0
-        doubt = _CAUTION * self.errors[:, 0] * self.practice.unfamiliarity(probabilities)
-        return self.practice.restrained(
-            values + later - doubt - self.practice.penalty, probabilities
-        ) - self.price(obs)
+        penalty = _CAUTION * self.errors[:, 0] * self.practice.unfamiliarity(probabilities)
+        values = values + later - penalty - self.practice.penalty
+        return self.practice.restrained(values, probabilities) - self.price(obs)
 
-    def _tilted(self, obs: Observations) -> np.ndarray | float:
+    def _drawn_error(self, obs: Observations) -> np.ndarray | float:
         if self.tilt is None:
             return 0.0
         return self.tilt[:, 0] + obs.features[:, self.history.present] @ self.tilt[:, 1:].T

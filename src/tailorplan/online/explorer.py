@@ -10,7 +10,7 @@ from tailorplan.learners.tabular.model import Model, over_blocks
 from tailorplan.planning.induction import plan, unpaid
 from tailorplan.planning.mdps import MDPs
 
-_DETOURS = (0.3, 1.0)  # random actions an episode, for the strategies that seek value
+_RANDOM_ACTIONS = (0.3, 1.0)  # in an episode, for the strategies that seek value
 _EPSILON = 0.03  # the probability of one at each step, for those that seek reach
 _OPTIMISM = 0.2  # of the rewards' range, for a pair of a model of counts
 
@@ -45,33 +45,33 @@ class Explorer:
     def of(cls, model: Model, draws: list[Model], rng: np.random.Generator) -> "Explorer":
         """Half of the strategies seek reach, as the paper does, and half seek value.
 
-        Reach pays for seldom-visited steps, states and actions and ignores the rewards, so it finds what
-        no reward points to. Value follows a draw of the model, hoping for much where little was seen, so
-        its episodes go where a decision is still in doubt. Random actions test the runners-up on the way.
+        Reach is reward-free: a count-based bonus pays for seldom-visited steps, states and actions, so it
+        finds what no reward points to. Value is posterior sampling with an optimistic bonus, so its episodes
+        go where a decision is still uncertain. Epsilon-greedy actions test the runners-up on the way.
         A model of counts learns the same at every step, so a small bonus is enough, with a third of the
-        detours and one strategy for reach. The bonus differs by step, or an episode would repeat one try.
+        random actions and one strategy for reach. The bonus differs by step, or episodes repeat one pair.
         """
         by_state, by_pair = model.visits.sum(2, keepdims=True), model.visits.sum(0)
         if model.constant:
             by_state = np.broadcast_to(by_state.sum(0), by_state.shape)
         novelty, span = 1 / (1 + by_state) + 1 / (1 + by_pair), np.ptp(model.reward_range) or 1.0
 
-        def stakes() -> np.ndarray:
+        def jitter() -> np.ndarray:
             """Random, to send the strategies to different places and to break ties."""
             return rng.exponential(size=by_state.shape) * rng.uniform(0.9, 1.1, model.visits.shape)
 
-        def hope() -> np.ndarray:
+        def optimism() -> np.ndarray:
             if not model.constant:
-                return span * (~model.tried + 1 / np.sqrt(1 + by_state)) * stakes()
+                return span * (~model.tried + 1 / np.sqrt(1 + by_state)) * jitter()
             bonus = span * (~model.tried + _OPTIMISM / np.sqrt(1 + by_pair))
             return bonus * rng.uniform(0, 2, model.visits.shape)
 
         strategies, steps = [], len(by_state) * (3 if model.constant else 1)
         for turn, draw in enumerate(draws):
             if turn == 0 or not model.constant:
-                strategies.append(Strategy(model, novelty * stakes(), False, _EPSILON))
-            noise = min(_DETOURS[turn % len(_DETOURS)] / steps, 0.5)
-            strategies.append(Strategy(draw, hope(), True, noise))
+                strategies.append(Strategy(model, novelty * jitter(), False, _EPSILON))
+            noise = min(_RANDOM_ACTIONS[turn % len(_RANDOM_ACTIONS)] / steps, 0.5)
+            strategies.append(Strategy(draw, optimism(), True, noise))
         return cls(tuple(strategies))
 
     def __call__(self, contexts: np.ndarray, ids: np.ndarray) -> Choose:

@@ -50,19 +50,19 @@ class _RowsSoFar:
 
     def __init__(self, learned: ActionValues, n: int) -> None:
         self._learned, self._newest = learned, np.full(n, -1)
-        self._at: Observations | None = None
+        self._obs: Observations | None = None
         self._past = Past.unknown(0)
 
     def situated(self, obs: Observations, turn: Turn) -> Observations:
         """This turn's rows, with their history."""
         k, previous = len(obs), self._newest[turn.cases]
         past = Past.unknown(k)
-        if self._at is not None and self._learned.uses_history:
+        if self._obs is not None and self._learned.uses_history:
             old = self._past
             old.action[previous], old.reward[previous] = turn.last_actions, turn.last_rewards
             past = Past(
                 np.r_[old.previous, previous], np.r_[old.action, past.action], np.r_[old.reward, past.reward]
             )
-            obs = joined([self._at, obs])
-        self._at, self._past, self._newest[turn.cases] = obs, past, np.arange(len(obs) - k, len(obs))
+            obs = joined([self._obs, obs])
+        self._obs, self._past, self._newest[turn.cases] = obs, past, np.arange(len(obs) - k, len(obs))
         return self._learned.situate(obs, past).take(slice(-k, None))

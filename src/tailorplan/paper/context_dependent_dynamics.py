@@ -30,8 +30,8 @@ def explore_kcdd(run: Run) -> Approximation:
     """Algorithm 10: for each good state, sample the contexts' own law, restricted to p(c) >= beta.
 
     A round arrives with probability p(c) and is kept with beta / p(c), so every good context has the
-    same probability. That coin does not depend on the trajectory, so it is tossed first, and a round that
-    would be thrown away costs no episode.
+    same probability. This rejection sampling does not depend on the trajectory, so it comes first, and a
+    rejected round costs no episode.
     """
     known = run.guide()
     lowest, cost = np.ones(run.shape[:2]), np.zeros(run.shape[:2])
@@ -43,7 +43,7 @@ def explore_kcdd(run: Run) -> Approximation:
     prescribed = run.schedule().demand().episodes
 
     def play(step: int, pairs: np.ndarray, rounds: int) -> Sample:
-        # Where no context is nearly as hard as beta, fewer rounds and a kinder coin give the same sample.
+        # Where no context is nearly as hard as beta, fewer rounds with higher acceptance give the same law.
         floor = lowest[step, pairs // run.shape[2]]
         chosen = run.rng.choice(len(pairs), rounds, p=1 / floor / np.sum(1 / floor))
         return run.visit(known, step, pairs[chosen], run.beta, floor[chosen] / (1 - run.rng.random(rounds)))

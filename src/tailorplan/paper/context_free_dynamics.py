@@ -66,5 +66,5 @@ def _divide(run: Run, episodes: int, step: int, demand: Callable[[float, int], D
 
 
 def _rounds(run: Run, episodes: np.ndarray) -> np.ndarray:
-    """Each round's pair, shuffled in case the environment deals its contexts in some order."""
+    """Each round's pair, shuffled in case the environment gives its contexts in some order."""
     return run.rng.permutation(np.repeat(np.arange(episodes.size), episodes.ravel()))

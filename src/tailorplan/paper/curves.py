@@ -53,7 +53,7 @@ class Curve:
 def fit_curve(x: np.ndarray, y: np.ndarray, loss: str, spread: float) -> Curve:
     """ERM on contexts x (m, d). Labels y are (m, 1) rewards or (m, K) indicators of the next state.
 
-    spread: how much labels like these vary, so that a few equal ones do not pass for certainty.
+    spread: how much labels like these vary, so that a few equal ones do not give a variance of 0.
     """
     best = constant_curve(x, y, loss, spread)
     if len(y) < _FEWEST_FOR_SLOPES or not np.ptp(y, axis=0).any() or not np.ptp(x, axis=0).any():
@@ -83,7 +83,7 @@ def constant_curve(x: np.ndarray, y: np.ndarray, loss: str, spread: float) -> Cu
     return Curve(centre, scale, bounds, np.zeros((1, 2), int), "identity", 0, 1, level[:, None], root, error)
 
 
-def doubt_curve(x: np.ndarray, y: np.ndarray, spread: float) -> Curve:
+def uncertainty_curve(x: np.ndarray, y: np.ndarray, spread: float) -> Curve:
     """Zero, with a linear fit's uncertainty. Added to a user's estimator, it gives that one draws."""
     curve = constant_curve(x, y, "squared", spread)
     curve = curve if len(y) < _FEWEST_FOR_SLOPES else _linear(curve, x, y)
@@ -149,8 +149,8 @@ def _descend(
     for _ in range(_ITERATIONS[loss]):
         fitted = Link(link)(basis @ weights.T)
         size = np.abs(residual := target - fitted)
-        emphasis = np.ones_like(size) if loss == "squared" else 1 / size.clip(1e-3 * size.mean() + _TINY)
-        curvature, gradient = _normal_equations(basis, link, fitted, residual, emphasis)
+        row_weights = np.ones_like(size) if loss == "squared" else 1 / size.clip(1e-3 * size.mean() + _TINY)
+        curvature, gradient = _normal_equations(basis, link, fitted, residual, row_weights)
         penalty = np.where(slopes, strength, 1e-3 * min(strength, 1)) + _TINY * (1 + curvature.diagonal())
         inverse = np.linalg.inv(curvature + np.diag(penalty))
         step = (inverse @ (gradient - penalty * weights.ravel())).reshape(weights.shape)
@@ -171,25 +171,25 @@ def _descend(
 
 
 def _normal_equations(
-    basis: np.ndarray, link: str, fitted: np.ndarray, residual: np.ndarray, emphasis: np.ndarray
+    basis: np.ndarray, link: str, fitted: np.ndarray, residual: np.ndarray, row_weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """J' W J and J' W r, where J is the outputs' derivative by the flattened weights."""
     if link != "softmax":
         slope = 1.0 if link == "identity" else fitted * (1 - fitted)
-        return basis.T @ (basis * (emphasis * slope**2)), basis.T @ (emphasis * slope * residual)[:, 0]
+        return basis.T @ (basis * (row_weights * slope**2)), basis.T @ (row_weights * slope * residual)[:, 0]
     # A softmax's derivative is D = diag(p) - p p', so row k of D W D is built from p and W p^2 alone.
-    pull, heavy = emphasis * residual * fitted, emphasis * fitted**2
-    gradient = (pull - fitted * pull.sum(1, keepdims=True)).T @ basis
-    rest, blocks = fitted * heavy.sum(1, keepdims=True) - heavy, []
+    weighted, squares = row_weights * residual * fitted, row_weights * fitted**2
+    gradient = (weighted - fitted * weighted.sum(1, keepdims=True)).T @ basis
+    rest, blocks = fitted * squares.sum(1, keepdims=True) - squares, []
     for k in range(fitted.shape[1]):
-        row = fitted[:, k, None] * rest - heavy[:, k, None] * fitted
-        row[:, k] += heavy[:, k]
+        row = fitted[:, k, None] * rest - squares[:, k, None] * fitted
+        row[:, k] += squares[:, k]
         blocks.append(basis.T @ (row[:, :, None] * basis[:, None]).reshape(len(basis), -1))
     return np.vstack(blocks), gradient.ravel()
 
 
 def _expected(residual: np.ndarray, loss: str, free: float) -> float:
-    """Generalised cross-validation. Parameters count 1.4 times, against its habit of overfitting."""
+    """Generalised cross-validation. Parameters count 1.4 times, since it tends to overfit."""
     left = 1 - 1.4 * free / len(residual)
     mean = np.sum(residual**2 if loss == "squared" else np.abs(residual)) / len(residual)
     return float(mean / left**2) if left > 0 else np.inf

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.tags import saveable
-from tailorplan.paper.curves import Curve, constant_curve, doubt_curve, fit_curve
+from tailorplan.paper.curves import Curve, constant_curve, fit_curve, uncertainty_curve
 from tailorplan.regression.estimator import FittedEstimator, is_classifier
 
 _MAX_COLUMNS = 1_000
@@ -122,8 +122,8 @@ class ERM:
         )
         target = np.concatenate([y.T.ravel() for y in labels]).astype(int if classifies else float)
         fitted = FittedEstimator.fit(self.estimator, features, target, self.seed)
-        flagged = [doubt_curve(x, y, spread) for x, y in samples]
-        self.fits.append(replace(self._of(step, groups, flagged), estimator=fitted, classifies=classifies))
+        curves = [uncertainty_curve(x, y, spread) for x, y in samples]
+        self.fits.append(replace(self._of(step, groups, curves), estimator=fitted, classifies=classifies))
         self.calls += 1
 
     def count(self, step: int, sample: Sample) -> None:

@@ -59,8 +59,8 @@ class Run:
         self.short = np.zeros(self.shape, bool)
         self.noisy: set[str] = set()
         self.empty_rows = 0
-        scouts = int(np.clip(settings.episodes // 50, 1, 500))
-        advance(len(rollout(env, scouts, uniform, settings.seed, n_jobs=settings.n_jobs)))
+        pilots = int(np.clip(settings.episodes // 50, 1, 500))
+        advance(len(rollout(env, pilots, uniform, settings.seed, n_jobs=settings.n_jobs)))
         self.cases = draw_cases(env, int(np.clip(settings.episodes // 10, 500, 20_000)), settings.seed)
         self.beta, self.gamma, self.needed = self._thresholds()
 

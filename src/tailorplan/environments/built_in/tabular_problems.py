@@ -44,7 +44,7 @@ def problem(name: str, seed: int = 0) -> Any:
 
 
 def walk(states: np.ndarray, n_states: int, logits: dict[int, np.ndarray | float]) -> np.ndarray:
-    """(n, S) the probabilities of moving along a scale, from each move's logit. Moves stop at its ends."""
+    """(n, S) a random walk's transition probabilities, from each move's logit. Moves stop at the ends."""
     shares = softmax(np.broadcast_arrays(states, *logits.values())[1:], axis=0)
     probabilities = np.zeros((len(states), n_states))
     for move, share in zip(logits, shares, strict=True):
@@ -150,8 +150,8 @@ def collections(seed: int) -> Problem:
             [-0.5, -1.0, 0.3, -1.0, -2.5, 0.0, 0.7],
         ]
     )
-    # What each action does, when it lands well, to the logit of each next state.
-    pull = np.array(
+    # What each action does, when it suits the case, to the logit of each next state.
+    effect = np.array(
         [
             [-0.5, 0.5, 0, 0, -0.5, 0, 0],
             [0, 0.8, -0.8, 0, 0, 0.4, 0.6],
@@ -160,7 +160,7 @@ def collections(seed: int) -> Problem:
             [-0.8, 1.3, -0.3, 0, -0.3, 0, 0],
         ]
     )
-    lands = np.array(
+    suits = np.array(
         [
             [0, 0.4, 0.7, -0.7, 0],
             [-0.3, 0, 0, -0.3, 1.0],
@@ -184,7 +184,7 @@ def collections(seed: int) -> Problem:
 
     def law(x: np.ndarray, step: int, s: np.ndarray, a: np.ndarray) -> Pair:
         z = (np.log1p(x[:, :5]) - [7, 13, 1.5, 0.8, 0.31]) / [0.8, 1.2, 0.8, 0.5, 0.35]
-        probabilities = softmax(usual[s] + pull[a] * (0.4 + (z * lands[a]).sum(1))[:, None], axis=1)
+        probabilities = softmax(usual[s] + effect[a] * (0.4 + (z * suits[a]).sum(1))[:, None], axis=1)
         recovered = np.sqrt(x[:, 0] / 1100) * (1 - fee[a]) * 0.96**step
         return probabilities, recovered[:, None] * np.eye(7)[1] - effort[a, None]
 

@@ -59,90 +59,90 @@ def posterior_regret(model: Model, episodes: Episodes, draws: list[Model]) -> Po
         missed = missed_error(model, episodes, order)
     weight, drawn = np.ones(len(sample)) if sample.weight is None else sample.weight, np.zeros(len(draws))
     for block in blocks(model, sample):
-        contest = _Contest(block, limits)
+        versus = _Comparison(block, limits)
         if errors is not None:
-            regrets = _perturbed_regrets(contest, errors, len(draws))
+            regrets = _perturbed_regrets(versus, errors, len(draws))
         else:
-            worlds = _drawn(block, draws) if missed is None else rescaled(block, draws, missed)
-            regrets = (contest.regrets(world, contest.hope) for world in worlds)
+            redrawn = _drawn(block, draws) if missed is None else rescaled(block, draws, missed)
+            regrets = (versus.regrets(each, versus.optimistic) for each in redrawn)
         drawn += np.vstack(list(regrets)) @ weight[block.cases] / weight.sum()
     seen = np.ptp(envelope(episodes.discounted(model.discount), np.arange(len(episodes))))
     return PosteriorRegret(drawn, float(min(max(seen, drawn.max()), limits[1, 0] - limits[0, 0])))
 
 
 @dataclass(frozen=True, eq=False)
-class _Contest:
-    """A block's plan against the best one. A pair never tried ends the episode, and pays each a lump sum."""
+class _Comparison:
+    """A block's plan against the best one. An untried pair ends the episode, and pays each a fixed sum."""
 
     block: Block
     limits: np.ndarray  # (2, H) no return lies outside
 
     @cached_property
-    def hope(self) -> np.ndarray:
+    def optimistic(self) -> np.ndarray:
         """(H, S, A) the most for the best plan: the highest reward, and then the best state.
 
         Where rewards vary by step, a state never seen at some step may pay the highest there.
         """
         model, rewards = self.block.model, self.block.mdps.rewards
         most = model.reward_range[1] + model.discount * self.block.best[1:].max((1, 2))
-        hope = np.minimum(most, self.limits[1])[:, None, None] * ~model.tried
+        optimistic = np.minimum(most, self.limits[1])[:, None, None] * ~model.tried
         if len(rewards.tables) > 1:
-            paid = rewards.tables.mean(-1)[rewards.phases].reshape(hope.shape)
+            paid = rewards.tables.mean(-1)[rewards.phases].reshape(optimistic.shape)
             unseen = ~model.visits.any(2, keepdims=True) & model.tried
-            hope += unseen * (paid.max((1, 2), keepdims=True) - paid)
-        return hope
+            optimistic += unseen * (paid.max((1, 2), keepdims=True) - paid)
+        return optimistic
 
     @cached_property
     def _ours(self) -> tuple[np.ndarray | None, np.ndarray]:
         """The actions to follow, and their bonus: the lowest reward, and then the worst state."""
         block, model = self.block, self.block.model
         least = model.reward_range[0] + model.discount * block.best[1:].min((1, 2))
-        fear = np.maximum(least, self.limits[0])[:, None, None] * ~model.tried + block.fees
+        pessimistic = np.maximum(least, self.limits[0])[:, None, None] * ~model.tried + block.fees
         if len(block.contexts) > 1:
-            return block.actions, fear
+            return block.actions, pessimistic
         # Closing the other actions takes a sixteenth of the memory that following does.
-        return None, np.where(block.actions == np.arange(fear.shape[2]), fear, -1e30)
+        return None, np.where(block.actions == np.arange(pessimistic.shape[2]), pessimistic, -1e30)
 
-    def regrets(self, world: MDPs, bonus: np.ndarray, prizes: np.ndarray | None = None) -> np.ndarray:
-        """(draws, cases) what our plan loses in `world`, whose draws lie side by side.
+    def regrets(self, drawn: MDPs, bonus: np.ndarray, upsides: np.ndarray | None = None) -> np.ndarray:
+        """(draws, cases) what our plan loses in `drawn`, whose draws lie side by side.
 
-        Only the best plan gets the `bonus` (H, S, A) and the `prizes` (S * A, draws).
+        Only the best plan gets the `bonus` (H, S, A) and the `upsides` (S * A, draws).
         """
-        block, model, (follow, fear) = self.block, self.block.model, self._ours
+        block, model, (follow, pessimistic) = self.block, self.block.model, self._ours
         step, state, _, mdp = (index[block.episodes.first] for index in block.cells)
-        start = step, state, np.arange(0, len(world), len(block.contexts))[:, None] + mdp
-        mdps = replace(_ended(world, ~model.tried), permitted=model.permitted(block.eligible, untried=True))
-        ours = plan(mdps, follow=follow, bonus=fear).values[start]
-        if prizes is not None:
-            mdps = replace(mdps, rewards=Steps(mdps.rewards.tables + prizes, mdps.rewards.phases))
+        start = step, state, np.arange(0, len(drawn), len(block.contexts))[:, None] + mdp
+        mdps = replace(_ended(drawn, ~model.tried), permitted=model.permitted(block.eligible, untried=True))
+        ours = plan(mdps, follow=follow, bonus=pessimistic).values[start]
+        if upsides is not None:
+            mdps = replace(mdps, rewards=Steps(mdps.rewards.tables + upsides, mdps.rewards.phases))
         best = plan(mdps, bonus=bonus + block.fees).values[start]
         return (np.minimum(best, self.limits[1, step]) - ours).clip(0)
 
 
-def _perturbed_regrets(contest: _Contest, errors: np.ndarray, count: int) -> Iterator[np.ndarray]:
+def _perturbed_regrets(versus: _Comparison, errors: np.ndarray, count: int) -> Iterator[np.ndarray]:
     """The regrets in `count` draws that add normal noise, with deviations `errors` (S, A), to the rewards.
 
-    A pair never tried is worth what its state is, unless it is luckier than all the pairs of its action that
-    were tried just once: then it pays all that can be hoped for. What the policy holds against an action,
-    such as that the logged behaviour avoided it, counts against it up to one standard error.
+    A pair never tried is worth what its state is, unless a uniform draw ranks it above all the pairs of its
+    action that were tried just once: then it pays its optimistic value. The policy's penalty on an action,
+    such as for one that the behaviour policy avoided, counts against it up to one standard error.
     """
-    block, model, rng = contest.block, contest.block.model, np.random.default_rng(0)
+    block, model, rng = versus.block, versus.block.model, np.random.default_rng(0)
     bonus = block.best[:-1, :-1].max(-1, keepdims=True) * ~model.tried
-    jackpot, tries = contest.hope[0] - bonus[0], model.visits.sum(0)
+    upside, tries = versus.optimistic[0] - bonus[0], model.visits.sum(0)
     if model.penalty is not None:
         accepted = np.take_along_axis(model.penalty, block.actions, 2).max(2, keepdims=True)
         bonus -= (model.penalty - accepted).clip(0, errors) * model.tried
     once = (tries[tries.sum(1) > 1] == 1).sum(0)  # (A,) in states that have another action to compare with
-    # Luck is uniform. So is the best luck of m pairs to the power m, whose quantiles the draws take.
-    records, shape = (np.arange(count) + 0.5) / count, (count, *errors.shape)
-    prizes = (jackpot * (rng.random(shape) ** once > records[:, None, None])).reshape(count, -1).T
+    # The maximum of m uniform numbers, to the power m, is uniform. The draws take its quantiles.
+    quantiles, shape = (np.arange(count) + 0.5) / count, (count, *errors.shape)
+    upsides = (upside * (rng.random(shape) ** once > quantiles[:, None, None])).reshape(count, -1).T
     noise = (errors * rng.standard_normal(shape)).reshape(count, -1).T
     moves, paid = block.mdps.probabilities, block.mdps.rewards
     for some in _together(block, count):
         rewards = Steps(paid.tables + noise[:, some], paid.phases)
         tables = np.broadcast_to(moves.tables, (*moves.tables.shape[:2], rewards.tables.shape[-1]))
-        world = replace(block.mdps, probabilities=Steps(tables, moves.phases), rewards=rewards)
-        yield contest.regrets(world, bonus, prizes[:, some])
+        drawn = replace(block.mdps, probabilities=Steps(tables, moves.phases), rewards=rewards)
+        yield versus.regrets(drawn, bonus, upsides[:, some])
 
 
 def _ignores(model: Model, contexts: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""Known dynamics: transitions that the user gives, as a part with nothing to fit or to doubt."""
+"""Known dynamics: transitions that the user gives, as a part with nothing to fit and no uncertainty."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

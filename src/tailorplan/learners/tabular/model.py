@@ -210,7 +210,7 @@ class Model(ActionValues):
         self._over_rows(obs, work)
         return now
 
-    def next_states(self, obs: Observations, actions: np.ndarray, dice: np.ndarray) -> np.ndarray:
+    def next_states(self, obs: Observations, actions: np.ndarray, u: np.ndarray) -> np.ndarray:
         support, arrivals = self.support, np.empty(len(obs), np.int64)
         pair = obs.state * support.n_actions + actions
         edges = support.offsets[pair, None] + np.arange(np.diff(support.offsets).max() + 1)
@@ -221,7 +221,7 @@ class Model(ActionValues):
             totals = (
                 mdps.probabilities.tables[mdps.probabilities.phases[step], own, case] * (own >= 0)
             ).cumsum(1)
-            drawn = own[np.arange(len(own)), ((totals > dice[rows, None]) | (own < 0)).argmax(1)]
+            drawn = own[np.arange(len(own)), ((totals > u[rows, None]) | (own < 0)).argmax(1)]
             arrivals[rows] = np.append(support.next_state, support.n_states)[drawn]
 
         self._over_rows(obs, work)
