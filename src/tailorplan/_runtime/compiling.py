@@ -50,13 +50,14 @@ def limited_to(cores: int) -> Iterator[None]:
         _share.reset(token)
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def in_threads(work: Callable[[T], R], items: Iterable[T], threaded: bool = True) -> list[R]:
     """Map in order. The pool lives for one call, so forking and users' own threads stay safe.
 
     The caller takes the jobs that the pool has not begun, since it is already running on a core.
+    A user's code is not `threaded`: it may use every core itself, and need not be thread-safe.
     """
     jobs = list(items)
-    if len(jobs) <= 1 or (workers := min(threads(), len(jobs))) == 1:
+    if not threaded or len(jobs) <= 1 or (workers := min(threads(), len(jobs))) == 1:
         return [work(job) for job in jobs]
 
     def alone(job: T) -> R:

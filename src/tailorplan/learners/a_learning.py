@@ -42,6 +42,7 @@ class Backward(Duelling):
 class ALearning:
     model: ModelBased  # for the innovations, and the values of censored futures
     name: str = "a-learning"
+    prior_weight: float = 0.3
 
     def fit(self, rows: Transitions, seed: int) -> Backward:
         """A training fold gets contrasts of its own, and shares the whole log's level."""
@@ -95,10 +96,8 @@ class Returns:
         x = np.hstack([self.rows.x, np.column_stack([owed, self.guess])], dtype=np.float32)
         rest = y - advantages[self.taken] - self.control_variate
         self.level = self.regress(x, rest, np.r_[relevance, [0.2 * relevance.sum()] * 2], rounds).predict(x)
-        self.unexplained, self.precisions = (
-            y - self.level,
-            self.nuisances.precision(self.rows, rest - self.level),
-        )
+        self.unexplained = y - self.level
+        self.precisions = self.nuisances.precision(self.rows, rest - self.level)
 
     def fit_contrasts(self, rounds: int, part: np.ndarray | None = None) -> Regression:
         """Fit what the level leaves: on the rows `part`, or else on all, and then renew the luck too."""

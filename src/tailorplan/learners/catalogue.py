@@ -3,7 +3,6 @@
 from typing import Any
 
 from tailorplan.data.labels import listed
-from tailorplan.data.measurements import ELAPSED
 from tailorplan.data.schema import Schema
 from tailorplan.errors import InputError
 from tailorplan.learners.a_learning import ALearning
@@ -14,9 +13,6 @@ from tailorplan.learners.model_based.oracles import Oracles
 from tailorplan.learners.model_based.reduction import ModelBased
 from tailorplan.learners.protocol import Learner
 from tailorplan.learners.tabular.learner import Tabular
-
-PRIOR = {"tabular": 0.7, "model-based": 0.7, "a-learning": 0.3}
-"""The weights that are expected before a trial. Any other learner has to earn its own."""
 
 
 def built_in(oracle: Any, dynamics: Any) -> dict[str, Learner]:
@@ -37,8 +33,6 @@ def built_in(oracle: Any, dynamics: Any) -> dict[str, Learner]:
 
 def refusal(learner: Learner, schema: Schema) -> str:
     """Why the learner cannot take such a log, or ""."""
-    if isinstance(learner, Tabular) and has_own_measurements(schema) and len(schema.space.states) == 1:
-        return "it plans between states, and this log has measurements and no state"
     return learner.refusal(schema) if hasattr(learner, "refusal") else ""
 
 
@@ -64,10 +58,3 @@ def named(given: Any, schema: Schema, known: dict[str, Learner]) -> list[Learner
     if not found:
         raise InputError(f"`learner` lists no learner. {advice}")
     return list(found.values())
-
-
-def has_own_measurements(schema: Schema) -> bool:
-    """Whether the user named any, beyond those behind the state, the rules and the steps."""
-    ruling = {schema.measured.names[position] for _, position in schema.row_eligibility}
-    binned = schema.state_rule.columns if schema.state_rule else ()
-    return bool(set(schema.measured.columns) - {ELAPSED, *ruling, *binned})

@@ -7,7 +7,6 @@ import numpy as np
 
 from tailorplan._runtime import progress
 from tailorplan._runtime.blas import one_blas_thread
-from tailorplan._runtime.compiling import in_threads
 from tailorplan._runtime.display import Displayed
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import History
@@ -24,7 +23,7 @@ from tailorplan.learners.markov import telling_past
 from tailorplan.learners.protocol import Learner
 from tailorplan.learners.reports import EnsembleReport
 from tailorplan.learners.tabular.fitting import FitReport, check_choices, fit_model
-from tailorplan.learners.tabular.learner import Tabular
+from tailorplan.learners.tabular.learner import Tabular, has_own_measurements
 from tailorplan.learners.tabular.model import Model
 from tailorplan.learners.tabular.rows import with_clipped_rewards
 from tailorplan.learners.trial import Trial
@@ -74,13 +73,9 @@ def fit_values(
     def tried(learners: list[Learner], reason: str, remembers: bool) -> tuple[ActionValues, Any]:
         most = _MOST_ROWS if reason or asked else _MOST_ROWS_BY_STATE
         rows = sampled_rows(schema, episodes, seed, most, remembers=remembers)
-        # A user's code may use every core itself, and need not be safe in threads.
         ours = oracle is None and not callable(dynamics) and all(each.name in known for each in learners)
         with one_blas_thread(), progress.task("Trying the learners"):
-            trial = Trial(
-                learners, rows, seed, in_threads if ours else lambda work, jobs: list(map(work, jobs))
-            )
-            chosen = trial.run(cautious)
+            chosen = Trial(learners, rows, seed, threaded=ours).run(cautious)
             outcome = chosen.outcome
             if tabular and not reason and outcome.weights["tabular"] == 1:
                 model = replace(tabular[0], practice=chosen.practice.for_model(rows) if cautious else None)
@@ -128,7 +123,7 @@ def _beyond_the_state(
     schema: Schema, episodes: Episodes, tabular: tuple[Model, FitReport] | None, known_moves: bool
 ) -> tuple[str, bool]:
     """Why the policy may need more than the state, or ""; and whether it surely does."""
-    if tabular is None or catalogue.has_own_measurements(schema):
+    if tabular is None or has_own_measurements(schema):
         return "there are measurements", True
     if known_moves or schema.observation:  # whoever gives these says that the state tells all
         return "", False

@@ -57,36 +57,6 @@ class Critic:
     nuisances: Nuisances
     residual: np.ndarray  # (m,) a λ-return, less the row's value under practice's action
 
-    @classmethod
-    def fit(
-        cls,
-        rows: Transitions,
-        nuisances: Nuisances,
-        advantages: np.ndarray,
-        levels: np.ndarray,
-        greedy: bool,
-        trace: float,
-        seed: int,
-    ) -> "Critic":
-        """For the best actions at later rows if `greedy`, and else for those of practice.
-
-        advantages (m, A): held out, with mean 0 under practice. levels (k, m): held-out guesses at the
-        rows' values, of which the first stands in for what lies far ahead.
-        """
-        episodes, relevance = rows.episodes, rows.history.relevance
-        taken = advantages[np.arange(len(rows)), episodes.action]
-        best = np.nan_to_num((advantages + nuisances.open).max(1), neginf=0) * greedy
-        long = nuisances.returns(rows, levels[0] + best, levels[0] + taken, long_trace(rows))
-        # A value also reads what the episode's earlier rows should have brought, and has not been paid yet.
-        x = np.hstack(
-            [rows.x, np.column_stack([episodes.before(taken - episodes.reward), *levels])], dtype=np.float32
-        )
-        relevance = np.r_[relevance / relevance.sum(), 0.2, np.full(len(levels), 0.3 / len(levels))]
-        level = regress_returns(
-            rows, x, long - taken, rows.weight * nuisances.carried, relevance, 3, seed
-        ).predict(x)
-        return cls(rows, nuisances, nuisances.returns(rows, level + best, level + taken, trace) - level)
-
     def gain(self, actions: np.ndarray, others: np.ndarray | None = None) -> Gain:
         """Of `actions` (m,) over `others`, or else over the logged ones, summed over an episode."""
         logged, inverse = self.rows.episodes.action, 1 / self.nuisances.propensity
@@ -125,12 +95,10 @@ class Critic:
             return Gain(0.0, 0.0)
         if not (ours.any() and theirs.any()):
             return Gain(0.0, np.inf)
-        y, ours, theirs, episodes = (
-            self.residual,
-            ours / ours.sum(),
-            theirs / theirs.sum(),
-            self.rows.episodes,
-        )
+        y = self.residual
+        ours = ours / ours.sum()
+        theirs = theirs / theirs.sum()
+        episodes = self.rows.episodes
         influence = ours * (y - ours @ y) - theirs * (y - theirs @ y)
         seen = np.sum(np.bincount(episodes.groups[episodes.case], influence) ** 2)
         usual = np.average((y - weight @ y / total) ** 2, weights=weight) * np.sum((ours - theirs) ** 2)

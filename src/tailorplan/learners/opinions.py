@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tailorplan.data.transitions import Transitions
-from tailorplan.learners.critic import Critic, long_trace
+from tailorplan.learners.critic import Critic, long_trace, regress_returns
 from tailorplan.learners.practice import Practice
 from tailorplan.learners.shared_nuisances import Nuisances
 from tailorplan.regression.columns import departures
@@ -25,7 +25,9 @@ class Opinions:
     @cached_property
     def levels(self) -> np.ndarray:
         """(k, m) the mean value of practice's actions."""
-        return np.einsum("kma,ma->km", self.q, self.nuisances.probabilities.astype(float) / self._totals)
+        probabilities = self.nuisances.probabilities
+        # They sum to 1 only in single precision, which would leak a large level into the advantages.
+        return np.einsum("kma,ma->km", self.q, probabilities / probabilities.sum(1, float, keepdims=True))
 
     @cached_property
     def advantages(self) -> np.ndarray:
@@ -52,11 +54,23 @@ class Opinions:
         return np.where(within, free, practice.restrained(penalised, nuisances.probabilities).argmax(1))
 
     def critic(self, weights: np.ndarray, greedy: bool, trace: float, seed: int) -> Critic:
-        """See `Critic.fit`. Weights that sum to less than 1 shrink the advantages."""
-        levels = np.vstack(
-            [self._level(weights), self.levels[self.far_sighted][: None if self.far_sighted.sum() > 1 else 0]]
-        )
-        return Critic.fit(self.rows, self.nuisances, self.blended(weights), levels, greedy, trace, seed)
+        """For the best actions at later rows if `greedy`, and else for those of practice.
+
+        Weights that sum to less than 1 shrink the advantages.
+        """
+        rows, nuisances, advantages = self.rows, self.nuisances, self.blended(weights)
+        several = self.far_sighted & (self.far_sighted.sum() > 1)
+        levels = np.vstack([self._level(weights), self.levels[several]])
+        taken = advantages[np.arange(len(rows)), rows.episodes.action]
+        best = np.nan_to_num((advantages + nuisances.open).max(1), neginf=0) * greedy
+        long = nuisances.returns(rows, levels[0] + best, levels[0] + taken, long_trace(rows))
+        # The baseline also reads the earlier advantages that no reward has shown yet, for delayed rewards.
+        delayed = rows.episodes.before(taken - rows.episodes.reward)
+        x = np.hstack([rows.x, np.column_stack([delayed, *levels])], dtype=np.float32)
+        relevance, weight = rows.history.relevance, rows.weight * nuisances.carried
+        relevance = np.r_[relevance / relevance.sum(), 0.2, np.full(len(levels), 0.3 / len(levels))]
+        level = regress_returns(rows, x, long - taken, weight, relevance, 3, seed).predict(x)
+        return Critic(rows, nuisances, nuisances.returns(rows, level + best, level + taken, trace) - level)
 
     def returns(self, weights: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """(m,) from each row on, had the actions been the best: the logged ones, plus their regrets.
@@ -64,10 +78,8 @@ class Opinions:
         effects (k,): the weights of the candidates whose advantages are in the rewards' units.
         """
         rows, advantages, level = self.rows, self.blended(effects), self._level(weights)
-        taken, best = (
-            advantages[np.arange(len(rows)), rows.episodes.action],
-            (advantages + self.nuisances.open).max(1),
-        )
+        taken = advantages[np.arange(len(rows)), rows.episodes.action]
+        best = (advantages + self.nuisances.open).max(1)
         return self.nuisances.returns(rows, level + best, level + taken, long_trace(rows)) + best - taken
 
     def _level(self, weights: np.ndarray) -> np.ndarray:
@@ -79,8 +91,3 @@ class Opinions:
             return zero + rows.episodes.reward.mean() / (1 - rows.schema.discount * (1 - rows.ended.mean()))
         returns = self.nuisances.returns(rows, zero, zero, 1.0)
         return returns - departures(returns, rows.stage)
-
-    @property
-    def _totals(self) -> np.ndarray:
-        """(m, 1) about 1. Their rounding must not leak a large level into the advantages."""
-        return self.nuisances.probabilities.sum(1, float, keepdims=True)

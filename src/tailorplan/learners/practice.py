@@ -35,12 +35,8 @@ class Practice:
     visits: np.ndarray  # (H, S, A) training rows
     behaviour: BehaviourPolicy | Classifier  # format 2 has a classifier of the history
     spread: float  # of the rewards
-    chances: np.ndarray | None = (
-        None  # (H + S, A) the rows at which each action was open, by step and by state
-    )
-    reach: float | None = (
-        None  # the longest odds of practice that the policy may go against; None for no caution
-    )
+    chances: np.ndarray | None = None  # (H + S, A) the rows where each action was open, by step and state
+    reach: float | None = None  # the longest odds of practice that a policy may go against, if cautious
     margin: float = 0.0  # by which the actions within reach are taken to beat the others
     rarest: float = 0.0  # the least probability of an action within reach
 
@@ -106,10 +102,8 @@ class Practice:
         """
         if self.reach is None:
             return np.ones(probabilities.shape, bool)
-        first, others = (
-            probabilities.max(1, keepdims=True),
-            np.count_nonzero(probabilities, axis=1)[:, None] - 1,
-        )
+        first = probabilities.max(1, keepdims=True)
+        others = np.count_nonzero(probabilities, axis=1)[:, None] - 1
         usual = probabilities * min(CLEAR, self.reach) >= first
         mass = (probabilities * usual).sum(1, keepdims=True)
         return usual | (

@@ -1,14 +1,13 @@
 """Try candidates on episodes that they have not seen, and settle their blend and its caution."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
+from tailorplan._runtime.compiling import in_threads
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.baselines import FixedAction, Imitation
-from tailorplan.learners.catalogue import PRIOR
 from tailorplan.learners.critic import Critic, Gain
 from tailorplan.learners.ensemble import Wrapped
 from tailorplan.learners.opinions import Opinions
@@ -19,8 +18,6 @@ from tailorplan.learners.shared_nuisances import nuisances_of
 from tailorplan.learners.stacking import Stacking
 from tailorplan.learners.trial_folds import Fold, folds_of
 from tailorplan.off_policy.probabilities import least_probability
-
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -52,8 +49,8 @@ class Trial:
     learners: Sequence[Learner]
     rows: Transitions
     seed: int
-    mapped: Mapper  # `map`, perhaps in threads
-    config: Choosing = field(default_factory=Choosing)
+    threaded: bool
+    config: Choosing = Choosing()
 
     def run(self, cautious: bool) -> Chosen:
         """Without `cautious`, practice is no guide, and the policy takes its best guess."""
@@ -101,7 +98,7 @@ class Trial:
 
     @property
     def _prior(self) -> np.ndarray:
-        prior = np.array([PRIOR.get(each.name, 0.0) for each in self.learners])
+        prior = np.array([getattr(each, "prior_weight", 0.0) for each in self.learners])
         prior = prior if prior.any() else self._blendable * 1.0
         return prior / prior.sum()
 
@@ -119,7 +116,7 @@ class Trial:
             if isinstance(fit, Wrapped) and self._blendable.sum() == 1:
                 own.setdefault(k, np.zeros(len(rows), np.int64))[here] = fit.learned.choose(at).actions
 
-        self.mapped(work, [(k, fold) for k in range(len(self.learners)) for fold in folds])
+        in_threads(work, [(k, fold) for k in range(len(self.learners)) for fold in folds], self.threaded)
         return Opinions(rows, nuisances_of(rows, self.seed), q, self._far_sighted, own)
 
     def _opinions(self, fits: dict[int, QFunction], rows: Transitions) -> Opinions:
@@ -158,9 +155,7 @@ class Trial:
         weights = alone[np.argmax(evidence)] if max(evidence) > config.convincing else weights
         fits = self._fits(weights)
         for k, fit in fits.items():
-            if getattr(
-                fit, "epsilon_soft", False
-            ):  # the true gaps are nearly 0, so others would add only noise
+            if getattr(fit, "epsilon_soft", False):  # the true gaps are nearly 0, so others add only noise
                 return fits, alone[k]
         if len(fits) > 1:
             claims = np.maximum(claims, config.stacking.claims(self._opinions(fits, opinions.rows)))
@@ -169,7 +164,8 @@ class Trial:
 
     def _fits(self, weights: np.ndarray) -> dict[int, QFunction]:
         used = np.flatnonzero(weights).tolist()
-        return dict(zip(used, self.mapped(lambda k: self._fit(k, self.rows), used), strict=True))
+        fits = in_threads(lambda k: self._fit(k, self.rows), used, self.threaded)
+        return dict(zip(used, fits, strict=True))
 
     def _fit(self, k: int, rows: Transitions) -> QFunction:
         return as_q_function(self.learners[k].fit(rows, self.seed), self.learners[k].name)
@@ -190,10 +186,8 @@ class Trial:
         free, actions = opinions.policy(weights), opinions.policy(weights, practice)
         gains = [Gain(np.nan, np.inf)] * (len(weights) + 1)
         if critic is not None:
-            policies, by_habit = (
-                [*map(opinions.policy, np.eye(len(weights))), actions],
-                critic.gain(opinions.usual),
-            )
+            policies = [*map(opinions.policy, np.eye(len(weights))), actions]
+            by_habit = critic.gain(opinions.usual)
             gains = [critic.gain(each, opinions.usual) + by_habit for each in policies]
         evident = bool(evidence > self.config.convincing and gains[-1].z > 2)
         candidates = (

@@ -62,10 +62,8 @@ def solve(
     stepped = {
         name: a.shape[1] for name, a, rank in (("transitions", p, 5), ("rewards", r, 4)) if a.ndim == rank
     }
-    discount, mask = (
-        number_between(discount, "discount", 0, 1, closed=True),
-        _allowed(allowed, n, n_states, n_actions),
-    )
+    discount = number_between(discount, "discount", 0, 1, closed=True)
+    mask = _allowed(allowed, n, n_states, n_actions)
     used = mask if p.ndim == 4 else mask[:, None]
     if horizon is None and not stepped and discount < 1:
         check_finite(r, "rewards")

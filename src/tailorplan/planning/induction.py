@@ -142,10 +142,8 @@ def action_counts(mdps: MDPs, actions: np.ndarray, start: np.ndarray) -> np.ndar
     taken = actions[:, :, None] == np.arange(n_actions)[:, None]
     if not mdps.ongoing:
         return np.einsum("hsn,hsan->ha", occupancy(mdps, actions, start), taken)
-    moves, begin = (
-        mdps.probabilities[-1] * np.float64(mdps.discount),
-        1.0 * (np.arange(n_states)[:, None] == start),
-    )
+    moves = mdps.probabilities[-1] * np.float64(mdps.discount)
+    begin = 1.0 * (np.arange(n_states)[:, None] == start)
     time = chains.accumulated(mdps.support, moves, taken[-1], begin, forward=True)
     return np.einsum("sn,san->a", time, taken[-1])[None]
 

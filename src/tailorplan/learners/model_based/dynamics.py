@@ -43,9 +43,7 @@ class Dynamics:
     # (m, variables + 1) how each logged step's variables and ending departed from what was expected.
     # Their mean is 0 for any action.
     innovations: np.ndarray
-    closing: Any = (
-        None  # where episodes may end early, a regression of what the last step pays beyond the others
-    )
+    closing: Any = None  # where episodes may end early, a regression of the last step's extra reward
 
     @property
     def features(self) -> np.ndarray:

@@ -1,13 +1,12 @@
 """The regressors behind the one-step model: ours, or the user's own estimators."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tailorplan._runtime.compiling import in_threads
 from tailorplan.learners.tabular.fitting import split_oracle
 from tailorplan.regression.estimator import FittedEstimator, check_regressor, is_classifier
 from tailorplan.regression.regressor import fit_regression
@@ -29,10 +28,9 @@ class Oracles:
         check_regressor(given[1])
         return cls(*(partial(_fit, each) if hasattr(each, "fit") else fit_regression for each in given))
 
-    def side_by_side(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        """Map in threads, but for a user's estimator: it may use every core itself, and need not be safe."""
-        own = self.transitions is self.rewards is fit_regression
-        return in_threads(work, items) if own else list(map(work, items))
+    @property
+    def ours(self) -> bool:
+        return self.transitions is self.rewards is fit_regression
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from tailorplan.learners.trial_folds import folds_of
 class ModelBased:
     oracles: Oracles
     name: str = "model-based"
+    prior_weight: float = 0.7
     rough: Effort = ROUGH  # on a training fold
     thorough: Effort = THOROUGH
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan._runtime.compiling import in_threads
 from tailorplan.data.history import NOW
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.action_inputs import action_relevance, dense_inputs
@@ -39,7 +40,7 @@ def fit_dynamics(
         guess = None if rough[k] is None else table[:, own]
         return fit_outcome(table, targets[k], moving, guess, oracles.transitions, relevance=likely, **options)
 
-    outcomes = oracles.side_by_side(fit_variable, range(len(variables)))
+    outcomes = in_threads(fit_variable, range(len(variables)), oracles.ours)
     forecasts, likely = inputs.foresee(outcomes), _relevance(rows, variables, forecasts=True)
     ending, risk, weight = None, np.zeros(len(table)), rows.weight
     if rows.ended.any():  # a log does not say who would have ended at the horizon
@@ -89,7 +90,7 @@ def _first_fits(
 
     if known is not None:
         numbers = [variable for variable in known if not variable.categorical]
-        return dict.fromkeys(known) | dict(zip(numbers, oracles.side_by_side(fit, numbers), strict=True))
+        return dict.fromkeys(known) | dict(zip(numbers, in_threads(fit, numbers, oracles.ours), strict=True))
     quick = {"relevance": _relevance(rows, among), "rounds": 4, "seed": seed}
     jobs = [
         partial(oracles.rewards, table, rows.episodes.reward, rows.weight, **quick),
@@ -98,10 +99,10 @@ def _first_fits(
     # The rules on actions read the state, and the columns that say who is eligible.
     states = range(rows.schema.measured.width, len(history.kept) - 1)
     ruling = history.series[[*(at for _, at in rows.schema.row_eligibility), *states], NOW]
-    used = np.concatenate([ruling, *(each.inputs for each in oracles.side_by_side(call, jobs))])
+    used = np.concatenate([ruling, *(each.inputs for each in in_threads(call, jobs, oracles.ours))])
     fits: dict[Variable, Any] = {}
     while wanted := [v for v in among if v not in fits and np.isin(history.of_series(v.series), used).any()]:
-        fits |= dict(zip(wanted, oracles.side_by_side(fit, wanted), strict=True))
+        fits |= dict(zip(wanted, in_threads(fit, wanted, oracles.ours), strict=True))
         used = np.concatenate([fits[each].inputs for each in wanted])
     return fits
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tailorplan._runtime import progress
 from tailorplan._runtime.compiling import in_threads
-from tailorplan._runtime.display import Displayed, Sheet
+from tailorplan._runtime.display import Displayed, Sheet, Table, number
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import listed
 from tailorplan.data.ranges import envelope
@@ -18,7 +18,6 @@ from tailorplan.data.tags import OPTIONAL, saveable
 from tailorplan.errors import InputError
 from tailorplan.learners.outcome import Outcome, Tried
 from tailorplan.learners.tabular.adapter.estimator_oracle import EstimatorOracle
-from tailorplan.learners.tabular.families import families_sheet
 from tailorplan.learners.tabular.hierarchical.model_averaging import HierarchicalOracle
 from tailorplan.learners.tabular.known_dynamics import KnownArray, check_moves, known_dynamics
 from tailorplan.learners.tabular.model import Model, Part
@@ -56,8 +55,19 @@ class FitReport(Displayed, Tried):
     outcome: Outcome | None = field(default=None, metadata=OPTIONAL)
 
     def sheet(self) -> Sheet:
-        sheet = families_sheet(self.episodes, self.transitions, self.rewards)
-        return replace(sheet, parts=[*sheet.parts, *(self.outcome.parts if self.outcome else ())])
+        losses = ("Transitions", "Log loss", self.transitions), ("Rewards", "Squared error", self.rewards)
+        tables = [_families_table(part, loss, families) for part, loss, families in losses if families]
+        trial = self.outcome.parts if self.outcome else []
+        return Sheet(f"Fitted to {self.episodes:,} episodes.", [*tables, *trial])
+
+
+def _families_table(part: str, loss: str, families: tuple[Validation, ...]) -> Table:
+    """Each family's held-out loss beside that of the context-free one, which comes first."""
+    rows, context_free = [], families[0].loss
+    for each in families:
+        relative = f"{each.loss / context_free - 1:+z.1%}" if context_free > 0 else "-"
+        rows.append((each.family, number(each.loss, 4), relative, f"{each.weight:.0%}"))
+    return Table((part, f"{loss}, held out", "Against blind", "Weight"), rows)
 
 
 @progress.task("Fitting")
@@ -205,9 +215,8 @@ def _fit_parts(
     def fit_rewards() -> Fitted:
         return by_step(oracles[1].fit_rewards(rows, seed, earlier[1]))
 
-    # A user's estimator may use every core itself, and need not be safe in threads.
     ours = all(isinstance(oracle, HierarchicalOracle) for oracle in oracles)
-    return list((in_threads if ours else map)(call, (fit_transitions, fit_rewards)))
+    return in_threads(call, (fit_transitions, fit_rewards), threaded=ours)
 
 
 def check_choices(schema: Schema, oracle: Any, dynamics: Any) -> None:

@@ -107,10 +107,8 @@ def _later_errors(
     for step in (
         [0] * min(int(model.remaining[0]), 100) if len(choices) == 1 else reversed(range(len(choices)))
     ):
-        found[step], chosen = (
-            model.discount * (onward @ errors),
-            states * support.n_actions + choices[step].clip(0),
-        )
+        found[step] = model.discount * (onward @ errors)
+        chosen = states * support.n_actions + choices[step].clip(0)
         errors[:-1] = np.hypot(found[step], deviations[nearest[step]])[chosen] * (choices[step] >= 0)
     return found
 

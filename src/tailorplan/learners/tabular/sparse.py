@@ -39,10 +39,8 @@ class SparseTransitions:
     def predict(self, contexts: np.ndarray) -> Steps:
         base, pair = self.pooled.predict(contexts), self.support.pair
         x = np.empty((len(self.cells), len(contexts), self.cells.shape[1] + len(self.columns)), np.float32)
-        x[..., : self.cells.shape[1]], x[..., self.cells.shape[1] :] = (
-            self.cells[:, None],
-            contexts[:, self.columns],
-        )
+        x[..., : self.cells.shape[1]] = self.cells[:, None]
+        x[..., self.cells.shape[1] :] = contexts[:, self.columns]
         found = self.classifier.probabilities(x.reshape(-1, x.shape[2])).reshape(*x.shape[:2], -1)
         order, first, group = self._groups
         own = base[0] / np.add.reduceat(base[0][order], first)[group] * found[pair, :, self.outcome]

@@ -26,10 +26,8 @@ def shortcuts(
     seen = np.searchsorted(edges, support.find(rows.support.pair, rows.support.next_state))
     states, state = np.unique(pair // n_actions, return_inverse=True)
     pairs, first_edge = np.unique(pair, return_index=True)
-    first_seen, first_pair = (
-        np.searchsorted(state[seen], np.arange(len(states))),
-        np.searchsorted(pairs, states * n_actions),
-    )
+    first_seen = np.searchsorted(state[seen], np.arange(len(states)))
+    first_pair = np.searchsorted(pairs, states * n_actions)
     unknown = np.setdiff1d(support.pair // n_actions, states)
     values, capped = np.zeros(n_states + 1), _recurring(rows.support)[pair // n_actions]
     for _ in range(min(rows.horizon, _LONGEST_PLAN)):

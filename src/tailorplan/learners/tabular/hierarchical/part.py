@@ -45,10 +45,8 @@ class Member:
         moved = np.append(np.arange(inner), inner + block * np.arange(1 + stepped)[:, None] + places)
         weights = np.empty((inner + (1 + stepped) * block, width), np.float32)
         parent = inner + np.tile(np.arange(block), stepped)
-        live, nothing = (
-            effect_kernels.live_vectors(np.ones((1, width), bool)),
-            np.zeros(4 * WIDTH, np.float32),
-        )
+        live = effect_kernels.live_vectors(np.ones((1, width), bool))
+        nothing = np.zeros(4 * WIDTH, np.float32)
         layout = effect_kernels.Layout(
             np.array([0, len(self.mean)]),
             live,

@@ -245,10 +245,8 @@ class Posterior:
         cases = cases[(self.rng.permutation(len(cases)) % batches).astype(np.int8).argsort(kind="stable")]
         overlapping = prior.determined[prior.scoring].clip(0, 3).sum(0).max() / 3
         rate = pace * min(_RATE, 10 * _RATE / (1 + overlapping))
-        damping, layout = (
-            (_INNER_DAMPING * ~prior.scoring).astype(np.float32),
-            self.objective.view(live).layout,
-        )
+        damping = (_INNER_DAMPING * ~prior.scoring).astype(np.float32)
+        layout = self.objective.view(live).layout
         places = self.rng.integers(NOISE // 2, size=_STOCHASTIC_STEPS).tolist()
         for step in range(_STOCHASTIC_STEPS):
             part, odd = step % batches, step % 2
