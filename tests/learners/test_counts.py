@@ -110,10 +110,14 @@ def test_counts_are_learned_online_too():
 
 
 def test_counts_get_one_more_fit_inside_each_batch():
-    pooled, counts = (
+    hierarchical, counts = (
         tp.learn(public.Batched(development.river_swim(states)), 60).report.totals for states in (5, 15)
     )
-    assert len(pooled) > 2 and counts[::2].tolist() == pooled.tolist() and (np.diff(counts) > 0).all()
+    assert (
+        len(hierarchical) > 2
+        and counts[::2].tolist() == hierarchical.tolist()
+        and (np.diff(counts) > 0).all()
+    )
 
 
 def test_named_ages_that_fall_back_to_the_start_are_put_in_order():

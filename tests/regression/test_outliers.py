@@ -1,4 +1,4 @@
-"""Wild outcomes that nothing explains decide nothing; real rare events stay."""
+"""Outliers that nothing explains decide nothing; real rare events stay."""
 
 import numpy as np
 import pytest

@@ -1,10 +1,10 @@
 """A-learning (Murphy, 2003; Robins, 2004): regress what followed each action on the action's residual.
 
-    return from a row = level(history) + Σₐ (1[a] - p(a | history)) contrastₐ(history) + luck + noise
+    return from a row = level(history) + Σₐ (1[a] - p(a | history)) contrastₐ(history) + control + noise
 
 The contrasts are right if either the level or the behaviour policy p is. They are shared by the steps unless
 the data shows a difference. Later rows' regrets are added back, so that each return is that of the best
-later actions. Luck is what the measurements' innovations explain, and only lessens the noise.
+later actions. The control variate is what the measurements' innovations explain, and only lowers variance.
 """
 
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ _ROUNDS = ((3, 3), (3, 4), (5, 7))  # of the search for the level and for the co
 
 @saveable("backward")
 @dataclass(frozen=True, eq=False)
-class Backward(Duelling):
+class Contrasts(Duelling):
     value: Regression  # of the history
     contrasts: Regression  # of the history and then `action_columns`
 
@@ -44,17 +44,17 @@ class ALearning:
     name: str = "a-learning"
     prior_weight: float = 0.3
 
-    def fit(self, rows: Transitions, seed: int) -> Backward:
+    def fit(self, rows: Transitions, seed: int) -> Contrasts:
         """A training fold gets contrasts of its own, and shares the whole log's level."""
         returns, whole = (rows.whole or rows).shared(self._fit, seed)
         return (
             whole if rows.whole is None else replace(whole, contrasts=returns.fit_contrasts(5, rows.places))
         )
 
-    def _fit(self, rows: Transitions, seed: int) -> tuple["Returns", Backward]:
+    def _fit(self, rows: Transitions, seed: int) -> tuple["Returns", Contrasts]:
         guess = np.mean([each.level(rows.obs) for each in self.model.rough_plans(rows, seed)], 0)
         returns = Returns(rows, self.model.dynamics(rows, seed).innovations, guess, seed)
-        return returns, fit_backward(returns)
+        return returns, _fit_in_passes(returns)
 
 
 class Returns:
@@ -71,12 +71,12 @@ class Returns:
         self.probabilities = among_open(probabilities, np.isfinite(self.open))
         self.innovations, self.taken = innovations, (np.arange(len(rows.x)), rows.episodes.action)
         self.gates = (actions[rows.episodes.action] - self.probabilities @ actions).astype(np.float32)
-        self.weight = rows.weight * self.nuisances.carried
+        self.weight = rows.weight * self.nuisances.censoring_weight
         self.trace = long_trace(rows)
         self.level, self.guess, self.control_variate = guess, guess, np.zeros(len(guess))
 
     def targets(self, advantages: np.ndarray, trace: float) -> np.ndarray:
-        """(m,) each row's return, had the later actions been the best, and their luck average."""
+        """(m,) each row's return, had the later actions been the best, and their innovations 0."""
         value = self.level + (advantages + self.open).max(1)
         return self.nuisances.returns(
             self.rows, value, self.level + advantages[self.taken] + self.control_variate, trace
@@ -90,17 +90,17 @@ class Returns:
         return regress_returns(self.rows, x, y, self.weight, relevance, rounds, self.seed)
 
     def fit_level(self, y: np.ndarray, advantages: np.ndarray, rounds: int) -> None:
-        """It also reads what the episode's earlier rows should have brought, and has not been paid yet."""
+        """It also reads the episode's earlier effects that no reward has shown yet, for delayed rewards."""
         episodes, relevance = self.rows.episodes, self.rows.history.relevance
-        owed = episodes.before(self.control_variate - self.regrets(advantages) - episodes.reward)
-        x = np.hstack([self.rows.x, np.column_stack([owed, self.guess])], dtype=np.float32)
+        delayed = episodes.before(self.control_variate - self.regrets(advantages) - episodes.reward)
+        x = np.hstack([self.rows.x, np.column_stack([delayed, self.guess])], dtype=np.float32)
         rest = y - advantages[self.taken] - self.control_variate
         self.level = self.regress(x, rest, np.r_[relevance, [0.2 * relevance.sum()] * 2], rounds).predict(x)
         self.unexplained = y - self.level
         self.precisions = self.nuisances.precision(self.rows, rest - self.level)
 
     def fit_contrasts(self, rounds: int, part: np.ndarray | None = None) -> Regression:
-        """Fit what the level leaves: on the rows `part`, or else on all, and then renew the luck too."""
+        """Fit the level's residuals on the rows `part`, or else on all, which renews the control variate."""
         history, n_controls = self.rows.history, self.innovations.shape[1]
         rows = slice(None) if part is None else part
         x = np.hstack([self.rows.x[rows], self.gates[rows], self.innovations[rows]], dtype=np.float32)
@@ -124,7 +124,7 @@ class Returns:
         return fit.only(~of_controls)
 
 
-def fit_backward(returns: Returns) -> Backward:
+def _fit_in_passes(returns: Returns) -> Contrasts:
     rows, advantages = returns.rows, np.zeros_like(returns.probabilities)
     for turn, (for_level, for_contrasts) in enumerate(_ROUNDS):
         returns.fit_level(returns.targets(advantages, returns.trace if turn else 1.0), advantages, for_level)
@@ -132,7 +132,7 @@ def fit_backward(returns: Returns) -> Backward:
         advantages = _by_action(contrasts, rows.x, advantages.shape[1])
         advantages -= (advantages * returns.probabilities).sum(1, keepdims=True)
     best = returns.targets(advantages, returns.trace) + returns.regrets(advantages) - returns.control_variate
-    return Backward(returns.regress(rows.x, best, rows.history.relevance, 3), contrasts)
+    return Contrasts(returns.regress(rows.x, best, rows.history.relevance, 3), contrasts)
 
 
 def _by_action(contrasts: Regression, x: np.ndarray, n_actions: int) -> np.ndarray:

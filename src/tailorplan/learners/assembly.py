@@ -17,12 +17,20 @@ from tailorplan.regression.regressor import Regression, fit_regression
 
 def ensemble_of(chosen: Chosen, spare: Wrapped | None, seed: int) -> Ensemble:
     """spare: the tabular model, which is kept with no weight if it has none."""
-    rows, opinions, weights, practice = chosen.opinions.rows, chosen.opinions, chosen.weights, chosen.practice
+    rows, predictions, weights, practice = (
+        chosen.predictions.rows,
+        chosen.predictions,
+        chosen.weights,
+        chosen.practice,
+    )
     used = [(fit, weights[k]) for k, fit in chosen.fits.items() if weights[k]]
     if spare is not None and not any(isinstance(fit, Wrapped) for fit, _ in used):
         used.append((spare, 0.0))
     effects = weights * [not isinstance(chosen.fits.get(k), Imitated) for k in range(len(weights))]
-    returns, weight = opinions.returns(weights, effects), rows.weight * opinions.nuisances.carried
+    returns, weight = (
+        predictions.returns(weights, effects),
+        rows.weight * predictions.nuisances.censoring_weight,
+    )
     value, reward = in_threads(
         call,
         [
@@ -32,7 +40,7 @@ def ensemble_of(chosen: Chosen, spare: Wrapped | None, seed: int) -> Ensemble:
     )
     variance = np.average((returns - value.predict(rows.x)) ** 2, weights=weight + 1e-12)
     members, shares = zip(*used, strict=True)
-    own_levels = opinions.far_sighted[weights > 0].all()
+    own_levels = predictions.gives_returns[weights > 0].all()
     errors = _errors(rows, float(variance), practice)
     return Ensemble(
         rows.history, practice, members, np.array(shares), reward, errors, value=None if own_levels else value

@@ -19,7 +19,7 @@ from tailorplan.learners.action_values import ActionValues
 from tailorplan.learners.assembly import ensemble_of
 from tailorplan.learners.ensemble import Wrapped
 from tailorplan.learners.latent.baum_welch import LatentState
-from tailorplan.learners.markov import telling_past
+from tailorplan.learners.markov import predictive_past
 from tailorplan.learners.protocol import Learner
 from tailorplan.learners.reports import EnsembleReport
 from tailorplan.learners.tabular.fitting import FitReport, check_choices, fit_model
@@ -29,7 +29,7 @@ from tailorplan.learners.tabular.rows import with_clipped_rewards
 from tailorplan.learners.trial import Trial
 
 _MOST_ROWS, _MOST_ROWS_BY_STATE = 200_000, 30_000
-_TABULAR_ALONE = 0.7  # the weight from which a state that was in doubt is taken to tell all
+_TABULAR_ALONE = 0.7  # the weight from which a state that failed the Markov test is still used alone
 _BY_STATE = ("tabular", "imitation", "fixed-action")
 
 
@@ -81,8 +81,8 @@ def fit_values(
                 model = replace(tabular[0], practice=chosen.practice.for_model(rows) if cautious else None)
                 return model, replace(tabular[1], outcome=outcome)
             spare = Wrapped(tabular[0]) if tabular else None  # `Policy.model` needs it
-            blend = ensemble_of(chosen, spare, seed)
-        return blend, EnsembleReport(
+            ensemble = ensemble_of(chosen, spare, seed)
+        return ensemble, EnsembleReport(
             len(episodes),
             outcome.weights,
             not np.isnan(outcome.gain),
@@ -99,9 +99,11 @@ def fit_values(
     if not reason and not _has_parts(schema, dynamics):
         return tried(by_state, "", False)
     learners = [each for each in learners if reason or not isinstance(each, LatentState)]
-    blend, report = tried(learners, reason or "the state has several parts", bool(reason))
+    ensemble, report = tried(learners, reason or "the state has several parts", bool(reason))
     return (
-        (blend, report) if sure or report.weights["tabular"] < _TABULAR_ALONE else tried(by_state, "", False)
+        (ensemble, report)
+        if sure or report.weights["tabular"] < _TABULAR_ALONE
+        else tried(by_state, "", False)
     )
 
 
@@ -113,7 +115,7 @@ def sampled_rows(
     history: History | None = None,
     remembers: bool = True,
 ) -> Transitions:
-    """Episodes with about `most` rows, and without wild rewards."""
+    """Episodes with about `most` rows, and with outlying rewards clipped."""
     some = some_episodes(episodes, np.arange(len(episodes)), most, np.random.default_rng(seed))
     episodes = with_clipped_rewards(schema.space, episodes.take(some))
     return Transitions(schema, episodes, history or History.learn(schema, episodes, remembers))
@@ -125,12 +127,12 @@ def _beyond_the_state(
     """Why the policy may need more than the state, or ""; and whether it surely does."""
     if tabular is None or has_own_measurements(schema):
         return "there are measurements", True
-    if known_moves or schema.observation:  # whoever gives these says that the state tells all
+    if known_moves or schema.observation:  # giving these declares the state to be Markov
         return "", False
     if schema.past_rules:
         return "there are rules on earlier actions", True
-    if telling := telling_past(tabular[0], schema, episodes):
-        return f"{' and '.join(telling)} predict what the state does not", False
+    if predictive := predictive_past(tabular[0], schema, episodes):
+        return f"{' and '.join(predictive)} predict what the state does not", False
     if _paid_only_at_the_end(schema, episodes):
         return "the outcome comes at the end, and no state carries the earlier actions' effects to it", False
     return "", False

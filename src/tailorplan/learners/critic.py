@@ -1,4 +1,4 @@
-"""What followed each logged action, beyond what its row would have brought anyway.
+"""The critic: each logged action's λ-return, less a fitted baseline for its row.
 
 That is a noisy estimate of the action's advantage which no candidate has shaped. Policies are compared by it:
 by the performance difference lemma, a policy's gain is the sum of its actions' advantages.
@@ -67,10 +67,10 @@ class Critic:
     def promised_gain(self, advantages: np.ndarray, favourite: np.ndarray) -> Gain:
         """Whether the departures from practice that `advantages` (m, A) recommend paid, where made.
 
-        Practice is its `favourite` (m,), or where that is -1 its own mixture. Every action that promises more
-        counts, and not only the best, by the root of its promise. One that is far likelier than most such
-        actions counts for less: beside a rule's boundary, our doubt about the rule passes for a choice, and
-        confounds.
+        Practice is its `favourite` (m,), or where that is -1 its own mixture. Every action with a positive
+        advantage counts, weighted by its root. One that is far likelier than most such actions counts for
+        less: near a deterministic rule's boundary, the propensity model's error looks like randomisation,
+        and the comparison is confounded.
         """
         nuisances, logged = self.nuisances, self.rows.episodes.action
         each, probabilities, clear = np.arange(len(logged)), nuisances.probabilities, favourite >= 0
@@ -108,7 +108,7 @@ class Critic:
     def _weight(self) -> np.ndarray:
         """(m,) each row's part in a case's discounted return. An ongoing log's stand for all ages."""
         rows, discount = self.rows, self.rows.schema.discount
-        weight = rows.weight * self.nuisances.carried
+        weight = rows.weight * self.nuisances.censoring_weight
         if rows.schema.ongoing:
             return weight / max(weight @ (1 - discount * rows.followed), 1e-9)
         return weight * discount**rows.episodes.step / len(rows.episodes)

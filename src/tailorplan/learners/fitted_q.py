@@ -58,7 +58,7 @@ class _Iteration:
 
     def __init__(self, rows: Transitions, config: Boosting, seed: int) -> None:
         history, nuisances = rows.history, nuisances_of(rows, seed)
-        self.rows, self.config, self.carried = rows, config, nuisances.carried
+        self.rows, self.config, self.censoring_weight = rows, config, nuisances.censoring_weight
         self.x, self.actions = np.asfortranarray(rows.x), action_columns(history.n_actions)
         self.bias = np.asfortranarray(nuisances.open - nuisances.practice.penalty, np.float32)
         relevance = np.where(history.present, history.relevance.max(), history.relevance)
@@ -93,7 +93,7 @@ class _Iteration:
 
     def _round(self, foresight: float) -> None:
         rows, q, each = self.rows, self.q, np.arange(len(self.q))
-        weight = rows.weight * (self.carried if foresight and self.carried.any() else 1)
+        weight = rows.weight * (self.censoring_weight if foresight and self.censoring_weight.any() else 1)
         weight /= weight.mean()
         ahead = np.roll(q[each, (q + self.bias).argmax(1)].astype(float) + self.intercept, -1)
         target = rows.episodes.reward + foresight * rows.schema.discount * rows.followed * ahead

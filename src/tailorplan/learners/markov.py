@@ -1,4 +1,4 @@
-"""Does the state tell all? A test of whether a case's past predicts what the tabular model misses."""
+"""A test of the Markov property: whether a case's past predicts the tabular model's TD residuals."""
 
 from dataclasses import replace
 from statistics import NormalDist
@@ -20,7 +20,7 @@ _FEWEST_CASES = 16
 _FEWEST_REPEATS = 10  # with fewer, no score can be clear at that level
 _MOST_ACTIONS = 8
 _MOST_CONTEXTS = 30
-# Earlier actions are what a policy changes, so even a slight effect of theirs matters. The others also echo
+# Earlier actions are what a policy changes, so even a slight effect of theirs matters. The others also show
 # every small error of the model, so they must explain more of the residuals' variance.
 _MATERIAL = {
     "earlier actions": 0.002,
@@ -30,7 +30,7 @@ _MATERIAL = {
 }
 
 
-def telling_past(model: ActionValues, schema: Schema, episodes: Episodes) -> list[str]:
+def predictive_past(model: ActionValues, schema: Schema, episodes: Episodes) -> list[str]:
     """Which kinds of feature predict the model's TD residuals: "earlier actions", say.
 
     The model never saw them, so every row is held out for this question. Each gets a score test with a
@@ -102,4 +102,4 @@ def telling_past(model: ActionValues, schema: Schema, episodes: Episodes) -> lis
     ]
     # An earlier action may help some cases as much as it harms others.
     found[0] |= predicts(history.actions[commonest][:, [LAST, COUNT]], context.T, _MATERIAL["earlier states"])
-    return [kind for kind, telling in zip(_MATERIAL, found, strict=True) if telling]
+    return [kind for kind, predictive in zip(_MATERIAL, found, strict=True) if predictive]

@@ -31,14 +31,14 @@ class Candidate:
 @saveable("trial")
 @dataclass(frozen=True, repr=False)
 class Outcome(Displayed):
-    """The gain is that of the blend, under its caution. Shares are of the log's decisions."""
+    """The gain is that of the ensemble, under its caution. Shares are of the log's decisions."""
 
     candidates: tuple[Candidate, ...]
     gain: float
     error: float
     evident: bool  # the gain is beyond chance
     departs: float  # from practice's likeliest action
-    restrained: float  # the blend alone would have chosen otherwise
+    restrained: float  # the ensemble alone would have chosen otherwise
 
     @property
     def weights(self) -> dict[str, float]:

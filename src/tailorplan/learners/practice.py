@@ -16,7 +16,7 @@ from tailorplan.regression.classifier import Classifier
 
 CLEAR = 3.0
 """The odds by which practice must favour one action over all the others, for that to be a clear choice."""
-_DUE = 8  # rows that a step should have had of an action, before its absence is no accident
+_DUE = 8  # rows that a step should have had of an action, before its absence is significant
 _RARE = 0.004  # a behaviour probability below which a case is not shown to get an action,
 _RARE_SHARE = 0.03  # if it is also below this share of the action's overall rate
 _SELDOM = 0.3  # of an even share
@@ -60,7 +60,7 @@ class Practice:
 
     @property
     def penalty(self) -> np.ndarray:
-        """(A,) what deciding subtracts, so that a few lucky rows do not decide."""
+        """(A,) a small-sample penalty, so that the noise in a few rows does not decide."""
         return self.spread * (2 + 20 / self.totals.clip(1)) / self.totals.clip(1)
 
     def counts(self, obs: Observations) -> tuple[np.ndarray, np.ndarray]:

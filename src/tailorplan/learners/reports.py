@@ -1,4 +1,4 @@
-"""The record of how a blend was learned."""
+"""The record of how an ensemble was learned."""
 
 from dataclasses import dataclass, field
 

@@ -9,31 +9,36 @@ import numpy as np
 
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.critic import Critic
-from tailorplan.learners.opinions import Opinions
+from tailorplan.learners.predictions import Predictions
 
 
 @dataclass(frozen=True)
 class Stacking:
-    doubt: float = 0.25  # the standard deviation of a weight, before the evidence
+    prior_deviation: float = 0.25  # of a weight
     least_weight: float = 0.08
-    least_evidence: float = 1.0  # standard errors, for a candidate that nothing favoured beforehand
-    rare: float = 0.03  # the probability below which the log is slow to correct a claim about an action
+    least_evidence: float = 1.0  # standard errors, for a candidate with no prior weight
+    rare: float = 0.03  # the probability below which few rows can correct an action's predicted value
 
     def weights(
-        self, critic: Critic, opinions: Opinions, claims: np.ndarray, prior: np.ndarray, among: np.ndarray
+        self,
+        critic: Critic,
+        predictions: Predictions,
+        extrapolation: np.ndarray,
+        prior: np.ndarray,
+        among: np.ndarray,
     ) -> np.ndarray:
-        """(k,) for the candidates `among` (k,). Their sum tells how far the advantages are borne out."""
+        """(k,) for the candidates `among` (k,). Their sum is the calibration slope of the advantages."""
         from scipy.optimize import nnls
 
         rows, y = critic.rows, critic.residual
         prior = prior * among if (prior * among).any() else among / among.sum()
-        x = opinions.advantages[:, np.arange(len(y)), rows.episodes.action].T * among
+        x = predictions.advantages[:, np.arange(len(y)), rows.episodes.action].T * among
         precision = critic.nuisances.precision(rows, y)
         # Heavy rows are often noisy ones too, so the evidence is scaled by its sandwich variance.
         size = (x * x).sum(1) * precision
         precision = precision * size.sum() / (size @ (precision * y**2) + 1e-300)
-        gram = (x.T * precision) @ x + np.diag(claims @ precision + self.doubt**-2)
-        moments, used = (precision * y) @ x + prior / self.doubt**2, among.copy()
+        gram = (x.T * precision) @ x + np.diag(extrapolation @ precision + self.prior_deviation**-2)
+        moments, used = (precision * y) @ x + prior / self.prior_deviation**2, among.copy()
         while used.any():
             inner, weights = gram[np.ix_(used, used)], np.zeros(len(prior))
             root = np.linalg.cholesky(inner + 1e-10 * np.diag(inner.diagonal()))
@@ -43,23 +48,25 @@ class Stacking:
             least[used] = np.maximum(least[used], self.least_evidence * errors * (prior[used] == 0))
             if not weights.any():
                 break
-            merit = np.where(used, weights / least, np.inf)
-            if merit.min() >= 1 or used.sum() == 1:
+            over_least = np.where(used, weights / least, np.inf)
+            if over_least.min() >= 1 or used.sum() == 1:
                 return weights
-            used[merit.argmin()] = False
+            used[over_least.argmin()] = False
         return prior * self.least_weight
 
-    def claims(self, opinions: Opinions) -> np.ndarray:
+    def extrapolation(self, predictions: Predictions) -> np.ndarray:
         """(k, m) each candidate's squared errors that no logged row would show.
 
-        They are how far its values lie outside the possible returns, and what it claims of actions that it
-        may choose but that the log seldom takes. Such a claim counts as if rows had shown no advantage.
+        They are how far its values lie outside the possible returns, and its advantages for actions that it
+        may choose but that the log seldom takes. Those count as if rows had shown no advantage.
         """
-        nuisances = opinions.nuisances
+        nuisances = predictions.nuisances
         unseen = (self.rare - nuisances.probabilities).clip(0) * np.isfinite(nuisances.open)
-        values = (opinions.q + nuisances.open).max(2)
-        beyond = (values - values.clip(*possible_returns(opinions.rows))) * opinions.far_sighted[:, None]
-        return (unseen * opinions.advantages**2).sum(2) + beyond**2
+        values = (predictions.q + nuisances.open).max(2)
+        beyond = (values - values.clip(*possible_returns(predictions.rows))) * predictions.gives_returns[
+            :, None
+        ]
+        return (unseen * predictions.advantages**2).sum(2) + beyond**2
 
 
 def possible_returns(rows: Transitions) -> np.ndarray:

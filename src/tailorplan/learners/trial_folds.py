@@ -21,10 +21,10 @@ class Fold:
 
 def folds_of(rows: Transitions, seed: int) -> list[Fold]:
     """Two halves. A long log needs one fold, which leaves most of it held out. A short one has none."""
-    return rows.shared(_dealt, seed)
+    return rows.shared(_split, seed)
 
 
-def _dealt(rows: Transitions, seed: int) -> list[Fold]:
+def _split(rows: Transitions, seed: int) -> list[Fold]:
     rng, episodes, groups = np.random.default_rng(seed), rows.episodes, rows.episodes.groups
     half = group_kfold(groups, 2, rng)
     if np.bincount(half, minlength=2).min() < _FEWEST:

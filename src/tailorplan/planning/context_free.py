@@ -15,30 +15,30 @@ def best_context_free(
     guess: np.ndarray | None = None,
     sweeps: int = 6,
 ) -> np.ndarray:
-    """(H, S, A) the actions' merits for cases that begin in `start` (n,), less any `penalty` (H, S, A).
+    """(H, S, A) the actions' scores for cases that begin in `start` (n,), less any `penalty` (H, S, A).
 
     Cases sort themselves into states, so this is no MDP. Each sweep goes back from the last step, and ranks
     the actions by their advantage among the cases that reach the state. Changing one step at a time
-    never loses value, where changing all at once can cycle. The search begins at the merits `guess`, or else
+    never loses value, where changing all at once can cycle. The search begins at the scores `guess`, or else
     weighs all cases alike in every state.
     """
-    merit = np.zeros(mdps.shape) if guess is None else guess.copy()
+    score = np.zeros(mdps.shape) if guess is None else guess.copy()
     penalty = np.zeros(mdps.shape) if penalty is None else penalty
     values, reach = plan(mdps, bonus=-penalty).values, np.ones((*mdps.shape[:2], len(start)))
     deciding = mdps.permitted.any(1) & ~mdps.terminal[:, None]
     for sweep in range(sweeps):
         if sweep or guess is not None:
-            reach = occupancy(mdps, first_open(merit, mdps.permitted), start)
-        for h in reversed(range(len(merit))):
+            reach = occupancy(mdps, first_open(score, mdps.permitted), start)
+        for h in reversed(range(len(score))):
             q = backups(mdps, values, np.array([h])) - penalty[h, ..., None]
             advantage = q - np.where(mdps.permitted, q, q.min()).max(2, keepdims=True)
             weight = (reach[h, :, None] + _FLOOR) * mdps.permitted
-            merit[h] = (advantage[0] * weight).sum(-1) / np.maximum(weight.sum(-1), 1e-12)
-            taken = np.take_along_axis(q, first_open(merit[h, None], mdps.permitted)[:, :, None], 2)
+            score[h] = (advantage[0] * weight).sum(-1) / np.maximum(weight.sum(-1), 1e-12)
+            taken = np.take_along_axis(q, first_open(score[h, None], mdps.permitted)[:, :, None], 2)
             values[h, :-1] = np.where(deciding, taken[0, :, 0], values[h, :-1])
-    return merit
+    return score
 
 
-def first_open(merit: np.ndarray, permitted: np.ndarray) -> np.ndarray:
-    """(H, S, n or 1) each case's permitted action of highest merit."""
-    return np.where(permitted, merit[..., None], -np.inf).argmax(2)
+def first_open(score: np.ndarray, permitted: np.ndarray) -> np.ndarray:
+    """(H, S, n or 1) each case's permitted action of highest score."""
+    return np.where(permitted, score[..., None], -np.inf).argmax(2)

@@ -1,4 +1,4 @@
-"""The one dealer of folds."""
+"""Group k-fold splits."""
 
 import numpy as np
 

@@ -1,54 +1,54 @@
-"""Keep a few wild outcomes from deciding a fit, without losing rare events that are real."""
+"""Keep a few outliers from deciding a fit, without losing rare events that are real."""
 
 from collections.abc import Sequence
 from math import lgamma
 
 import numpy as np
 
-_MOST_WILD = 0.02  # of the rows
+_MOST_OUTLYING = 0.02  # of the rows
 _FAR = 10.0  # standard deviations of the other rows
-_SHAPE = 0.5  # the prior's count of wild outcomes in a typical group
-_ODDS = 2.0  # three wild outcomes in one of two equal groups reach this, and two do not
+_SHAPE = 0.5  # the prior's count of outliers in a typical group
+_ODDS = 2.0  # three outliers in one of two equal groups reach this, and two do not
 _MOST_FEATURES = 200
 
 
 def clipped(
     y: np.ndarray, groupings: Sequence[np.ndarray], x: np.ndarray, row: np.ndarray | None = None
 ) -> np.ndarray:
-    """Outcomes y (m,), with the wild ones that nothing explains shared evenly among all rows.
+    """Outcomes y (m,), with the outliers that nothing explains shared evenly among all rows.
 
-    A wild outcome alone outweighs the variance of all ordinary ones. Where wild outcomes keep to some of
+    An outlier alone outweighs the variance of all ordinary ones. Where outliers keep to some of
     the groups, or to one side of a feature, they are real and stay. Otherwise they say nothing of which row
     is better: they are clipped, and their excess counts only in the mean. That of a single one is dropped,
-    since nothing tells it from a slip of the pen.
+    since nothing tells it from an entry error.
 
     Args:
-        y: The outcomes. They come back as they are if none is wild.
-        groupings: Codes (m,) from 0 that may explain wild outcomes. The first is the action.
+        y: The outcomes. They come back as they are if none is an outlier.
+        groupings: Codes (m,) from 0 that may explain outliers. The first is the action.
         x: Features (n, f) that may, within each action.
         row: (m,) each outcome's row of `x`, if they differ.
     """
-    if not (wild := _wild(y)).any():
+    if not (outlying := _outlying(y)).any():
         return y
-    kept, low, high = y.copy(), y[~wild].min(), y[~wild].max()
+    kept, low, high = y.copy(), y[~outlying].min(), y[~outlying].max()
     for side, bound in ((y > high, high), (y < low, low)):
         if side.any() and not _explained(side, groupings, x, slice(None) if row is None else row):
             kept[side] = bound
             kept += (y[side] - bound).sum() / len(y) * (side.sum() > 1)
-        elif side.any():  # one may be wild even among the real ones
+        elif side.any():  # one may be an outlier even among the real ones
             second, first = np.flatnonzero(side)[np.abs(y[side] - bound).argsort()[-2:]]
             if abs(y[first] - bound) > _FAR * abs(y[second] - bound):
                 kept[first] = kept[second]
     return kept
 
 
-def _wild(y: np.ndarray) -> np.ndarray:
+def _outlying(y: np.ndarray) -> np.ndarray:
     """(m,) the most outcomes of which each has a larger square than all the rest together."""
     if len(y) < 3:
         return np.zeros(len(y), bool)
     distance = np.abs(y - np.median(y))
     ranked = np.sort(distance)
-    others = np.arange(len(y) - 1 - int(_MOST_WILD * len(y)), len(y))
+    others = np.arange(len(y) - 1 - int(_MOST_OUTLYING * len(y)), len(y))
     rest = np.hypot.accumulate(ranked)[others - 1]
     # Where the rest never vary, as with a rare success, there is nothing else to learn from.
     gaps = (rest > 0) & (ranked[others] > rest * np.maximum(1, _FAR / np.sqrt(others)))

@@ -1,4 +1,4 @@
-"""Which terms are worth a trial, and how likely each is before the data speaks."""
+"""Which terms are worth a trial, and their prior probabilities."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,8 @@ import numpy as np
 from tailorplan.data.sampling import scattered
 from tailorplan.regression.basis import ORDER, Ramps
 
-_NEWCOMERS, _SIBLINGS, _LIKELIEST = 56, 24, 12  # terms of each kind that join the pool in a round
-_SHORTLIST = 12 * _NEWCOMERS  # terms whose prior is worked out
+_SCREENED, _SIBLINGS, _LIKELIEST = 56, 24, 12  # terms of each kind that join the pool in a round
+_SHORTLIST = 12 * _SCREENED  # terms whose prior is worked out
 _PARENTS, _BUSY_INPUTS = 40, 10
 _EXPECTED = np.array([0.0, 4.0, 4.0, 1.0])  # terms of each order, before any is found
 _ARRANGEMENTS = np.array([1, 1, 2, 6])
@@ -25,13 +25,13 @@ class Pool:
     slab: np.ndarray  # (p,) the sampler's state
     mean: np.ndarray  # (p,) the coefficients' posterior means
     included: np.ndarray  # (p,) their posterior probabilities
-    earned: np.ndarray  # (p,) the same, less for terms too slight to have been put to any test
+    effective: np.ndarray  # (p,) the same, discounted for terms with a small z-score
 
     def joined(self, terms: np.ndarray) -> "Pool":
         """With any of these terms that are new."""
         terms = _distinct(np.vstack([self.terms, terms]))
         new = len(terms) - len(self.terms)
-        known = self.slab, self.mean, self.included, self.earned
+        known = self.slab, self.mean, self.included, self.effective
         return Pool(terms, *(np.append(a, np.zeros(new, a.dtype)) for a in known))
 
 
@@ -65,7 +65,7 @@ class Proposals:
         others = (usage[source] - np.reshape(own, (-1, 1)) * times.sum(2)).clip(0)
         by_input = (_CONCENTRATION * self._relevance[source] + others) / (_CONCENTRATION + total)
         probability = np.where(terms > 0, by_input * self.ramps.share[terms], 1).prod(1)
-        found = np.bincount(_order(pool.terms), pool.earned, ORDER + 1)[order] - own
+        found = np.bincount(_order(pool.terms), pool.effective, ORDER + 1)[order] - own
         return np.log(
             probability * (_EXPECTED[order] + found.clip(0) / 2) * _ARRANGEMENTS[order - self._gated]
         )
@@ -85,7 +85,7 @@ class Proposals:
         terms = np.sort(terms.reshape(-1, ORDER)[best], axis=1)
         # A term that overlaps those in use is better than its raw score, so the prior counts for less here.
         terms = terms[np.argsort(-(gain[best] + self.log_odds(pool, terms)), kind="stable")]
-        terms = _distinct(terms, np.sort(np.where(terms > 0, ramps.source[terms], -1), axis=1))[:_NEWCOMERS]
+        terms = _distinct(terms, np.sort(np.where(terms > 0, ramps.source[terms], -1), axis=1))[:_SCREENED]
         plain = self._probes[ramps.plainest[self._probes] & (self._is_gate[self._probes] == self._gated)]
         plain = plain[np.argsort(-(self._relevance + usage)[ramps.source[plain]], kind="stable")[:_LIKELIEST]]
         return np.vstack([terms, alone(plain), self._siblings(pool)])
@@ -94,14 +94,14 @@ class Proposals:
         """(f,) the expected number of terms that read each input."""
         real = pool.terms > 0
         return np.bincount(
-            self.ramps.source[pool.terms][real], np.repeat(pool.earned, real.sum(1)), len(self.columns)
+            self.ramps.source[pool.terms][real], np.repeat(pool.effective, real.sum(1)), len(self.columns)
         )
 
     def _gains(
         self, parents: np.ndarray, children: list[np.ndarray], weight: np.ndarray, residual: np.ndarray
     ) -> np.ndarray:
         """(parents, children) the squared score of each product. Its size is judged on a few rows."""
-        pull = parents * (weight * residual).astype(np.float32)
+        weighted = parents * (weight * residual).astype(np.float32)
         some = scattered(len(weight), _SIZE_ROWS)
         light, sample = weight[some].astype(np.float32), np.vstack([each[:, some] for each in children])
         mass = parents[:, some] * light
@@ -109,11 +109,11 @@ class Proposals:
         if not self._gated:
             sizes -= (mass @ sample.T) ** 2 / light.sum()
         sizes = (sizes.clip(0) + 1e-3 * light.mean()) * len(weight) / len(light)
-        return np.hstack([pull @ each.T for each in children]) ** 2 / sizes
+        return np.hstack([weighted @ each.T for each in children]) ** 2 / sizes
 
     def _parents(self, pool: Pool, usage: np.ndarray) -> np.ndarray:
         """Terms with a free first place: the constant, those in use, their parts, and likely inputs."""
-        held = pool.terms[pool.earned > _IN_USE]
+        held = pool.terms[pool.effective > _IN_USE]
         parts = [np.sort(np.where(np.arange(ORDER) == k, 0, held), axis=1) for k in range(ORDER)]
         own = _distinct(np.vstack([np.zeros((1, ORDER), np.int64), *parts]))
         own = own[np.append(0, 1 + self.rng.permutation(len(own) - 1))[: _PARENTS * 2 // 3]]
@@ -124,7 +124,7 @@ class Proposals:
 
     def _siblings(self, pool: Pool) -> np.ndarray:
         """Terms in use, each with one ramp changed for another of the same input, or left out."""
-        if not len(held := pool.terms[pool.earned > _IN_USE]):
+        if not len(held := pool.terms[pool.effective > _IN_USE]):
             return held
         terms = held[self.rng.integers(len(held), size=_SIBLINGS)]
         at = np.arange(_SIBLINGS), ORDER - 1 - self.rng.integers(_order(terms))

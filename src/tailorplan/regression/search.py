@@ -15,7 +15,7 @@ _WIDE_SLAB = (600.0, 3e5)  # any wider, and taking a term out again would lose t
 # In log odds or the outcome's variance, so that a term on few rows stays modest.
 _WIDEST = (0.0, 1.0, 9.0, 100.0)
 _NOISE_FLOOR = 2e-5  # of the outcome's variance
-_TELLING = 12.0  # the squared z-score at which a term starts to speak for its inputs
+_SIGNIFICANT = 12.0  # the squared z-score at which a term starts to raise its inputs' prior
 _SURE = 12.0  # log odds
 _PATIENT_ROWS = 12_000  # up to which a round that gains nothing gets a second try
 
@@ -72,7 +72,7 @@ class Task:
         if not self.logistic:
             return self.weight / self.repeats, self.y - fitted
         probability = 1 / (1 + np.exp(-fitted.clip(-_SURE, _SURE)))
-        # A quadratic that promised more than a row's deviance would make one surprise pass for evidence.
+        # The quadratic's gain is capped at the row's deviance, or one misclassified row could add a term.
         deviance = -2 * np.log(1 - np.abs(self.y - probability)) + 1e-12
         least = np.maximum((self.y - probability) ** 2 / deviance, 1e-4 * self.y.var())
         curvature = np.maximum(probability * (1 - probability), least)
@@ -123,10 +123,10 @@ class Search:
         widths = np.minimum(
             slabs / size[:, None], np.array(_WIDEST) * (1 if task.logistic else task.spread**2 / noise)
         )
-        log_odds = proposals.log_odds(self.pool, pool.terms, pool.earned) - np.log(len(slabs) - 1)
+        log_odds = proposals.log_odds(self.pool, pool.terms, pool.effective) - np.log(len(slabs) - 1)
         rows = 0.0 if task.logistic else len(weight) / task.repeats
-        dice = proposals.rng.random((_BURN_IN + _SWEEPS, 2, len(size)))
-        variances, means = averaging.sample(gram, widths, log_odds, pool.slab, rows, dice)
+        uniforms = proposals.rng.random((_BURN_IN + _SWEEPS, 2, len(size)))
+        variances, means = averaging.sample(gram, widths, log_odds, pool.slab, rows, uniforms)
         mean, included = means[_BURN_IN:].mean(0), (variances[_BURN_IN:] > 0).mean(0)
         kept = (included > 0.04) | (mean**2 * size > 0.1 * noise)
         mean *= kept
@@ -138,8 +138,8 @@ class Search:
                 mean, intercept = (mean + pool.mean) / 2, (intercept + self.intercept) / 2
                 fitted, kept = (fitted + self.fitted) / 2, mean != 0
                 loss = task.loss(fitted)
-        earned = included * -np.expm1(-(mean**2) * size / noise / _TELLING)
-        self.pool = Pool(pool.terms[kept], pool.slab[kept], mean[kept], included[kept], earned[kept])
+        effective = included * -np.expm1(-(mean**2) * size / noise / _SIGNIFICANT)
+        self.pool = Pool(pool.terms[kept], pool.slab[kept], mean[kept], included[kept], effective[kept])
         self.intercept, self.fitted, self.loss = intercept, fitted, loss
         self._centre, self._gram = centre[kept], gram[:-1, :-1][np.ix_(kept, kept)]
         return before - loss

@@ -88,8 +88,8 @@ class _Expectations:
             frame.readings(rows.obs),
             np.append(episodes.action, -1)[rows.past.previous],
         )
-        fate = np.where(rows.final, 2, rows.ended)  # went on, ended, or is not known
-        self.cell = (episodes.action * _CLASSES + frame.classes(episodes.reward)) * 3 + fate
+        ending = np.where(rows.final, 2, rows.ended)  # went on, ended, or is not known
+        self.cell = (episodes.action * _CLASSES + frame.classes(episodes.reward)) * 3 + ending
         self.by_cell = sums(self.cell, self.actions * _CLASSES * 3)
         self.by_last = sums(self.last % (self.actions + 1), self.actions + 1)
         self.totals = self.by_last @ self.readings
@@ -108,8 +108,8 @@ class _Expectations:
     def run(self, chain: Chain, rounds: int) -> Chain:
         episodes, size = self.rows.episodes, len(chain.start)
         for _ in range(rounds):
-            fates = np.stack([chain.going, 1 - chain.going, np.ones_like(chain.going)], 1)
-            outcomes = (chain.classes[:, :, None] * fates).reshape(-1, size)
+            endings = np.stack([chain.going, 1 - chain.going, np.ones_like(chain.going)], 1)
+            outcomes = (chain.classes[:, :, None] * endings).reshape(-1, size)
             states = chain.likelihoods(self.readings, self.last)
             states *= outcomes[self.cell]
             moved = _smooth(states, episodes.lengths, episodes.action, self.weight, chain.start, chain.moves)
@@ -127,9 +127,9 @@ class _Expectations:
         spread = self.squares - cross - cross.T + means.T @ (sizes * means) + shifts.T @ (counts * shifts)
         common = _shares(moved.sum(0) + 5 * np.eye(size) + 2 / size, 1)
         cells = (self.by_cell @ states).reshape(self.actions, _CLASSES, 3, size)
-        paid, fates = cells.sum(2), cells.sum(0)[:, :2]
+        paid, endings = cells.sum(2), cells.sum(0)[:, :2]
         classes = _shares(paid + _shares(paid.sum(2, keepdims=True) + 0.1, 1), 1)
-        going = _shares(fates + _shares(fates.sum(2, keepdims=True) + 0.01, 1), 1)[:, 0]
+        going = _shares(endings + _shares(endings.sum(2, keepdims=True) + 0.01, 1), 1)[:, 0]
         start, moves = (
             _shares(self.weight[first] @ states[first] + 1, 0),
             moved + self.config.pooling * common,

@@ -71,8 +71,8 @@ class Free:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
-    """A mixture. Some classes are one value each: a category, a bound or a gap. In the others it is free.
+class Mixture:
+    """Some classes are one value each: a category, a bound or a gap. In the others it is free.
 
     Rare jumps, such as the cost of a failure, are a free class apart from the ordinary values.
     """
@@ -104,18 +104,18 @@ class Outcome:
         scaled = gaps / forecast.spreads[:, len(self.fixed) :]
         return np.where(np.isin(y, self.fixed), np.nan, scaled[nearest])
 
-    def sample(self, forecast: Forecast, dice: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """(m,) values, from uniform dice (m,) and standardised residuals (m,)."""
-        label, below = np.zeros(len(dice), np.int64), 0.0
+    def sample(self, forecast: Forecast, uniforms: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """(m,) values, from `uniforms` (m,) and standardised residuals (m,)."""
+        label, below = np.zeros(len(uniforms), np.int64), 0.0
         for shares in forecast.shares.T[:-1]:
-            label += (below := below + shares) < dice
-        drawn = np.arange(len(dice)), label
+            label += (below := below + shares) < uniforms
+        drawn = np.arange(len(uniforms)), label
         values = forecast.means[drawn] + forecast.spreads[drawn] * residuals
         bounds = np.array([*((-np.inf, np.inf) for _ in self.fixed), *(each.bounds for each in self.free)])
         return values.clip(*bounds[label].T)
 
 
-def fit_outcome(
+def fit_mixture(
     x: np.ndarray,
     y: np.ndarray,
     weight: np.ndarray,
@@ -123,7 +123,7 @@ def fit_outcome(
     regress: Callable[..., Any],
     atoms: bool = True,
     **options: Any,
-) -> Outcome:
+) -> Mixture:
     """Fit y (m,), which is NaN for a gap. `options` are for `regress`.
 
     Args:
@@ -133,7 +133,7 @@ def fit_outcome(
     known = y[(weight > 0) & ~np.isnan(y)]
     gaps = [np.nan] if len(known) < np.count_nonzero(weight) or not len(known) else []
 
-    def mixture(fixed: np.ndarray, jumps: np.ndarray) -> Outcome:
+    def mixture(fixed: np.ndarray, jumps: np.ndarray) -> Mixture:
         fixed, label, free = np.append(fixed, gaps), jumps + len(fixed) + len(gaps), []
         for k, value in enumerate(fixed):
             label[np.isnan(y) if np.isnan(value) else y == value] = k
@@ -143,9 +143,9 @@ def fit_outcome(
                 guess = regress(x, filled, own, rounds=3, **options).predict(x) if jumps.any() else rough
                 free.append(Free.fit(x, filled, own, guess, regress, **options))
         if (count := len(fixed) + len(free)) == 1:
-            return Outcome(fixed, tuple(free), None)
+            return Mixture(fixed, tuple(free), None)
         classes = fit_classifier(x, label.clip(max=count - 1), count, weight, regress=regress, **options)
-        return Outcome(fixed, tuple(free), classes)
+        return Mixture(fixed, tuple(free), classes)
 
     values, none = np.unique(known), np.zeros(len(y), bool)
     if rough is None or not len(known):

@@ -9,7 +9,7 @@ from tailorplan.data.history import History
 from tailorplan.data.observations import Observations
 from tailorplan.data.schema import Schema
 from tailorplan.learners.action_inputs import action_columns
-from tailorplan.learners.model_based.distributions import Forecast, Outcome
+from tailorplan.learners.model_based.distributions import Forecast, Mixture
 from tailorplan.learners.model_based.variables import Variable
 
 
@@ -35,9 +35,9 @@ class Dynamics:
     history: History
     variables: list[Variable]
     rough: list[Any]  # each variable's first regression, or None for categories
-    outcomes: list[Outcome]
+    outcomes: list[Mixture]
     ending: Any  # a logistic regression, or None where no episode ends early
-    reward: Outcome
+    reward: Mixture
     seen: np.ndarray  # (2, 2) the least and the most that a row paid, if its episode went on and if it ended
     residuals: np.ndarray  # (rows, variables + 1) standardised, and drawn a row at a time
     # (m, variables + 1) how each logged step's variables and ending departed from what was expected.
@@ -54,8 +54,8 @@ class Dynamics:
 
     def step(self, x: np.ndarray, action: np.ndarray) -> Step:
         inputs = Inputs(self.history, x, action, len(self.variables))
-        inputs.foresee_roughly(self.rough)
-        forecasts = inputs.foresee(self.outcomes)
+        inputs.add_rough_forecasts(self.rough)
+        forecasts = inputs.add_forecasts(self.outcomes)
         ending = probability(self.ending, inputs.table)
         paid, mean = self.expected_reward(inputs.table, ending)
         if self.closing is not None and (final := x[:, self.history.fixed + 1] > 0).any():
@@ -78,14 +78,14 @@ class Dynamics:
         return paid, mean
 
     def noise(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        """(2, variables + 1, n) the dice and the residuals for n steps."""
+        """(2, variables + 1, n) uniform numbers and the residuals for n steps."""
         residuals = self.residuals[rng.integers(len(self.residuals), size=n)].T
         return np.array([rng.random(residuals.shape), residuals], np.float32)
 
     def advance(
         self, obs: Observations, rows: np.ndarray, action: np.ndarray, step: Step, noise: np.ndarray
     ) -> Observations:
-        """The next situations of `at[rows]`, given that they go on. The other arguments are by row."""
+        """The next observations of `obs[rows]`, given that they go on. The other arguments are by row."""
         history, state, now = self.history, obs.state[rows], obs.step[rows] + 1
         scaled = np.zeros((len(rows), self.schema.measured.width + 1), np.float32)
         *values, paid = (
@@ -114,12 +114,12 @@ class Inputs:
         self.table = np.zeros((len(x), self.first + 2 * variables + 1), np.float32)
         self.table[:, : x.shape[1]], self.table[:, x.shape[1] : self.first] = x, actions[action]
 
-    def foresee_roughly(self, fits: list[Any]) -> None:
+    def add_rough_forecasts(self, fits: list[Any]) -> None:
         for k, fit in enumerate(fits):
             if fit is not None:
                 self.table[:, self.first + 2 * k] = fit.predict(self.table)
 
-    def foresee(self, outcomes: list[Outcome]) -> list[Forecast]:
+    def add_forecasts(self, outcomes: list[Mixture]) -> list[Forecast]:
         forecasts = [outcome.forecast(self.table) for outcome in outcomes]
         for k, forecast in enumerate(forecasts):
             self.table[:, self.first + 2 * k] = forecast.expected

@@ -11,11 +11,11 @@ from tailorplan.learners.model_based.value_networks import ValueNetworks
 from tailorplan.learners.practice import Practice
 
 _WARM_UP = 12  # steps that an ongoing programme is simulated for, to see where a policy leads
-_DETOURS = 0.3
+_RANDOM_SHARE = 0.3
 _FEWEST = 200  # cases
 
 
-def visited_situations(
+def visited_observations(
     dynamics: Dynamics,
     rows: Transitions,
     practice: Practice,
@@ -23,9 +23,9 @@ def visited_situations(
     size: int,
     rng: np.random.Generator,
 ) -> list[Observations]:
-    """Situations at each step: simulated on from a mix of logged ones and earlier simulated ones.
+    """Observations at each step: simulated on from a mix of logged ones and earlier simulated ones.
 
-    Actions follow the guide, or else the behaviour policy, with random detours.
+    Actions follow the guide, or else the behaviour policy, or are random.
     """
     size, ongoing = max(size, _FEWEST), rows.schema.ongoing
     bare = replace(rows.obs, contexts=rows.x[:, :0], measurements=rows.x[:, :0])  # as simulated ones are
@@ -40,11 +40,11 @@ def visited_situations(
         obs = obs.take(rng.permutation(len(obs))[:size])
         usual = practice.probabilities(obs)
         open_ = np.isfinite(practice.open(obs, usual))
-        liked = (
+        scores = (
             np.log(usual + 1e-9) + rng.gumbel(size=usual.shape) if guide is None else guide.advantages(obs)
         )
-        liked = np.where(rng.random((len(obs), 1)) < _DETOURS, rng.random(open_.shape), liked)
-        action = np.where(open_, liked, -np.inf).argmax(1)
+        scores = np.where(rng.random((len(obs), 1)) < _RANDOM_SHARE, rng.random(open_.shape), scores)
+        action = np.where(open_, scores, -np.inf).argmax(1)
         expected = dynamics.step(obs.features, action)
         after = dynamics.advance(obs, np.arange(len(obs)), action, expected, dynamics.noise(len(obs), rng))
         going = 1.01 - expected.ending
@@ -54,7 +54,7 @@ def visited_situations(
 
 
 def simulated_return(dynamics: Dynamics, rows: Transitions, practice: Practice, plan: ValueNetworks) -> float:
-    """The plan's mean return up to the horizon. Every plan meets the same cases and luck."""
+    """The plan's mean return up to the horizon. All plans share their random numbers."""
     rng, cases = np.random.default_rng(0), np.arange(_FEWEST)
     obs, going, total = rows.obs.take(rng.choice(rows.episodes.first, _FEWEST)), np.ones(_FEWEST), 0.0
     for _ in range(rows.history.horizon):

@@ -11,7 +11,7 @@ from tailorplan._runtime.compiling import in_threads
 from tailorplan.data.history import NOW
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.action_inputs import action_relevance, dense_inputs
-from tailorplan.learners.model_based.distributions import Outcome, fit_outcome, free_rows
+from tailorplan.learners.model_based.distributions import Mixture, fit_mixture, free_rows
 from tailorplan.learners.model_based.dynamics import Dynamics, Inputs, probability
 from tailorplan.learners.model_based.oracles import Oracles
 from tailorplan.learners.model_based.variables import Variable, arrivals, variables_of
@@ -31,17 +31,17 @@ def fit_dynamics(
     found = _first_fits(rows, oracles, seed, known)
     variables, rough = list(found), [None if variable.categorical else fit for variable, fit in found.items()]
     inputs, targets = Inputs(history, rows.x, rows.episodes.action, len(variables)), arrivals(rows, variables)
-    inputs.foresee_roughly(rough)
+    inputs.add_rough_forecasts(rough)
     table, options = inputs.table, dict[str, Any](dense=dense_inputs(history), seed=seed)
 
-    def fit_variable(k: int) -> Outcome:
+    def fit_variable(k: int) -> Mixture:
         own, likely = inputs.first + 2 * k, _relevance(rows, variables, variables[k], forecasts=True)
         likely[own] += 0.5
         guess = None if rough[k] is None else table[:, own]
-        return fit_outcome(table, targets[k], moving, guess, oracles.transitions, relevance=likely, **options)
+        return fit_mixture(table, targets[k], moving, guess, oracles.transitions, relevance=likely, **options)
 
     outcomes = in_threads(fit_variable, range(len(variables)), oracles.ours)
-    forecasts, likely = inputs.foresee(outcomes), _relevance(rows, variables, forecasts=True)
+    forecasts, likely = inputs.add_forecasts(outcomes), _relevance(rows, variables, forecasts=True)
     ending, risk, weight = None, np.zeros(len(table)), rows.weight
     if rows.ended.any():  # a log does not say who would have ended at the horizon
         weight = rows.weight * ~rows.final
@@ -49,7 +49,7 @@ def fit_dynamics(
         risk = probability(ending, table)
         table[:, -1], likely[-1] = rows.ended, _ENDING_SHARE
     guess = oracles.rewards(table, reward, weight, relevance=likely, rounds=4, seed=seed).predict(table)
-    paid = fit_outcome(
+    paid = fit_mixture(
         table, reward, weight, guess, oracles.rewards, atoms=False, relevance=likely, **options
     )
 

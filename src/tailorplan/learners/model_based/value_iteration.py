@@ -10,7 +10,7 @@ from tailorplan.data.history import COUNT, LAST, NOW
 from tailorplan.data.observations import Observations, joined
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.model_based.dynamics import Dynamics
-from tailorplan.learners.model_based.rollouts import simulated_return, visited_situations
+from tailorplan.learners.model_based.rollouts import simulated_return, visited_observations
 from tailorplan.learners.model_based.value_networks import ValueNetworks
 from tailorplan.learners.practice import Practice
 from tailorplan.regression.network import Network, projector
@@ -20,12 +20,12 @@ _NEGLIGIBLE = 0.005  # of a reward, after discounting
 _LONGEST = 1000
 _LONG = 30  # steps
 _EPSILON = 0.8
-_MOST_PAIRS = 40_000  # of a situation and an action, in a phase
+_MOST_PAIRS = 40_000  # of an observation and an action, in a phase
 
 
 @dataclass(frozen=True)
 class Effort:
-    situations: int  # in each phase
+    observations: int  # in each phase
     draws: int  # of the next step, for each action
     steps: int  # of training, in each phase
 
@@ -45,11 +45,11 @@ def plan(
     """The best policy inside the model, as networks.
 
     Over a long horizon, a perfect policy can put off every correction, so its actions' gaps are nearly 0 and
-    the networks' errors decide. A plan that expects to slip keeps a margin. Its gaps are used if they do as
-    well in simulation.
+    the networks' errors decide. The values of an ε-soft policy keep a margin. Its gaps are used if they do
+    as well in simulation.
 
     Args:
-        guide: An earlier plan, which shows the situations that a good policy gets into.
+        guide: An earlier plan, which shows the observations that a good policy gets into.
         prices: (T, A) what the plan expects to pay for the actions at each later step.
     """
     schema, horizon, rng = rows.schema, rows.history.horizon, np.random.default_rng(seed)
@@ -58,7 +58,7 @@ def plan(
     )
     phases, inputs = _phases(steps), _inputs(dynamics)
     size = _size(effort, rows) * (phases[-1] + 1) // (_PHASES if schema.ongoing else horizon)
-    visited = visited_situations(dynamics, rows, practice, guide, size, rng)
+    visited = visited_observations(dynamics, rows, practice, guide, size, rng)
     seen = np.vstack([obs.features[:, inputs] for obs in visited])
     scaling = np.array([seen.min(0) - 0.5, seen.max(0) + 0.5, seen.mean(0), seen.std(0) + 0.05], np.float32)
     pools = [
@@ -95,9 +95,9 @@ def _iterate(
     levels, gaps, heads, known = [], [], list[np.ndarray](), np.zeros(1)
     for phase in reversed(range(frame.phases[-1] + 1)):
         steps, pool = np.flatnonzero(frame.phases == phase), pools[min(phase, len(pools) - 1)]
-        at = pool.take(rng.permutation(max(len(pool), size))[:size] % len(pool))
+        obs = pool.take(rng.permutation(max(len(pool), size))[:size] % len(pool))
         draws, training = effort.draws * (bool(heads) or len(steps) > 1), effort.steps * (1 + (not heads))
-        backup = _Backup(dynamics, frame, at, practice, draws, epsilon, rng)
+        backup = _Backup(dynamics, frame, obs, practice, draws, epsilon, rng)
         price = 0 if prices is None else prices.take(steps[0], 0, mode="clip")
         q = reward = backup.reward - price
         if heads:
@@ -124,11 +124,11 @@ def _bounded(level: Network, known: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 
 def _size(effort: Effort, rows: Transitions) -> int:
-    return int(np.clip(_MOST_PAIRS // rows.history.n_actions, 300, effort.situations))
+    return int(np.clip(_MOST_PAIRS // rows.history.n_actions, 300, effort.observations))
 
 
 class _Backup:
-    """Every action, tried on n situations with the same luck."""
+    """Every action, tried on n observations with common random numbers."""
 
     def __init__(
         self,
@@ -154,7 +154,7 @@ class _Backup:
         ]
 
     def ahead(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """(n, A, any) the mean of a function of the next situation."""
+        """(n, A, any) the mean of a function of the next observation."""
         total = sum(function(arrival).astype(float) for arrival in self._arrivals)
         return np.reshape(total, (*self.reward.shape, -1)) / len(self._arrivals)
 

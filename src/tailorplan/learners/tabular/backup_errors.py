@@ -16,7 +16,7 @@ _TESTED = 8000  # episodes whose TD residuals are read
 _MOST_BLOCKS = 32
 _UNDETECTED = 0.1  # the share of a draw's squared error that stands where the context seems idle
 _PRIOR_ROWS = np.geomspace(0.5, 10_000, 60)  # what the prior may be worth
-_POOLED = 2  # rows' worth by which a pair's noise leans on its state's, and that on the whole log's
+_SHRINKAGE = 2  # rows' worth by which a pair's noise is shrunk to its state's, and that to the log's
 _STRIKING = 3.0  # standard errors
 
 
@@ -85,13 +85,13 @@ def standard_errors(model: Model, episodes: Episodes, order: np.ndarray) -> np.n
 
     many = n > 1
     own = squares[many] / spare[many]
-    absorbed = own - (n * mean**2)[many]  # by fitting; negative where the model leans on its prior too much
+    absorbed = own - (n * mean**2)[many]  # by fitting; negative where the model is shrunk too far
     expected = np.array([own @ (n[many] / (tries[many] + k)) for k in _PRIOR_ROWS])
     prior = _PRIOR_ROWS[(expected[1:] > abs(absorbed.sum()) + np.linalg.norm(absorbed)).sum()]
 
     noise = (squares.sum() + np.ptp(model.reward_range) ** 2 / 4) / (spare.sum() + 1)
-    noise = (squares.reshape(shape).sum(1) + _POOLED * noise) / (spare.reshape(shape).sum(1) + _POOLED)
-    noise = (squares + _POOLED * noise.repeat(shape[1])) / (spare + _POOLED)
+    noise = (squares.reshape(shape).sum(1) + _SHRINKAGE * noise) / (spare.reshape(shape).sum(1) + _SHRINKAGE)
+    noise = (squares + _SHRINKAGE * noise.repeat(shape[1])) / (spare + _SHRINKAGE)
     misfit = (mean**2 - _STRIKING**2 * noise / n.clip(1)).clip(0)
     return np.sqrt(noise / (tries + prior) + misfit).reshape(shape)
 
@@ -148,7 +148,7 @@ def _residuals(block: Block, values: np.ndarray, q: np.ndarray) -> tuple[np.ndar
     """The case, pair and TD residual of each row whose sequel is known. `q` holds the rows' backups."""
     model, rows, (step, state, action, mdp) = block.model, block.episodes, block.cells
     ahead = values[step + 1, rows.arrivals(model.support.n_states), mdp]
-    paid = rows.reward.clip(*model.reward_range)  # or the saved draws would scale with one wild reward
+    paid = rows.reward.clip(*model.reward_range)  # or the saved draws would scale with one outlying reward
     td = paid + model.discount * ahead - q
     known = (rows.next_state != UNKNOWN) | ((step == len(model.visits) - 1) & (not model.ongoing))
     return block.cases[rows.case[known]], (state * model.support.n_actions + action)[known], td[known]

@@ -41,7 +41,7 @@ from tailorplan.regression.estimator import is_classifier
 _CASES = 16
 _SLIGHT = 0.05  # of the sampling variance of the pairs' own means
 _FEWEST_PAIRS = 100
-_FEW_STATES = 12  # with no more, the pooled model has room for every edge
+_FEW_STATES = 12  # with no more, the hierarchical model has room for every edge
 
 
 @saveable("fit-report")
@@ -83,8 +83,8 @@ def fit_model(
 ) -> tuple[Model, FitReport]:
     """Fit rewards and, unless `dynamics` gives them, transitions. See `split_oracle` for `oracle`.
 
-    A model that only guides exploring need not be `cautious`: it has no penalty, and takes a wild reward at
-    its word. With no horizon, the model is the same at all ages unless held-out cases show otherwise.
+    A model that only guides exploring need not be `cautious`: it has no penalty, and clips no
+    outlying reward. With no horizon, the model is the same at all ages unless held-out cases show otherwise.
     By default, many states with no context or step that matters get a model of counts.
     """
     space = schema.space
@@ -95,12 +95,12 @@ def fit_model(
         episodes = with_survivors(space, episodes, schema.ongoing)
     fitting = _Fitting(schema, episodes, rank, seed, cautious and len(episodes) > 0)
     if oracle is not None or dynamics is not None or len(space.states) <= _FEW_STATES:
-        return fitting.charged(*fitting.by_oracle(oracle, dynamics, warm))
+        return fitting.penalised(*fitting.by_oracle(oracle, dynamics, warm))
     if (episodes.contexts == episodes.contexts[:1]).all():
-        return fitting.by_counts() or fitting.charged(*fitting.by_oracle(None, None, warm))
+        return fitting.by_counts() or fitting.penalised(*fitting.by_oracle(None, None, warm))
     model, report = fitting.by_oracle(None, None, warm)
     counted = fitting.by_counts() if cautious and _ignores_context(model, episodes) else None
-    return counted or fitting.charged(model, report)
+    return counted or fitting.penalised(model, report)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +159,7 @@ class _Fitting:
             return fit(age_periods(episodes))
         return model, report
 
-    def charged(self, model: Model, report: FitReport) -> tuple[Model, FitReport]:
+    def penalised(self, model: Model, report: FitReport) -> tuple[Model, FitReport]:
         if self.cautious:
             model = replace(model, penalty=penalty(model, self.episodes, self.seed))
         return model, report

@@ -72,7 +72,7 @@ class Validation:
 
     family: str
     loss: float
-    weight: float  # its share of the blend
+    weight: float  # its weight in the model average
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ def state_ranks(space: Space, episodes: Episodes) -> np.ndarray:
     )
     moves, counts = np.unique(moves, return_counts=True)
     state, action, next_state = np.unravel_index(moves, shape)
-    share = np.sqrt(counts) / np.sqrt(counts).sum()  # the root gives rarely visited states a say
+    share = np.sqrt(counts) / np.sqrt(counts).sum()  # the root gives rare moves more weight
 
     def cost(ranks: np.ndarray) -> np.ndarray:
         """For orders (k, S): the entropy of the move given the action, and a little for its length."""
@@ -101,7 +101,7 @@ def action_ranks(space: Space, episodes: Episodes, state_rank: np.ndarray) -> np
 
 
 def _centred(columns: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Less each group's mean, with unit variance and no wild values."""
+    """Less each group's mean, with unit variance and outliers clipped."""
     columns = columns / np.abs(columns).max(0).clip(1e-300)
     return standardised(np.column_stack([departures(column, group) for column in columns.T]).round(12), 4)
 

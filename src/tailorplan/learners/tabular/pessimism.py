@@ -1,4 +1,4 @@
-"""What deciding subtracts from each reward, so that the planner does not steer into the model's guesses."""
+"""What deciding subtracts from each reward, so that the planner does not exploit the model's errors."""
 
 from statistics import NormalDist
 
@@ -28,7 +28,7 @@ def penalty(model: Model, episodes: Episodes, seed: int) -> np.ndarray:
     One term is how far the backup varies between draws of the model, against the state's usual actions.
     The other covers what draws cannot show, since they trust the model's pooling: the standard error
     that the pair's own n rewards would have, and a share of one more visit that ends as badly as any does.
-    On top come the charges for a rare action's luck, and for an action that belongs to other steps.
+    On top come the small-sample penalty, and the charge for an action that belongs to other steps.
     """
     rng, support, tries = np.random.default_rng(seed), model.support, model.visits.sum(0)
     cases, (steps, nearest) = episodes.contexts[rng.permutation(len(episodes))[:_CASES]], _some_steps(model)
@@ -84,7 +84,7 @@ def posterior_penalty(model: Model, episodes: Episodes, moves: Transitions, rewa
     )
     for worth, (q, deviation), step in zip(ahead, backed_up, steps, strict=True):
         added = np.hypot(deviation, later[step]) - later[step]
-        own = _POSTERIOR_SHARE * added + small_sample - _practice(model, episodes, q, worth, deviation)
+        own = _POSTERIOR_SHARE * added + small_sample - _behaviour_prior(model, episodes, q, worth, deviation)
         charge.append(np.where(tried, own, (q - (q - own)[tried].min()).clip(0)))
     return np.reshape(charge, (-1, *model.allowed.shape))[nearest] + model.lacking * model.bar
 
@@ -113,7 +113,7 @@ def _later_errors(
     return found
 
 
-def _practice(
+def _behaviour_prior(
     model: Model, episodes: Episodes, q: np.ndarray, worth: np.ndarray, deviation: np.ndarray
 ) -> np.ndarray:
     """(S * A,) what the backups `q` miss where the logged behaviour favoured the better actions.

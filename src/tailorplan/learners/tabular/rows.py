@@ -62,7 +62,7 @@ def thinned(episodes: Episodes, n_actions: int, seed: int) -> Episodes:
 
 
 def with_clipped_rewards(space: Space, episodes: Episodes) -> Episodes:
-    """Without the wild rewards that no action, state, step, next state or feature explains."""
+    """Clip the outlying rewards that no action, state, step, next state or feature explains."""
     action, arrival = episodes.action, episodes.next_state - UNKNOWN
     by_action = [action + len(space.actions) * codes for codes in (0, episodes.state, episodes.step)]
     known, row = episodes.contexts, episodes.case
@@ -75,7 +75,7 @@ def with_clipped_rewards(space: Space, episodes: Episodes) -> Episodes:
 
 
 def _paid_by_the_move(space: Space, episodes: Episodes) -> bool:
-    """Whether moves repeat and each always pays the same, so that a prize won once is no slip of the pen."""
+    """Whether moves repeat and each always pays the same, so that a reward seen once is no entry error."""
     pair = episodes.state * len(space.actions) + episodes.action
     key = pair * (len(space.states) - UNKNOWN) + episodes.next_state - UNKNOWN
     return 2 * len(np.unique(key)) <= len(key) and determines(key, episodes.reward)
@@ -101,12 +101,12 @@ def known_moves(rows: Rows, seed: int) -> Rows:
     known, cell = rows.edge >= 0, rows.pair * rows.horizon + rows.step
     going = np.append(rows.continues, False)[rows.edge]
     waiting, weight = ~known & ~rows.at_horizon, rows.weight.copy()
-    heirs, passed = (np.bincount(cell, weight * kind)[cell] for kind in (going, waiting))
-    weight[going] *= 1 + passed[going] / heirs[going]
+    receiving, passed = (np.bincount(cell, weight * kind)[cell] for kind in (going, waiting))
+    weight[going] *= 1 + passed[going] / receiving[going]
 
     donors = np.flatnonzero(going)[rows.pair[going].argsort(kind="stable")]
     first, end = (np.searchsorted(rows.pair[donors], rows.pair, side) for side in ("left", "right"))
-    left = np.flatnonzero(waiting & (heirs == 0) & (first < end) & (known & ~going).any())
+    left = np.flatnonzero(waiting & (receiving == 0) & (first < end) & (known & ~going).any())
     own = np.append(np.flatnonzero(known), left)
     source = np.append(
         np.flatnonzero(known), donors[np.random.default_rng(seed).integers(first[left], end[left])]

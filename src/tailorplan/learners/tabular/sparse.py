@@ -23,12 +23,12 @@ _SHARES = np.linspace(0, 1, 21)
 _TINY = 1e-9
 
 
-@saveable("sparse-transitions")
+@saveable("sparse-transitions", hierarchical="pooled")
 @dataclass(frozen=True, eq=False)
 class SparseTransitions:
-    """The classifier gives each outcome's probability, which its edges share as they do in `pooled`."""
+    """The classifier gives each outcome's probability, which its edges share as they do in `hierarchical`."""
 
-    pooled: Part
+    hierarchical: Part
     support: Support
     classifier: Classifier
     columns: np.ndarray  # (k,) the context's columns that it reads
@@ -37,7 +37,7 @@ class SparseTransitions:
     share: float
 
     def predict(self, contexts: np.ndarray) -> Steps:
-        base, pair = self.pooled.predict(contexts), self.support.pair
+        base, pair = self.hierarchical.predict(contexts), self.support.pair
         x = np.empty((len(self.cells), len(contexts), self.cells.shape[1] + len(self.columns)), np.float32)
         x[..., : self.cells.shape[1]] = self.cells[:, None]
         x[..., self.cells.shape[1] :] = contexts[:, self.columns]
@@ -48,7 +48,7 @@ class SparseTransitions:
         return Steps(mixed[None].astype(base.tables.dtype), base.phases)
 
     def draw(self, rng: np.random.Generator) -> Part:
-        return self.pooled.draw(rng)
+        return self.hierarchical.draw(rng)
 
     @cached_property
     def _groups(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -71,7 +71,7 @@ class SteadyOracle(HierarchicalOracle):
         trial = _fit(shown, super().fit_transitions(shown, seed).part, 1.0, seed)
         cases, case = np.unique(tested.case, return_inverse=True)
         one, other = (
-            part.predict(rows.contexts[cases])[0][tested.edge, case] for part in (trial.pooled, trial)
+            part.predict(rows.contexts[cases])[0][tested.edge, case] for part in (trial.hierarchical, trial)
         )
         losses = -np.log(one + _SHARES[:, None] * (other - one) + _TINY) @ tested.weight
         share = float(np.average(_SHARES, weights=np.exp(losses.min() - losses)))
@@ -80,7 +80,7 @@ class SteadyOracle(HierarchicalOracle):
         return Fitted(_fit(rows, fitted.part, share, seed), (*families, sparse))
 
 
-def _fit(rows: Rows, pooled: Part, share: float, seed: int) -> SparseTransitions:
+def _fit(rows: Rows, hierarchical: Part, share: float, seed: int) -> SparseTransitions:
     support, outcome = rows.support, rows.outcomes(stays=False)
     state, action = np.divmod(np.arange(len(support.offsets) - 1), support.n_actions)
     cells = np.column_stack(
@@ -94,4 +94,4 @@ def _fit(rows: Rows, pooled: Part, share: float, seed: int) -> SparseTransitions
         for fit in classifier.fits
     )
     columns = read[cells.shape[1] :] - cells.shape[1]
-    return SparseTransitions(pooled, support, Classifier(fits), columns, cells, outcome, share)
+    return SparseTransitions(hierarchical, support, Classifier(fits), columns, cells, outcome, share)

@@ -7,7 +7,7 @@ from tailorplan.data.space import Space
 from tailorplan.planning.mdps import Support
 
 _LEAST_PLAUSIBLE = 0.02
-_GUESSES = 12  # for a pair, by each analogy
+_GUESSES = 12  # for a pair, from each back-off prior
 _MOST_GUESSED = 1500  # in all, so that a large, sparse problem stays sparse
 _MOST_UNTRIED = 20_000  # pairs; more get no edges, so that the cost follows the log
 
@@ -22,9 +22,9 @@ def seen_support(space: Space, episodes: Episodes) -> Support:
 def find_support(space: Space, episodes: Episodes, rank: np.ndarray) -> tuple[Support, np.ndarray]:
     """The edges, and for each the log-probability that it is possible (0 for one that was seen).
 
-    By analogy, a pair may lead where its state's other actions lead, where its action leads from other
-    states, or as far along the order `rank` as its action goes elsewhere. Each combination of analogies
-    is trusted as far as it foretells the seen edges, and a guess fades with each visit that misses it.
+    Three back-off priors let a pair lead where its state's other actions lead, where its action leads
+    from other states, or as far along the order `rank` as its action goes elsewhere. Each combination of
+    them is weighted by how well it predicts the seen edges. An unseen edge gets less likely with each visit.
     """
     _, n_states, n_actions = space.shape
     width, known = n_states + 1, episodes.next_state != UNKNOWN

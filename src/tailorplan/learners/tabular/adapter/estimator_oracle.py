@@ -90,7 +90,7 @@ class EstimatorOracle:
         features = Features.of(rows)
         variants = features.variants(len(rows.case)) if _is_linear(self.estimator) else [features]
         cell, batch = features.cells[2][rows.step, rows.pair], _batches(len(rows.case), features.width, seed)
-        shown = batch == 0
+        first_batch = batch == 0
 
         def fit(variant: Features, targets: np.ndarray, weight: np.ndarray, k: int = 0) -> Outputs | None:
             used = (batch == k) & (weight > 0)
@@ -101,8 +101,8 @@ class EstimatorOracle:
             return Outputs.fit(self.estimator, x, targets[used], weight[used], seed)
 
         losses, total = np.zeros((len(variants), len(_SHARES))), 0.0
-        for fold in _held_out(rows.fold[rows.case], shown):
-            weight, held = rows.weight * ~fold, fold & shown
+        for fold in _held_out(rows.fold[rows.case], first_batch):
+            weight, held = rows.weight * ~fold, fold & first_batch
             targets, loss = task(weight)
             total += rows.weight[held].sum()
             for row, variant in zip(losses, variants, strict=True):
@@ -137,10 +137,10 @@ def _batches(n_rows: int, width: int, seed: int) -> np.ndarray:
     )
 
 
-def _held_out(fold: np.ndarray, shown: np.ndarray) -> Iterator[np.ndarray]:
+def _held_out(fold: np.ndarray, first_batch: np.ndarray) -> Iterator[np.ndarray]:
     """Masks (m,) of one fold after another, until they hold enough rows to judge by."""
-    for k in np.unique(fold[shown]):
-        if np.count_nonzero(fold[shown] < k) < _ENOUGH_HELD_OUT:
+    for k in np.unique(fold[first_batch]):
+        if np.count_nonzero(fold[first_batch] < k) < _ENOUGH_HELD_OUT:
             yield fold == k
 
 

@@ -23,21 +23,21 @@ def context_free_counts(rows: Rows, weight: np.ndarray) -> np.ndarray:
     support, size = rows.support, len(rows.support)
     counts = np.bincount(rows.step * size + rows.edge, weight, rows.horizon * size)
     counts = counts.reshape(rows.horizon, size, 1)
-    pooled = counts.sum(0)
+    all_steps = counts.sum(0)
     _, move = np.unique(
         support.pair // support.n_actions * (support.n_states + 1) + support.next_state, return_inverse=True
     )
-    from_state = (np.bincount(move, pooled[:, 0])[move] + 1) * np.exp(rows.prior)
-    pooled = pooled + normalised(support, from_state[:, None])
-    in_cell, in_pair = pair_totals(support, counts), pair_totals(support, pooled)
+    from_state = (np.bincount(move, all_steps[:, 0])[move] + 1) * np.exp(rows.prior)
+    all_steps = all_steps + normalised(support, from_state[:, None])
+    in_cell, in_pair = pair_totals(support, counts), pair_totals(support, all_steps)
 
     def leave_one_out(strength: float) -> float:
         own = np.minimum(counts, 1)
-        others = (pooled - own + 1e-9) / (in_pair - own)
+        others = (all_steps - own + 1e-9) / (in_pair - own)
         return (counts * np.log((counts - own + strength * others) / (in_cell - own + strength))).sum()
 
     strength = max(_STEP_STRENGTHS, key=leave_one_out)
-    probabilities = normalised(support, counts + strength * pooled / in_pair)
+    probabilities = normalised(support, counts + strength * all_steps / in_pair)
     return (probabilities * np.minimum(in_cell + strength, in_pair))[..., 0]
 
 

@@ -1,1 +1,1 @@
-"""The default model for many states and no telling context: own counts, shrunk toward what is alike."""
+"""The default model for many states and no context that matters: own counts, shrunk toward what is alike."""

@@ -1,4 +1,4 @@
-"""Ways to guess where a pair leads from the counts of other pairs."""
+"""Back-off priors: estimates of a pair's next states from the counts of other pairs."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -8,15 +8,15 @@ from scipy.sparse import csr_array
 
 from tailorplan.learners.tabular.oracle import Rows
 
-WAYS = 13
+N_PRIORS = 13
 _NEAR = 2.0  # places along the order, over which a neighbour's weight falls by a factor of e
-_DOUBT = 1.0  # rows added to what lies behind a way
+_SMOOTHING = 1.0  # added to a prior's total count
 
 
 class BackOffPriors:
-    """Each way gives a row of weights over the next states, with the end last, that sums to about 1.
+    """Each prior is a row of weights over the next states, with the end last, that sums to about 1.
 
-    A way with little behind it sums to less. Some carry the next state itself over from other pairs, and
+    One from few counts sums to less. Some carry the next state itself over from other pairs, and
     some the move along the states' order.
     """
 
@@ -40,8 +40,8 @@ class BackOffPriors:
         """(n, S + 1) the counts of these pairs."""
         return self.by_name[action * self.n_states + states]
 
-    def ways(self, action: int, states: np.ndarray) -> list[Callable[[], np.ndarray]]:
-        """For each way, a call that gives its weights (n, S + 1)."""
+    def estimates(self, action: int, states: np.ndarray) -> list[Callable[[], np.ndarray]]:
+        """For each prior, a call that gives its weights (n, S + 1)."""
         block = slice(action * self.n_states, (action + 1) * self.n_states)
         names, moves, own = self.by_name[block], self.by_move[block], self.own(action, states)
         counts, everywhere = own.toarray(), np.ones((1, self.n_states), np.float32)
@@ -54,7 +54,7 @@ class BackOffPriors:
             found = np.bincount(cells.ravel("F"), by_move.ravel("F"), counts.size)
             return found.astype(np.float32).reshape(counts.shape)
 
-        ways = [
+        estimates = [
             lambda: self._arrivals,  # any pair
             lambda: np.sign(counts),  # the pair's own next states, evenly
             lambda: (everywhere @ names - counts).clip(0),  # the action in other states
@@ -70,10 +70,10 @@ class BackOffPriors:
             lambda: self._state_companions[states],
         ]
 
-        def shares(way: Callable[[], np.ndarray]) -> np.ndarray:
-            return _shares(np.broadcast_to(way(), counts.shape) * self.known)
+        def shares(estimate: Callable[[], np.ndarray]) -> np.ndarray:
+            return _shares(np.broadcast_to(estimate(), counts.shape) * self.known)
 
-        return [partial(shares, way) for way in ways]
+        return [partial(shares, estimate) for estimate in estimates]
 
     def _landings(self, moves: np.ndarray, states: np.ndarray) -> np.ndarray:
         """(n, k) where `moves` lead, as cells of a flat (n, S + 1). A move past either end stops there."""
@@ -119,7 +119,7 @@ class BackOffPriors:
 
 
 def _shares(weights: np.ndarray) -> np.ndarray:
-    return weights / (weights.sum(1, keepdims=True) + _DOUBT)
+    return weights / (weights.sum(1, keepdims=True) + _SMOOTHING)
 
 
 def _cosines(counts: csr_array) -> np.ndarray:

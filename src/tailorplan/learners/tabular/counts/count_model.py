@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from tailorplan.learners.tabular.adapter.parts import Rewards, Transitions
 from tailorplan.learners.tabular.counts.back_off import BackOffPriors
-from tailorplan.learners.tabular.counts.dirichlet import learn_trust, posterior
+from tailorplan.learners.tabular.counts.dirichlet import fit_back_off, posterior
 from tailorplan.learners.tabular.counts.random_effects import edge_rewards
 from tailorplan.learners.tabular.counts.shortcuts import shortcuts
 from tailorplan.learners.tabular.oracle import Rows
@@ -27,16 +27,16 @@ def fit_counts(
 ) -> tuple[Transitions, Rewards, float]:
     """Parts with one step and a support of their own, and the transitions' log loss on held-out rows."""
     moves = known_moves(replace(rows, horizon=1, step=np.zeros_like(rows.step)), seed)
-    trust = learn_trust(moves, np.random.default_rng(seed).spawn(1)[0])
+    back_off = fit_back_off(moves, np.random.default_rng(seed).spawn(1)[0])
     priors = BackOffPriors(moves, moves.weight)
-    support, counts = posterior(moves, priors, trust, terminal, _worth(rows))
+    support, counts = posterior(moves, priors, back_off, terminal, _worth(rows))
     means, variance = edge_rewards(rows, support, priors.alike, terminal)
     counts[shortcuts(rows, support, counts, means, discount)] *= _RULED_OUT
     transitions = Transitions(support, counts[None].astype(np.float32), np.zeros(len(support), np.int64))
     error = np.bincount(support.pair, transitions.context_free[0] * variance**0.5, len(support.offsets) - 1)
     if np.abs(means).max() <= _FAR * np.ptp(means):  # single precision halves what planning holds
         means = means.astype(np.float32)
-    return transitions, Rewards(support, means[None], error), trust.loss
+    return transitions, Rewards(support, means[None], error), back_off.loss
 
 
 def is_stationary(rows: Rows) -> bool:

@@ -1,4 +1,4 @@
-"""A Dirichlet posterior for each pair: its own counts, plus the pseudo-counts that analogies have earned."""
+"""A Dirichlet posterior for each pair: its own counts, plus pseudo-counts from the back-off priors."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 from scipy.sparse import csr_array
 
-from tailorplan.learners.tabular.counts.back_off import WAYS, BackOffPriors
+from tailorplan.learners.tabular.counts.back_off import N_PRIORS, BackOffPriors
 from tailorplan.learners.tabular.oracle import Rows
 from tailorplan.planning.mdps import Support
 
@@ -15,7 +15,7 @@ _HELD_OUT = 0.2
 _MOST_TESTED = 6000  # rows
 _FADINGS = (0.0, 1.0)
 _ROUNDS = 80
-_DOUBT = 0.025  # nats that an analogy must earn, for the root of its pseudo-counts
+_PENALTY = 0.025  # a prior's penalty in nats, times the root of its pseudo-counts
 _APART = 0.5  # the prior deviation of an action's log strength from that of all actions
 _NEGLIGIBLE = 0.01  # of all the pseudo-counts
 _GUESSES_A_ROW = 4  # edges that were never seen, so that planning costs in step with the log
@@ -25,54 +25,55 @@ _UNTRIED_EDGES = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Trust:
-    """How far the analogies are believed."""
+class BackOffWeights:
+    """The weights of the back-off priors."""
 
-    strength: np.ndarray  # (A, ways) each one's pseudo-counts
-    fading: float  # how fast a guess goes, with each time that it was due and did not come
+    strength: np.ndarray  # (A, priors) each one's pseudo-counts
+    fading: float  # the decay rate of an unseen edge's weight, in its expected count
     loss: float  # log loss on held-out rows
 
 
-def learn_trust(rows: Rows, rng: np.random.Generator) -> Trust:
-    """The trust under which held-out rows are likeliest, given their pairs' other rows."""
+def fit_back_off(rows: Rows, rng: np.random.Generator) -> BackOffWeights:
+    """The weights under which held-out rows are likeliest, given their pairs' other rows."""
     held = rng.random(len(rows.pair)) < min(_HELD_OUT, _MOST_TESTED / len(rows.pair))
     priors = BackOffPriors(rows, rows.weight * ~held)
     held &= np.isin(rows.pair, rows.pair[~held])
     tested = np.bincount(rows.edge, rows.weight * held, len(rows.support))
     edges = np.flatnonzero(tested)
-    hits, totals = np.zeros((2, len(_FADINGS), 1 + WAYS, len(edges)))
+    hits, totals = np.zeros((2, len(_FADINGS), 1 + N_PRIORS, len(edges)))
     for action, states, here, place in _by_action(rows.support, rows.support.pair[edges]):
         arrival, own = rows.support.next_state[edges[here]], priors.own(action, states).toarray()
         missed = _missed(own)
-        for k, way in enumerate([own.copy, *priors.ways(action, states)]):
-            guess = way()
+        for k, estimate in enumerate([own.copy, *priors.estimates(action, states)]):
+            guess = estimate()
             for f, fading in enumerate(_FADINGS):
                 table = _faded(guess, missed, fading)
                 hits[f, k, here], totals[f, k, here] = table[place, arrival], table.sum(1)[place]
     actions, n_actions = rows.support.pair[edges] % rows.support.n_actions, rows.support.n_actions
     weight = csr_array((tested[edges], (actions, np.arange(len(edges)))), (n_actions, len(edges)))
     fits = [_likeliest(*each, actions, weight) for each in zip(hits, totals, _FADINGS, strict=True)]
-    return min(fits, key=lambda trust: trust.loss)
+    return min(fits, key=lambda fit: fit.loss)
 
 
 def _likeliest(
     hits: np.ndarray, totals: np.ndarray, fading: float, action: np.ndarray, weight: csr_array
-) -> Trust:
-    """hits, totals (1 + ways, k): the own counts' and each way's weight on an edge, and on its whole pair.
+) -> BackOffWeights:
+    """hits, totals (1 + priors, k): the own counts' and each prior's weight on an edge, and on its pair.
 
     weight (A, k) holds each edge's rows, at its `action` (k,).
     """
-    logs, before = np.zeros((2, 1 + weight.shape[0], WAYS))  # for all actions, and each one's departure
+    logs, before = np.zeros((2, 1 + weight.shape[0], N_PRIORS))  # for all actions, and each one's departure
     steps = np.full(logs.shape, 0.5)
     for _ in range(_ROUNDS):  # Rprop, since the slopes differ by orders of magnitude
         strength = np.exp(logs[0] + logs[1:])
         by_edge = strength[action]
         likely, total = (a[0] + np.einsum("kw,wk->k", by_edge, a[1:]) + 1e-12 for a in (hits, totals))
         own = strength * (weight @ (totals[1:] / total - hits[1:] / likely).T)
-        slope = np.vstack([own.sum(0) + _DOUBT * np.exp(logs[0] / 2), own + logs[1:] / _APART**2])
+        slope = np.vstack([own.sum(0) + _PENALTY * np.exp(logs[0] / 2), own + logs[1:] / _APART**2])
         steps = (steps * np.where(slope * before < 0, 0.5, 1.2)).clip(max=1)
         logs, before = (logs - steps * np.sign(slope)).clip(-9, 7), slope
-    return Trust(strength, fading, float((weight @ np.log(total / likely)).sum() / max(weight.sum(), 1)))
+    loss = (weight @ np.log(total / likely)).sum() / max(weight.sum(), 1)
+    return BackOffWeights(strength, fading, float(loss))
 
 
 def _missed(own: np.ndarray) -> np.ndarray:
@@ -86,7 +87,7 @@ def _faded(guess: np.ndarray, missed: np.ndarray, fading: float) -> np.ndarray:
 
 
 def posterior(
-    rows: Rows, priors: BackOffPriors, trust: Trust, terminal: np.ndarray, worth: np.ndarray
+    rows: Rows, priors: BackOffPriors, back_off: BackOffWeights, terminal: np.ndarray, worth: np.ndarray
 ) -> tuple[Support, np.ndarray]:
     """The edges and their Dirichlet parameters (E,). `worth` (S,) need only order the states roughly."""
     n_states, n_actions = rows.support.n_states, rows.support.n_actions
@@ -96,10 +97,10 @@ def posterior(
     found, typical = [], np.zeros((n_states, n_states + 1), np.float32)
     for action, states, _, _ in _by_action(rows.support, tried):
         table = priors.own(action, states).toarray()
-        exact, missed, strength = table > 0, _missed(table), trust.strength[action]
+        exact, missed, strength = table > 0, _missed(table), back_off.strength[action]
         used = strength > _NEGLIGIBLE * strength.sum()
-        for way, count in compress(zip(priors.ways(action, states), strength, strict=True), used):
-            table += np.float32(count) * _faded(way(), missed, trust.fading)
+        for estimate, count in compress(zip(priors.estimates(action, states), strength, strict=True), used):
+            table += np.float32(count) * _faded(estimate(), missed, back_off.fading)
         typical[states] += table
         total = table.sum(1, keepdims=True)
         exact |= table * np.where(ends, 10 * quanta, quanta).astype(np.float32) > total

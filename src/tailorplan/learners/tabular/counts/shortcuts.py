@@ -1,4 +1,4 @@
-"""Guessed moves that are too good to plan on."""
+"""Unseen edges whose prior mass a plan would exploit."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,11 +13,11 @@ _LONGEST_PLAN = 100  # steps
 def shortcuts(
     rows: Rows, support: Support, counts: np.ndarray, means: np.ndarray, discount: float
 ) -> np.ndarray:
-    """The guessed edges that promise more than any move that their state has been seen to make.
+    """The unseen edges whose backup exceeds that of every move that their state has been seen to make.
 
-    A plan takes a guess for a lottery that it may enter again and again, and would wait for a prize that
-    does not exist. So only states that a case can come back to count. The values come from value iteration
-    in which no guess pays more than that best move.
+    In a recurrent state a plan can retry an action until such an edge is taken, and so would wait for a move
+    that may be impossible. Only those states count. The values come from value iteration in which no unseen
+    edge pays more than that best move.
     """
     n_states, n_actions = support.n_states, support.n_actions
     edges = np.flatnonzero(np.isin(support.pair, rows.support.pair))

@@ -1,1 +1,1 @@
-"""The default oracle: Bayesian linear models and small networks, pooled across steps, states and actions."""
+"""The default oracle: hierarchical Bayesian linear models and small networks."""

@@ -1,4 +1,4 @@
-"""Fit three families, each from the last, and blend them by their likelihood on held-out episodes."""
+"""Fit three families, each from the last, and average them by their likelihood on held-out episodes."""
 
 from dataclasses import dataclass
 
@@ -27,8 +27,8 @@ _FEWEST_TO_HOLD_OUT = 20  # episodes in the fold
 _FEWEST_FOR_A_NETWORK = 400  # rows
 _MANY_SLOTS = 10_000
 
-# The blends to weigh, and their prior odds. A linear fit already drops a context that does not matter.
-_BLENDS = np.array([[1, 0, 0], [0.5, 0.5, 0], *([0, 1 - share, share] for share in (0, 0.25, 0.5, 0.75, 1))])
+# The mixtures to weigh, and their prior odds. A linear fit already drops a context that does not matter.
+_WEIGHTS = np.array([[1, 0, 0], [0.5, 0.5, 0], *([0, 1 - share, share] for share in (0, 0.25, 0.5, 0.75, 1))])
 _ODDS = np.array([0.5, 0.2, 1, 1, 1, 1, 1])
 _LEAST_SHARE = 0.15
 
@@ -36,8 +36,8 @@ _LEAST_SHARE = 0.15
 # by what it gains on the linear family. That holds for transitions only: with rewards of little noise,
 # a slight curve is a large gain.
 _CHANCE_GAIN = 1.5  # held-out nats
-_DOUBT_PER_GAIN = 50  # for each nat a row
-_MOST_DOUBT = 1.9
+_WIDER_PER_GAIN = 50  # for each nat a row
+_WIDEST = 1.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +51,11 @@ class _Warm:
 
 
 @dataclass(frozen=True, eq=False)
-class _Blend:
+class _Average:
     families: list[Posterior]
     shares: np.ndarray
     validation: tuple[Validation, ...] = ()
-    doubt: float = 1.0  # widens the network's draws
+    inflation: float = 1.0  # widens the network's draws
 
 
 class HierarchicalOracle:
@@ -88,28 +88,28 @@ def _fit(design: Design, link: int, low: float, span: float, seed: int, earlier:
     task = Task(design, scaling(rows.contexts).T, link, ((rows.reward - low) / span).astype(np.float32))
     cases, inputs = np.unique(rows.case), len(scaling)
     if task.idle.all() or (design.rewards and not task.target.any()):  # nothing to explain
-        blend = _Blend([Posterior(task, inputs, 0, rng)], np.ones(1))
+        average = _Average([Posterior(task, inputs, 0, rng)], np.ones(1))
     elif (start := _warm_start(earlier, rows, scaling, link, span)) is not None:
         linear = Posterior(task, inputs, 0, rng, start).fit(cases, _WARM_ROUNDS[0])
         network = _network(linear, cases, _WARM_ROUNDS[1])
-        blend = _Blend([linear, *network], np.array([0.3, 0.7] if network else [1.0]))
+        average = _Average([linear, *network], np.array([0.3, 0.7] if network else [1.0]))
     else:
-        blend = _stack(task, cases, rng, span)
+        average = _stack(task, cases, rng, span)
     members = tuple(
-        family.member(cases, blend.doubt if family.units else 1.0)
-        for family, share in zip(blend.families, blend.shares, strict=True)
+        family.member(cases, average.inflation if family.units else 1.0)
+        for family, share in zip(average.families, average.shares, strict=True)
         if share
     )
-    linear = next(family for family in reversed(blend.families) if not family.units)
+    linear = next(family for family in reversed(average.families) if not family.units)
     warm = _Warm(linear.learned(), _layout(rows, scaling), link, span) if linear.rounds else None
     varied = link == IDENTITY and task.target.any()
     lowest, highest = envelope(rows.reward, rows.case) if varied else (-np.inf, np.inf)
     part = HierarchicalPart(
-        scaling, members, blend.shares[blend.shares > 0], rows.support.offsets, len(design.owner),
+        scaling, members, average.shares[average.shares > 0], rows.support.offsets, len(design.owner),
         design.phases, rows.prior * (not design.rewards), *design.substitutes(), link, low, span,
         ((lowest - low) / span, (highest - low) / span), warm,
     )  # fmt: skip
-    return Fitted(part, blend.validation)
+    return Fitted(part, average.validation)
 
 
 def _warm_start(earlier: Part | None, rows: Rows, scaling: Inputs, link: int, span: float) -> Learned | None:
@@ -135,33 +135,33 @@ def _affordable(task: Task, rounds: int) -> int:
     return rounds // 2 if task.design.block > max(_MANY_SLOTS, len(task.target) / 2) else rounds
 
 
-def _stack(task: Task, cases: np.ndarray, rng: np.random.Generator, span: float) -> _Blend:
+def _stack(task: Task, cases: np.ndarray, rng: np.random.Generator, span: float) -> _Average:
     """Weigh the families on one fold, then carry those that count on to all the episodes."""
     rows, inputs = task.design.rows, task.x.shape[1]
     held = cases[rows.fold[cases] == 0]
     validated = _FEWEST_TO_HOLD_OUT <= len(held) <= len(cases) / 2
-    shown = np.setdiff1d(cases, held) if validated else cases
-    families = [Posterior(task, 1, 0, rng).fit(shown, _ROUNDS[0])]
+    training = np.setdiff1d(cases, held) if validated else cases
+    families = [Posterior(task, 1, 0, rng).fit(training, _ROUNDS[0])]
     if inputs > 1:
-        families.append(Posterior(task, inputs, 0, rng, families[0].learned()).fit(shown, _ROUNDS[1]))
-        families += _network(families[1], shown, _ROUNDS[2])
+        families.append(Posterior(task, inputs, 0, rng, families[0].learned()).fit(training, _ROUNDS[1]))
+        families += _network(families[1], training, _ROUNDS[2])
     if not validated:
-        return _Blend(families, np.array([[1.0], [0, 1.0], [0, 0.5, 0.5]][len(families) - 1]))
+        return _Average(families, np.array([[1.0], [0, 1.0], [0, 0.5, 0.5]][len(families) - 1]))
 
     tested = np.flatnonzero(rows.fold[rows.case] == 0)
     scores = np.array([family.score(held)[tested] for family in families])
     precision = families[-1].objective.precision
-    possible = ~_BLENDS[:, len(families) if families[-1].layered else min(len(families), 2) :].any(1)
-    blends = _BLENDS[possible, : len(families)]
+    possible = ~_WEIGHTS[:, len(families) if families[-1].layered else min(len(families), 2) :].any(1)
+    mixtures = _WEIGHTS[possible, : len(families)]
     losses = np.array(
-        [task.losses(np.tensordot(blend, scores, 1), tested, precision).sum() for blend in blends]
+        [task.losses(np.tensordot(each, scores, 1), tested, precision).sum() for each in mixtures]
     )
     if task.link == IDENTITY:  # noise that was judged too low would make the weights too sure
         losses /= max(1, 2 * losses.min() / len(tested))
     gain = (losses[:3].min() - losses.min() - _CHANCE_GAIN) / len(tested)
-    doubt = 1.0 if task.design.rewards else float(np.clip(1 + _DOUBT_PER_GAIN * gain, 1, _MOST_DOUBT))
+    inflation = 1.0 if task.design.rewards else float(np.clip(1 + _WIDER_PER_GAIN * gain, 1, _WIDEST))
     belief = _ODDS[possible] * np.exp(losses.min() - losses)
-    shares = belief @ blends / belief.sum()
+    shares = belief @ mixtures / belief.sum()
     shares[shares < _LEAST_SHARE] = 0
     shares /= shares.sum()
     for family in np.compress(shares > 0, np.array(families)):
@@ -172,7 +172,7 @@ def _stack(task: Task, cases: np.ndarray, rng: np.random.Generator, span: float)
         shares.tolist(),
         strict=False,
     )
-    return _Blend(families, shares, tuple(Validation(*each) for each in found), doubt)
+    return _Average(families, shares, tuple(Validation(*each) for each in found), inflation)
 
 
 def _held_out_loss(task: Task, scores: np.ndarray, tested: np.ndarray, span: float) -> float:

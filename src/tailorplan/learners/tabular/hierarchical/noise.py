@@ -1,4 +1,4 @@
-"""How noisy each reward is, so that exact ones are fitted closely and noisy ones are not chased."""
+"""How noisy each reward is, for weighting the rows by their inverse variance."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ def reward_precision(
     """(m,) each row's weight over its variance, judged on `cases` by a fit with `spent` free parameters.
 
     If `detailed`, the variance has a factor for the step, the next state, the action and the state.
-    Heavy tails pull those toward 1, since a quiet cell may only have been lucky.
+    With heavy tails those are shrunk further toward 1, since a cell's sample variance is then less sure.
     """
     design, rows = task.design, task.design.rows
     seen = np.flatnonzero(task.rows_of(cases))
@@ -29,7 +29,9 @@ def reward_precision(
     )
     state, action = np.divmod(design.owner[outcome], rows.support.n_actions)
     for factor in (phase, design.arrival[outcome], action, state):
-        pull = _PSEUDO_ROWS * np.clip((fourths / variance**2).sum() / len(seen) / 3, 1, 10)
-        ratio = (np.bincount(factor, sums / variance) + pull) / (np.bincount(factor, counts) + pull)
+        pseudo_rows = _PSEUDO_ROWS * np.clip((fourths / variance**2).sum() / len(seen) / 3, 1, 10)
+        ratio = (np.bincount(factor, sums / variance) + pseudo_rows) / (
+            np.bincount(factor, counts) + pseudo_rows
+        )
         variance *= ratio[factor]
     return rows.weight / variance.clip(_LEAST_VARIANCE)[cell]

@@ -64,7 +64,7 @@ class Member:
 @saveable("pooled")
 @dataclass(frozen=True, eq=False)
 class HierarchicalPart:
-    """A blend of members' scores, which is itself one small network."""
+    """A weighted mean of members' scores, which is itself one small network."""
 
     scaling: Inputs
     members: tuple[Member, ...]

@@ -34,7 +34,7 @@ from tailorplan.learners.tabular.hierarchical.task import Task
 
 _MOST_NUMBERS = 2_000_000  # in one group
 _MOST_TO_LAYER = 64  # effects in a group that also reads the hidden units
-_YOUTH = 6  # rounds before the layers' variances may shrink
+_WARM_UP = 6  # rounds before the layers' variances may shrink
 
 _STOCHASTIC_STEPS = 16  # a round
 _BATCH = 1500  # rows, at least
@@ -77,7 +77,7 @@ class Posterior:
             fresh = not self.units or self.rounds % 2 == 0 or left == rounds
             if fresh and self.task.link == IDENTITY and (self.rounds or self._informed):
                 scores = self.objective.score(prior.live, state[MEANS], cases)
-                # Until the context has had its say, a cell where it matters would pass for a noisy one.
+                # Variances by cell wait for the context's effects, which would otherwise count as noise.
                 spent, detailed = prior.determined[prior.scoring].sum(), self.units > 0 or self.rounds > 3
                 self.objective.precision[:] = reward_precision(
                     self.task, scores[:, 0], cases, spent, detailed
@@ -91,7 +91,7 @@ class Posterior:
                 self._set_scales(joining)
             else:
                 sums = effect_kernels.evidence(self.objective.bounds, vectors, state, self._variance)
-                prior.update(sums, young_layers=self.rounds <= _YOUTH)
+                prior.update(sums, warming_up=self.rounds <= _WARM_UP)
             wanted = prior.variance().astype(np.float32)
             effect_kernels.set_prior(self.objective.bounds, vectors, state, self._variance, wanted)
             self.rounds += 1
@@ -123,8 +123,8 @@ class Posterior:
             )
         return Learned(effects, priors, prior.relevance[: self.inputs].copy())
 
-    def member(self, cases: np.ndarray, doubt: float) -> Member:
-        """The posterior as plain arrays, with its deviations multiplied by `doubt`.
+    def member(self, cases: np.ndarray, inflation: float) -> Member:
+        """The posterior as plain arrays, with its deviations multiplied by `inflation`.
 
         The evidence drops effects that are too small to detect, which does not show that they are 0.
         So the actions' main groups keep a variance at the limit of detection, for draws only.
@@ -147,7 +147,7 @@ class Posterior:
         mean, counts = state[MEANS, kept], np.diff(objective.offsets)
         deviation = np.sqrt(variance / (1 + variance * state[CURVATURES, kept]))
         # Far from 0 on a logit scale, the likelihood is flat on one side only, and a Gaussian is too wide.
-        deviation = (doubt * np.minimum(deviation, 0.5 + np.abs(mean) / 4)).astype(np.float32)
+        deviation = (inflation * np.minimum(deviation, 0.5 + np.abs(mean) / 4)).astype(np.float32)
         entries = np.repeat(kept, counts)
         offsets, slots = np.append(0, counts[kept].cumsum()), objective.slots[entries] - objective.inner
         return Member(

@@ -11,8 +11,8 @@ CONSTANT, CONTEXT, PADDING, FIRST_LAYER, SECOND_LAYER = range(5)
 HIDDEN = slice(FIRST_LAYER, None)
 
 INNER_VARIANCE = 0.3  # typical of a weight that feeds a hidden unit
-_DOUBT = 0.3  # what a group must earn beyond its keep, in effects, since most groups are idle
-_STEP_DOUBT = 0.5  # and beyond that, if it varies by step
+_PENALTY = 0.3  # added to a group's effective parameters, as a sparsity prior: most groups have no effect
+_STEP_PENALTY = 0.5  # and beyond that, if it varies by step
 _FAINT = 0.2  # a shrinking group leaves once its squared shares sum to less
 _COSTLY = 5000  # slots, beyond which even a group of constants may leave
 
@@ -50,27 +50,29 @@ class Prior:
         """Sum (groups, features) into (groups, blocks)."""
         return table @ self._members
 
-    def update(self, sums: np.ndarray, young_layers: bool) -> None:
-        """One step of MacKay's fixed point for the evidence, from the sums of `kernels.evidence`.
+    def update(self, sums: np.ndarray, warming_up: bool) -> None:
+        """One step of MacKay's fixed point for the evidence, from the sums of `effect_kernels.evidence`.
 
-        Each factor moves by (sum of mean² / variance) / (sum of shares). Added counts pull a factor that
-        the data says little about toward its usual value. Young layers have not had time to become
-        useful, so their variances do not shrink.
+        Each factor moves by (sum of mean² / variance) / (sum of shares). Pseudo-counts shrink a factor that
+        the data says little about toward its usual value. While `warming_up`, the hidden layers are
+        untrained, so their variances do not shrink.
         """
         squares, shares, squared_shares = sums.astype(float) * self.live
-        scoring, settled = self.scoring[:, None], np.arange(5) < (FIRST_LAYER if young_layers else 5)
+        scoring, settled = self.scoring[:, None], np.arange(5) < (FIRST_LAYER if warming_up else 5)
 
         def needed() -> np.ndarray:
             return squares / self.variance().clip(1e-30)
 
         self.determined = have = self.by_block(shares)
-        pull, usual = 2.0 * ~scoring, INNER_VARIANCE / np.sqrt(self.size[:, None])
-        doubt = _DOUBT * scoring * np.minimum(have, 1)
-        ratio = (self.by_block(needed()) + pull * usual / self.scale + 1e-9) / (have + pull + doubt + 1e-9)
-        # Where effects are barely determined that step crawls, so the context's groups take Fisher's.
+        pseudo_count, usual = 2.0 * ~scoring, INNER_VARIANCE / np.sqrt(self.size[:, None])
+        penalty = _PENALTY * scoring * np.minimum(have, 1)
+        ratio = (self.by_block(needed()) + pseudo_count * usual / self.scale + 1e-9) / (
+            have + pseudo_count + penalty + 1e-9
+        )
+        # Where effects are barely determined that step is slow, so the context's groups take Fisher's.
         firm = self.by_block(squared_shares)
         fisher = (
-            1 + (ratio - 1) * have / (firm + 1e-9) - _STEP_DOUBT * self.stepped[:, None] / np.sqrt(firm + 1)
+            1 + (ratio - 1) * have / (firm + 1e-9) - _STEP_PENALTY * self.stepped[:, None] / np.sqrt(firm + 1)
         )
         ratio = np.where(scoring & (np.arange(5) > CONSTANT), np.minimum(fisher, np.maximum(ratio, 2)), ratio)
         ratio = np.where(settled, ratio, np.where(scoring, np.maximum(ratio, 1), 1)).clip(0.3, 8)
@@ -85,10 +87,10 @@ class Prior:
         features, levels = varied[self.block], np.where(varied, levels, 1)
         self.relevance[features] = (relevance / levels[self.block]).clip(1e-3)[features]
         self.scale[self.scoring] *= levels
-        pull = 1.0 + scoring
-        self.local[:, features] = ((needed() * self.local + pull) / (shares + pull)).clip(1e-3, 100)[
-            :, features
-        ]
+        pseudo_count = 1.0 + scoring
+        self.local[:, features] = ((needed() * self.local + pseudo_count) / (shares + pseudo_count)).clip(
+            1e-3, 100
+        )[:, features]
 
         # Groups that vary by step multiply the cost of every decision, so they leave sooner.
         faint = firm < _FAINT * np.where(self.stepped, 4, 1)[:, None]

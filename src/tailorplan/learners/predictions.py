@@ -13,13 +13,13 @@ from tailorplan.regression.columns import departures
 
 
 @dataclass(frozen=True, eq=False)
-class Opinions:
-    """Of k candidates on m rows. A blend is given by its `weights` (k,)."""
+class Predictions:
+    """Of k candidates on m rows. An ensemble is given by its `weights` (k,)."""
 
     rows: Transitions
     nuisances: Nuisances
     q: np.ndarray  # (k, m, A)
-    far_sighted: np.ndarray  # (k,) bool: the values are returns, and do not only rank the actions
+    gives_returns: np.ndarray  # (k,) bool: the values are returns, and do not only rank the actions
     actions: dict[int, np.ndarray]  # (m,) of a candidate that has its own rule for deciding
 
     @cached_property
@@ -39,14 +39,14 @@ class Opinions:
         """(m,) practice's likeliest action."""
         return self.nuisances.probabilities.argmax(1)
 
-    def blended(self, weights: np.ndarray) -> np.ndarray:
+    def stacked(self, weights: np.ndarray) -> np.ndarray:
         """(m, A) advantages."""
         return np.tensordot(weights, self.advantages, 1)
 
     def policy(self, weights: np.ndarray, practice: Practice | None = None) -> np.ndarray:
-        """(m,) a blend's actions, within the reach of `practice` if that is given."""
+        """(m,) an ensemble's actions, within the reach of `practice` if that is given."""
         nuisances, used = self.nuisances, np.flatnonzero(weights).tolist()
-        penalised = self.blended(weights / weights.sum()) + nuisances.open - nuisances.practice.penalty
+        penalised = self.stacked(weights / weights.sum()) + nuisances.open - nuisances.practice.penalty
         free = self.actions[used[0]] if len(used) == 1 and used[0] in self.actions else penalised.argmax(1)
         if practice is None:
             return free
@@ -58,8 +58,8 @@ class Opinions:
 
         Weights that sum to less than 1 shrink the advantages.
         """
-        rows, nuisances, advantages = self.rows, self.nuisances, self.blended(weights)
-        several = self.far_sighted & (self.far_sighted.sum() > 1)
+        rows, nuisances, advantages = self.rows, self.nuisances, self.stacked(weights)
+        several = self.gives_returns & (self.gives_returns.sum() > 1)
         levels = np.vstack([self._level(weights), self.levels[several]])
         taken = advantages[np.arange(len(rows)), rows.episodes.action]
         best = np.nan_to_num((advantages + nuisances.open).max(1), neginf=0) * greedy
@@ -67,7 +67,7 @@ class Opinions:
         # The baseline also reads the earlier advantages that no reward has shown yet, for delayed rewards.
         delayed = rows.episodes.before(taken - rows.episodes.reward)
         x = np.hstack([rows.x, np.column_stack([delayed, *levels])], dtype=np.float32)
-        relevance, weight = rows.history.relevance, rows.weight * nuisances.carried
+        relevance, weight = rows.history.relevance, rows.weight * nuisances.censoring_weight
         relevance = np.r_[relevance / relevance.sum(), 0.2, np.full(len(levels), 0.3 / len(levels))]
         level = regress_returns(rows, x, long - taken, weight, relevance, 3, seed).predict(x)
         return Critic(rows, nuisances, nuisances.returns(rows, level + best, level + taken, trace) - level)
@@ -77,14 +77,14 @@ class Opinions:
 
         effects (k,): the weights of the candidates whose advantages are in the rewards' units.
         """
-        rows, advantages, level = self.rows, self.blended(effects), self._level(weights)
+        rows, advantages, level = self.rows, self.stacked(effects), self._level(weights)
         taken = advantages[np.arange(len(rows)), rows.episodes.action]
         best = (advantages + self.nuisances.open).max(1)
         return self.nuisances.returns(rows, level + best, level + taken, long_trace(rows)) + best - taken
 
     def _level(self, weights: np.ndarray) -> np.ndarray:
         """(m,) the rows' values, by the candidates that have any, or else by the logged returns' means."""
-        if (among := (weights + 1e-6) * self.far_sighted).any():
+        if (among := (weights + 1e-6) * self.gives_returns).any():
             return among @ self.levels / among.sum()
         rows, zero = self.rows, np.zeros(len(self.rows))
         if rows.schema.ongoing:
