@@ -2,12 +2,12 @@
 
 import json
 import math
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
-from tailorplan._runtime.display import Displayed, Sheet
+from tailorplan._runtime.display import Sheet
 from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.results import Findings, estimand_of
 from tailorplan.ingest.roles import names_in
@@ -16,11 +16,11 @@ from tailorplan.report import sentences, tables
 _HEADLINE = ("value", "low", "high", "gain", "gain_low", "gain_high", "outcome")
 
 
-class _Worded(Displayed):
+class _Worded(ABC):
     """The forms that an estimate and a comparison share."""
 
     @abstractmethod
-    def sheet(self, by: Sequence[str] = ()) -> Sheet: ...
+    def _sheet(self, by: Sequence[str] = ()) -> Sheet: ...
 
     @abstractmethod
     def to_dict(self, by: str | Sequence[str] = ()) -> dict[str, Any]: ...
@@ -31,7 +31,16 @@ class _Worded(Displayed):
 
     def to_text(self, by: str | Sequence[str] = ()) -> str:
         """What `print` shows. `by` is as for `to_dict`."""
-        return self.sheet(names_in(by)).text()
+        return self._sheet(names_in(by)).text()
+
+    def sheet(self, by: Sequence[str] = ()) -> Sheet:
+        return self._sheet(by)
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def _repr_html_(self) -> str:
+        return self._sheet().html()
 
 
 class Estimate(Findings, _Worded):
@@ -92,7 +101,7 @@ class Estimate(Findings, _Worded):
             data["projection"] = self.projection(by)
         return _plain(data)
 
-    def sheet(self, by: Sequence[str] = ()) -> Sheet:
+    def _sheet(self, by: Sequence[str] = ()) -> Sheet:
         return tables.sheet(self, by)
 
 
@@ -119,7 +128,7 @@ class Comparison(Compared[Estimate], _Worded):
             "estimates": {name: each.to_dict(by) for name, each in self.items()},
         }
 
-    def sheet(self, by: Sequence[str] = ()) -> Sheet:
+    def _sheet(self, by: Sequence[str] = ()) -> Sheet:
         return tables.comparison_sheet(self, by)
 
 
