@@ -1,88 +1,54 @@
-"""`inspect` describes a table, and the command that it suggests reads the table as it was meant."""
+"""`inspect` settles only what is declared, and lists the right column among the candidates for the rest."""
 
 import shlex
-from types import SimpleNamespace
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from clinic import assert_same_episodes, clinic
+from clinic import assert_same_log, clinic, refusal
 from commands import run
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import tailorplan as tp
+from tailorplan.inspection.first_look import inspect
+from tailorplan.inspection.notation import as_toml, options_in
 
 LONG = clinic(60).drop(columns=["state", "next_state", "propensity"])
 RNG = np.random.default_rng(0)
-BMI = RNG.normal(30, 4, 60)[:, None].round(1) + RNG.normal(0, 1, (60, 3)).round(1)
 WIDE = pd.DataFrame(
     {
         "Patient ID": [f"P{i:03}" for i in range(60)],
-        "Age\n(years)": RNG.integers(20, 80, 60),
+        "Age\n(years)": RNG.normal(50, 9, 60).round(1),
         "site, at entry": RNG.choice(["north", "south"], 60),
-        **{f"x{j}": RNG.normal(size=60) for j in (1, 2, 3)},
-        "bmi0": BMI[:, 0],
-        "A1": RNG.choice(["diet", "drug"], 60),
-        "bmi4": BMI[:, 1],
-        "responder2": RNG.choice(["yes", "no"], 60),
-        "A2": RNG.choice(["diet", "drug"], 60),
-        "bmi12": BMI[:, 2],
-        "outcome": RNG.normal(size=60).round(2),
+        **{name: RNG.choice(["diet", "drug"], 60) for name in ("A1", "A2")},
+        **{name: RNG.normal(30, 4, 60).round(1) for name in ("bmi0", "bmi4", "y_1", "y_2")},
     }
 )
-AS_WIDE = {
-    "context": list(WIDE)[1:6],
-    "episode": "Patient ID",
-    "wide": {"action": ["A1", "A2"], "bmi": ["bmi0", "bmi4"], "responder": [None, "responder2"]},
-    "reward": "outcome",
-}
+NAMES = {"episode": "who", "step": "k", "action": "given", "reward": "z"}
 DATES = pd.Timestamp("2024-01-20") + pd.to_timedelta(LONG.episode + 7 * LONG.step, "D")
-RENAMED = {"episode": "customer_id", "step": "week", "action": "offer", "reward": "profit"}
-SHORT = LONG[(LONG.step == 0) | (LONG.episode % 3 > 0)]
+FEATURES = ["Age\n(years)", "site, at entry"]
 
-# A table, and the keywords that read it as it is meant.
+# A table, what the user says of it, and what `read_log` needs in place of that.
 TABLES = {
-    "usual names": (clinic(60), {"context": "x_*"}),
-    "own names, newest first": (
-        LONG.rename(columns=RENAMED)[::-1].assign(row_id=range(120), bp=RNG.normal(130, 9, 120)),
-        {"context": "x_*", "measurements": "bp", **RENAMED},
+    "default names": (clinic(60), {"context": "x_*"}, {}),
+    "own names": (LONG.rename(columns=NAMES)[::-1], {"context": ["x_age"], **NAMES}, {}),
+    "no step": (LONG.drop(columns="step"), {"context": [], "step": None, "cost": "reward"}, {}),
+    "dates": (LONG.assign(step=DATES.dt.strftime("%d/%m/%Y")), {"context": []}, {"date_format": "%d/%m/%Y"}),
+    "one step": (LONG.iloc[:, 2:], {"context": "x_*"}, {"episode": None}),
+    "rules": (
+        clinic(60),
+        {"context": [], "state": "x_age", "bins": {"x_age": [0]}, "at_most": {"drug": 2}, "event": None},
+        {},
     ),
-    "names that say little": (
-        LONG.rename(columns={"episode": "who", "step": "visit", "action": "given", "reward": "z"})[
-            ["who", "visit", "x_age", "x_site", "given", "z"]
-        ].assign(visit=lambda f: "V" + (f.visit + 1).astype(str)),
-        {"context": "x_*", "episode": "who", "step": "visit", "action": "given", "reward": "z"},
-    ),
-    "no steps, and a cost": (
-        LONG.drop(columns="step").rename(columns={"reward": "total cost"}),
-        {"context": "x_*", "cost": "total cost"},
-    ),
-    "dates": (
-        LONG.assign(step=DATES.dt.strftime("%d/%m/%Y")).rename(columns={"step": "seen"}),
-        {"context": "x_*", "step": "seen", "date_format": "%d/%m/%Y"},
-    ),
-    "repeated outcome": (
-        LONG.assign(reward=LONG.groupby("episode").reward.transform("sum")),
-        {"context": "x_*", "outcome_at_end": True},
-    ),
-    "short episodes": (SHORT, {"context": "x_*", "short_episodes": "ended"}),
-    "marked ends": (
-        SHORT.assign(left=SHORT.episode % 6 == 0).assign(
-            left=lambda f: f.left | (f.step + f.episode % 6 == 6)
-        ),
-        {"context": "x_*", "ended": "left"},
-    ),
-    "one step, and a total": (
-        pd.concat([LONG.iloc[:, 2:], pd.DataFrame({"action": ["Total"], "reward": [LONG.reward.sum()]})]),
-        {"context": "x_*", "episode": None},
-    ),
-    "wide": (WIDE, AS_WIDE),
-    "wide, and some stop early": (
-        WIDE.assign(A2=WIDE.A2[15:], bmi4=WIDE.bmi4[15:], responder2=WIDE.responder2[15:]),
-        AS_WIDE,
-    ),
-    "wide, with rewards and no id": (
-        pd.DataFrame({"age": BMI[:, 0], "trt_1": WIDE.A1, "y_1": WIDE.x1, "trt_2": WIDE.A2, "y_2": WIDE.x2}),
-        {"context": "age", "episode": None, "wide": {"action": ["trt_1", "trt_2"], "reward": ["y_1", "y_2"]}},
+    "a space": (LONG, {"context": [], "space": tp.Space([0], ["wait", "drug", "call"], 2)}, {}),
+    "wide": (
+        WIDE,
+        {"context": FEATURES, "action": "A1,A2", "cost": "y_*", "wide": {"bmi": [None, "bmi4"]}},
+        {"episode": None, "action": "action", "cost": "cost"}
+        | {"wide": {"bmi": [None, "bmi4"], "action": ["A1", "A2"], "cost": ["y_1", "y_2"]}},
     ),
 }
 
@@ -92,12 +58,18 @@ def suggested(printed):
     return shlex.split(line)[1:]
 
 
-def log_of(command, monkeypatch):
+def log_of(*words):
     """The log that a `fit` command reads."""
-    logs, unsaved = [], SimpleNamespace(save=lambda path: None, report=SimpleNamespace(outcome=None))
-    with monkeypatch.context() as patch:
-        patch.setattr(tp, "fit", lambda log, **_: logs.append(log) or unsaved)
-        run(*command)
+    logs = []
+
+    def stop(log, **_):
+        logs.append(log)
+        raise tp.InputError("read")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tp, "fit", stop)
+        printed = run(*words, code=2)
+    assert logs, printed
     return logs[0]
 
 
@@ -107,72 +79,133 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", TABLES)
-def test_the_suggested_command_reads_the_table_as_it_is_meant(kind, monkeypatch):
-    frame, keywords = TABLES[kind]
+def test_the_keywords_the_command_and_the_spec_read_the_table_as_it_is_meant(kind):
+    frame, said, needed = TABLES[kind]
     frame.to_csv("the log.csv", index=False)
-    printed = run("inspect", "the log.csv")
-    assert "would refuse" not in printed
-    assert_same_episodes(
-        log_of(suggested(printed), monkeypatch).episodes, tp.read_log(frame, **keywords).episodes
-    )
+    meant, found = tp.read_log(frame, **said | needed), inspect("the log.csv", **said)
+    assert (found.blanks, found.refusal) == ([], "")
+    assert inspect(frame, **said).keywords == found.keywords
+    found.save("spec.toml")
+    assert_same_log(tp.read_log(frame, **found.keywords), meant)
+    assert_same_log(log_of(*suggested(str(found))), meant)
+    assert_same_log(log_of("fit", "the log.csv", "--spec", "spec.toml", "-o", "p.tplan"), meant)
+    if "space" not in said:
+        assert_same_log(tp.read_log(frame, **tomllib.loads(Path("spec.toml").read_text("utf-8"))), meant)
 
 
-def test_a_titled_wide_workbook_reaches_a_policy_in_two_commands():
+@pytest.mark.parametrize("seed", range(4))
+def test_names_that_say_nothing_leave_blanks_and_the_structure_ranks_the_candidates(seed):
+    frame = clinic(60, seed).drop(columns=["state", "next_state"]).rename(columns=NAMES | {"propensity": "p"})
+    frame = frame.sample(frac=1, random_state=seed).sample(frac=1, axis=1, random_state=seed)
+    found = inspect(frame)
+    assert found.keywords == {} and found.blanks == ["episode", "action", "reward", "context"]
+    assert list(found.candidates["episode"])[:2] == ["", "who"]
+    assert [next(iter(found.candidates[part])) for part in ("step", "action")] == ["k", "given"]
+    found = inspect(frame, episode="who", step="k", action="given")
+    assert next(iter(found.candidates["reward"])) == "z"
+    assert set(found.candidates["context"]) == {"x_age", "x_site"}
+    assert list(found.candidates["propensity"]) == ["p"]
+    assert "reward=___, context=___)" in str(found)
+
+
+def test_no_column_enters_the_context_unasked_and_likely_outcomes_are_marked():
+    visit, noise = RNG.random(2000) < 0.2, RNG.normal(size=2000)
+    bought = visit & (RNG.random(2000) < 0.3)
+    frame = pd.DataFrame({"recency": noise, "action": RNG.integers(3, size=2000), "reward": 1 * bought})
+    frame = frame.assign(visit=1 * visit, spend=bought * RNG.exponential(size=2000), z=bought + noise / 99)
+    frame.to_csv("log.csv", index=False)
+    assert " ".join(suggested(run("inspect", "log.csv"))).endswith("--context ___ -o policy.tplan")
+    reasons = inspect(frame).candidates["context"]
+    assert [name for name in reasons if "outcome" in reasons[name][-1]] == ["visit", "spend", "z"]
+
+
+def test_a_titled_wide_workbook_reaches_a_policy():
     with pd.ExcelWriter("trial.xlsx") as book:
         WIDE.to_excel(book, sheet_name="data", index=False, startrow=2)
         book.sheets["data"]["A1"] = "The trial"
-    printed = run("inspect", "trial.xlsx")
-    assert "Layout: wide" in printed
-    assert "'bmi12' looks like something known only afterwards" in printed
+    assert "--action A1,A2" in run("inspect", "trial.xlsx")
+    printed = run("inspect", "trial.xlsx", "--action", "A1,A2", "--reward", "y_2", "--context", "Age*")
+    assert "bmi0,bmi4" in printed
     run(*suggested(printed))
     assert tp.load("policy.tplan").actions == ["diet", "drug"]
 
 
-def test_decimal_commas_are_noticed(monkeypatch):
+def test_decimal_commas_are_noticed_and_ambiguous_dates_left_blank():
     LONG.to_csv("log.csv", index=False, sep=";", decimal=",")
-    log = log_of(suggested(run("inspect", "log.csv")), monkeypatch)
-    assert_same_episodes(log.episodes, tp.read_log(LONG, "x_*").episodes)
-
-
-def test_columns_are_described_and_doubtful_ones_left_out():
-    total = LONG.groupby("episode").reward.transform("sum")
-    frame = LONG.assign(
-        x_age=LONG.x_age.where(LONG.episode > 2),
-        mail=LONG.episode.astype(str) + "@example.org",
-        z=3 * total + RNG.normal(0, 0.1, 60)[LONG.episode],
-        discharged_to=np.where(LONG.episode % 2, "home", "ward"),
-        born="1/5/84",
-        mass=(50 + LONG.episode % 30).astype(str) + " kg",
-        blank=None,
+    assert_same_log(log_of(*suggested(run("inspect log.csv --context x_*"))), tp.read_log(LONG, "x_*"))
+    found = inspect(LONG.assign(step=np.where(LONG.step, "02/01/2024", "01/02/2024")), context=[])
+    assert found.blanks == ["date_format"] and {"%d/%m/%Y", "%m/%d/%Y"} <= set(
+        found.candidates["date_format"]
     )
-    frame.loc[frame.episode > 9, "born"] = "2/5/84"
-    frame.to_csv("log.csv", index=False)
+
+
+def test_columns_are_described():
+    frame = LONG.assign(x_age=LONG.x_age.where(LONG.episode > 2), blank=None)
+    frame.assign(mass=(50 + LONG.episode % 30).astype(str) + " kg").to_csv("log.csv", index=False)
     printed = run("inspect", "log.csv")
     lines = {" ".join(line.split()) for line in printed.splitlines()}
-    counts = pd.crosstab(LONG.step, LONG.action)
-    assert {"x_age numbers 6 fixed context -1.5 to 1.5", "blank empty 120 fixed empty"} <= lines
-    assert {"Step drug wait", f"1 {counts.drug[1]} {counts.wait[1]}"} <= lines
-    for name, why in {
-        "mail": "an id",
-        "z": "afterwards",
-        "discharged_to": "afterwards",
-        "born": "dates",
-        "mass": "unit",
-    }.items():
-        assert any(line.startswith(f"- {name!r}") and why in line for line in lines)
-    assert suggested(printed) == ["fit", "log.csv", "--context", "x_age,x_site", "-o", "policy.tplan"]
-
-
-def test_a_guess_can_be_corrected_and_a_refusal_is_foretold():
-    WIDE.rename(columns={"A1": "induction", "A2": "maintenance"}).to_csv("log.csv", index=False)
-    words = suggested(run("inspect", "log.csv", "--action", "induction,maintenance", "--cost", "bmi12"))
-    assert {"action=induction,maintenance", "bmi=bmi0,bmi4", "bmi12"} <= set(words)
-    LONG.assign(propensity=50).to_csv("log.csv", index=False)
-    assert "divide by 100" in run("inspect", "log.csv")
+    assert {"x_age numbers 6 4 -1.5 to 1.5", "blank empty 120 0", "step whole numbers 0 2 step 0, 1"} <= lines
+    assert f"'drug': {(LONG.action == 'drug').sum()}" in printed and "no unit" in printed
     assert "Did you mean" in run("inspect", "log.csv", "--action", "acton", code=2)
 
 
+def test_a_refusal_is_foretold_and_its_options_can_be_pasted():
+    LONG[(LONG.step == 0) | (LONG.episode % 3 > 0)].to_csv("log.csv", index=False)
+    found = inspect("log.csv", context=[])
+    assert "short_episodes" not in found.keywords and "\n  --short-episodes censored\n" in str(found)
+    for option in ("--short-episodes ended", "--short-episodes censored"):
+        assert option in options_in(found.refusal)
+        assert len(log_of(*suggested(str(found)), *shlex.split(option))) == 60
+    said = "Pass timed=True (--timed), step=None, list them in `visits` (--visits) or give (--no-ongoing)."
+    assert options_in(said) == ["--timed", "--step ''", "--visits ___", "--no-ongoing"]
+
+
 @pytest.mark.parametrize("text", ["a\n1\n", "a,b\n,x\n", "id,a1,a2\n1,,\n1,,\n", "a,b\nx,y\nx,z\n"])
-def test_a_table_that_is_no_log_is_still_described(text, tmp_path):
-    (tmp_path / "log.csv").write_text(text)
-    assert "would refuse" in run("inspect", "log.csv")
+def test_a_table_that_is_no_log_is_still_described(text):
+    Path("log.csv").write_text(text)
+    assert "--action ___ --reward ___" in run("inspect", "log.csv")
+
+
+def test_a_spec_has_its_blanks_as_comments_and_replaces_no_file():
+    LONG.rename(columns={"action": "given\nx = 1"}).to_csv("log.csv", index=False)
+    run("inspect log.csv --discount 0.9 --spec spec.toml")
+    text = Path("spec.toml").read_text("utf-8")
+    assert tomllib.loads(text) == {"discount": 0.9} and "\n# action =\n" in text
+    for name in ("spec.toml", "log.csv"):
+        before = Path(name).read_bytes()
+        assert "was not replaced" in refusal(inspect("log.csv").save, name)
+        assert Path(name).read_bytes() == before
+
+
+def test_options_override_a_spec_but_drop_none_of_its_rules():
+    LONG.to_csv("log.csv", index=False)
+    Path("s.toml").write_text(
+        'context = "x_*"\ncost = "x_age"\ntimed = true\n[at_most]\ndrug = 2\n', "utf-8-sig"
+    )
+    log = log_of(
+        "fit log.csv --spec s.toml -o p --context x_site --reward reward --no-timed --at-most wait=2"
+    )
+    meant = tp.read_log(LONG, "x_site", at_most={"drug": 2, "wait": 2})
+    assert log.schema.reading == meant.schema.reading
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('acton = "a"', "Did you mean 'action'"),
+        ("action = a", "line 1"),
+        ("", "context ="),
+        ("sheet = 1", "quotes"),
+    ],
+)
+def test_a_bad_spec_is_refused(text, said):
+    Path("s.toml").write_text(text)
+    assert said in run("evaluate log.csv --spec s.toml", code=2)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(
+    st.dictionaries(st.text(), st.text() | st.booleans() | st.lists(st.floats(-1e30, 1e30) | st.integers()))
+)
+def test_toml_reads_back_what_was_written(value):
+    assert tomllib.loads(f"value = {as_toml(value)}") == {"value": value}

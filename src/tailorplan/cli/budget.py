@@ -47,24 +47,18 @@ def budget(
     problem = (_numbers(layers, int, "--layers"), actions, epsilon, delta, dimension)
     reaches = _numbers(reach, float, "--reach")
 
-    def variants(methods: tuple[str, ...], losses: tuple[str, ...]) -> list["Budget"]:
-        return [
-            schedule.budget(name, *problem, kind, reaches, constant, fat_shattering)
-            for name in methods
-            for kind in losses
-        ]
+    def plan(name: str, kind: str) -> "Budget":
+        return schedule.budget(name, *problem, kind, reaches, constant, fat_shattering)
 
-    if method == "all":
-        compared = variants(schedule.METHODS, schedule.LOSSES if loss is None else (loss,))
-    else:
-        compared = variants((method,), ("squared" if loss is None else loss,))
+    chosen = None if method == "all" else plan(method, "squared" if loss is None else loss)
+    losses = schedule.LOSSES if chosen or loss is None else [loss]
+    compared = [plan(name, kind) for name in schedule.METHODS for kind in losses]
     typer.echo(
         f"Layers {layers}; {actions} actions; epsilon {epsilon}; delta {delta}; dimension {dimension}; "
         f"reach {reach}; constant {constant}.\n"
     )
-    if method != "all":
-        _show_rows(compared[0])
-        compared = variants(schedule.METHODS, schedule.LOSSES)
+    if chosen:
+        _show_rows(chosen)
     _show(
         ["Method", "Loss", "Episodes", "Oracle calls", f"At {rate:,g} a second"],
         [

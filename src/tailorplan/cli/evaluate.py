@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from tailorplan.cli.log_options import LogOptions, with_log_options
+from tailorplan.cli.log_options import Reading, Spec, read, with_log_options
 from tailorplan.cli.options import (
     AllowPickle,
     Jobs,
@@ -14,18 +14,19 @@ from tailorplan.cli.options import (
     Scheduler,
     Seed,
     Shares,
+    all_items,
     items,
-    learners,
     refuse_overwriting,
     shares,
 )
 from tailorplan.errors import InputError
 
 
-@with_log_options
+@with_log_options()
 def evaluate(
     log: Annotated[Path, typer.Argument(metavar="LOG", help="A table of past cases, as for `fit`.")],
-    reading: LogOptions,
+    reading: Reading,
+    spec: Spec = None,
     policy: Annotated[
         list[Path] | None,
         Option("--policy", metavar="POLICY", help="A saved policy that has not seen this log. Repeatable."),
@@ -51,7 +52,7 @@ def evaluate(
     ] = None,
     folds: Annotated[int, Option(min=2, help="The parts that are held out in turn.")] = 5,
     repeats: Annotated[
-        int | None, Option(min=1, help="How often to deal the folds. By default up to 3 for small logs.")
+        int | None, Option(min=1, help="How often to redraw the folds. By default up to 3 for small logs.")
     ] = None,
     n_jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -84,19 +85,21 @@ def evaluate(
             f"--{'split' if split else 'learner'} is for cross-validation. "
             "Leave it out, or else --policy, --rule and --regime."
         )
-    read = reading.read(log, **next(iter(saved.values())).schema.reading if saved else {})
-    rows = Transitions(read.schema, read.episodes)
-    columns = [starting_column(rows, name)[0] for text in by or () for name in items(text)]
+    logged = read(log, reading, spec, next(iter(saved.values())).schema.reading if saved else None)
+    rows = Transitions(logged.schema, logged.episodes)
+    columns = [starting_column(rows, name)[0] for name in all_items(by)]
     options: dict[str, Any] = {"seed": seed, "folds": folds, "repeats": repeats, "n_jobs": n_jobs}
     options["capacity"] = shares(capacity)
     with on_cluster(scheduler):
         result: tp.Estimate | tp.Comparison
         if len(judged) > 1:
-            result = tp.compare(judged, read, **options)
+            result = tp.compare(judged, logged, **options)
         elif judged:
-            result = tp.evaluate(next(iter(judged.values())), read, **options)
+            result = tp.evaluate(next(iter(judged.values())), logged, **options)
         else:
-            result = tp.cross_validate(read, learner=learners(learner), split=split or "case", **options)
+            result = tp.cross_validate(
+                logged, learner=all_items(learner or ["auto"]), split=split or "case", **options
+            )
     typer.echo(result.to_json(columns) if json else result.sheet(columns).text())
     if report is not None:
         tp.write_report(result, report, columns or None)

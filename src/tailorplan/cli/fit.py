@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from tailorplan.cli.log_options import LogOptions, with_log_options
-from tailorplan.cli.options import Learners, PolicyOutput, Seed, Shares, learners, refuse_overwriting, shares
+from tailorplan.cli.log_options import Reading, Spec, read, with_log_options
+from tailorplan.cli.options import Learners, PolicyOutput, Seed, Shares, all_items, refuse_overwriting, shares
 
 
-@with_log_options
+@with_log_options()
 def fit(
     log: Annotated[
         Path,
@@ -18,7 +18,8 @@ def fit(
         ),
     ],
     output: PolicyOutput,
-    reading: LogOptions,
+    reading: Reading,
+    spec: Spec = None,
     learner: Learners = None,
     capacity: Shares = None,
     seed: Seed = 0,
@@ -33,9 +34,9 @@ def fit(
     refuse_overwriting(output, log)
     check_target(output)
     limits = shares(capacity)
-    episodes = reading.read(log)
+    episodes = read(log, reading, spec)
     typer.echo(episodes)
-    policy = tp.fit(episodes, seed=seed, learner=learners(learner), capacity=limits)
+    policy = tp.fit(episodes, seed=seed, learner=all_items(learner or ["auto"]), capacity=limits)
     policy.save(output)
     if outcome := policy.report.outcome:
         typer.echo(f"\n{outcome}\n")

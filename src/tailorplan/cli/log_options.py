@@ -3,178 +3,118 @@
 import functools
 import inspect
 import json
+import tomllib
 from collections.abc import Callable
-from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from tailorplan.cli import options
-from tailorplan.cli.options import items, pairs
+from tailorplan.cli.options import items, labels, pairs
 from tailorplan.errors import InputError
 
 if TYPE_CHECKING:
     from tailorplan.ingest.log import Log
 
+Reading = dict[str, Any]
+"""The keywords of `read_log` that a command was given."""
 
-def _column(meaning: str) -> Any:
-    return Option(metavar="COLUMN", help=meaning)
+
+def _one(help: str, metavar: str = "COLUMN", kind: type = str) -> Any:
+    return Annotated[kind | None, Option(metavar=metavar, help=help)]
 
 
-@dataclass(frozen=True)
-class LogOptions:
-    """The keywords of `read_log`, as options. A command gets them through `with_log_options`."""
+def _many(help: str, metavar: str = "COLUMNS") -> Any:
+    return _one(help, metavar, list[str])
 
-    context: Annotated[
-        list[str] | None,
-        Option(
-            metavar="COLUMNS",
-            help="Features fixed at an episode's start: names or globs such as 'x_*', repeated or "
-            "separated by commas; '' for none. Needed to read a log.",
+
+def _switch(name: str, help: str) -> Any:
+    return Annotated[bool | None, Option(f"--{name}/--no-{name}", help=help)]
+
+
+_GROUPS: dict[str, dict[str, Any]] = {
+    "What a policy may read": {
+        "context": _many(
+            "Features fixed at an episode's start: names or globs such as 'x_*', repeated or separated by "
+            "commas; '' for none. Needed to read a log."
         ),
-    ] = None
-    measurements: options.Measurements = None
-    episode: Annotated[
-        str | None, _column("Which case a row belongs to. By default 'episode'; '' makes each row a case.")
-    ] = None
-    step: Annotated[
-        str | None,
-        _column("Numbers, dates or names such as V2. By default 'step'; '' goes by the file's order."),
-    ] = None
-    wide: options.WideColumns = None
-    visits: options.Visits = None
-    timed: options.Timed = None
-    date_format: options.DateFormat = None
-    state: Annotated[
-        list[str] | None, _column("The state; repeat it to combine columns. By default 'state', if any.")
-    ] = None
-    bins: Annotated[
-        list[str] | None,
-        Option(
-            metavar="COLUMN=CUTS",
-            help="Cut a numeric state column at edges (bp=120,140; one edge is bp=120.0) or into "
-            "equally filled bins (bp=3). Repeatable.",
+        "measurements": _many("Numbers or categories taken before each row's action: names or globs."),
+        "state": _many("The state; repeat it to combine columns. By default 'state', if any.", "COLUMN"),
+        "next_state": _many("The state reached. By default 'next_state', if any; '' ignores it.", "COLUMN"),
+        "bins": _many(
+            "Cut a numeric state column at edges (bp=120,140; one edge is bp=120.0) or into equally filled "
+            "bins (bp=3). Repeatable.",
+            "COLUMN=CUTS",
         ),
-    ] = None
-    action: Annotated[str | None, _column("The action taken. By default 'action'.")] = None
-    reward: Annotated[str | None, _column("What to maximise. By default 'reward'.")] = None
-    cost: Annotated[str | None, _column("What to minimise, in place of --reward.")] = None
-    outcome_at_end: Annotated[
-        bool | None,
-        Option(
-            "--outcome-at-end/--no-outcome-at-end",
-            help="Whether a reward that is repeated on an episode's rows is one outcome for the whole of it.",
+        "categorical": _many("Context or measurements that are categories though they hold numbers."),
+    },
+    "Cases and steps": {
+        "episode": _one("Which case a row belongs to. By default 'episode'; '' makes each row a case."),
+        "step": _one("Numbers, dates or names such as V2. By default 'step'; '' goes by the file's order."),
+        "wide": options.WideColumns,
+        "visits": _one("The steps' names in order, unless they are numbered one by one.", "V,W"),
+        "timed": _switch("timed", "The steps are only times: each case starts at its own first row."),
+        "date_format": _one("How the steps' dates are written, such as %d/%m/%Y.", "FORM"),
+    },
+    "What was done, and what came of it": {
+        "action": _one("The action taken. By default 'action'."),
+        "propensity": _one("The logged action's probability. By default 'propensity', if any."),
+        "reward": _one("What to maximise. By default 'reward'."),
+        "cost": _one("What to minimise, in place of --reward."),
+        "outcome_at_end": _switch(
+            "outcome-at-end", "Whether a reward repeated on an episode's rows is one outcome for all of it."
         ),
-    ] = None
-    event: Annotated[str | None, _column("Makes the reward a time to an event; true if it was seen.")] = None
-    follow_up: Annotated[
-        float | None, Option(metavar="TIME", help="Count the time to an event up to this.")
-    ] = None
-    outcomes: Annotated[
-        list[str] | None, Option(metavar="COLUMNS", help="Other outcomes to report, such as side effects.")
-    ] = None
-    discount: options.Discount = None
-    next_state: Annotated[
-        list[str] | None, _column("The state reached. By default 'next_state', if any; '' ignores it.")
-    ] = None
-    propensity: Annotated[
-        str | None, _column("The logged action's probability. By default 'propensity', if any.")
-    ] = None
-    censored: Annotated[
-        str | None, _column("True on the last row before follow-up stopped. By default 'censored', if any.")
-    ] = None
-    observed: Annotated[
-        str | None, _column("The reverse of --censored: true while the case is followed.")
-    ] = None
-    ended: Annotated[str | None, _column("True on the row after which the case has no future.")] = None
-    ongoing: options.Ongoing = None
-    weight: Annotated[str | None, _column("Each episode's sampling weight.")] = None
-    cluster: Annotated[str | None, _column("Groups episodes that are not independent (site, school).")] = None
-    categorical: Annotated[
-        list[str] | None,
-        Option(
-            metavar="COLUMNS", help="Context or measurements that are categories though they hold numbers."
-        ),
-    ] = None
-    short_episodes: Annotated[
-        str | None,
-        Option(metavar="ended|censored", help="Why some episodes are short, where the log does not say."),
-    ] = None
-    space: Annotated[
-        str | None,
-        Option(
-            metavar="JSON|FILE",
-            help='Declare the problem: {"states": [...], "actions": [...], "horizon": 4, "terminal": [...]}, '
+        "event": _one("Makes the reward a time to an event; true if it was seen."),
+        "follow_up": _one("Count the time to an event up to this.", "TIME", float),
+        "outcomes": _many("Other outcomes to report, such as side effects."),
+        "discount": _one("What a reward is worth one step earlier, such as 0.95.", "SHARE", float),
+    },
+    "How episodes end": {
+        "ended": _one("True on the row after which the case has no future."),
+        "censored": _one("True on the last row before follow-up stopped. By default 'censored', if any."),
+        "observed": _one("The reverse of --censored: true while the case is followed."),
+        "short_episodes": _one("Why some episodes are short, where the log does not say.", "ended|censored"),
+        "ongoing": _switch("ongoing", "There is no horizon: cases join at any time. Needs --discount."),
+    },
+    "How cases were sampled": {
+        "cluster": _one("Groups episodes that are not independent (site, school)."),
+        "weight": _one("Each episode's sampling weight."),
+    },
+    "The problem and its rules": {
+        "space": _one(
+            'Declare the problem: {"states": [...], "actions": [...], "horizon": 4, "terminal": [...]}, '
             "a .json file of that, or a saved policy, whose rules and column names then hold too.",
+            "JSON|FILE",
         ),
-    ] = None
-    allowed: options.Allowed = None
-    eligible: options.Eligible = None
-    at_most: options.AtMost = None
-    no_repeat: options.NoRepeat = None
-    no_restart: options.NoRestart = None
-    never_after: options.NeverAfter = None
-    delimiter: options.Delimiter = None
-    decimal: options.Decimal = None
-    encoding: options.Encoding = None
-    skip: options.Skip = None
-    sheet: options.Sheet = None
-
-    def read(self, path: Path, **defaults: Any) -> "Log":
-        """Read the log at `path`. `defaults` are keywords of `read_log`, for options that were not given."""
-        from tailorplan.ingest.reading import read_log
-
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        given |= {name: None for name, value in given.items() if value in ("", [""])}
-        if self.context is not None:
-            given["context"] = [pattern for pattern in self.context if pattern]
-        elif "context" not in defaults:
-            raise InputError(
-                "Name the context columns with --context, such as --context 'x_*', or give --context '' for "
-                "none. They are never guessed, because other columns may hold outcomes."
-            )
-        if self.space:
-            defaults |= _declared(given.pop("space"))
-        for rivals in (("reward", "cost"), ("censored", "observed")):
-            if given.keys() & rivals:
-                defaults = {name: value for name, value in defaults.items() if name not in rivals}
-        if given.get("bins"):
-            given["bins"] = {
-                name: _cuts(text) for name, text in pairs(self.bins, "--bins COLUMN=CUTS").items()
-            }
-        if given.get("wide"):
-            given["wide"] = options.wide_columns(self.wide)
-        if self.visits:
-            given["visits"] = options.labels(self.visits)
-        rules = (self.allowed, self.eligible, self.at_most, self.no_repeat, self.no_restart, self.never_after)
-        for name, rule in options.rules(*rules).items():  # one more rule never drops a policy's others
-            given[name] = (
-                defaults.get(name, {}) | rule if isinstance(rule, dict) else defaults.get(name, []) + rule
-            )
-        return read_log(path, **defaults | given)
-
-
-def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's parameter `reading: LogOptions` into one option for each field.
-
-    Where the command has a parameter of a field's name, both get its value.
-    """
-    own = {name: p for name, p in inspect.signature(command).parameters.items() if name != "reading"}
-    parameters = [*own.values()] + [
-        inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=field.type)
-        for field in fields(LogOptions)
-        if field.name not in own
-    ]
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        reading = LogOptions(**{field.name: arguments[field.name] for field in fields(LogOptions)})
-        command(**{name: arguments[name] for name in own}, reading=reading)
-
-    vars(run)["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+        "allowed": _many("The only actions allowed in a state. Repeat for each such state.", "STATE=A,B"),
+        "eligible": _many(
+            "A true/false column that says who may get an action. Repeatable.", "ACTION=COLUMN"
+        ),
+        "at_most": _many("The most times that a case may get an action. Repeatable.", "ACTION=COUNT"),
+        "no_repeat": _many("Actions that may not be given twice running.", "A,B"),
+        "no_restart": _many("Actions that may not be taken up again once stopped.", "A,B"),
+        "never_after": _many(
+            "An action that may never be given after any of these. Repeatable.", "ACTION=A,B"
+        ),
+    },
+    "The file": {
+        "delimiter": options.Delimiter,
+        "decimal": options.Decimal,
+        "encoding": options.Encoding,
+        "skip": options.Skip,
+        "sheet": options.Sheet,
+    },
+}
+_OPTIONS = {name: option for group in _GROUPS.values() for name, option in group.items()}
+_GROUP_OF = {name: title for title, group in _GROUPS.items() for name in group}
+RULES = ("allowed", "eligible", "at_most", "no_repeat", "no_restart", "never_after")
+Spec = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE", help="A TOML file of the options below, such as `inspect` writes. They override it."
+    ),
+]
 
 
 def _cuts(text: str) -> int | list[float]:
@@ -184,18 +124,132 @@ def _cuts(text: str) -> int | list[float]:
         raise InputError(f"--bins takes a count (bp=3) or edges (bp=120,140), found {text!r}.") from None
 
 
-def _declared(text: str) -> dict[str, Any]:
+def _mapping(form: str, value: Callable[[str], Any]) -> Callable[[list[str]], dict[str, Any]]:
+    return lambda texts: {key: value(text) for key, text in pairs(texts, form).items()}
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "context": lambda patterns: [pattern for pattern in patterns if pattern],
+    "bins": _mapping("--bins COLUMN=CUTS", _cuts),
+    "wide": options.wide_columns,
+    "visits": labels,
+    "allowed": _mapping("--allowed STATE=ACTION,ACTION", items),
+    "eligible": _mapping("--eligible ACTION=COLUMN", str),
+    "at_most": _mapping("--at-most ACTION=COUNT", lambda text: int(text) if text.isdecimal() else text),
+    "no_repeat": options.all_items,
+    "no_restart": options.all_items,
+    "never_after": _mapping("--never-after ACTION=A,B", items),
+}
+
+
+def with_log_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Turn a command's parameter `reading` into an option for each of these keywords, by default for all."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = [p for name, p in inspect.signature(command).parameters.items() if name != "reading"]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_OPTIONS[name])
+            for name in names or _OPTIONS
+        ]
+
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            given = {p.name: value for p in added if (value := arguments.pop(p.name)) is not None}
+            command(**arguments, reading={name: _parsed(name, value) for name, value in given.items()})
+
+        vars(run)["__signature__"] = inspect.Signature(own + added)
+        vars(run)["groups"] = {parameter.name: _GROUP_OF[parameter.name] for parameter in added}
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+        return run
+
+    return decorate
+
+
+def _parsed(name: str, value: Any) -> Any:
+    if value in ("", [""]) and name not in ("context", *RULES):
+        return None
+    return _PARSERS[name](value) if name in _PARSERS else value
+
+
+def resolved(reading: Reading, spec: Path | None = None, defaults: Reading | None = None) -> Reading:
+    """A policy's `defaults`, overridden in turn by what --space declares, a `spec` file and the options."""
+    declared = _declared(reading["space"]) if reading.get("space") else {}
+    given = reading | {"space": declared["space"]} if declared else reading
+    return functools.reduce(_overridden, [declared, _from_spec(spec) if spec else {}, given], defaults or {})
+
+
+def read(path: Path, reading: Reading, spec: Path | None, defaults: Reading | None = None) -> "Log":
+    from tailorplan.ingest.reading import read_log
+
+    keywords = resolved(reading, spec, defaults)
+    if "context" not in keywords:
+        raise InputError(
+            "Name the context columns with --context, such as --context 'x_*', or give --context '' for "
+            "none. They are never guessed, because other columns may hold outcomes."
+            + f' In {spec}, that is context = ["x_*"] or context = [].'
+            * bool(spec)
+        )
+    return read_log(path, **keywords)
+
+
+def _overridden(earlier: Reading, later: Reading) -> Reading:
+    """A later keyword replaces its namesake and its opposite. One more rule never drops the others."""
+    opposites = {"reward": "cost", "cost": "reward", "censored": "observed", "observed": "censored"}
+    merged = {name: value for name, value in earlier.items() if opposites.get(name) not in later} | later
+    for name in RULES:
+        old, new = earlier.get(name), later.get(name)
+        if old and not new:
+            merged[name] = old
+        elif old and new:
+            merged[name] = old | new if type(old) is type(new) is dict else _list(old) + _list(new)
+    return merged
+
+
+def _list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _from_spec(path: Path) -> Reading:
+    from tailorplan.data.labels import suggestion
+
+    try:
+        spec = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f'--spec {path}: {error}. Expected UTF-8 TOML, such as action = "arm".') from None
+    for name, value in spec.items():
+        if name not in _OPTIONS:
+            raise InputError(
+                f"--spec {path}: {name!r} is no keyword of `read_log`.{suggestion(name, list(_OPTIONS))} "
+                f"The keywords are: {', '.join(_OPTIONS)}."
+            )
+        if name == "space":
+            spec[name] = _space(lambda given=value: given, f"--spec {path}, space")
+        elif value in ("", []) and name != "context":
+            spec[name] = None
+        elif name in ("date_format", "delimiter", "encoding", "sheet") and not isinstance(value, str):
+            raise InputError(f"--spec {path}: {name} must be text in quotes, found {value!r}.")
+    return spec
+
+
+def _declared(text: str) -> Reading:
     """The keywords of `read_log` that --space sets."""
-    from tailorplan.data.space import Space
     from tailorplan.loading import load
 
     inline = text.lstrip().startswith("{")
     if not inline and not text.lower().endswith(".json"):
         return load(text).schema.declarations
+    return {
+        "space": _space(lambda: json.loads(text if inline else Path(text).read_bytes()), f"--space {text}")
+    }
+
+
+def _space(arguments: Callable[..., Any], origin: str) -> Any:
+    from tailorplan.data.space import Space
+
     try:
-        return {"space": Space(**json.loads(text if inline else Path(text).read_bytes()))}
+        return Space(**arguments())
     except (OSError, TypeError, ValueError) as error:
         raise InputError(
-            f"--space {text}: {error}. Expected JSON such as "
+            f"{origin}: {error}. Expected the arguments of a Space, in JSON such as "
             '{"states": ["low", "high"], "actions": ["wait", "treat"], "horizon": 4}.'
         ) from None

@@ -36,14 +36,6 @@ Shares = Annotated[
 AllowPickle = Annotated[
     bool, Option("--allow-pickle", help="Load a policy saved with allow_pickle. It can run any code.")
 ]
-Allowed = Annotated[
-    list[str] | None,
-    Option(metavar="STATE=A,B", help="The only actions allowed in a state. Repeat for each such state."),
-]
-Eligible = Annotated[
-    list[str] | None,
-    Option(metavar="ACTION=COLUMN", help="A true/false column that says who may get an action. Repeatable."),
-]
 Delimiter = Annotated[str | None, Option(metavar="CHAR", help="The field separator, if it is misjudged.")]
 Decimal = Annotated[str | None, Option(metavar="CHAR", help="The decimal mark: '.' (the default) or ','.")]
 Encoding = Annotated[
@@ -52,39 +44,6 @@ Encoding = Annotated[
 Skip = Annotated[int | None, Option(min=0, metavar="LINES", help="Lines above the header, if misjudged.")]
 Sheet = Annotated[
     str | None, Option(metavar="NAME", help="A workbook's sheet. By default the one that has the columns.")
-]
-AtMost = Annotated[
-    list[str] | None,
-    Option(metavar="ACTION=COUNT", help="The most times that a case may get an action. Repeatable."),
-]
-NoRepeat = Annotated[
-    list[str] | None, Option(metavar="A,B", help="Actions that may not be given twice running.")
-]
-NoRestart = Annotated[
-    list[str] | None, Option(metavar="A,B", help="Actions that may not be taken up again once stopped.")
-]
-NeverAfter = Annotated[
-    list[str] | None,
-    Option(metavar="ACTION=A,B", help="An action that may never be given after any of these. Repeatable."),
-]
-Measurements = Annotated[
-    list[str] | None,
-    Option(metavar="COLUMNS", help="Numbers or categories taken before each row's action: names or globs."),
-]
-Visits = Annotated[
-    str | None, Option(metavar="V,W", help="The steps' names in order, unless they are numbered one by one.")
-]
-Timed = Annotated[
-    bool | None, Option("--timed", help="The steps are only times: each case starts at its own first row.")
-]
-DateFormat = Annotated[
-    str | None, Option(metavar="FORM", help="How the steps' dates are written, such as %d/%m/%Y.")
-]
-Ongoing = Annotated[
-    bool | None, Option("--ongoing", help="There is no horizon: cases join at any time. Needs --discount.")
-]
-Discount = Annotated[
-    float | None, Option(metavar="SHARE", help="What a reward is worth one step earlier, such as 0.95.")
 ]
 WideColumns = Annotated[
     list[str] | None,
@@ -97,7 +56,18 @@ WideColumns = Annotated[
 
 
 class Command(TyperCommand):
-    """Refuses an option that takes one value and is given twice, where the first would be dropped."""
+    """Groups the options in its help, and refuses one given twice where the first value would be dropped."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups = getattr(self.callback, "groups", {})
+        sections: dict[str, list] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            if record := parameter.get_help_record(ctx):
+                sections.setdefault(groups.get(parameter.name, usual), []).append(record)
+        for title in filter(sections.get, sections):
+            with formatter.section(title):
+                formatter.write_dl(sections[title])
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = Counter(() if ctx.resilient_parsing else self.make_parser(ctx).parse_args(list(args))[2])
@@ -107,28 +77,6 @@ class Command(TyperCommand):
                     f"{'/'.join(option.opts + option.secondary_opts)} is given {times} times. Give it once."
                 )
         return super().parse_args(ctx, args)
-
-
-def rules(
-    allowed: list[str] | None = None,
-    eligible: list[str] | None = None,
-    at_most: list[str] | None = None,
-    no_repeat: list[str] | None = None,
-    no_restart: list[str] | None = None,
-    never_after: list[str] | None = None,
-) -> dict[str, Any]:
-    """The keywords of the same names, for those of these options that were given."""
-    keywords = {
-        "allowed": {s: items(text) for s, text in pairs(allowed, "--allowed STATE=ACTION,ACTION").items()},
-        "eligible": pairs(eligible, "--eligible ACTION=COLUMN"),
-        "at_most": {
-            a: int(n) if n.isdecimal() else n for a, n in pairs(at_most, "--at-most ACTION=COUNT").items()
-        },
-        "no_repeat": [action for text in no_repeat or () for action in items(text)],
-        "no_restart": [action for text in no_restart or () for action in items(text)],
-        "never_after": {a: items(text) for a, text in pairs(never_after, "--never-after ACTION=A,B").items()},
-    }
-    return {name: rule for name, rule in keywords.items() if rule}
 
 
 def wide_columns(texts: list[str] | None) -> dict[str, list[str | None]]:
@@ -147,9 +95,9 @@ def labels(text: str) -> list[str] | list[int]:
     return meant if all(type(label) is int for label in meant) else items(text)
 
 
-def learners(given: list[str] | None) -> list[str]:
-    """The names in --learner."""
-    return [name for text in given or ["auto"] for name in items(text)]
+def all_items(texts: list[str] | None) -> list[str]:
+    """The items of an option that takes a list and may be repeated."""
+    return [item for text in texts or () for item in items(text)]
 
 
 def shares(texts: list[str] | None) -> dict[str, float] | None:

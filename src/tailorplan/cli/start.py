@@ -5,14 +5,16 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from tailorplan.cli import options
-from tailorplan.cli.options import items, labels
+from tailorplan.cli.log_options import RULES, Reading, with_log_options
+from tailorplan.cli.options import PolicyOutput, items, labels
 from tailorplan.errors import InputError
 
 
+@with_log_options("measurements", "wide", "visits", "timed", "date_format", "discount", "ongoing", *RULES)
 def start(
     actions: Annotated[str, Option(metavar="A,B", help="Every action, separated by commas.")],
-    output: options.PolicyOutput,
+    output: PolicyOutput,
+    reading: Reading,
     horizon: Annotated[
         int | None, Option(min=1, help="The most steps that a case can take. Needed unless --ongoing.")
     ] = None,
@@ -25,19 +27,6 @@ def start(
     ] = None,
     first_step: Annotated[int, Option(help="The number of the first step.")] = 0,
     ordered: Annotated[bool, Option("--ordered", help="The states are listed along a scale.")] = False,
-    visits: options.Visits = None,
-    timed: options.Timed = None,
-    date_format: options.DateFormat = None,
-    ongoing: options.Ongoing = None,
-    discount: options.Discount = None,
-    measurements: options.Measurements = None,
-    wide: options.WideColumns = None,
-    allowed: options.Allowed = None,
-    eligible: options.Eligible = None,
-    at_most: options.AtMost = None,
-    no_repeat: options.NoRepeat = None,
-    no_restart: options.NoRestart = None,
-    never_after: options.NeverAfter = None,
     episode: Annotated[str, Option(metavar="COLUMN", help="The cases' column of ids.")] = "episode",
     step: Annotated[str, Option(metavar="COLUMN", help="The cases' column of steps.")] = "step",
     state: Annotated[str, Option(metavar="COLUMN", help="The cases' column of states.")] = "state",
@@ -53,7 +42,7 @@ def start(
     import tailorplan as tp
     from tailorplan.data.labels import listed
 
-    if horizon is None and not ongoing:
+    if horizon is None and not reading.get("ongoing"):
         raise InputError("Give the most steps that a case can take with --horizon, or pass --ongoing.")
     space = tp.Space(
         labels(states),
@@ -63,22 +52,9 @@ def start(
         start=start_state,
         first_step=first_step,
         ordered=ordered,
-        visits=labels(visits or ""),
+        visits=reading.pop("visits", None) or [],
     )
-    policy = tp.start(
-        space,
-        **options.rules(allowed, eligible, at_most, no_repeat, no_restart, never_after),
-        measurements=measurements,
-        discount=discount,
-        ongoing=bool(ongoing),
-        timed=bool(timed),
-        date_format=date_format,
-        wide=options.wide_columns(wide),
-        episode=episode,
-        step=step,
-        state=state,
-        action=action,
-    )
+    policy = tp.start(space, **reading, episode=episode, step=step, state=state, action=action)
     policy.save(output)
     typer.echo(
         f"Saved a policy with the actions {listed(space.actions)} to {output}.\n"

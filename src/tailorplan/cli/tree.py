@@ -6,19 +6,20 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tailorplan.cli.log_options import LogOptions, with_log_options
+from tailorplan.cli.log_options import Reading, Spec, read, with_log_options
 from tailorplan.cli.options import AllowPickle, refuse_overwriting
 from tailorplan.errors import InputError
 
 
-@with_log_options
+@with_log_options()
 def tree(
     policy: Annotated[Path, Argument(metavar="POLICY", help="A saved policy, or a saved tree.")],
-    reading: LogOptions,
+    reading: Reading,
     log: Annotated[
         Path | None,
         Argument(metavar="[LOG]", help="Cases to grow the tree on, such as the log that POLICY came from."),
     ] = None,
+    spec: Spec = None,
     leaves: Annotated[int, Option(min=2, help="The most rules.")] = 8,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="TREE", help="Save the tree, as a policy.")
@@ -41,7 +42,7 @@ def tree(
         check_target(output)
     found = load(policy, allow_pickle=allow_pickle)
     if log is not None:
-        found = found.approximate(reading.read(log, **found.schema.reading), leaves=leaves)
+        found = found.approximate(read(log, reading, spec, found.schema.reading), leaves=leaves)
     if not isinstance(found, TreePolicy):
         raise InputError(f"{policy} holds no cases to grow a tree on. Give a LOG after it.")
     shown = found.to_sql() if sql else str(found)

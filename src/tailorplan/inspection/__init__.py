@@ -1,1 +1,1 @@
-"""A first look at a table. Everything here is a guess, which is shown to the user and never acted on."""
+"""A first look at a table. Its guesses are shown to the user as candidates, and never acted on."""
