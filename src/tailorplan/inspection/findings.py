@@ -50,7 +50,9 @@ class Inspection:
         if self.refusal:
             yield f"As it stands, `fit` would refuse the table:\n{printable(self.refusal)}"
             if options := options_in(self.refusal):
-                yield "\n  ".join(["Add the option that is true of your table:", *map(printable, options)])
+                yield "\n  ".join(
+                    ["If one of these is true of your table, add it:", *map(printable, options)]
+                )
         keywords = self.keywords | dict.fromkeys(self.blanks, ...)
         fill = f", once each {BLANK} is filled in" if self.blanks else ""
         if self._file is None:

@@ -46,7 +46,9 @@ def inspect(source: Any, **keywords: Any) -> Inspection:
         >>> found.keywords, found.blanks, list(found.candidates["context"])
         ({'reward': 'y', 'episode': None}, ['context'], ['age'])
     """
-    signature(read_log).bind_partial(source, **keywords)
+    given = signature(read_log).bind_partial(**keywords)  # refuses an unknown keyword
+    usual = given.signature.parameters
+    keywords = {name: v for name, v in keywords.items() if v is not None or usual[name].default is not None}
     file = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     dialect = Dialect(**{field.name: keywords.get(field.name) for field in fields(Dialect)})
     expected = [*_BY_DEFAULT, *(name for part in _PARTS for name in _names(keywords.get(part)))]
@@ -142,7 +144,7 @@ def _candidates(
     within = f" within a {likely.name!r}" if likely else ""
     context = candidates.features(fixed, reward, f"fixed{within}" if likely else "one value for each case")
     if "context" not in parts:
-        if context:
+        if context or "episode" in found:
             found["context"] = context
         else:
             keywords["context"] = []

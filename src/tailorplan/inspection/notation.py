@@ -26,8 +26,6 @@ def as_options(keywords: Mapping[str, Any]) -> str:
 
 def _words(keyword: str, value: Any) -> Iterator[str]:
     option = keyword.replace("_", "-")
-    if value is None and _PARAMETERS[keyword].default is None:
-        return
     if isinstance(value, bool):
         yield f"--{option}" if value else f"--no-{option}"
     elif keyword == "space":
