@@ -64,7 +64,7 @@ class BackOffPriors:
             lambda: sum((self.own(other, states).toarray() for other in beside), 0 * counts),
             lambda: moved(self._near[states]),  # the action in similar states
             lambda: moved(self._moving_alike[states]),
-            lambda: self.alike[states] @ names,
+            lambda: self._alike[states] @ names,
             lambda: self._from_alike[states],  # any action in similar states
             lambda: own @ self._companions,  # pairs that share next states with this one
             lambda: self._state_companions[states],
@@ -83,7 +83,7 @@ class BackOffPriors:
         return np.asfortranarray(cells)  # as a product with a sparse matrix is
 
     @cached_property
-    def alike(self) -> np.ndarray:
+    def _alike(self) -> np.ndarray:
         """(S, S) how alike two states are in where they lead and where they are reached from."""
         return (_cosines(self.flows) + _cosines(self.flows[:, :-1].T.tocsr())) ** 2 / 4
 
@@ -103,7 +103,7 @@ class BackOffPriors:
 
     @cached_property
     def _from_alike(self) -> np.ndarray:
-        return self.alike @ self.flows
+        return self._alike @ self.flows
 
     @cached_property
     def _companions(self) -> np.ndarray:

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from tailorplan.learners.tabular.adapter.parts import Rewards, Transitions
-from tailorplan.learners.tabular.counts.back_off import BackOffPriors
 from tailorplan.learners.tabular.counts.dirichlet import fit_back_off, posterior
 from tailorplan.learners.tabular.counts.random_effects import edge_rewards
 from tailorplan.learners.tabular.counts.shortcuts import shortcuts
@@ -28,9 +27,8 @@ def fit_counts(
     """Parts with one step and a support of their own, and the transitions' log loss on held-out rows."""
     moves = known_moves(replace(rows, horizon=1, step=np.zeros_like(rows.step)), seed)
     back_off = fit_back_off(moves, np.random.default_rng(seed).spawn(1)[0])
-    priors = BackOffPriors(moves, moves.weight)
-    support, counts = posterior(moves, priors, back_off, terminal, _worth(rows))
-    means, variance = edge_rewards(rows, support, priors.alike, terminal)
+    support, counts = posterior(moves, back_off, terminal, _worth(rows))
+    means, variance = edge_rewards(rows, support, terminal)
     counts[shortcuts(rows, support, counts, means, discount)] *= _RULED_OUT
     transitions = Transitions(support, counts[None].astype(np.float32), np.zeros(len(support), np.int64))
     error = np.bincount(support.pair, transitions.context_free[0] * variance**0.5, len(support.offsets) - 1)

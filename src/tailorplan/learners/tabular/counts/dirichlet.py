@@ -87,10 +87,11 @@ def _faded(guess: np.ndarray, missed: np.ndarray, fading: float) -> np.ndarray:
 
 
 def posterior(
-    rows: Rows, priors: BackOffPriors, back_off: BackOffWeights, terminal: np.ndarray, worth: np.ndarray
+    rows: Rows, back_off: BackOffWeights, terminal: np.ndarray, worth: np.ndarray
 ) -> tuple[Support, np.ndarray]:
     """The edges and their Dirichlet parameters (E,). `worth` (S,) need only order the states roughly."""
     n_states, n_actions = rows.support.n_states, rows.support.n_actions
+    priors = BackOffPriors(rows, rows.weight)
     tried, ends, order = np.unique(rows.pair), np.append(terminal, True), np.append(worth, 0).argsort()
     budget = np.clip(_GUESSES_A_ROW * len(rows.pair), *_GUESSES)
     quanta = np.clip(budget // len(tried), 2, _MOST_FOR_A_PAIR)

@@ -1,4 +1,4 @@
-"""Rewards on edges as a sum of random effects, from coarse groups of states down to the edge itself."""
+"""Rewards on edges as a sum of random effects, from the action down to the edge itself."""
 
 import numpy as np
 
@@ -6,7 +6,6 @@ from tailorplan.learners.tabular.oracle import Rows
 from tailorplan.planning.mdps import Support
 
 _ROUNDS = 30
-_COARSENING = 3  # groups of one level in each of the next
 _LEAST_NOISE = 1e-6  # of the rewards' variance
 _PSEUDO_ROWS = 10
 _STRIKING = 3.0  # standard errors, beyond which one of the `_FINE` effects gets a variance of its own
@@ -14,7 +13,7 @@ _FINE = 6  # the last groupings: those of single states, moves, pairs and edges
 _IDLE = 0.05  # effects' worth that the data determines, below which a grouping is dropped
 
 
-def edge_rewards(rows: Rows, support: Support, alike: np.ndarray, terminal: np.ndarray) -> np.ndarray:
+def edge_rewards(rows: Rows, support: Support, terminal: np.ndarray) -> np.ndarray:
     """(2, E) the posterior mean and variance of the reward on each edge of `support`.
 
     Moves that end an episode and moves that go on are fitted apart, since they seldom pay alike.
@@ -24,7 +23,7 @@ def edge_rewards(rows: Rows, support: Support, alike: np.ndarray, terminal: np.n
     arrival = np.where(known, rows.support.next_state[rows.edge], n_states + 1)
     # At the horizon, such a row may have been either kind of move.
     clear = known | ~rows.at_horizon | ~np.isin(rows.pair, rows.pair[ends[arrival]])
-    regions, found = _regions(rows.rank, alike), np.empty((2, len(support)))
+    found = np.empty((2, len(support)))
     for ending in (False, True):
         own, wanted = clear & (ends[arrival] == ending), ends[support.next_state] == ending
         own = own if own.any() else clear
@@ -40,7 +39,7 @@ def edge_rewards(rows: Rows, support: Support, alike: np.ndarray, terminal: np.n
         within, spare = np.bincount(cell, weight * (target - means[cell]) ** 2), np.bincount(cell) - 1
         noisiness = _noisiness(within, spare, (keys % len(ends), keys // len(ends) // support.n_actions))
         effects = _random_effects(
-            _groupings(rows, cells[0], cells[1], regions),
+            _groupings(rows, cells[0], cells[1]),
             means,
             count / noisiness,
             (within / noisiness).sum(),
@@ -66,17 +65,8 @@ def _noisiness(within: np.ndarray, spare: np.ndarray, factors: tuple[np.ndarray,
     return noisiness
 
 
-def _regions(rank: np.ndarray, alike: np.ndarray) -> list[np.ndarray]:
-    """Ways (S,) to group the states, from coarse to fine: as runs of their order, and as clusters."""
-    from scipy.cluster.hierarchy import fcluster, linkage
-
-    tree = linkage(1 - np.sqrt(alike[np.triu_indices(len(rank), 1)]).clip(max=1), "average")
-    counts = _COARSENING ** np.arange(1, np.log(len(rank) / 2) / np.log(_COARSENING)).astype(int)
-    return [each for k in counts for each in (rank * k // len(rank), fcluster(tree, k, "maxclust"))]
-
-
 def _groupings(
-    rows: Rows, pair: np.ndarray, arrival: np.ndarray, regions: list[np.ndarray]
+    rows: Rows, pair: np.ndarray, arrival: np.ndarray
 ) -> list[tuple[np.ndarray, np.ndarray | float]]:
     """For each kind of effect, the group that each edge is in and the number that multiplies the effect."""
     n_actions, width = rows.support.n_actions, len(rows.rank) + 2
@@ -84,17 +74,8 @@ def _groupings(
     named = arrival < len(rows.rank)
     move = named * (rows.rank[arrival * named] - rows.rank[state])
     level, dose = rows.rank[state] / width - 0.5, rows.action_rank[action] / n_actions - 0.5
-    by_region = [code for each in regions for code in (each[state], each[state] * n_actions + action)]
     trends = [(0 * pair, level), (0 * pair, move / width), (0 * pair, dose), (action, level)]
-    groups = [
-        *by_region,
-        state,
-        arrival,
-        named * (move + width),
-        state * width + arrival,
-        pair,
-        pair * width + arrival,
-    ]
+    groups = [state, arrival, named * (move + width), state * width + arrival, pair, pair * width + arrival]
     return [(action, 1.0), *trends, *((group, 1.0) for group in groups)]
 
 
