@@ -135,6 +135,13 @@ class Own:
         return over_50(rows.contexts[:, :1]) * [self.size, 0] + 1
 
 
+def test_with_too_few_episodes_to_hold_out_the_learners_keep_their_prior_weights():
+    learners = [Own("one", 1), Own("other", 2), Own("unfavoured", 3)]
+    learners[0].prior_weight, learners[1].prior_weight = 0.6, 0.2
+    policy = tp.fit(read(clinic(40, 1, over_50)), learner=learners)
+    assert policy.report.weights == pytest.approx({"one": 0.75, "other": 0.25, "unfavoured": 0})
+
+
 def test_a_learner_that_is_wrong_gets_no_weight_however_loud(tmp_path):
     policy = tp.fit(read(clinic(600, 1, over_50)), learner=[Own("wrong", -50), Own("right", 1)])
     assert policy.report.weights == {"wrong": 0, "right": 1}
