@@ -11,7 +11,7 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.action_values import ActionValues
 from tailorplan.learners.tabular.rows import with_clipped_rewards
-from tailorplan.regression.columns import by_frequency
+from tailorplan.regression.columns import commonest
 
 _LEVEL = 0.002
 _MOST_ROWS = 12_000
@@ -79,8 +79,8 @@ def predictive_past(model: ActionValues, schema: Schema, episodes: Episodes) -> 
     error = unexplained(residual[used, None])[:, 0]
     if error.std() <= 1e-4 * np.abs(value).max():  # nothing but rounding
         return []
-    commonest, measured = by_frequency(action)[:_MOST_ACTIONS], schema.measured.width
-    groups = np.vstack([np.ones(len(action)), action == commonest[:, None], step == step.max()])
+    common, measured = commonest(action, _MOST_ACTIONS), schema.measured.width
+    groups = np.vstack([np.ones(len(action)), action == common[:, None], step == step.max()])
     # The variance is raised for the cells' means.
     squares = error**2 * (size / np.maximum(size - 1, 1))[cell]
 
@@ -101,5 +101,5 @@ def predictive_past(model: ActionValues, schema: Schema, episodes: Episodes) -> 
         predicts(own, groups, material) for own, material in zip(places, _MATERIAL.values(), strict=True)
     ]
     # An earlier action may help some cases as much as it harms others.
-    found[0] |= predicts(history.actions[commonest][:, [LAST, COUNT]], context.T, _MATERIAL["earlier states"])
+    found[0] |= predicts(history.actions[common][:, [LAST, COUNT]], context.T, _MATERIAL["earlier states"])
     return [kind for kind, predictive in zip(_MATERIAL, found, strict=True) if predictive]

@@ -14,14 +14,10 @@ def determines(key: np.ndarray, outcome: np.ndarray) -> bool:
     return bool((outcome == outcome[first[same]]).all())
 
 
-def by_frequency(codes: np.ndarray) -> np.ndarray:
-    """The codes from 0 to the highest, the commonest first. Those that never occur come last."""
-    return np.argsort(-np.bincount(codes), kind="stable")
-
-
 def commonest(codes: np.ndarray, most: int) -> np.ndarray:
     """Up to `most` of the codes that occur, the commonest first."""
-    return by_frequency(codes)[: min(most, np.count_nonzero(np.bincount(codes)))]
+    counts = np.bincount(codes)
+    return np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts))]
 
 
 def standardised(columns: np.ndarray, limit: float = np.inf) -> np.ndarray:

@@ -9,7 +9,7 @@ from tailorplan.data.tags import saveable
 from tailorplan.learners.tabular.model import Model, Part
 from tailorplan.planning.induction import plan
 from tailorplan.planning.mdps import Steps
-from tailorplan.regression.columns import by_frequency, standardised
+from tailorplan.regression.columns import indicators, standardised
 from tailorplan.regression.folds import group_kfold
 
 _MOST_PERIODS = 16
@@ -67,9 +67,7 @@ def age_matters(model: Model, episodes: Episodes, seed: int) -> bool:
     episodes = episodes.take(shuffled[: 1 + np.searchsorted(episodes.lengths[shuffled].cumsum(), _MOST_ROWS)])
     period, each = periods.take(episodes.step, mode="clip")[:, None], np.arange(periods[-1] + 1)
     ages = _centred(np.hstack([period == each, period < each, np.log1p(period)]))
-    actions, states = (
-        codes[:, None] == by_frequency(codes)[:_MOST_MODIFIERS] for codes in (episodes.action, episodes.state)
-    )
+    actions, states = (indicators(codes, _MOST_MODIFIERS) for codes in (episodes.action, episodes.state))
     contexts = _centred(episodes.contexts[:, :_MOST_MODIFIERS])[episodes.case]
     slopes = (_centred(actions)[:, :4, None] * contexts[:, None]).reshape(len(contexts), -1)
     modifiers = np.hstack([np.ones((len(ages), 1), np.float32), actions, states, contexts, slopes])

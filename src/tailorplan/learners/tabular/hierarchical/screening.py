@@ -3,7 +3,7 @@
 import numpy as np
 
 from tailorplan.learners.tabular.oracle import Rows
-from tailorplan.regression.columns import by_frequency, standardised
+from tailorplan.regression.columns import indicators, standardised
 
 _MOST_COLUMNS = 200
 _FEWEST_COLUMNS = 30
@@ -44,15 +44,11 @@ def _signals(rows: Rows, rewards: bool) -> np.ndarray:
     outcomes = [rows.reward]
     if not rewards:
         label = rows.outcomes()[rows.edge]
-        outcomes = [label * rows.continues[rows.edge], *_indicators(label)]
+        outcomes = [label * rows.continues[rows.edge], *indicators(label, _MOST_GROUPS).T]
     scales = standardised(np.column_stack([rows.rank[state], rows.action_rank[action], rows.step]))
-    modifiers = [rows.weight, *scales.T, *_indicators(action), *_indicators(state)]
+    groups = np.hstack([indicators(codes, _MOST_GROUPS) for codes in (action, state)])
+    modifiers = [rows.weight, *scales.T, *groups.T]
     # A pair with one row has no mean of its own, so each mean starts from that of all the rows.
     centred = (each - each.mean() for each in outcomes)
     errors = (y - (np.bincount(rows.pair, y) / (np.bincount(rows.pair) + 1))[rows.pair] for y in centred)
     return np.column_stack([np.bincount(rows.case, e * m, len(rows.fold)) for e in errors for m in modifiers])
-
-
-def _indicators(codes: np.ndarray) -> np.ndarray:
-    """(k, m) for the commonest codes."""
-    return by_frequency(codes)[:_MOST_GROUPS, None] == codes
