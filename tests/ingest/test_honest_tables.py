@@ -75,7 +75,7 @@ def test_an_outcome_that_cannot_be_a_time_stays_as_it_is(reward):
 def test_a_later_log_is_counted_as_far_as_the_first():
     frame = ONCE.assign(died=ONCE.age % 3 == 0)
     first = once(frame, event="died")
-    later = tp.read_log(frame.assign(reward=100 + frame.reward), episode=None, **first.schema.reading)
+    later = tp.read_log(frame.assign(reward=100 + frame.reward), **first.schema.reading)
     assert first.schema.follow_up == 28 and later.episodes.reward == pytest.approx(28)
 
 
@@ -126,8 +126,55 @@ def test_a_labelled_code_far_off_its_scale_is_refused(part, code, tmp_path):
     labels = {0: "none", 10: "worst", code: "Keine Angabe"}
     pyreadstat.write_dta(frame, file := tmp_path / "log.dta", variable_value_labels={part: labels})
     assert "'Keine Angabe'" in refusal(once, file)
+    assert f"missing={{'{part}': [{code}]}}" in refusal(once, file)
+    blank = once(frame.assign(**{part: frame[part].mask(ONCE.age == 5)}), short_episodes="censored")
+    for declared in (code, ["Keine Angabe"]):
+        log = once(file, missing={part: declared}, short_episodes="censored")
+        assert_same_episodes(log.episodes, blank.episodes)
+    assert_same_episodes(once(file, missing={part: []}).episodes, once(frame).episodes)
     pyreadstat.write_dta(frame[ONCE.age != 5], file, variable_value_labels={part: labels})
     assert_same_episodes(once(file).episodes, once(frame[ONCE.age != 5]).episodes)
+
+
+def test_a_policy_keeps_its_missing_codes(tmp_path):
+    tp.fit(once(ONCE.assign(age=ONCE.age.mask(ONCE.age < 9, 99)), missing={"age": 99})).save(tmp_path / "p")
+    policy = tp.load(tmp_path / "p")
+    np.testing.assert_allclose(policy.action_values({"age": [99]}), policy.action_values({"age": [None]}))
+
+
+@pytest.mark.parametrize("title", ["Total", "Summe", "合計"])
+def test_a_summary_is_known_by_its_numbers_in_any_language(title):
+    for statistic in ("sum", "mean", "median"):
+        summary = ONCE[["age", "reward"]].agg([statistic]).assign(action=title)
+        assert len(once(pd.concat([ONCE, summary.assign(age=None)]))) == len(ONCE)
+        assert len(once(pd.concat([ONCE, summary]))) == len(ONCE)
+
+
+@pytest.mark.parametrize(
+    ("steps", "options"),
+    [
+        ([-2, -1, 0, 1], {}),
+        (["pre", "run-in", "one", "two"], {"visits": ["pre", "run-in", "one", "two"]}),
+        (["2024-01-01", "2024-01-09", "2024-02-01", "2024-03-01"], {}),
+        (None, {}),
+    ],
+)
+def test_measurements_from_before_the_first_action_are_history(steps, options):
+    rng, (episode, place) = np.random.default_rng(0), np.divmod(np.arange(800), 4)
+    bp, action = rng.normal(size=800), rng.choice(["a", "b"], 800)
+    best = np.where(bp[place == 1] > 0, "a", "b")
+    frame = pd.DataFrame({"episode": episode, "age": np.where(place == 0, episode, np.nan), "bp": bp})
+    frame["action"] = np.where(place > 1, action, None)
+    frame["reward"] = np.where(place > 1, (action == best[episode]) * 1.0, np.nan)
+    frame = frame.assign(step=np.array(steps)[place]) if steps else frame
+    log = read(frame, measurements="bp", **options)
+    known = pd.DataFrame(log.columns()).groupby("episode").first()
+    np.testing.assert_allclose(known[["age", "bp before the first action"]], np.c_[:200, bp[place == 1]])
+    assert_same_episodes(tp.read_log(frame, **log.schema.reading | options).episodes, log.episodes)
+    new = frame[place < 3].assign(action=None, reward=None)
+    advice = tp.fit(log, learner="myopic").act(new).reshape(-1, 3)
+    assert set(advice[:, :2].ravel()) == {None}
+    assert np.mean(advice[:, 2] == best) > 0.9
 
 
 def test_a_format_that_is_not_read_is_named(tmp_path):

@@ -15,13 +15,6 @@ from tailorplan.data.labels import Label
 GAP_WORDS = frozenset({"NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", "."})
 """Besides an empty cell, these are missing values. As a state or an action they are ordinary labels."""
 
-NO_ANSWER = re.compile(
-    r"\b(missing|unknown|refused|refusal|declined to|no answer)\b|^(n/?a|dk)$"
-    r"|n.t (know|applicable|asked|answered|ascertained)",
-    re.IGNORECASE,
-)
-"""Value labels whose codes, such as 99, are no measurements."""
-
 TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
 
 EXACT = 2**53

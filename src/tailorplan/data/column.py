@@ -46,6 +46,7 @@ class Column:
     categorical: bool = False  # declared or found to hold categories
     gap_words: frozenset[str] = GAP_WORDS
     coded: Mapping[Any, float] = field(default_factory=dict)  # the numbers behind a file's value labels
+    declared: bool = False  # the user has said which of those stand for a missing value
 
     @classmethod
     def of(cls, cells: np.ndarray, place: Callable[[int], str]) -> "Column":
@@ -83,6 +84,7 @@ class Column:
             codes=merged._coded()[1][np.concatenate(codes)],
             decimal="," if any(column.decimal == "," for column in columns) else ".",
             categorical=all(column.categorical or column.gaps().all() for column in columns),
+            declared=any(column.declared for column in columns),
             coded={label: code for column in columns for label, code in column.coded.items()},
         )
 
@@ -104,6 +106,18 @@ class Column:
         codes = self.codes[rows]
         used = np.bincount(codes, minlength=len(self.values)) > 0
         return replace(self, values=self.values[used], codes=(np.cumsum(used) - 1)[codes], place=place)
+
+    def blanked(self, rows: np.ndarray) -> "Column":
+        """With gaps in the rows of a mask."""
+        if not rows.any():
+            return self
+        if self.codes is None and self.values.dtype.kind == "f":
+            return replace(self, values=np.where(rows, np.nan, self.values))
+        values, codes = self._coded()
+        blank = replace(
+            self, values=np.array([*values.tolist(), None], object), codes=np.where(rows, len(values), codes)
+        )
+        return blank.take(np.arange(len(self)))
 
     def fail(self, row: int, message: str) -> NoReturn:
         """Refuse one row, or with -1 the whole column."""

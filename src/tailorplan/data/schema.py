@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tailorplan.data.measurements import ELAPSED, Measured
 from tailorplan.data.observation_layout import ObservationLayout
 from tailorplan.data.observations import Observations, Past
 from tailorplan.data.space import Space
+from tailorplan.data.spec import LogSpec
 from tailorplan.data.state_rule import StateRule
 from tailorplan.data.table import ArrayTable, Table, as_table, folded
 from tailorplan.data.tags import OPTIONAL, saveable
@@ -95,6 +97,9 @@ class Schema:
         default=None, metadata=OPTIONAL
     )  # of a Gymnasium environment
     masks: tuple[Mask, ...] = ()  # where a simulator opens the actions that it sometimes withholds
+    missing: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # a column, and its codes for a gap
+    short_episodes: str | None = None
+    anonymous: bool = False  # each row was a case, with no id
 
     @classmethod
     def numeric(cls, space: Space, width: int, seen: np.ndarray | None = None) -> "Schema":
@@ -121,28 +126,12 @@ class Schema:
         """Multiplies a reward or a value into the user's units."""
         return -1 if self.cost else 1
 
-    @property
-    def declarations(self) -> dict[str, Any]:
-        """The keywords that make `read_log` use this space, these rules and these columns."""
-        labels = self.space.action_labels
-        rows = zip(self.space.states, self.allowed, strict=True)
-        allowed = {state: labels[row].tolist() for state, row in rows if not row.all()}
-        categorical = [name for name in _categories(self.measured) if name in self.names.measurements]
-        return {"space": self.space, "allowed": allowed, "categorical": categorical} | self.layout
-
-    @property
-    def reading(self) -> dict[str, Any]:
-        """The keywords that make `read_log` read another log as this schema's was read."""
-        categorical = _categories(self.encoder) + self.declarations["categorical"]
-        return {"context": self.encoder.columns, "categorical": categorical} | self.layout
-
-    @property
-    def layout(self) -> dict[str, Any]:
-        """The keywords that make `read_log` find the columns that this schema's log had, but its context."""
-        usual, space = vars(ColumnNames()), self.space
+    @cached_property
+    def spec(self) -> LogSpec:
+        """How this schema's log was read, with what was left open resolved."""
+        usual, space, labels = vars(ColumnNames()), self.space, self.space.action_labels
         keywords = {role: name for role, name in vars(self.names).items() if name != usual[role]}
-        keywords |= dict.fromkeys(keywords.pop("ignored", ()))
-        keywords["eligible"] = {space.actions[action]: name for action, name in self.eligibility_columns}
+        keywords |= dict.fromkeys([*keywords.pop("ignored", ()), *["episode"] * self.anonymous])
         if self.cost:
             keywords["cost"] = keywords.pop("reward", "reward")
         if rule := self.state_rule:
@@ -150,15 +139,37 @@ class Schema:
             keywords |= {"state": rule.columns, "bins": {name: e for name, e in bins if e is not None}}
         if self.clock:
             keywords |= {"timed": True, "date_format": self.clock.date_format}
-        if len(space.visits) == space.horizon:
-            keywords["visits"] = space.visits
-        keywords |= {
-            "wide": dict(self.wide),
-            "outcome_at_end": self.outcome_at_end,
-            "follow_up": self.follow_up,
-        }
-        keywords |= {"ongoing": self.ongoing, "discount": self.discount}
-        return keywords | rules.past_keywords(space, self.past_rules)
+        measured = [name for name in _categories(self.measured) if name in self.names.measurements]
+        allowed = zip(space.states, self.allowed, strict=True)
+        return LogSpec(
+            self.encoder.columns,
+            categorical=_categories(self.encoder) + measured,
+            missing=dict(self.missing),
+            wide=dict(self.wide),
+            outcome_at_end=self.outcome_at_end,
+            follow_up=self.follow_up,
+            discount=self.discount,
+            short_episodes=self.short_episodes,
+            ongoing=self.ongoing,
+            space=space,
+            allowed={state: labels[row].tolist() for state, row in allowed if not row.all()},
+            eligible={space.actions[action]: name for action, name in self.eligibility_columns},
+            **keywords | rules.past_keywords(space, self.past_rules),
+        )
+
+    @property
+    def declarations(self) -> dict[str, Any]:
+        """The keywords of `spec`, for a log that may have another context."""
+        categorical = [name for name in self.spec.categorical if name not in self.encoder.columns]
+        missing = {name: codes for name, codes in self.missing if name not in self.encoder.columns}
+        keywords = self.spec.keywords() | {"categorical": categorical, "missing": missing}
+        return {name: value for name, value in keywords.items() if name != "context"}
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The keywords of `spec`, for a log that may have other states and actions."""
+        left_out = ("space", "allowed", *["visits"] * (len(self.space.visits) < self.space.horizon))
+        return {name: value for name, value in self.spec.keywords().items() if name not in left_out}
 
     @property
     def eligibility_columns(self) -> list[tuple[int, str]]:

@@ -11,7 +11,7 @@ from tailorplan.data.space import MAX_ACTIONS, Space
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
 from tailorplan.ingest.endings import Stops, settle, terminal_states
-from tailorplan.ingest.outcomes import Courses
+from tailorplan.ingest.outcomes import Outcomes
 from tailorplan.ingest.states import States
 from tailorplan.ingest.steps.schedules import Timing
 from tailorplan.ingest.views import cells_at
@@ -32,21 +32,21 @@ class Steps:
     propensity: np.ndarray  # (m,)
 
 
-def read_steps(table: Table, courses: Courses, states: States, timing: Timing, space: Space | None) -> Steps:
+def read_steps(table: Table, courses: Outcomes, states: States, timing: Timing, space: Space | None) -> Steps:
     """Two kinds of last row have no outcome, and only say where the row before them led.
 
     A closing row has no action. A pending row is censored, and awaits its reward.
     """
-    order, roles, options = courses.order, courses.roles, courses.options
+    order, roles, spec = courses.order, courses.roles, courses.spec
     acting, acted = np.flatnonzero(courses.acts), order.count(courses.acts)
     actions = cells_at(table.column(roles.action), order.rows[acting])
     rewards = Column.of(
         courses.reward, lambda row: table.place(roles.reward, row if row < 0 else order.rows[row])
     )
-    short_episodes = options.short_episodes or ("censored" if options.ongoing else None)
+    short_episodes = spec.short_episodes or ("censored" if spec.ongoing else None)
     said, last = _censoring(courses, timing, states), order.last_of(courses.acts)
-    may_wait = (said == 1) | (np.isnan(said) & options.ongoing) | (options.short_episodes == "censored")
-    rewards.take(last).require(~courses.unpaid | may_wait, *_needed(options.outcome_at_end))
+    may_wait = (said == 1) | (np.isnan(said) & spec.ongoing) | (spec.short_episodes == "censored")
+    rewards.take(last).require(~courses.unpaid | may_wait, *_needed(spec.outcome_at_end))
     pending = np.isnan(courses.reward[last])
     kept = np.setdiff1d(acting, last[pending], assume_unique=True)
     rewards.take(kept).require(~np.isnan(courses.reward[kept]), *_needed(False))
@@ -54,8 +54,8 @@ def read_steps(table: Table, courses: Courses, states: States, timing: Timing, s
     if not len(cases := np.flatnonzero(lengths)):
         rewards.fail(-1, "no reward is in yet, so there is nothing to learn from.")
 
-    horizon = int(acted.max()) if space is None or options.ongoing else space.horizon
-    ends, short = (last - pending)[cases], (lengths[cases] < horizon) | options.ongoing
+    horizon = int(acted.max()) if space is None or spec.ongoing else space.horizon
+    ends, short = (last - pending)[cases], (lengths[cases] < horizon) | spec.ongoing
     stops = Stops(states.reached[ends], short, np.where(courses.unpaid, 1, said)[cases])
     starts = np.unique(states.here[order.first])
     start = states.labels[starts[0]] if len(starts) == 1 else None
@@ -123,10 +123,10 @@ def _needed(at_end: bool | None) -> tuple[str, str]:
     )
 
 
-def _censoring(courses: Courses, timing: Timing, states: States) -> np.ndarray:
+def _censoring(courses: Outcomes, timing: Timing, states: States) -> np.ndarray:
     """(n,) 1, 0 or NaN. In an ongoing log, the cases that are there when the export stops go on."""
     said, order = courses.censored, courses.order
-    if not courses.options.ongoing:
+    if not courses.spec.ongoing:
         return said
     when = order.step if timing.when is None else timing.when[order.rows]
     when = order.latest(np.where(courses.acts, when, np.nan))
@@ -143,7 +143,7 @@ def _action_labels(column: Column) -> tuple[Label, ...]:
     return labels
 
 
-def _fitted(space: Space, start: Label | None, timing: Timing, table: Table, courses: Courses) -> Space:
+def _fitted(space: Space, start: Label | None, timing: Timing, table: Table, courses: Outcomes) -> Space:
     """The user's space, with what it leaves open read off the log."""
     order, step = courses.order, courses.roles.step
     if (beyond := courses.acts & (order.step >= space.horizon)).any():
@@ -152,7 +152,7 @@ def _fitted(space: Space, start: Label | None, timing: Timing, table: Table, cou
             f"{table.place(step, order.rows[at])}: episode {order.ids[order.case[at]]} goes on past "
             f"the horizon of {space.horizon} steps in `space`. Raise the horizon, or leave out later rows."
         )
-    if space.first_step and not courses.options.ongoing and timing.first_step not in (None, space.first_step):
+    if space.first_step and not courses.spec.ongoing and timing.first_step not in (None, space.first_step):
         raise InputError(
             f"{table.place(step, -1)}: steps start at {timing.first_step}, but in `space` at "
             f"{space.first_step}. Number them alike, and include every episode's first step."

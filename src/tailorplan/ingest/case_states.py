@@ -66,7 +66,7 @@ def acting_states(links: Links, states: np.ndarray, case: np.ndarray) -> tuple[n
         actions, previous = schema.column_in(table, "action"), links.previous
         left = ended is not None and np.append(ended.truths() == 1, False)[previous]
         idle = (previous >= 0) & (actions is None or actions.gaps()) & along_past(over | left, previous)
-    if (wrong := over & ~idle).any():
+    if (wrong := over & ~idle & ~links.leading[case]).any():
         row, labels = int(wrong.argmax()), schema.column_in(table, "state")
         if states[row] < 0 and labels is not None:
             labels.take(case[[row]]).positions(space.state_finder, "state")

@@ -19,6 +19,7 @@ from tailorplan.errors import InputError
 from tailorplan.ingest.case_states import UNFLAGGED, acting_states, states_in, with_argument
 from tailorplan.ingest.covariates import elapsed
 from tailorplan.ingest.histories import Links
+from tailorplan.ingest.value_labels import Blanked
 from tailorplan.ingest.views import Filled, Rows
 from tailorplan.ingest.wide import OpenSteps, is_wide, open_steps
 
@@ -135,12 +136,16 @@ def read_cases(
     if schema.observation is not None and schema.observation.is_in(state):
         source, state = schema.observation.as_rows(source, state), None
     table, wide = as_table(source, schema.encoder.columns), None
-    if is_wide(schema, table, placed=state is not None or step is not None):
+    plain = isinstance(table, ArrayTable)
+    if schema.missing:
+        table = Blanked(table, schema.missing)
+    if not plain and is_wide(schema, table, placed=state is not None or step is not None):
         wide = open_steps(schema, table, step)
         table, step = wide.rows, None
     links = Links(schema, table, step, None if wide is None else wide.case)
+    table = links.with_earlier()
     # As in a log, a later row may leave empty what is fixed.
-    may_fill = len(table) > 1 and not isinstance(table, ArrayTable)
+    may_fill = len(table) > 1 and not plain
     cases = schema.cases(Filled(table, lambda: links.first) if may_fill else table)
     cases = replace(cases, table=table) if may_fill else cases
     measuring, labels = with_argument(schema, table, state)
@@ -152,6 +157,7 @@ def read_cases(
     one_each = len(case) == len(cases)
     rows = slice(None) if one_each else case
     states, idle = acting_states(links, states, case)
+    idle |= links.leading[rows]
     looks_back = history or bool(schema.past_rules)
     past = links.past() if looks_back and one_each else Past.unknown(len(case))
     measurements, blank, novel = _measurements(links, measuring, steps, idle, history)

@@ -1,7 +1,6 @@
 """The one conversion of a table into episodes, whatever its layout."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,73 +10,46 @@ from tailorplan.data.encoding import Encoder
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import listed
 from tailorplan.data.schema import Schema, Wide, by_step
-from tailorplan.data.space import Space
+from tailorplan.data.spec import LogSpec, names_in
 from tailorplan.data.table import MappingTable, Table, matches
 from tailorplan.errors import InputError
 from tailorplan.ingest import covariates
 from tailorplan.ingest.actions import read_steps
-from tailorplan.ingest.identities import identities
+from tailorplan.ingest.before_start import SUFFIX, WithEarlier, leading_rows
 from tailorplan.ingest.log import Log
-from tailorplan.ingest.outcomes import CourseOptions, Courses, acting_rows, read_courses
-from tailorplan.ingest.roles import Roles, assign, names_in
-from tailorplan.ingest.row_order import in_order, refuse_long
+from tailorplan.ingest.outcomes import Outcomes, acting_rows, read_outcomes
+from tailorplan.ingest.roles import Roles, assign
+from tailorplan.ingest.row_order import Order, refuse_long, refuse_repeats
+from tailorplan.ingest.sequencing import Sequencing
 from tailorplan.ingest.states import read_states
-from tailorplan.ingest.steps.misordering import misordered
-from tailorplan.ingest.steps.numbered_dates import refuse_numbered_dates
-from tailorplan.ingest.steps.schedules import StepOptions, Timing, read_timing
+from tailorplan.ingest.steps.schedules import Timing, read_timing
 from tailorplan.ingest.summaries import summary_rows
+from tailorplan.ingest.value_labels import Blanked, missing_codes
 from tailorplan.ingest.views import Rows
 from tailorplan.ingest.wide import Lengthened, find_wide, lengthened
 
 
-@dataclass(frozen=True)
-class Options:
-    """The keywords of `read_log`, checked and grouped."""
-
-    named: Mapping[str, Any]  # the columns; `...` for an optional one that was not given
-    wide: Mapping[str, list[str | None]]
-    bins: Mapping[str, Any]
-    steps: StepOptions
-    courses: CourseOptions
-    space: Space | None
-    discount: float
-    allowed: Any
-    eligible: Mapping[Any, Any]
-    past: Mapping[str, Any]  # the rules on the past
-
-    @property
-    def outcome(self) -> str:
-        """The name of the rewards' column, or the costs'."""
-        return str(self.named["reward" if self.named["cost"] is None else "cost"])
-
-    @property
-    def columns(self) -> list[str]:
-        """Every name or glob that was given for a column."""
-        given = (*self.named.values(), *self.wide.values(), self.eligible.values())
-        return [name for names in given for name in names_in(names) if name != "None"]
-
-
-def convert(table: Table, options: Options) -> Log:
+def convert(table: Table, spec: LogSpec) -> Log:
     """Check a table and turn it into a log."""
-    action = str(options.named["action"])
+    action = str(spec.action)
     # A policy's keywords say `wide` also for a later log that is long, as the service's is.
-    is_long = table.find(action) and not any(table.find(c) for c in options.wide.get(action, [action]) if c)
-    wide = find_wide(table, options.wide, action) if options.wide and not is_long else ()
-    table, notes = _without_summaries(table, options, wide)
-    table, roles = _long(table, options, wide)
+    is_long = table.find(action) and not any(table.find(c) for c in spec.wide.get(action, [action]) if c)
+    wide = find_wide(table, spec.wide, action) if spec.wide and not is_long else ()
+    missing = missing_codes(table, spec.missing)
+    table = Blanked(table, missing) if missing else table
+    table, notes = _without_summaries(table, spec, wide)
+    table, roles = _long(table, spec, wide)
     if not len(table):
         raise InputError(f"{table.title} is empty: it has column names but no rows.")
-    courses, timing = _courses(table, roles, options)
+    table, courses, timing = _courses(table, roles, spec)
     order, roles = courses.order, courses.roles
-    states = read_states(
-        table, order, roles.state, roles.next_state, options.bins, options.space, options.courses.ongoing
-    )
-    steps = read_steps(table, courses, states, timing, options.space)
+    states = read_states(table, order, roles.state, roles.next_state, spec.bins, spec.space, spec.ongoing)
+    steps = read_steps(table, courses, states, timing, spec.space)
 
     contexts = covariates.read_contexts(table, courses, steps.cases)
     opening = {
         action: table.resolve(str(name), "`eligible` names it.")
-        for action, name in rules.by_action(steps.space, options.eligible, "eligible", "column")
+        for action, name in rules.by_action(steps.space, spec.eligible, "eligible", "column")
     }
     by_case, by_row = covariates.read_eligibility(table, order, list(dict.fromkeys(opening.values())))
     by_row += [name for name in by_case if isinstance(table, Lengthened) and table.is_listed(name)]
@@ -86,20 +58,25 @@ def convert(table: Table, options: Options) -> Log:
     schema = Schema(
         steps.space,
         Encoder.learn(contexts, roles.encoding_order),
-        rules.allowed_mask(steps.space, options.allowed),
+        rules.allowed_mask(steps.space, spec.allowed),
         cost=roles.cost is not None,
         eligibility=tuple((a, name) for a, name in opening.items() if name not in by_row),
         state_rule=states.rule,
         names=roles.names(plain_state=states.rule is None),
         measured=measurements.measured,
         row_eligibility=tuple((a, places[name].start) for a, name in opening.items() if name in by_row),
-        past_rules=rules.past_rules(steps.space, **options.past),
-        discount=options.discount,
-        ongoing=options.courses.ongoing,
+        past_rules=rules.past_rules(
+            steps.space, spec.at_most, spec.no_repeat, spec.no_restart, spec.never_after
+        ),
+        discount=spec.discount,
+        ongoing=spec.ongoing,
         clock=timing.clock,
         wide=wide,
-        outcome_at_end=courses.options.outcome_at_end,
-        follow_up=courses.options.follow_up,
+        outcome_at_end=courses.spec.outcome_at_end,
+        follow_up=courses.spec.follow_up,
+        missing=missing,
+        short_episodes=spec.short_episodes,
+        anonymous=spec.episode is None and steps.space.horizon == 1,
     )
     fixed = {name: column.take(steps.cases) for name, column in by_case.items()} | contexts
     cases, rows = schema.cases(MappingTable(fixed or {"episode": steps.cases})), order.rows[steps.kept]
@@ -125,88 +102,115 @@ def convert(table: Table, options: Options) -> Log:
     return _sampled(Log(schema, episodes, outcomes, notes + courses.notes), table, courses, steps.cases)
 
 
-def _without_summaries(table: Table, options: Options, wide: Wide) -> tuple[Table, tuple[str, ...]]:
+def _without_summaries(table: Table, spec: LogSpec, wide: Wide) -> tuple[Table, tuple[str, ...]]:
     def found(*given: Any) -> list[str]:
         names = (next(filter(None, by_step(wide, n)), n) for keyword in given for n in names_in(keyword))
         return list(filter(None, map(table.find, names)))
 
-    named, patterns = options.named, names_in(options.named["context"])
-    if not len(table) or not (action := found(named["action"])):
+    if not len(table) or not (action := found(spec.action)):
         return table, ()
-    context = [name for name in table.names if name and any(matches(name, glob) for glob in patterns[:8])]
-    reward = next(iter(found(options.outcome)), None)
-    summary = summary_rows(table, action[0], reward, found(named["episode"], named["step"]), context)
+    patterns, reward = names_in(spec.context)[:8], next(iter(found(spec.outcome)), None)
+    context = [name for name in table.names if name and any(matches(name, glob) for glob in patterns)]
+    summary = summary_rows(table, action[0], reward, found(spec.episode, spec.step), context)
     if not summary.any():
         return table, ()
     rows = listed((np.flatnonzero(summary) + 1).tolist())
     return Rows(table, np.flatnonzero(~summary)), (f"left out as a summary of other rows: row {rows}",)
 
 
-def _long(table: Table, options: Options, wide: Wide) -> tuple[Table, Roles]:
+def _long(table: Table, spec: LogSpec, wide: Wide) -> tuple[Table, Roles]:
     """The table with a row for each case and step, and its columns' parts."""
-    named = dict(options.named)
-    if not wide:
-        return table, assign(table, named, bool(options.bins))
-    plain = names_in(named["state"]) if not options.bins else []
-    eligibility = names_in(options.eligible.values())
-    long = lengthened(table, wide, plain[0] if len(plain) == 1 else None, options.outcome, eligibility)
-    if names_in(named["episode"]) == ["episode"] and not long.find("episode"):
-        named["episode"] = None
-    if named["next_state"] is ... and not long.is_listed("next_state"):
-        named["next_state"] = None
-    if named["ended"] is None and long.is_listed("ended"):
-        named["ended"] = "ended"
-    roles = assign(long, named, bool(options.bins))
-    return long, long.with_measurements(roles, eligibility)
+    if not wide:  # a policy's context may name columns that are yet to be made from the leading rows
+        made = [name for name in names_in(spec.context) if name.endswith(SUFFIX) and not table.find(name)]
+        own = {
+            part: [n for n in names_in(vars(spec)[part]) if n not in made]
+            for part in ("context", "categorical")
+        }
+        return table, assign(table, replace(spec, **own))  # type: ignore[arg-type]
+    plain, eligibility = names_in(spec.state) if not spec.bins else [], names_in(spec.eligible.values())
+    long = lengthened(table, wide, plain[0] if len(plain) == 1 else None, spec.outcome, eligibility)
+    if spec.episode == "episode" and not long.find("episode"):
+        spec = replace(spec, episode=None)
+    if spec.next_state is ... and not long.is_listed("next_state"):
+        spec = replace(spec, next_state=None)
+    if spec.ended is None and long.is_listed("ended"):
+        spec = replace(spec, ended="ended")
+    return long, long.with_measurements(assign(long, spec), eligibility)
 
 
-def _courses(table: Table, roles: Roles, options: Options) -> tuple[Courses, Timing]:
-    """Put the rows in order, and read what the steps mean and how each episode went."""
+def _sequenced(table: Table, roles: Roles, spec: LogSpec) -> tuple[Sequencing, Order]:
     wide = table if isinstance(table, Lengthened) else None
-    step = None if roles.step is None else table.column(roles.step)
-    if roles.episode is None:
-        case = np.arange(len(table)) if wide is None else wide.case
-        ids = np.arange(case[-1] + 1)
-    else:
-        episode = table.column(roles.episode)
-        ids, case = identities(episode, "an episode's label", within=step)
-        refuse_long(episode, ids, case)
-        if wide is not None and (twice := np.bincount(case)[case] > wide.horizon).any():
+    episode, step = (None if name is None else table.column(name) for name in (roles.episode, roles.step))
+    rows = Sequencing(table, episode, step, spec.date_format, spec.visits, wide.case if wide else None)
+    if episode is not None:
+        episode.require(episode.distinct()[1] >= 0, "an episode's label", "Fill it in, or remove the row.")
+        refuse_long(episode, *rows.identified)
+        if wide is not None and (twice := np.bincount(rows.case)[rows.case] > wide.horizon).any():
             episode.require(~twice, "an id that no other row has", "A wide table has one row for each case.")
-    if step is None and wide is None and options.named["step"] is not None:
-        _refuse_misordered(table, roles, case)
-    times = None if step is None else options.steps.read(step)
-    if step is not None and times is not None and times.kind == "numbers":
-        refuse_numbered_dates(step, times.values, case)
-    order = in_order(ids, case) if times is None or wide else in_order(ids, case, step, times.values)
+    if step is None and wide is None and spec.step is not None:
+        rows.refuse_misordered("step", roles.used, roles.measurements)
+    if step is None or rows.times is None or wide:
+        return rows, rows.order()
+    refuse_repeats(order := rows.order(rows.times.values), step, rows.times.values)
+    return rows, order
 
-    acts = acting_rows(table, roles, order)
-    if not acts.any():
+
+def _from_first_action(
+    rows: Sequencing, order: Order, roles: Roles, spec: LogSpec
+) -> tuple[Table, Order, Roles]:
+    """Without the rows that only measure a case before its first action. Their values join the context."""
+    table, wanted = rows.table, names_in(spec.context)
+    if not roles.measurements or isinstance(table, Lengthened):
+        return table, order, roles
+
+    def given(name: str) -> np.ndarray:
+        return ~table.column(name).gaps()[order.rows]
+
+    acted = given(roles.action) | given(roles.reward)
+    leading = leading_rows(order, acted) & (order.count(acted) > 0)[order.case]
+    if rows.times and rows.times.kind != "dates" and not (spec.timed or spec.ongoing):
+        when = rows.times.values[order.rows]  # at a step where others act, the action was forgotten
+        leading &= when < when[acted].min(initial=np.inf)
+    seen = [name for name in roles.measurements if leading.any() and given(name)[leading].any()]
+    if not (measured := [n for n in roles.measurements if n in seen or n + SUFFIX in wanted]):
+        return table, order, roles
+    made = tuple(name + SUFFIX for name in measured if name + SUFFIX not in roles.context)
+    categorical = (name + SUFFIX for name in measured if name in roles.categorical)
+    return (
+        WithEarlier(table, order, leading, measured, roles.context),
+        order.keep(~leading),
+        replace(
+            roles,
+            context=roles.context + made,
+            encoding_order=roles.encoding_order + made,
+            categorical=(*roles.categorical, *categorical),
+        ),
+    )
+
+
+def _courses(table: Table, roles: Roles, spec: LogSpec) -> tuple[Table, Outcomes, Timing]:
+    """Put the rows in order, and read what the steps mean and how each episode went."""
+    rows, order = _sequenced(table, roles, spec)
+    final = {name for name in roles.used if table.is_once(name)} if isinstance(table, Lengthened) else None
+    table, order, roles = _from_first_action(rows, order, roles, spec)
+    if not (acts := acting_rows(table, roles, order)).any():
         table.column(roles.reward).fail(
             -1, "no action or reward is in yet, so there is nothing to learn from."
         )
-    begun = order.count(acts) > 0
+    ids, begun = order.ids, order.count(acts) > 0
     order, acts = order.keep(begun[order.case]), acts[begun[order.case]]
-    final = None if wide is None else {name for name in roles.used if wide.is_once(name)}
-    courses = read_courses(table, roles, order, acts, options.courses, final)
+    courses = read_outcomes(table, roles, order, acts, spec, final)
     if not begun.all():
         note = f"left out for having no action and no reward: episode {listed(ids[~begun].tolist(), 3)}"
         courses = replace(courses, notes=(note, *courses.notes))
-    if roles.step is None or step is None or times is None:
-        return courses, Timing(visits=options.steps.visits)
-    return courses, read_timing(roles.step, step, times, courses.order.keep(courses.acts), options.steps)
-
-
-def _refuse_misordered(table: Table, roles: Roles, case: np.ndarray) -> None:
-    used = roles.used.difference(roles.measurements)
-    if name := misordered(
-        table, case, [name for name in table.names if name not in used], roles.measurements
-    ):
-        raise InputError(
-            f"{table.title} has no column 'step', and {name!r} looks like one, but an episode's rows are not "
-            f"in its order. To go by it, pass step={name!r} (--step {name!r}). To go by the table's order, "
-            "pass step=None (--step '')."
-        )
+    if roles.step is None or rows.steps is None or rows.times is None:
+        return table, courses, Timing(visits=spec.visits)
+    acting = courses.order.keep(courses.acts)
+    return (
+        table,
+        courses,
+        read_timing(roles.step, rows.steps, rows.times, acting, spec, table is not rows.table),
+    )
 
 
 def _refuse_stuck(schema: Schema, episodes: Episodes, rows: Table) -> None:
@@ -217,7 +221,7 @@ def _refuse_stuck(schema: Schema, episodes: Episodes, rows: Table) -> None:
             raise InputError(f"{rows.place(None, row)}: {schema.no_action(episodes.state[row])}")
 
 
-def _sampled(log: Log, table: Table, courses: Courses, cases: np.ndarray) -> Log:
+def _sampled(log: Log, table: Table, courses: Outcomes, cases: np.ndarray) -> Log:
     """The log with its clusters and weights. An episode of weight 0 stands for nobody, and is left out."""
     order, roles, episodes = courses.order, courses.roles, log.episodes
     if roles.cluster is not None:

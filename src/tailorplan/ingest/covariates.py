@@ -13,7 +13,7 @@ from tailorplan.data.state_rule import CUT_IT, StateRule
 from tailorplan.data.table import Table
 from tailorplan.ingest.actions import Steps
 from tailorplan.ingest.identities import identities
-from tailorplan.ingest.outcomes import Courses
+from tailorplan.ingest.outcomes import Outcomes
 from tailorplan.ingest.row_order import Order
 from tailorplan.ingest.steps.schedules import Timing
 from tailorplan.ingest.value_labels import refuse_stray_codes
@@ -31,7 +31,7 @@ class Measurements:
     final: np.ndarray  # (n, k)
 
 
-def read_contexts(table: Table, courses: Courses, cases: np.ndarray) -> dict[str, Column]:
+def read_contexts(table: Table, courses: Outcomes, cases: np.ndarray) -> dict[str, Column]:
     """Each context column's value for each of the episodes `cases`."""
     columns, order = {}, courses.order
     for name in courses.roles.context:
@@ -44,7 +44,7 @@ def read_contexts(table: Table, courses: Courses, cases: np.ndarray) -> dict[str
 def _typed(table: Table, name: str, rows: np.ndarray, categorical: bool) -> Column:
     column = table.column(name, numeric=not categorical).take(rows)
     if not (typed := column.typed(categorical)).categorical:
-        refuse_stray_codes(column, typed.values)
+        refuse_stray_codes(name, column, typed.values)
     return typed
 
 
@@ -61,7 +61,7 @@ def read_eligibility(table: Table, order: Order, names: list[str]) -> tuple[dict
 
 
 def read_measurements(
-    table: Table, courses: Courses, steps: Steps, timing: Timing, rule: StateRule | None, opening: list[str]
+    table: Table, courses: Outcomes, steps: Steps, timing: Timing, rule: StateRule | None, opening: list[str]
 ) -> Measurements:
     """Those that the user named, the columns of `rule`, those `opening` an action, and unequal intervals."""
     order, roles, m = courses.order, courses.roles, len(steps.kept)
@@ -98,7 +98,7 @@ def read_measurements(
         arrivals = zip(rule.columns, rule.read(table, roles.next_state), strict=True)
         reached = measured.encode({name: column.take(last) for name, column in arrivals}, steps.lengths)
         final = np.where(np.isnan(final), reached.features, final)
-    if not courses.options.ongoing:
+    if not courses.spec.ongoing:
         measured = replace(measured, unmeasured=_unmeasured(measured, x[:m], step[:m]))
     return Measurements(measured, x[:m], final)
 

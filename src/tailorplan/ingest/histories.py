@@ -1,5 +1,6 @@
 """Where each row to decide stands in its case: its step, and the row before it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,15 +9,14 @@ import numpy as np
 
 from tailorplan.data.clock import Clock
 from tailorplan.data.column import Column, as_column
+from tailorplan.data.labels import Finder
 from tailorplan.data.observations import Observations, Past
 from tailorplan.data.rules import along_past
 from tailorplan.data.schema import Schema
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
-from tailorplan.ingest.identities import identities
-from tailorplan.ingest.row_order import Order
-from tailorplan.ingest.steps.misordering import misordered
-from tailorplan.ingest.steps.numbered_dates import refuse_numbered_dates
+from tailorplan.ingest.before_start import WithEarlier, leading_rows, measured_earlier
+from tailorplan.ingest.sequencing import Sequencing
 from tailorplan.ingest.steps.parsing import read_times
 from tailorplan.ingest.steps.schedules import refuse_new_year
 
@@ -34,22 +34,46 @@ class Links:
     known_cases: np.ndarray | None = None  # (m,) for a wide table, whose rows need no ids
 
     @cached_property
+    def sequencing(self) -> Sequencing:
+        ids = None if self.known_cases is not None else self.schema.column_in(self.table, "episode")
+        form = self.schema.clock.date_format if self.schema.clock else None
+        return Sequencing(self.table, ids, self.column, form, known=self.known_cases)
+
+    @cached_property
     def case(self) -> np.ndarray:
-        """(m,) a code for each row's case. A row with no id is a case of its own."""
+        """(m,) the first row in the table of each row's case."""
+        ids = self.sequencing.ids if len(self.table) > 1 else None
         if self.known_cases is not None:
             return self.known_cases
-        case = np.arange(len(self.table))
-        if len(case) > 1 and (ids := self.schema.column_in(self.table, "episode")) is not None:
-            if (
-                ids.codes is None
-                and ids.values.dtype.kind == "i"
-                and (ids.values[1:] > ids.values[:-1]).all()
-            ):
-                return case
-            named, within = np.flatnonzero(~ids.gaps()), self.schema.column_in(self.table, "step")
-            codes = identities(ids.take(named), "a case's id", within and within.take(named))[1]
-            case[named] = named[np.unique(codes, return_index=True)[1]][codes]
-        return case
+        if ids is None or (ids.values.dtype.kind == "i" and (np.diff(ids.values) > 0).all()):
+            return np.arange(len(self.table))
+        return np.unique(case := self.sequencing.case, return_index=True)[1][case]
+
+    @cached_property
+    def leading(self) -> np.ndarray:
+        """(m,) the rows that only measure a case before its first action, where the policy's log had such."""
+        schema, space, column = self.schema, self.schema.space, self.column
+        if not measured_earlier(schema) or self.known_cases is not None or self.given is not None:
+            return np.zeros(len(self.table), bool)
+        actions = schema.column_in(self.table, "action")
+        idle = np.ones(len(self.table), bool) if actions is None else actions.gaps()
+        if column is None or self.when is not None:
+            order = self.sequencing.order(self.when)
+            return leading_rows(order, ~idle[order.rows])[order.rows.argsort()]
+        early = column.find(Finder(space.visits)) < 0 if space.visits else column.numbers() < space.first_step
+        return idle & early & (np.bincount(self.case, ~early)[self.case] > 0)
+
+    def with_earlier(self) -> Table:
+        """The table, with the context that its `leading` rows give."""
+        if not (measured := measured_earlier(self.schema)):
+            return self.table
+        when = self.when
+        if when is None and self.leading.any() and self.column is not None:
+            when, early = np.full(len(self.table), np.inf), np.flatnonzero(self.leading)
+            with suppress(InputError):  # names that tell no order count in the table's
+                when[early] = read_times(self.column.take(early)).values
+        order = self.sequencing.order(when if self.given is None else None)
+        return WithEarlier(self.table, order, self.leading[order.rows], measured, self.schema.encoder.columns)
 
     @cached_property
     def several(self) -> bool:
@@ -69,13 +93,12 @@ class Links:
         clock = self.schema.clock
         if clock is None or (column := self.column) is None or self._are_positions(clock, column):
             return None
-        times = read_times(column, clock.date_format)
+        times = self.sequencing.times
+        assert times is not None
         if (when := times.on_calendar() if clock.calendar else times.values) is None:
             column.fail(-1, "expected dates or years, as in the policy's log, or steps numbered from 0.")
         if self.known_cases is None:
             column.require(~np.isnan(when), "a date or a time", "Fill it in, or remove the row.")
-        if times.kind == "numbers" and len(when) == len(self.table):
-            refuse_numbered_dates(column, times.values, self.case)
         return when
 
     @cached_property
@@ -87,7 +110,13 @@ class Links:
         if self.given is None and self.column is None:
             return self._listed()
         if self.when is None:
-            step = space.step_index(self.column if self.given is None else self.given, endless=schema.ongoing)
+            given = self.column if self.given is None else self.given
+            if self.column is not None and self.leading.any():
+                given = self.column.take(
+                    np.where(self.leading, self.leading.argmin(), np.arange(len(self.table)))
+                )
+            step = space.step_index(given, endless=schema.ongoing)
+            step = step * ~self.leading if self.leading.any() else step
             if schema.ongoing:
                 self._refuse_new_year(step + space.first_step)
             return step
@@ -100,7 +129,7 @@ class Links:
         alone = len(self.table) == 1
         step = np.zeros(len(when), np.int64) if alone else self._ranks(when)
         if schema.clock and (shared := np.array(schema.clock.shared)).size:
-            other = ~np.isin(when, shared)
+            other = ~np.isin(when, shared) & ~self.leading
             other = other if alone else np.bincount(self.case, other)[self.case] > 0
             step = np.where(other, step, np.searchsorted(shared, when))
         return self._within_horizon(step)
@@ -111,6 +140,7 @@ class Links:
         if not self.several:
             return np.full(len(self.table), -1)
         key = self.case * (self.step.max() + 2) + self.step
+        key[self.leading] = -2
         order = np.argsort(key, kind="stable")
         first, stop = (np.searchsorted(key[order], key - 1, side) for side in ("left", "right"))
         if (twice := stop - first > 1).any():
@@ -124,7 +154,7 @@ class Links:
     @cached_property
     def first(self) -> np.ndarray:
         """(m,) the earliest row of each row's case."""
-        order = np.lexsort((np.broadcast_to(self.step, len(self.case)), self.case))
+        order = np.lexsort((np.broadcast_to(self.step, len(self.case)), self.leading, self.case))
         return order[np.searchsorted(self.case[order], self.case)]
 
     def past(self) -> Past:
@@ -211,31 +241,21 @@ class Links:
         schema, table = self.schema, self.table
         if (schema.space.horizon == 1 and not schema.ongoing) or not self.several:
             return np.zeros(1, np.int64)
-        read = set(map(table.find, schema.columns_read)).difference(schema.measured.columns)
-        unread = [name for name in table.names if name not in read]
-        measured = schema.measured.columns
-        if "step" not in schema.names.ignored and (name := misordered(table, self.case, unread, measured)):
-            raise InputError(
-                f"{table.title} has several rows for a case and no column {schema.names.step!r}. {name!r} "
-                f"looks like one, but the rows are not in its order. Rename it to {schema.names.step!r}, or "
-                "sort the rows by it, earliest first. If it is no step, add a column that is."
-            )
+        if "step" not in schema.names.ignored:
+            read = set(map(table.find, schema.columns_read))
+            self.sequencing.refuse_misordered(schema.names.step, read, schema.measured.columns)
         return self._within_horizon(self._ranks(np.arange(len(table))))
 
     def _refuse_new_year(self, when: np.ndarray) -> None:
         """As in a log. Cases may reach a new year though the policy's log did not."""
         if len(when) == len(self.table) and self.several and self.column is not None:
-            rows, (first, lengths) = np.lexsort((when, self.case)), np.unique(self.case, return_counts=True)
-            order = Order(rows, lengths, first)
+            rows = (order := self.sequencing.order(when)).rows
             refuse_new_year(self.schema.names.step, self.column.take(rows), order, when[rows])
 
     def _ranks(self, when: np.ndarray) -> np.ndarray:
-        """(m,) how many distinct earlier times each row's case has."""
-        order = np.lexsort((when, self.case))
-        case, ranks = self.case[order], np.empty(len(order), np.int64)
-        count = np.cumsum(np.diff(when[order], prepend=when[order[:1]]) != 0)
-        ranks[order] = count - count[np.searchsorted(case, case)]
-        return ranks
+        """(m,) how many distinct earlier times each row's case has, from its first action on."""
+        ranks = self.sequencing.order(when).ranks(when)
+        return (ranks - np.bincount(self.case, self.leading).astype(int)[self.case]).clip(0)
 
     def _within_horizon(self, step: np.ndarray) -> np.ndarray:
         horizon = self.schema.space.horizon

@@ -1,4 +1,4 @@
-"""The course of each episode: its rows up to the last action, what they paid, and what followed.
+"""Each episode's rows up to the last action, what they paid, and what followed.
 
 After its last action an episode may have rows with none. The first is its closing row, which tells where
 the case got to. Any others are padding.
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailorplan.data.column import Column
+from tailorplan.data.spec import LogSpec
 from tailorplan.data.table import Table
 from tailorplan.ingest import final_outcomes
 from tailorplan.ingest.marks import censored_marks, ended_marks
@@ -19,19 +19,8 @@ from tailorplan.ingest.value_labels import refuse_stray_codes
 from tailorplan.ingest.views import Rows
 
 
-@dataclass(frozen=True)
-class CourseOptions:
-    """The keywords of `read_log` that say how episodes end and are paid."""
-
-    short_episodes: str | None
-    outcome_at_end: bool | None
-    follow_up: float | None
-    ongoing: bool
-    horizon: int | None  # where a space declares it
-
-
 @dataclass(frozen=True, eq=False)
-class Courses:
+class Outcomes:
     """n episodes with m rows in all: those with an action, and the closing rows that give a state."""
 
     order: Order
@@ -42,7 +31,7 @@ class Courses:
     censored: np.ndarray  # (n,) 1, 0, or NaN where the log does not say
     unpaid: np.ndarray  # (n,) bool: the last reward, or the final outcome, is not in
     roles: Roles  # with the marks in the parts that they turned out to play
-    options: CourseOptions  # with what was left open settled
+    spec: LogSpec  # with what was left open settled
     notes: tuple[str, ...]
 
 
@@ -62,30 +51,30 @@ def acting_rows(table: Table, roles: Roles, order: Order) -> np.ndarray:
     return (order.step <= through) | ((order.step == 0) & (order.count(paid) > 0)[order.case])
 
 
-def read_courses(
-    table: Table, roles: Roles, order: Order, acts: np.ndarray, options: CourseOptions, once: set[str] | None
-) -> Courses:
+def read_outcomes(
+    table: Table, roles: Roles, order: Order, acts: np.ndarray, spec: LogSpec, once: set[str] | None
+) -> Outcomes:
     """`order` has all the rows. For a wide table, `once` has the columns that it holds once for a case."""
     rows = Rows(table, order.rows)
     column = rows.column(roles.reward, numeric=True)
-    values, at_end = column.numbers(), options.outcome_at_end
-    refuse_stray_codes(column, values)
+    values, at_end = column.numbers(), spec.outcome_at_end
+    refuse_stray_codes(roles.reward, column, values)
     marked = bool(roles.ended or roles.censored or roles.observed)
-    if (survival := bool(roles.event) or options.follow_up is not None) and not (roles.event or marked):
+    if (survival := spec.is_survival) and not (roles.event or marked):
         column.fail(
             -1, "`follow_up` limits a time to an event. Name the event's column with `event` (--event)."
         )
     if at_end is None and (survival or roles.reward in (once or ())):
         at_end = True
-    elif at_end is None and not options.ongoing and once is None:
+    elif at_end is None and not spec.ongoing and once is None:
         at_end = final_outcomes.is_final(column, values, order, acts) or None
 
     ended = np.zeros(len(order.ids), bool)
     if roles.ended:  # a final outcome may stand on any row, so it is no sign of life
         ended, acts = ended_marks(rows.column(roles.ended), order, acts, values * (not at_end))
     lengths = order.count(acts)
-    one_step = lengths.max() == 1 and not options.ongoing and options.horizon in (None, 1)
-    sure = options.short_episodes == "ended" or survival
+    one_step = lengths.max() == 1 and not spec.ongoing and spec.horizon in (None, 1)
+    sure = spec.short_episodes == "ended" or survival
     said, roles, notes = _censoring(rows, roles, order, acts, values, sure)
     said[ended] = 0
     seen = ended if roles.ended else said != 1
@@ -98,16 +87,16 @@ def read_courses(
     if at_end or survival:
         outcome = final_outcomes.final_outcomes(column, values, order, acts)
         if survival:
-            outcome, limit = restricted_outcomes(rows, roles, order, outcome, seen, options.follow_up)
-            options = replace(options, follow_up=limit)
+            outcome, limit = restricted_outcomes(rows, roles, order, outcome, seen, spec.follow_up)
+            spec = replace(spec, follow_up=limit)
             said[:], notes = 0, (*notes, f"{roles.reward!r} is a time to an event, counted up to {limit:g}")
         unpaid = np.isnan(outcome)
         said[~unpaid & np.isnan(said)] = 0
         # The last step of a case that went on paid nothing, and its outcome is unknown.
-        went_on = (lengths < (options.horizon or lengths.max())) & np.where(unpaid, stated, said == 1)
+        went_on = (lengths < (spec.horizon or lengths.max())) & np.where(unpaid, stated, said == 1)
         paid = final_outcomes.paid_at_end(np.where(went_on, 0, outcome), order, acts)
     else:
-        if once is None and not (options.short_episodes and not np.nan_to_num(values[~acts]).any()):
+        if once is None and not (spec.short_episodes and not np.nan_to_num(values[~acts]).any()):
             _refuse_stray_rewards(rows, roles, order, acts, values, ended)
         paid = final_outcomes.paid_by_step(values, order, acts)
         unpaid = np.isnan(paid[last])
@@ -115,7 +104,7 @@ def read_courses(
         column.fail(
             last[lacking.argmax()], "the episode has ended, so its last reward is needed. Fill it in."
         )
-    if roles.ended and options.short_episodes != "ended":
+    if roles.ended and spec.short_episodes != "ended":
         said[np.isnan(said)] = 1
 
     kept = acts.copy()
@@ -123,10 +112,10 @@ def read_courses(
     outcomes = {}
     for name in roles.outcomes:
         final = at_end if once is None else name in once
-        outcomes[name] = _other_outcome(rows.column(name, numeric=True), order, acts, final)[kept]
-    after, options = np.where(closing < 0, -1, order.rows[closing]), replace(options, outcome_at_end=at_end)
-    return Courses(
-        order.keep(kept), acts[kept], paid[kept], outcomes, after, said, unpaid, roles, options, notes
+        outcomes[name] = _other_outcome(name, rows, order, acts, final)[kept]
+    after, spec = np.where(closing < 0, -1, order.rows[closing]), replace(spec, outcome_at_end=at_end)
+    return Outcomes(
+        order.keep(kept), acts[kept], paid[kept], outcomes, after, said, unpaid, roles, spec, notes
     )
 
 
@@ -172,9 +161,10 @@ def _refuse_stray_rewards(
     rows.column(roles.action).require(~late | over, "an action", advice)
 
 
-def _other_outcome(column: Column, order: Order, acts: np.ndarray, at_end: bool | None) -> np.ndarray:
+def _other_outcome(name: str, rows: Table, order: Order, acts: np.ndarray, at_end: bool | None) -> np.ndarray:
     """(m,) with 0 for a gap. One that is repeated on an episode's rows is read as the reward would be."""
-    refuse_stray_codes(column, values := column.numbers())
+    column = rows.column(name, numeric=True)
+    refuse_stray_codes(name, column, values := column.numbers())
     if at_end is None:
         at_end = final_outcomes.is_final(column, values, order, acts)
     if at_end and not (np.nan_to_num(values - order.latest(values)[order.case]) != 0).any():

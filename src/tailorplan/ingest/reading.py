@@ -3,22 +3,17 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
-import numpy as np
-
-from tailorplan.data.rules import discount_of, mapping
-from tailorplan.data.space import Space, visit_labels
+from tailorplan.data.space import Space
+from tailorplan.data.spec import LogSpec
 from tailorplan.data.table import Table, named_table
-from tailorplan.errors import InputError, number_between, one_of
-from tailorplan.ingest.conversion import Options, convert
+from tailorplan.errors import InputError
+from tailorplan.ingest.conversion import convert
 from tailorplan.ingest.log import Log
-from tailorplan.ingest.outcomes import CourseOptions
-from tailorplan.ingest.steps.schedules import StepOptions
-from tailorplan.ingest.wide import wide_lists
 
 Names = str | Sequence[str]
 
@@ -33,6 +28,7 @@ def read_log(
     next_state: Names | EllipsisType | None = ...,
     bins: Mapping[str, int | Sequence[float]] | None = None,
     categorical: Names | None = None,
+    missing: Mapping[str, Any] | None = None,
     # Cases and steps
     episode: str | None = "episode",
     step: str | None = "step",
@@ -85,6 +81,7 @@ def read_log(
         next_state: Where each row led. By default a column of this name, if any; None ignores it.
         bins: {a numeric column of the state: its edges, or a number of equally filled bins}.
         categorical: Context columns and measurements that are categories though they hold numbers.
+        missing: {a column or glob: the codes or value labels that stand for a gap there}.
         episode: Tells cases apart. None makes each row a case.
         step: Numbers, dates, months or names such as 'V2'. With None, the table's order counts.
         wide: {a name: its column at each step}, with None for a step that lacks one. A name that has no
@@ -133,54 +130,11 @@ def read_log(
         >>> log.columns()["reward"].tolist()
         [0.0, 3.0, 0.0, 5.0]
     """
-    if context is None:
-        raise InputError("Name the `context` columns, or give [] for none. They are never guessed.")
-    if not isinstance(space, Space | None):
-        raise InputError(f"`space` must be a Space(states, actions, horizon), found {space!r}.")
-    for name, switch in {"timed": timed, "ongoing": ongoing, "outcome_at_end": outcome_at_end}.items():
-        if not isinstance(switch, bool | np.bool_ | None):
-            raise InputError(f"`{name}` must be True or False, found {switch!r}.")
-    if ongoing and (outcome_at_end or event or follow_up):
-        raise InputError("An `ongoing` programme has no final outcome. Give each row its own reward.")
-    if (event or follow_up) and outcome_at_end is False:
-        raise InputError(
-            "A time to an `event` is a final outcome. For a reward at each step, use `ended` instead."
-        )
-    named = {"context": context, "measurements": measurements, "categorical": categorical}
-    options = Options(
-        named=named
-        | {"episode": episode, "step": step, "state": state, "next_state": next_state}
-        | {"action": action, "propensity": propensity, "reward": reward, "cost": cost, "outcomes": outcomes}
-        | {"event": event, "ended": ended, "censored": censored, "observed": observed}
-        | {"cluster": cluster, "weight": weight},
-        wide=wide_lists(wide),
-        bins=mapping(bins, "`bins` must be {column: edges or a number of bins}"),
-        steps=StepOptions(
-            date_format, visit_labels(visits) or (space.visits if space else ()), timed, ongoing
-        ),
-        courses=CourseOptions(
-            None
-            if short_episodes is None
-            else one_of(short_episodes, "short_episodes", ("ended", "censored")),
-            outcome_at_end,
-            None if follow_up is None else number_between(follow_up, "follow_up", 0, np.inf),
-            bool(ongoing),
-            space.horizon if space else None,
-        ),
-        space=space,
-        discount=discount_of(discount, ongoing),
-        allowed=allowed,
-        eligible=mapping(eligible, "`eligible` must be {action: column}"),
-        past={
-            "at_most": at_most,
-            "no_repeat": no_repeat,
-            "no_restart": no_restart,
-            "never_after": never_after,
-        },
-    )
+    keywords = dict(locals())
+    spec = LogSpec(**{field.name: keywords[field.name] for field in fields(LogSpec)})
     dialect = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "skip": skip, "sheet": sheet}
-    with _opened(source, options.columns, dialect) as table:
-        log = convert(table, options)
+    with _opened(source, spec.columns, dialect) as table:
+        log = convert(table, spec)
     return replace(log, source=Path(source).resolve()) if isinstance(source, str | os.PathLike) else log
 
 

@@ -1,11 +1,12 @@
 """Which of a log's columns plays which part."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tailorplan.data.labels import sort_key
 from tailorplan.data.schema import ColumnNames
+from tailorplan.data.spec import LogSpec
+from tailorplan.data.spec import names_in as names_in
 from tailorplan.data.table import Table, folded
 from tailorplan.errors import InputError
 
@@ -50,17 +51,9 @@ class Roles:
         return ColumnNames(**{part: name for part, name in names.items() if name})
 
 
-def names_in(given: Any) -> list[str]:
-    """An argument that holds no name, one or several."""
-    if given is None or given is ...:
-        return []
-    return (
-        [str(given)] if isinstance(given, str) or not isinstance(given, Iterable) else list(map(str, given))
-    )
-
-
-def assign(table: Table, named: Mapping[str, Any], binned: bool) -> Roles:
-    """Find the columns that `read_log`'s keywords name. `named` has `...` for an optional one not given."""
+def assign(table: Table, spec: LogSpec) -> Roles:
+    """Find the columns that `read_log`'s keywords name."""
+    named = vars(spec)
 
     def is_default(keyword: str) -> bool:
         return named[keyword] is ... or (
@@ -97,7 +90,7 @@ def assign(table: Table, named: Mapping[str, Any], binned: bool) -> Roles:
         single["censored"] = None
     state = several("state")
     # A ready `next_state` column speaks of another state than one made from measurements, or than none.
-    made = (len(state) > 1 or binned) and list(map(folded, state)) != ["state"]
+    made = (len(state) > 1 or spec.bins) and list(map(folded, state)) != ["state"]
     roles = Roles(
         context=several("context"),
         encoding_order=several("context", sort_key),

@@ -46,6 +46,12 @@ class Order:
         lengths = self.count(kept)
         return Order(self.rows[kept], lengths[lengths > 0], self.ids[lengths > 0])
 
+    def ranks(self, when: np.ndarray) -> np.ndarray:
+        """(m,) in the table's order, as `when` is: how many distinct earlier times each row's case has."""
+        count, ranks = np.cumsum(np.diff(when[self.rows], prepend=when[self.rows[:1]]) != 0), self.rows.copy()
+        ranks[self.rows] = count - count[self.first][self.case]
+        return ranks
+
     def count(self, marked: np.ndarray) -> np.ndarray:
         """(n,) how many of each episode's sorted rows are `marked` (m,)."""
         return np.bincount(self.case[marked], minlength=len(self.lengths))
@@ -75,22 +81,16 @@ class Order:
         return column.take(self.first)
 
 
-def in_order(
-    ids: np.ndarray, case: np.ndarray, step: Column | None = None, when: np.ndarray | None = None
-) -> Order:
-    """Sort by episode and by `when`, the numbers behind `step`. With no steps, the table's order counts."""
-    lengths = np.bincount(case)
-    if step is None or when is None:
-        return Order(np.argsort(case, kind="stable"), lengths, ids)
-    order = Order(np.lexsort((when, case)), lengths, ids)
+def refuse_repeats(order: Order, step: Column, when: np.ndarray) -> None:
+    """Refuse two rows of a case at one time. `when` has the numbers behind `step`, in the table's order."""
     if (repeated := (np.diff(when[order.rows]) == 0) & ~order.is_last[:-1]).any():
         earlier, later = order.rows[repeated.argmax() :][:2]
         step.fail(
             later,
-            f"episode {ids[case[later]]} has step {step.shown(later)} repeated; it is also on row "
-            f"{earlier + 1}. Remove one of the rows, or give separate episodes separate labels.",
+            f"episode {order.ids[order.case[repeated.argmax()]]} has step {step.shown(later)} repeated; "
+            f"it is also on row {earlier + 1}. Remove one of the rows, or give separate episodes "
+            "separate labels.",
         )
-    return order
 
 
 def refuse_long(episode: Column, ids: np.ndarray, case: np.ndarray) -> None:

@@ -1,6 +1,6 @@
 """Tables made of another table's cells. Their messages name the cells of the user's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,26 +10,34 @@ from tailorplan.data.labels import meaning
 from tailorplan.data.table import Table
 
 
-class Rows(Table):
-    """Some rows of a table."""
+class View(Table):
+    """Another table's rows, or those `chosen`, with its columns and some `more`."""
 
-    def __init__(self, table: Table, chosen: np.ndarray) -> None:
-        super().__init__(table.title, table.names, len(chosen))
+    def __init__(self, table: Table, chosen: np.ndarray | None = None, more: Sequence[str] = ()) -> None:
+        super().__init__(table.title, [*table.names, *more], len(table if chosen is None else chosen))
         self._table, self._chosen = table, chosen
 
     def _column(self, name: str, numeric: bool) -> Column:
-        return cells_at(self._table.column(name, numeric=numeric), self._chosen)
+        column = self._table.column(name, numeric=numeric)
+        return column if self._chosen is None else cells_at(column, self._chosen)
+
+    def resolve(self, name: str, role: str = "") -> str:
+        return self.find(name) or self._table.resolve(name, role)
 
     def place(self, name: str | None, row: int) -> str:
-        return self._table.place(name, row if row < 0 else int(self._chosen[row]))
+        return self._table.place(name, row if row < 0 or self._chosen is None else int(self._chosen[row]))
 
 
-class Filled(Table):
+class Rows(View):
+    """Some rows of a table."""
+
+
+class Filled(View):
     """A table whose gaps are filled from other rows. `sources` gives each row's, and is seldom needed."""
 
     def __init__(self, table: Table, sources: Callable[[], np.ndarray]) -> None:
-        super().__init__(table.title, table.names, len(table))
-        self._table, self._sources = table, sources
+        super().__init__(table)
+        self._sources = sources
 
     def _column(self, name: str, numeric: bool) -> Column:
         column = self._table.column(name, numeric=numeric)
@@ -39,9 +47,6 @@ class Filled(Table):
 
     def matrix(self, names: tuple[str, ...]) -> np.ndarray | None:
         return self._table.matrix(names)
-
-    def place(self, name: str | None, row: int) -> str:
-        return self._table.place(name, row)
 
 
 def cells_at(column: Column, rows: np.ndarray) -> Column:

@@ -9,27 +9,14 @@ import numpy as np
 
 from tailorplan.data.column import Column
 from tailorplan.data.labels import listed
-from tailorplan.data.rules import mapping
 from tailorplan.data.schema import Schema, Wide, by_step
+from tailorplan.data.spec import wide_lists as wide_lists
 from tailorplan.data.table import ArrayTable, Table, folded
 from tailorplan.errors import InputError
 from tailorplan.ingest.roles import Roles
 from tailorplan.ingest.states import START
 from tailorplan.ingest.steps.parsing import in_time_order
 from tailorplan.ingest.views import Rows
-
-_FORM = "`wide` must be {name: [its column at each step]}"
-
-
-def wide_lists(given: Any) -> dict[str, list[str | None]]:
-    """The keyword `wide`, with a list for each name."""
-    lists = {}
-    for name, columns in mapping(given, _FORM).items():
-        if not np.iterable(columns):
-            raise InputError(f"{_FORM}, found {columns!r} for {name!r}.")
-        columns = [columns] if isinstance(columns, str) else columns
-        lists[str(name)] = [None if column in (None, "") else str(column) for column in columns]
-    return lists
 
 
 def find_wide(table: Table, lists: Mapping[str, list[str | None]], action: str) -> Wide:

@@ -6,9 +6,10 @@ import numpy as np
 
 from tailorplan.data.clock import Clock
 from tailorplan.data.column import Column
-from tailorplan.data.labels import Finder, Label, whole
+from tailorplan.data.labels import Label, whole
+from tailorplan.data.spec import LogSpec
 from tailorplan.ingest.row_order import Order
-from tailorplan.ingest.steps.parsing import Times, read_times, year_ends
+from tailorplan.ingest.steps.parsing import Times, year_ends
 
 _EQUAL = 1.15  # the most that intervals may differ by and count as equal, as months do
 _LEAP = 1.5  # times the usual interval
@@ -16,23 +17,6 @@ _WEEKS = 53
 _MOSTLY = 0.8  # the share of the episodes out of order that a new year must explain
 _LARGEST_STEP = 1e15
 _TIMED = "If these are only times, and each case starts at its own first row, pass timed=True (--timed)."
-
-
-@dataclass(frozen=True)
-class StepOptions:
-    """The keywords of `read_log` that say how to read the steps."""
-
-    date_format: str | None
-    visits: tuple[Label, ...]
-    timed: bool
-    ongoing: bool
-
-    def read(self, column: Column) -> Times:
-        if not self.visits:
-            return read_times(column, self.date_format)
-        values, filled = np.full(len(column), np.nan), np.flatnonzero(~column.gaps())
-        values[filled] = column.take(filled).positions(Finder(self.visits), "visit")
-        return Times(values, "names")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,27 +28,31 @@ class Timing:
     unequal: bool = False  # the time since a case's last row does not follow from the step
 
 
-def read_timing(name: str, column: Column, times: Times, order: Order, options: StepOptions) -> Timing:
-    """From the rows in `order`, which all have an action. A gap in a schedule is refused."""
+def read_timing(name: str, column: Column, times: Times, order: Order, spec: LogSpec, skips: bool) -> Timing:
+    """From the rows in `order`, which all have an action. A gap in a schedule is refused.
+
+    skips: the first of the declared visits may have come before any action.
+    """
     column, when = column.take(order.rows), times.values[order.rows]
     column.require(np.abs(when) < _LARGEST_STEP, "a step number or a date", "Fill it in, or remove the row.")
     advice = "Correct it, or list the columns in `wide` earliest first."
     column.require((order.step == 0) | (when >= np.roll(when, 1)), "a time after the last step's", advice)
-    if options.visits:
-        _refuse_gaps(column, order, when != order.step, [repr(visit) for visit in options.visits])
-        return Timing(visits=options.visits)
+    if spec.visits:
+        visits = spec.visits[(first := int(when.min()) * skips) :]
+        _refuse_gaps(column, order, when != order.step + first, [repr(visit) for visit in visits])
+        return Timing(visits=visits)
     if times.kind != "dates":
         refuse_new_year(name, column, order, when)
     start = when[order.first]
     counted = times.kind == "numbers" and start[0].is_integer() and (when == start[0] + order.step).all()
-    if counted and not options.timed:
-        return Timing(int(start[0]), when=times.values if options.ongoing else None)
+    if counted and not spec.timed:
+        return Timing(int(start[0]), when=times.values if spec.ongoing else None)
     calendar = times.on_calendar()
-    timed = options.timed or options.ongoing or times.kind == "dates"
+    timed = spec.timed or spec.ongoing or times.kind == "dates"
     if not timed and (visits := _schedule(column, order, when, calendar)):
         return Timing(visits=visits)
     values = times.values if calendar is None else calendar
-    return _timed(values, order, calendar is not None, options)
+    return _timed(values, order, calendar is not None, spec)
 
 
 def _schedule(
@@ -137,15 +125,15 @@ def _refuse_gaps(column: Column, order: Order, astray: np.ndarray, expected: lis
         )
 
 
-def _timed(values: np.ndarray, order: Order, calendar: bool, options: StepOptions) -> Timing:
+def _timed(values: np.ndarray, order: Order, calendar: bool, spec: LogSpec) -> Timing:
     when, later = values[order.rows], np.flatnonzero(order.step)
     intervals = when[later] - when[later - 1]
-    step = np.zeros(len(later), np.int64) if options.ongoing else order.step[later]
+    step = np.zeros(len(later), np.int64) if spec.ongoing else order.step[later]
     shortest = np.full(order.lengths.max(), np.inf)
     np.minimum.at(shortest, step, intervals)
     unequal = bool((intervals > _EQUAL * shortest[step]).any())
     longest = when[order.case == order.lengths.argmax()]
-    shared = calendar and not options.ongoing and (when == longest[order.step]).all()
+    shared = calendar and not spec.ongoing and (when == longest[order.step]).all()
     interval = None if unequal or not len(later) else float(intervals.max())
-    clock = Clock(calendar, options.date_format, interval, tuple(longest.tolist()) if shared else ())
+    clock = Clock(calendar, spec.date_format, interval, tuple(longest.tolist()) if shared else ())
     return Timing(clock=clock, when=values, unequal=unequal)
