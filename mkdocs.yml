@@ -12,6 +12,7 @@ theme:
 nav:
   - index.md
   - Guides:
+      - first-look.md
       - from-a-log.md
       - measurements.md
       - learners.md
@@ -60,7 +61,7 @@ plugins:
             docstring_style: google
             docstring_options: {warn_missing_types: false}
             extensions: [docs/hooks.py:FieldComments]
-            filters: ["!^_", "!^(sheet|ask|drift_baseline|tabular|episodes_in|in_schema|.*_finder|.*_index)$"]
+            filters: ["!^_", "!^(sheet|episodes_in|in_schema|.*_finder|.*_index)$"]
             heading_level: 3
             members_order: source
             separate_signature: true

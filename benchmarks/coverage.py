@@ -163,7 +163,7 @@ def main():
     )
     for name in names:
         problem = PROBLEMS[name](0) if name in PROBLEMS else tp.problem(name)
-        capacity = dict(problem.capacity) if given.capacity else None
+        capacity = dict(problem.capacity) if given._capacity else None
         settings = Settings(given.episodes, oracle, not given.no_propensities, capacity)
         result = measure(given.mode, problem, given.logs, settings, given.n_jobs)
         cells = ["" if np.isnan(result[key]) else format(result[key], form) for key, form in FORMS.items()]

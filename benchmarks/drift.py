@@ -19,8 +19,8 @@ _FRESH = 3  # logs of each size for each policy
 
 def changes(policy, table):
     """The two columns that are changed are those whose exchange alters most of the policy's actions."""
-    numbers = [f.name for f in policy.schema.encoder.features if f.levels is None and not f.binary]
-    numbers += [f.name for f in policy.schema.measured.features if f.levels is None and not f.binary]
+    numbers = [f.name for f in policy._schema.encoder.features if f.levels is None and not f.binary]
+    numbers += [f.name for f in policy._schema.measured.features if f.levels is None and not f.binary]
     head = {name: cells[:500] for name, cells in table.items()}
 
     def swapped(columns, pair):
@@ -28,7 +28,7 @@ def changes(policy, table):
 
     before = policy.act(head)
     pair = max(combinations(numbers, 2), key=lambda pair: np.mean(policy.act(swapped(head, pair)) != before))
-    outcome = "cost" if policy.schema.cost else "reward"
+    outcome = "cost" if policy._schema.cost else "reward"
     yield "units", table | {pair[0]: 2.2 * table[pair[0]]}
     yield "swapped", swapped(table, pair)
     yield "reversed", table | {outcome: 2 * table[outcome].mean() - table[outcome]}

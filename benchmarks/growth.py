@@ -207,7 +207,7 @@ def taxi(given):
     saved, cases, n = given.folder / "p.tplan", given.folder / "cases.csv", given.count(500)
     measured = command("learn", name, "--episodes", n, "-o", saved)
     yield peak(f"`tailorplan learn {name}`", f"{n:,} episodes", measured, 1)
-    space, n = tp.load(saved).schema.space, given.count(10_000)
+    space, n = tp.load(saved)._schema.space, given.count(10_000)
     write_columns(cases, {"state": np.random.default_rng(0).choice(np.flatnonzero(~space.is_terminal), n)})
     measured = command("decide", saved, cases, "-o", given.folder / "out.csv")
     yield peak("`tailorplan decide`", f"{n:,} cases of {name}", measured, 1)

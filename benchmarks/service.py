@@ -54,7 +54,7 @@ def request(connection, path, body=None):
 def latency(given):
     for name in ("tutoring", "wound"):
         path, policy = saved(name, given)
-        cases, repeats = [example_case(policy.schema)], given.count(100 * given.repeats)
+        cases, repeats = [example_case(policy._schema)], given.count(100 * given.repeats)
         bodies = [json.dumps({"cases": cases, "explore": explore}).encode() for explore in (False, True)]
         with server(path) as port, closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
             calls = [partial(request, connection, "/decide", body) for body in bodies]
@@ -88,7 +88,7 @@ def throughput(given):
     (path, policy), requests, ids = saved("tutoring", given), given.count(2_000), count()
     for what, options in (("no log", []), ("--log", ["--log", given.folder / "log.db"])):
         with server(path, *options) as port:
-            run = partial(load, port, example_case(policy.schema), ids)
+            run = partial(load, port, example_case(policy._schema), ids)
             asyncio.run(run(1, 10))
             for clients in (1, 8, 64):
                 seconds = timed(partial(asyncio.run, run(clients, requests)))[0]
@@ -98,7 +98,7 @@ def throughput(given):
 def capacity(given):
     (path, policy), n = saved("tutoring", given), given.count(1_000_000)
     contexts = tp.problem("tutoring").population(n, np.random.default_rng(1))
-    columns = dict(zip(policy.schema.encoder.columns, contexts.T, strict=True))
+    columns = dict(zip(policy._schema.encoder.columns, contexts.T, strict=True))
     write_columns(cases := given.folder / "cases.parquet", columns | {"episode": np.arange(n)})
     actions, counts = np.unique(policy.act(contexts[:2_000]), return_counts=True)
     limits = [f"--capacity={action}={n // 20}" for action in actions[np.argsort(-counts)[:2]]]

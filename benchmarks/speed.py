@@ -154,7 +154,7 @@ def start(given):
     problem, policy, _ = trained(given.problems[0], given.count(EPISODES))
     saved, cases, output = (given.folder / name for name in ("policy.tplan", "cases.csv", "out.csv"))
     policy.save(saved)
-    names = ",".join(policy.schema.encoder.columns)
+    names = ",".join(policy._schema.encoder.columns)
     np.savetxt(cases, problem.test_contexts[:10], delimiter=",", header=names, comments="")
     calls = [
         partial(command, "--help"),

@@ -19,7 +19,7 @@ NAMES = ("tutoring", "maintenance", "irrigation", "collections", "migraine", "wo
 
 def imitation(policy, leaves):
     """A function of the rows. Categories and states enter as indicators."""
-    table, schema = pd.DataFrame(policy.log.columns()), policy.schema
+    table, schema = pd.DataFrame(policy.log.columns()), policy._schema
     columns = [*schema.encoder.columns, *schema.measured.columns, "step"] + ["state"] * (
         len(policy.states) > 1
     )

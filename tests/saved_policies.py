@@ -69,7 +69,7 @@ def answers(policy, stored):
     if "rows" in stored:
         asked = [(stored["rows"],)]
     else:
-        first = policy.schema.space.first_step
+        first = policy._schema.space.first_step
         asked = [
             (stored["cases"], state, first + h) for h in range(policy.horizon) for state in policy.states
         ]

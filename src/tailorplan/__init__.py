@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 # Names load on first use, so that the command line starts without NumPy, numba or scikit-learn.
 if TYPE_CHECKING:
+    from tailorplan.batch.file_decisions import decide_file as decide_file
     from tailorplan.data.space import Space as Space
     from tailorplan.deciding.capacity import Capacity as Capacity
     from tailorplan.drift.detection import Drift as Drift
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from tailorplan.fitting.from_nothing import start as start
     from tailorplan.ingest.log import Log as Log
     from tailorplan.ingest.reading import read_log as read_log
+    from tailorplan.inspection.first_look import inspect as inspect
     from tailorplan.judging import compare as compare
     from tailorplan.judging import cross_validate as cross_validate
     from tailorplan.judging import evaluate as evaluate
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from tailorplan.planning.dense import solve as solve
     from tailorplan.policy import Policy as Policy
     from tailorplan.report.page import write_report as write_report
+    from tailorplan.service.app import asgi_app as asgi_app
 
 __version__ = "0.2.0"
 
@@ -49,13 +52,16 @@ _HOMES = {
     "Space": "data.space",
     "SqlRule": "evaluation.targets.sql_rule",
     "Start": "environments.batched",
+    "asgi_app": "service.app",
     "budget": "paper.schedule",
     "check": "drift.detection",
     "compare": "judging",
     "contextual": "environments.gym_views",
     "cross_validate": "judging",
+    "decide_file": "batch.file_decisions",
     "evaluate": "judging",
     "fit": "fitting.from_log",
+    "inspect": "inspection.first_look",
     "learn": "online.methods",
     "load": "loading",
     "problem": "environments.built_in.tabular_problems",

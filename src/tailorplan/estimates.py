@@ -8,9 +8,9 @@ from dataclasses import asdict, is_dataclass
 from typing import Any
 
 from tailorplan._runtime.display import Sheet
+from tailorplan.data.spec import names_in
 from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.results import Findings, estimand_of
-from tailorplan.ingest.roles import names_in
 from tailorplan.report import sentences, tables
 
 _HEADLINE = ("value", "low", "high", "gain", "gain_low", "gain_high", "outcome")
@@ -32,9 +32,6 @@ class _Worded(ABC):
     def to_text(self, by: str | Sequence[str] = ()) -> str:
         """What `print` shows. `by` is as for `to_dict`."""
         return self._sheet(names_in(by)).text()
-
-    def sheet(self, by: Sequence[str] = ()) -> Sheet:
-        return self._sheet(by)
 
     def __repr__(self) -> str:
         return self.to_text()

@@ -239,7 +239,9 @@ def _subject(given: Any) -> Subject:
 
 
 def _check_unseen(policy: Policy, log: Log) -> None:
-    if policy.training is not None and (seen := policy.training.shared_with(log.episodes_in(policy.schema))):
+    if policy._training is not None and (
+        seen := policy._training.shared_with(log.episodes_in(policy._schema))
+    ):
         raise InputError(
             f"The policy was trained on about {seen:,} of the log's {len(log):,} episodes, so its value "
             "there would be too optimistic. Give a log of other episodes, or use `cross_validate` "
@@ -251,7 +253,7 @@ def _as_judged(log: Log, policies: Sequence[Policy]) -> Log:
     """To the first policy's horizon, and in its space unless that would lose a column to adjust for."""
     if not policies:
         return log
-    own, schema = log.schema, policies[0].schema
+    own, schema = log.schema, policies[0]._schema
     if _beyond_context(own) <= _beyond_context(schema):
         return log.in_schema(replace(schema, encoder=own.encoder, names=own.names))
     if schema.space.horizon > own.space.horizon and not own.ongoing:
@@ -269,4 +271,4 @@ def _limits(given: Any, capacity: Given | None, schema: Schema) -> Sequence[Reso
         return ()
     if capacity is not None:
         return resources(capacity, schema.space, per_case=True)
-    return limits_at(given.capacity, given.schema.space.action_finder(schema.space.actions))
+    return limits_at(given._capacity, given._schema.space.action_finder(schema.space.actions))

@@ -38,7 +38,7 @@ def load(path: str | os.PathLike[str], *, dynamics: Any = None, allow_pickle: bo
         ['wait', 'call']
     """
     policy: Policy = archive.read(path, _class_of, _check, dynamics=dynamics, allow_pickle=allow_pickle)
-    model = policy.learned.table_model
+    model = policy._learned.table_model
     if dynamics is not None and not (model and getattr(model.transitions, "external", False)):
         raise InputError(f"{path} holds its own transitions, so `dynamics` would go unused. Leave it out.")
     return policy
@@ -48,7 +48,7 @@ def _check(root: Any, records: list[Any]) -> None:
     """Raise unless each record is sound by its own test, and the whole gives values for a made-up row."""
     if not isinstance(root, Policy):
         raise ValueError(f"it holds a {type(root).__name__}")
-    schema, learned = root.schema, root.learned
+    schema, learned = root._schema, root._learned
     for record in records:
         if hasattr(record, "check_saved"):
             record.check_saved(schema)

@@ -10,7 +10,7 @@ from tailorplan._runtime.display import Displayed, Sheet
 from tailorplan.data.labels import Label
 from tailorplan.data.masks import under
 from tailorplan.data.schema import Schema
-from tailorplan.data.tags import OPTIONAL, UNSAVED, saveable
+from tailorplan.data.tags import UNSAVED, saveable
 from tailorplan.data.training import Training
 from tailorplan.deciding import answers, choosing, exploring
 from tailorplan.deciding.answers import Decisions, Exploration
@@ -28,6 +28,10 @@ from tailorplan.learners.tabular.dense_arrays import dense_arrays
 from tailorplan.learners.tabular.model import Model, action_table
 from tailorplan.persistence import archive
 
+_SAVED_NAMES = {
+    f"_{name}": name for name in ("schema", "learned", "training", "posterior_regret", "capacity", "baseline")
+}
+
 
 @dataclass(frozen=True, eq=False)
 class DenseModel:
@@ -41,7 +45,7 @@ class DenseModel:
     rewards: np.ndarray  # (n, H, S, A), or costs
 
 
-@saveable("policy", posterior_regret="shortfalls")
+@saveable("policy", **_SAVED_NAMES | {"_posterior_regret": "shortfalls"})
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy(Displayed):
     """What to do for each case. It comes from `fit`, `learn`, `start` or `load`.
@@ -60,30 +64,30 @@ class Policy(Displayed):
         True
     """
 
-    schema: Schema
-    learned: ActionValues
+    _schema: Schema
+    _learned: ActionValues
     report: Any = None  # how it was learned: each way of learning has its own saveable record
     log: Log | None = field(default=None, metadata=UNSAVED)
-    training: Training | None = None  # what is saved in place of the log
-    posterior_regret: bound.PosteriorRegret | None = None  # worked out from the log on first use
-    capacity: tuple[Resource, ...] = ()  # the limits for one case that `fit` planned for
-    baseline: DriftReference | None = field(default=None, metadata=OPTIONAL)  # for `check`; made on first use
+    _training: Training | None = None  # what is saved in place of the log
+    _posterior_regret: bound.PosteriorRegret | None = None  # worked out from the log on first use
+    _capacity: tuple[Resource, ...] = ()  # the limits for one case that `fit` planned for
+    _baseline: DriftReference | None = None  # for `check`; made on first use
 
     def __post_init__(self) -> None:
         if self.log is not None and len(self.log):
-            vars(self)["training"] = Training.of(self.schema, self.log.episodes)
+            vars(self)["_training"] = Training.of(self._schema, self.log.episodes)
 
     @property
     def states(self) -> list[Label]:
-        return list(self.schema.space.states)
+        return list(self._schema.space.states)
 
     @property
     def actions(self) -> list[Label]:
-        return list(self.schema.space.actions)
+        return list(self._schema.space.actions)
 
     @property
     def horizon(self) -> int:
-        return self.schema.space.horizon
+        return self._schema.space.horizon
 
     def act(
         self,
@@ -110,10 +114,10 @@ class Policy(Displayed):
         Returns:
             Labels (n,), each chosen from what was known before that row's own action.
         """
-        asked = self.ask(contexts, state, step, mask)
+        asked = self._ask(contexts, state, step, mask)
         if capacity is not None:
             return self._within_limits(capacity, n_jobs).actions(asked)
-        choices = choosing.over_workers(self.learned.choose, asked.obs, n_jobs)
+        choices = choosing.over_workers(self._learned.choose, asked.obs, n_jobs)
         return asked.labels(np.concatenate([choice.actions for choice in choices]))
 
     def decide(
@@ -135,12 +139,12 @@ class Policy(Displayed):
             The actions, their flags and which follow practice; and under `capacity` each case's priority and
             next-best action.
         """
-        asked = self.ask(contexts, state, step, mask)
+        asked = self._ask(contexts, state, step, mask)
         if capacity is not None:
             within_limits = self._within_limits(capacity, n_jobs)
             return within_limits.decide(within_limits.limits(asked), within_limits.priorities(asked))
-        actions, flags, follows = choosing.flagged_actions(self.learned, asked.obs, n_jobs)
-        flags = answers.flags(asked, self.training, flags)
+        actions, flags, follows = choosing.flagged_actions(self._learned, asked.obs, n_jobs)
+        flags = answers.flags(asked, self._training, flags)
         return Decisions(asked.labels(actions), flags, follows_practice=follows & ~asked.idle)
 
     def action_values(
@@ -157,8 +161,8 @@ class Policy(Displayed):
             (n, A) in the order of `actions`. An action that is not permitted, was never tried for such a
             case, or belongs to other steps, gets -inf (inf for costs).
         """
-        obs = self.ask(contexts, state, step).obs
-        return self.schema.sign * np.concatenate(choosing.over_workers(self.learned.values, obs, n_jobs))
+        obs = self._ask(contexts, state, step).obs
+        return self._schema.sign * np.concatenate(choosing.over_workers(self._learned.values, obs, n_jobs))
 
     def explore(
         self,
@@ -183,14 +187,14 @@ class Policy(Displayed):
         Returns:
             The actions with their exact probabilities, to be appended to the log.
         """
-        asked = self.ask(contexts, state, step)
+        asked = self._ask(contexts, state, step)
         if capacity is not None:
             within_limits = self._within_limits(capacity)
             return within_limits.explore(
                 within_limits.limits(asked), within_limits.random_priorities(asked, seed, episode), cap
             )
-        drawn = exploring.explore(self.learned, asked.obs, asked.ids(episode), seed, cap)
-        return answers.exploration(self.schema, *drawn, asked.idle, answers.flags(asked, self.training))
+        drawn = exploring.explore(self._learned, asked.obs, asked.ids(episode), seed, cap)
+        return answers.exploration(self._schema, *drawn, asked.idle, answers.flags(asked, self._training))
 
     def regret_bound(self, delta: float = 0.05) -> float:
         """An estimated upper bound, with confidence 1 - delta, on the mean loss against the best policy.
@@ -205,18 +209,18 @@ class Policy(Displayed):
         Returns:
             The bound, in the units of a return. It is infinite while every reward has been the same.
         """
-        return self._posterior_regret().bound(number_between(delta, "delta", 0, 1))
+        return self._regret().bound(number_between(delta, "delta", 0, 1))
 
-    def _posterior_regret(self) -> bound.PosteriorRegret:
-        if self.posterior_regret is None and self.log is not None and len(self.log):
-            vars(self)["posterior_regret"] = regret_of(self.learned, self.schema, self.log.episodes)
-        return self.posterior_regret or bound.NO_EVIDENCE
+    def _regret(self) -> bound.PosteriorRegret:
+        if self._posterior_regret is None and self.log is not None and len(self.log):
+            vars(self)["_posterior_regret"] = regret_of(self._learned, self._schema, self.log.episodes)
+        return self._posterior_regret or bound.NO_EVIDENCE
 
-    def drift_baseline(self) -> DriftReference | None:
+    def _drift_baseline(self) -> DriftReference | None:
         """What `check` compares new rows with; None if the policy has no record of a log."""
-        if self.baseline is None and self.log is not None and len(self.log):
-            vars(self)["baseline"] = DriftReference.of(self.schema, self.learned, self.log.episodes)
-        return self.baseline
+        if self._baseline is None and self.log is not None and len(self.log):
+            vars(self)["_baseline"] = DriftReference.of(self._schema, self._learned, self.log.episodes)
+        return self._baseline
 
     def explain(self, contexts: Any, state: Any = None, step: Any = None) -> decisions.Explanation:
         """The reasons for the actions of `act`.
@@ -227,8 +231,10 @@ class Policy(Displayed):
         Returns:
             For each row, the values, the margin, the data behind it and the columns that moved it most.
         """
-        read = read_cases(self.schema, contexts, state, step, self.learned.uses_history)
-        return decisions.explain(self.learned, self.training, read, self.decide(contexts, state, step).flags)
+        read = read_cases(self._schema, contexts, state, step, self._learned.uses_history)
+        return decisions.explain(
+            self._learned, self._training, read, self.decide(contexts, state, step).flags
+        )
 
     def approximate(self, cases: Any = None, state: Any = None, leaves: int = 8) -> "TreePolicy":
         """A small decision tree, over the log's own columns, that keeps as much of the value as it can.
@@ -244,19 +250,21 @@ class Policy(Displayed):
         """
         if cases is None and (cases := self.log) is None:
             raise InputError("This policy has no log. Give `approximate` a log or some cases' contexts.")
-        learned, episodes = self.learned, None
+        learned, episodes = self._learned, None
         if isinstance(cases, Log):
-            obs, past = self.schema.situations(episodes := growing.sample_of(cases.episodes_in(self.schema)))
+            obs, past = self._schema.situations(
+                episodes := growing.sample_of(cases.episodes_in(self._schema))
+            )
         else:
-            obs, past = (asked := read_cases(self.schema, cases, state, None, True)).obs, asked.past
-            if learned.uses_history and not self.schema.measured.width and not obs.step.any():
-                learned = self.tabular  # only it can carry the cases on from their contexts
+            obs, past = (asked := read_cases(self._schema, cases, state, None, True)).obs, asked.past
+            if learned.uses_history and not self._schema.measured.width and not obs.step.any():
+                learned = self._tabular  # only it can carry the cases on from their contexts
         known = self.log.episodes if self.log else episodes
         ids = None if episodes is None else episodes.ids
-        branches, fidelity = growing.approximate(self.schema, learned, obs, past, ids, leaves, known)
+        branches, fidelity = growing.approximate(self._schema, learned, obs, past, ids, leaves, known)
         fidelity = replace(fidelity, caveat=self._caveat)
-        baseline = None if episodes is None else DriftReference.of(self.schema, branches, episodes)
-        return TreePolicy(self.schema, branches, fidelity, training=self.training, baseline=baseline)
+        baseline = None if episodes is None else DriftReference.of(self._schema, branches, episodes)
+        return TreePolicy(self._schema, branches, fidelity, _training=self._training, _baseline=baseline)
 
     @property
     def _caveat(self) -> str:
@@ -265,7 +273,7 @@ class Policy(Displayed):
         return outcome.verdict if outcome and not outcome.evident else getattr(self.report, "caveat", "")
 
     def sheet(self) -> Sheet:
-        return summary.policy_sheet(self.schema, self.report)
+        return summary.policy_sheet(self._schema, self.report)
 
     def action_table(self, contexts: Any) -> np.ndarray:
         """Each case's action at every step and state. The policy must have states.
@@ -276,8 +284,8 @@ class Policy(Displayed):
         Returns:
             (n, H, S) positions in `actions`; -1 where there is none.
         """
-        cases = self.schema.cases(contexts)
-        return action_table(self.tabular, cases.contexts, cases.eligible)
+        cases = self._schema.cases(contexts)
+        return action_table(self._tabular, cases.contexts, cases.eligible)
 
     def model(self, contexts: Any) -> DenseModel:
         """The learned transitions and rewards of each case. The policy must have states.
@@ -288,8 +296,8 @@ class Policy(Displayed):
         Returns:
             Dense arrays.
         """
-        p, r = dense_arrays(self.tabular, self.schema.cases(contexts).contexts)
-        return DenseModel(p, self.schema.sign * r)
+        p, r = dense_arrays(self._tabular, self._schema.cases(contexts).contexts)
+        return DenseModel(p, self._schema.sign * r)
 
     def save(
         self, path: str | os.PathLike[str], *, allow_rows: bool = False, allow_pickle: bool = False
@@ -301,25 +309,25 @@ class Policy(Displayed):
             allow_rows: Accept an oracle that keeps its training rows, as nearest neighbours do.
             allow_pickle: Accept an oracle that cannot be stored as data only. `load` will need this too.
         """
-        self._posterior_regret()
-        self.drift_baseline()
+        self._regret()
+        self._drift_baseline()
         archive.write(path, self, allow_rows=allow_rows, allow_pickle=allow_pickle)
 
-    def ask(self, rows: Any, state: Any = None, step: Any = None, mask: Any = None) -> Asked:
+    def _ask(self, rows: Any, state: Any = None, step: Any = None, mask: Any = None) -> Asked:
         """Read the rows to decide, with the history that this policy uses."""
-        asked = read_cases(self.schema, rows, state, step, self.learned.uses_history)
+        asked = read_cases(self._schema, rows, state, step, self._learned.uses_history)
         if mask is not None:
-            asked = replace(asked, obs=under(mask, self.schema.masks, self.schema.allowed, asked.obs))
-        return asked.situated(self.learned.situate)
+            asked = replace(asked, obs=under(mask, self._schema.masks, self._schema.allowed, asked.obs))
+        return asked.situated(self._learned.situate)
 
     def _within_limits(self, capacity: Given, n_jobs: int | None = None) -> WithinLimits:
-        limited = resources(capacity, self.schema.space)
-        return WithinLimits(self.schema, self.learned, self.training, limited, n_jobs)
+        limited = resources(capacity, self._schema.space)
+        return WithinLimits(self._schema, self._learned, self._training, limited, n_jobs)
 
     @property
-    def tabular(self) -> Model:
+    def _tabular(self) -> Model:
         """The model of transitions and rewards by state, for what only such a model can answer."""
-        if (model := self.learned.by_state) is None:
+        if (model := self._learned.by_state) is None:
             raise InputError(
                 "This policy has no table: that takes a log with states, and the learner 'tabular'. "
                 "Use `act` or `action_values` on the cases' rows so far."
@@ -327,11 +335,11 @@ class Policy(Displayed):
         return model
 
 
-@saveable("tree")
+@saveable("tree", **_SAVED_NAMES)
 @dataclass(frozen=True, eq=False, repr=False)
 class TreePolicy(tree.Tree, Policy):
     """What `Policy.approximate` returns."""
 
     @property
-    def tabular(self) -> Model:
+    def _tabular(self) -> Model:
         raise InputError("A tree has no model of transitions and rewards. Ask the policy that it came from.")

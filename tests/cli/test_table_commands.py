@@ -45,7 +45,7 @@ def test_decide_keeps_the_cases_and_guards_formulas(policy, cases, tmp_path):
         ["009", "+2e0", "north", "", "'+10%"],
     ]
     again = tp.read_log(tmp_path / "out.csv", [], episode="id", reward="x_age")
-    assert again.schema.space.actions == ("+10%", "wait")
+    assert again._schema.space.actions == ("+10%", "wait")
 
 
 @pytest.mark.parametrize("given", ["csv", "parquet"])
@@ -138,7 +138,7 @@ def test_a_space_is_declared_in_json_or_by_a_policy(policy, tmp_path):
         "-o",
         tmp_path / "b",
     )
-    schema = tp.load(tmp_path / "b").schema
+    schema = tp.load(tmp_path / "b")._schema
     assert schema.space.actions == ("wait", "+10%", "new")
     assert schema.allowed.tolist() == [[True, False, False], [True, True, False]]
     assert "--context" in run("fit", log, "-o", tmp_path / "c", code=2)
@@ -180,4 +180,4 @@ def test_a_space_from_a_policy_brings_its_column_names(tmp_path):
     run("start", *declared, "--episode", "id", "--step", "week", "-o", start)
     FRAME.rename(columns={"episode": "id", "step": "week"})[::-1].to_csv(log, index=False)
     assert "300 episodes" in run("fit", log, "--context", "x_*", "--space", start, "-o", tmp_path / "p.tplan")
-    assert tp.load(tmp_path / "p.tplan").schema.names.step == "week"
+    assert tp.load(tmp_path / "p.tplan")._schema.names.step == "week"

@@ -64,19 +64,19 @@ def assert_reads(asked, at):
 @pytest.mark.parametrize(("space", "n_states", "columns"), SPACES.values(), ids=SPACES)
 def test_act_reads_an_observation_as_the_run_did(space, n_states, columns):
     env, policy = gathered(space)
-    assert (len(policy.states), policy.schema.measured.columns) == (n_states, columns)
-    obs = policy.schema.situations(policy.log.episodes)[0].take(policy.log.episodes.first)
-    assert_reads(policy.ask(None, env.shown[0], 0), obs.take([0]))
+    assert (len(policy.states), policy._schema.measured.columns) == (n_states, columns)
+    obs = policy._schema.situations(policy.log.episodes)[0].take(policy.log.episodes.first)
+    assert_reads(policy._ask(None, env.shown[0], 0), obs.take([0]))
     for n in (1, 2, 3, 40):
-        assert_reads(policy.ask(None, env.shown[:n], 0), obs.take(slice(n)))
-    assert_reads(policy.ask(None, concatenate(space, env.shown, create_empty_array(space, 40)), 0), obs)
-    assert_reads(policy.ask(policy.log.columns()), policy.schema.situations(policy.log.episodes)[0])
+        assert_reads(policy._ask(None, env.shown[:n], 0), obs.take(slice(n)))
+    assert_reads(policy._ask(None, concatenate(space, env.shown, create_empty_array(space, 40)), 0), obs)
+    assert_reads(policy._ask(policy.log.columns()), policy._schema.situations(policy.log.episodes)[0])
 
 
 def test_the_context_may_come_apart_from_the_rest():
     env, policy = gathered(SPACES["context and box"][0])
     seen = env.shown[0]
-    assert_reads(policy.ask([seen["context"]], seen["obs"], 1), policy.ask(None, seen, 1).obs)
+    assert_reads(policy._ask([seen["context"]], seen["obs"], 1), policy._ask(None, seen, 1).obs)
 
 
 @pytest.mark.parametrize("observation", [[0.1, 0.2], {"speed": 1}, [[0, 1, None]], np.zeros((2, 4))])

@@ -107,7 +107,7 @@ def test_a_policy_is_scored_alike_in_labels_and_in_positions():
         for step, state in np.ndindex(table.shape[1:]):
             if not problem.space.is_terminal[state]:
                 chosen = policy.act(problem.test_contexts, policy.states[state], step)
-                table[:, step, state] = policy.schema.space.action_index(chosen)
+                table[:, step, state] = policy._schema.space.action_index(chosen)
         regrets.append(problem.regret(policy) - problem.regret(table))
     assert regrets == [0, 0]
 

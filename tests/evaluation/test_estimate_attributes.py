@@ -34,7 +34,7 @@ def test_scores_are_the_doubly_robust_ones_in_the_logs_order_and_units(level, ro
 
 def test_an_estimate_shows_only_its_documented_names():
     estimate = tp.evaluate([1], tp.read_log(trial(200)[0], "x", episode=None, reward="y"), **QUICK)
-    assert {name for name in dir(estimate) if name[0] != "_"} - {"sheet"} == set(PUBLIC.split())
+    assert {name for name in dir(estimate) if name[0] != "_"} == set(PUBLIC.split())
     assert estimate.to_text() == str(estimate)
     assert all(level in estimate.to_text("x") for level in estimate.by("x"))
 

@@ -266,13 +266,13 @@ class TestTrainingEpisodes:
         policy.log.save(tmp_path / "log.csv")
         with pytest.raises(tp.InputError, match=r"600 of the log's 600 episodes.*cross_validate"):
             tp.evaluate(tp.load(tmp_path / "policy.tplan"), tp.read_log(tmp_path / "log.csv", context="x*"))
-        assert policy.training.fingerprints.nbytes == 4 * 600
-        assert not np.isin([policy.training.low, policy.training.high], policy.log.episodes.contexts).any()
+        assert policy._training.fingerprints.nbytes == 4 * 600
+        assert not np.isin([policy._training.low, policy._training.high], policy.log.episodes.contexts).any()
 
     def test_a_few_among_many_are_found(self, policy):
         fresh, old = switch_log(500, horizon=6).episodes, policy.log.episodes.take([5, 50, 500])
-        assert policy.training.shared_with(fresh) == 0
-        assert policy.training.shared_with(join([fresh, replace(old, ids=old.ids.astype(str))])) == 3
+        assert policy._training.shared_with(fresh) == 0
+        assert policy._training.shared_with(join([fresh, replace(old, ids=old.ids.astype(str))])) == 3
 
     @pytest.mark.filterwarnings("ignore::UserWarning")
     def test_a_simulators_are_refused(self):
@@ -285,7 +285,7 @@ class TestTrainingEpisodes:
         frame = tp.read_log(log.columns(), context="x*").columns()
         early = {name: cells[frame["step"] == 0] for name, cells in frame.items()}
         first = tp.fit(tp.read_log(early | {"censored": np.ones(100)}, context="x*", space=log.schema.space))
-        assert first.training.shared_with(log.episodes_in(first.schema)) == 100
+        assert first._training.shared_with(log.episodes_in(first._schema)) == 100
 
     @pytest.mark.parametrize("in_order", [False, True])
     def test_look_alikes_with_the_same_ids_are_accepted(self, in_order):
@@ -294,6 +294,6 @@ class TestTrainingEpisodes:
             x, action, reward = np.hsplit(cells[np.lexsort(cells.T)] if in_order else cells, 3)
             return read(table(x, action, reward))
 
-        training = tp.fit(discrete(0), QUICK["oracle"]).training
+        training = tp.fit(discrete(0), QUICK["oracle"])._training
         assert not any(training.shared_with(discrete(seed).episodes) for seed in range(1, 6))
         assert in_order or training.shared_with(discrete(0).episodes) == 1000

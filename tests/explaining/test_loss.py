@@ -33,7 +33,7 @@ def test_no_loss_is_claimed_where_nothing_shows_what_follows(tmp_path):
     log = tp.read_log(table, [], measurements="gauge")
     policy = policy_of(log, lambda c: [-np.abs(c["gauge"] + push) for push in (-1, 0, 1)])
     assert policy.approximate(table, leaves=2).loss > 0
-    tp.Policy(log.schema, policy.learned).approximate(table, leaves=2).save(tmp_path / "tree")
+    tp.Policy(log.schema, policy._learned).approximate(table, leaves=2).save(tmp_path / "tree")
     tree = tp.load(tmp_path / "tree")
     assert np.isnan(tree.loss) and "cannot be told without a log" in tree.summary and len(tree.rules) == 2
 

@@ -139,7 +139,7 @@ def test_a_tree_is_a_policy(policy, tmp_path):
     )
     assert loaded.action_table(x)[:, 0, 0].tolist() == [1, 0]
     assert tp.evaluate(loaded, switch_log(400, seed=1), folds=2, repeats=1).outcome == "gain"
-    assert loaded.drift_baseline() is not None
+    assert loaded._drift_baseline() is not None
     with pytest.raises(tp.InputError, match="train"):
         tp.evaluate(loaded, policy.log)
 

@@ -191,7 +191,7 @@ def test_rules_on_the_past(rule, open_to_drug):
     policy = tp.start(tp.Space(1, ["drug", "rest", "stop"], 6), **rule)
     rows = {"episode": 1, "step": range(6), "action": ["rest", "drug", "drug", "rest", "stop", None]}
     assert (policy.explore(rows).probabilities[:, 0] > 0).tolist() == open_to_drug
-    assert past_keywords(policy.schema.space, policy.schema.past_rules) == rule
+    assert past_keywords(policy._schema.space, policy._schema.past_rules) == rule
     assert policy.explore({"episode": 1, "step": 3}).flags.tolist() == ["incomplete history"]
     assert "unknown action" in refusal(tp.start, tp.Space(1, ["pill", "rest", "stop"], 6), **rule)
 
@@ -228,6 +228,6 @@ def test_live_batches_carry_their_declarations_into_the_fit(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     FRAME.to_csv("log.csv", index=False)
     run("start --actions drug,rest --ongoing --discount 0.8 --measurements bp --at-most drug=3 -o s.tplan")
-    schema = tp.read_log("log.csv", "age", **tp.load("s.tplan").schema.declarations).schema
+    schema = tp.read_log("log.csv", "age", **tp.load("s.tplan")._schema.declarations).schema
     assert (schema.ongoing, schema.discount, schema.measured.columns) == (True, 0.8, ("bp",))
     assert schema.declarations["at_most"] == {"drug": 3}

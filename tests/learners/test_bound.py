@@ -55,7 +55,7 @@ def from_textbook(name, episodes, skill):
 def test_the_standard_errors_are_about_those_against_the_true_tables(name, episodes):
     """Random tables share nothing between pairs, and the car lots nearly all."""
     mdp, policy, _ = from_textbook(name, episodes, 0)
-    model, log = policy.tabular, policy.log.episodes
+    model, log = policy._tabular, policy.log.episodes
     block, tried = next(blocks(model, log)), model.tried[:-1]
     values = block.best
     error = backups(block.mdps, values, np.array([4]))[0, :-1, :, 0] - mdp.backup(values[5, :-2, 0])
@@ -88,4 +88,4 @@ def ring(**options):
 @pytest.mark.parametrize("options", [{}, {"ongoing": True, "discount": 0.5}])
 def test_with_many_states_an_action_never_tried_anywhere_still_counts_at_its_worst(options):
     policy = ring(**options)
-    assert policy.tabular.constant and 0.45 < policy.regret_bound(0.99) < 1.5  # it may pay 1, not 1/2
+    assert policy._tabular.constant and 0.45 < policy.regret_bound(0.99) < 1.5  # it may pay 1, not 1/2

@@ -51,10 +51,10 @@ def policy_of(way):
     if way in ("tabular", "blend"):
         return tp.fit(read(600, 0, way))
     if way == "few lines":
-        return replace(policy_of("tabular"), learned=ByAge(), report=None, posterior_regret=None)
+        return replace(policy_of("tabular"), _learned=ByAge(), report=None, _posterior_regret=None)
     blend = policy_of("blend")
-    (member,) = (each for each in blend.learned.members if TAGS[type(each)] == way)
-    return replace(blend, learned=replace(blend.learned, members=(member,), weights=np.ones(1)))
+    (member,) = (each for each in blend._learned.members if TAGS[type(each)] == way)
+    return replace(blend, _learned=replace(blend._learned, members=(member,), weights=np.ones(1)))
 
 
 ROWS = table(100, 1)
@@ -91,8 +91,8 @@ def test_a_case_gets_the_same_answer_alone_and_in_any_order(policy):
 
 
 def test_its_draws_vary_a_little_and_repeat(policy):
-    at = policy.ask(ROWS[ROWS.may]).obs
-    first, again = (np.array([draw.values(at) for draw in policy.learned.draws(8, 3)]) for _ in range(2))
+    at = policy._ask(ROWS[ROWS.may]).obs
+    first, again = (np.array([draw.values(at) for draw in policy._learned.draws(8, 3)]) for _ in range(2))
     assert np.array_equal(first, again)
     assert 0 < first.std(0).mean() < 0.2
 

@@ -78,9 +78,9 @@ def test_a_prize_won_once_is_kept_where_each_move_always_pays_the_same():
     table["reward"] = -0.001 * table["action"]
     row = np.flatnonzero(table["step"] == 5)[0]
     table["state"][row], table["reward"][row] = 30, 1.0
-    assert tp.fit(tp.read_log(table, [])).tabular.reward_range[1] >= 1
+    assert tp.fit(tp.read_log(table, []))._tabular.reward_range[1] >= 1
     table["state"][row] = 0  # where the same move pays little at other times
-    assert tp.fit(tp.read_log(table, [])).tabular.reward_range[1] < 0.01
+    assert tp.fit(tp.read_log(table, []))._tabular.reward_range[1] < 0.01
 
 
 def test_thinning_keeps_the_mass_and_the_mean():
@@ -105,7 +105,7 @@ def test_counts_are_learned_online_too():
     mdp = development.river_swim(15)
     policy = tp.learn(public.Batched(mdp), 60)
     learned = mdp.value(public.probabilities_of(policy, mdp, *public.labels(mdp, False, None)))
-    assert policy.tabular.constant and learned > 0.98 * mdp.value(mdp.optimal)
+    assert policy._tabular.constant and learned > 0.98 * mdp.value(mdp.optimal)
     assert np.isfinite(policy.regret_bound())
 
 

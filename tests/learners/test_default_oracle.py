@@ -143,7 +143,7 @@ def test_a_seed_fixes_the_fit():
 def test_draws_spread_about_as_far_as_the_estimate_errs():
     """The effect of a feature has a standard error of 0.3 / sqrt(n / 2)."""
     for n in (200, 3200):
-        model = tp.fit(bandit(n, lambda x, a: a * x[:, 0])).learned
+        model = tp.fit(bandit(n, lambda x, a: a * x[:, 0]))._learned
         x = np.array([[1.0, 0, 0, 0], [0, 0, 0, 0]])
         slopes = [-np.diff(draw.mdps(x).rewards[0][1])[0] for draw in model.draws(60, 0)]
         assert np.mean(slopes) == pytest.approx(1, abs=0.1)
@@ -202,7 +202,7 @@ def test_a_lucky_seldom_tried_action_does_not_win_but_its_value_is_shown_plainly
 def test_a_part_with_a_number_out_of_range_is_refused_on_loading(tmp_path, field, value):
     policy = tp.fit(tp.problem("tutoring").log(50))
     policy.regret_bound()
-    member = vars(policy.learned.transitions.members[0])
+    member = vars(policy._learned.transitions.members[0])
     if field == "units":
         member[field] = value
     else:

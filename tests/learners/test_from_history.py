@@ -55,7 +55,7 @@ def test_a_first_treatment_that_acts_late_is_found(seed):
 
 
 def test_a_state_that_tells_all_keeps_the_tabular_model():
-    assert not any(tp.fit(tp.read_log(staged(seed, late=0), "age")).learned.uses_history for seed in range(5))
+    assert not any(tp.fit(tp.read_log(staged(seed, late=0), "age"))._learned.uses_history for seed in range(5))
 
 
 @pytest.mark.parametrize("oracle", [None, Ridge(), {"transitions": LogisticRegression()}], ids=str)
@@ -168,7 +168,7 @@ def test_a_limited_action_is_priced_with_its_later_scarcity_in_mind():
     assert called.mean() == pytest.approx(0.2, abs=0.02)
     assert first.need[called].min() > 0.9
     # The next call is priced at 2 or more, so little of what priming adds is left to this one.
-    assert policy.learned.prices[0, 0] == pytest.approx(1.0, abs=0.35)
+    assert policy._learned.prices[0, 0] == pytest.approx(1.0, abs=0.35)
 
 
 def test_a_prize_at_the_end_is_not_expected_of_a_case_that_goes_on():

@@ -26,7 +26,7 @@ def test_the_model_has_exactly_the_given_transitions(dynamics, tmp_path):
     policy = tp.fit(LOG, dynamics=dynamics)
     policy.save(tmp_path / "p")
     loaded = tp.load(tmp_path / "p", dynamics=dynamics if callable(dynamics) else None)
-    drawn = replace(policy, learned=policy.learned.draw(np.random.default_rng(0)))
+    drawn = replace(policy, _learned=policy._learned.draw(np.random.default_rng(0)))
     for each in (policy, loaded, drawn):
         np.testing.assert_allclose(each.model(CASES).transitions, expected, atol=1e-6)
 

@@ -46,7 +46,7 @@ def test_an_age_that_matters_is_found_and_saved(pay, leave, truth, tmp_path):
     tabular(weekly(pay, leave)).save(tmp_path / "p")
     policy = tp.load(tmp_path / "p")
     assert policy.action_values({"x": [0]}).max() == pytest.approx(truth, rel=0.12)
-    assert policy.learned.uses_history and 0 <= policy.regret_bound() < 1
+    assert policy._learned.uses_history and 0 <= policy.regret_bound() < 1
 
 
 def test_long_lives_get_few_periods_that_widen():

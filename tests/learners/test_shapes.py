@@ -10,7 +10,7 @@ from tailorplan.learners.tabular import rows
 def test_the_column_that_matters_is_found_among_hundreds():
     log = walking(500, 6, 2, 3, 400, 0)
     policy, x = tp.fit(log), log.episodes.contexts
-    assert len(policy.tabular.rewards.scaling) < 100
+    assert len(policy._tabular.rewards.scaling) < 100
     clear = np.abs(x[:, 0]) > 0.5
     assert np.mean(policy.action_table(x)[clear, -1, 0] == (x[clear, 0] < 0)) > 0.95
 
@@ -19,7 +19,7 @@ def test_a_multitude_of_untried_pairs_costs_no_edges(tmp_path):
     log = walking(300, 900, 40, 4, 1, 0)
     tp.fit(log).save(tmp_path / "p.tplan")
     policy = tp.load(tmp_path / "p.tplan")
-    model, (at, _) = policy.tabular, log.schema.situations(log.episodes)
+    model, (at, _) = policy._tabular, log.schema.situations(log.episodes)
     assert model.tried.ravel()[model.support.pair].all()
     paid = model.immediate(at)[np.arange(len(at)), log.episodes.action]
     assert np.corrcoef(paid, log.episodes.reward)[0, 1] > 0.6  # the truth's is about 0.73

@@ -64,7 +64,7 @@ class TestOracle:
         assert np.array_equal(fit(switch_log(600)).model(CASES).transitions, fitted.model(CASES).transitions)
 
     def test_draws_are_proper_models_that_differ(self, fitted):
-        draws = [replace(fitted, learned=model) for model in fitted.learned.draws(2, seed=0)]
+        draws = [replace(fitted, _learned=model) for model in fitted._learned.draws(2, seed=0)]
         for policy in draws:
             assert_is_a_proper_model(policy)
         assert not np.array_equal(*(policy.model(CASES).transitions for policy in draws))

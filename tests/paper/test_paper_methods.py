@@ -173,7 +173,7 @@ def test_a_state_left_out_pays_the_lowest_and_if_learned_leads_to_the_sink(metho
 
 def test_acdd_cuts_a_layer_through_the_cuts_before_it():
     """State 1 is absorbing, so a context that is cut from it at step 1 cannot reach it at step 2."""
-    model = learn(fork(lambda c: c, horizon=3), "ucdd", 6000, beta=0.5).learned
+    model = learn(fork(lambda c: c, horizon=3), "ucdd", 6000, beta=0.5)._learned
     cut = model.mdps(np.array([[0.2], [0.8]])).cut
     assert cut[1:, 1].tolist() == [[True, False], [True, False]] and not cut[1:, 2].any()
 
@@ -181,7 +181,7 @@ def test_acdd_cuts_a_layer_through_the_cuts_before_it():
 @pytest.mark.parametrize("method", ["kcdd", "ucdd"])
 def test_cuts_agree_with_a_plan_for_every_state(method):
     problem, dynamics = layered(method, seed=3, recurring=True, sharpness=2)
-    model = tp.learn(problem, 2000, method=method, dynamics=dynamics, beta=0.25).learned
+    model = tp.learn(problem, 2000, method=method, dynamics=dynamics, beta=0.25)._learned
     contexts = problem.test_contexts[:40]
     mdps = model.mdps(contexts, untried=True)
     for step, state in np.argwhere(model.accepted):
@@ -316,7 +316,7 @@ def test_a_saved_policy_decides_and_reports_the_same(tmp_path, method, oracle):
     loaded = tp.load(tmp_path / "policy", dynamics=env.dynamics if method[0] == "k" else None)
     assert np.array_equal(loaded.action_values(GRID), policy.action_values(GRID))
     assert str(loaded.report) == str(policy.report)
-    drawn = [loaded.learned.draw(np.random.default_rng(k)).rewards.by_pair(GRID)[1, 3] for k in range(2)]
+    drawn = [loaded._learned.draw(np.random.default_rng(k)).rewards.by_pair(GRID)[1, 3] for k in range(2)]
     assert 0 < np.abs(drawn[0] - drawn[1]).mean() < 0.2
     assert loaded.explore(GRID, 0, 0, np.arange(50)).propensities.min() > 0
 

@@ -50,12 +50,12 @@ def test_a_stored_policy_decides_as_when_it_was_saved(path, saved_again, tmp_pat
 
 
 def test_the_stored_policies_hold_a_network():
-    rewards = tp.load(FOLDER / "format-1" / "pooled.tplan").learned.rewards
+    rewards = tp.load(FOLDER / "format-1" / "pooled.tplan")._learned.rewards
     assert any(member.units for member in rewards.members)
 
 
 def test_a_first_format_policy_still_knows_its_training_log():
-    training = tp.load(FOLDER / "format-1" / "known-array.tplan").training
+    training = tp.load(FOLDER / "format-1" / "known-array.tplan")._training
     assert training.shared_with(LADDER.log(400).episodes) == 400
     assert training.shared_with(LADDER.log(400, seed=1).episodes) == 0
 

@@ -117,7 +117,7 @@ def test_a_newer_format_asks_for_an_upgrade(path):
 
 def test_any_action_values_must_fit_the_schema(policy, path):
     tree = policy.approximate(leaves=2)
-    replace(tree, learned=replace(tree.learned, root=Leaf(np.zeros(5)))).save(path)
+    replace(tree, _learned=replace(tree._learned, root=Leaf(np.zeros(5)))).save(path)
     with pytest.raises(tp.InputError, match="damaged"):
         tp.load(path)
 
@@ -145,12 +145,12 @@ def test_other_files_are_refused(path):
         lambda m: replace(m, penalty=np.zeros((1, 2, 2))),
         lambda m: replace(m, allowed=m.allowed[:1]),
         lambda m: replace(m, terminal=np.zeros(3, bool)),
-        lambda m: replace(m, rewards=tp.fit(switch_log(30, horizon=2)).learned.rewards),
+        lambda m: replace(m, rewards=tp.fit(switch_log(30, horizon=2))._learned.rewards),
     ],
 )
 def test_arrays_that_do_not_fit_together_are_refused(policy, path, spoil):
     policy.save(path)  # this works out what a save adds, which must not be asked of a spoiled model
-    replace(policy, learned=spoil(policy.learned)).save(path)
+    replace(policy, _learned=spoil(policy._learned)).save(path)
     with pytest.raises(tp.InputError, match="damaged"):
         tp.load(path)
 

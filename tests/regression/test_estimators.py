@@ -78,7 +78,7 @@ def test_an_estimator_that_only_memorises_is_mostly_ignored():
 def test_a_table_past_the_memory_limit_is_fitted_in_batches_that_hold_every_row(monkeypatch):
     monkeypatch.setattr("tailorplan.learners.tabular.adapter.estimator_oracle.MAX_NUMBERS", 3000)
     policy = tp.fit(LOG, ExtraTreesRegressor(8, min_samples_leaf=10))
-    correction = policy.learned.transitions.correction
+    correction = policy._learned.transitions.correction
     sizes = [fit.estimators[0].n_rows for fit in (correction.outputs, *correction.others)]
     assert max(sizes) <= 250 and sum(sizes) == (LOG.episodes.next_state >= 0).sum()
     assert policy.act(CASES, 0, 0).tolist() == [0, 0, 1, 1]
@@ -100,8 +100,8 @@ def test_weights_count_through_a_pipeline_or_by_resampling(template):
 
 def test_draws_narrow_with_data_and_survive_saving(tmp_path):
     def drawn(policy):
-        draws = policy.learned.draws(12, 0)
-        return np.array([replace(policy, learned=draw).action_values(CASES) for draw in draws])
+        draws = policy._learned.draws(12, 0)
+        return np.array([replace(policy, _learned=draw).action_values(CASES) for draw in draws])
 
     small, large = tp.fit(switch_log(100), Ridge()), tp.fit(switch_log(3000), Ridge())
     assert 0 < drawn(large).std(0).mean() < drawn(small).std(0).mean() / 2
@@ -134,8 +134,8 @@ def test_censored_rows_neither_overstate_ending_nor_dilute_its_reward():
 )
 def test_any_small_log_gives_a_proper_model(episodes, horizon, width, oracle):
     policy = tp.fit(switch_log(episodes, horizon, width), oracle)
-    for learned in (policy.learned, policy.learned.draw(np.random.default_rng(0))):
-        model = replace(policy, learned=learned).model(CASES[:, :width] * 100)
+    for learned in (policy._learned, policy._learned.draw(np.random.default_rng(0))):
+        model = replace(policy, _learned=learned).model(CASES[:, :width] * 100)
         assert np.isfinite(model.rewards).all() and model.transitions.min() >= 0
         assert model.transitions.sum(-1).max() <= 1 + 1e-9
 

@@ -46,7 +46,7 @@ def post(kept, policy, cases=None, outcomes=None):
         answer = answering.decide(Served(policy, "0"), {"cases": records(cases)}, 0, True)
         return asyncio.run(kept.keep_decisions(answer))
     return asyncio.run(
-        kept.keep_outcomes(*answering.outcomes(policy.schema, {"outcomes": records(outcomes)}))
+        kept.keep_outcomes(*answering.outcomes(policy._schema, {"outcomes": records(outcomes)}))
     )
 
 
@@ -90,7 +90,7 @@ def test_a_missed_outcome_splits_an_ongoing_case_and_loses_no_other_row(tmp_path
         {"episode": "a", "step": range(20, 25), "age": range(30, 35), "reward": [1, 2, None, 4, 5]}
     )
     with DecisionLog(tmp_path / "log") as kept:
-        kept.describe(policy.schema)
+        kept.describe(policy._schema)
         post(kept, policy, weeks.drop(columns="reward"))
         post(kept, policy, outcomes=weeks.dropna())
     episodes = tp.read_log(tmp_path / "log", "age", **options).episodes

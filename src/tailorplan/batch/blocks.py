@@ -44,15 +44,15 @@ class Job:
     @property
     def within_limits(self) -> WithinLimits:
         policy = self.policy
-        return WithinLimits(policy.schema, policy.learned, policy.training, self.limited, self.n_jobs)
+        return WithinLimits(policy._schema, policy._learned, policy._training, self.limited, self.n_jobs)
 
     def opened(self, source: FilePath | Sequence[FilePath]) -> AbstractContextManager[FileTable]:
-        schema = self.policy.schema
+        schema = self.policy._schema
         return open_file(source, self.dialect, schema.columns_read, optional=schema.encoder.columns)
 
     def writes_wide(self, table: FileTable) -> bool:
         """Whether each action goes into the column of its case's next step."""
-        return self.column is None and is_wide(self.policy.schema, table)
+        return self.column is None and is_wide(self.policy._schema, table)
 
     def fills(self, table: FileTable) -> bool:
         """Whether the table has the actions' column with cells left to fill, and is to keep the others."""
@@ -67,7 +67,7 @@ def answers(job: Job, table: FileTable, links: Links | None = None) -> Iterator[
     They are "action", "flag" and what the job adds. Where the job `fills`, "open" marks the rows that
     await an action, and in a wide table "step" says which. Give the table's `links` if they are at hand.
     """
-    order, edges = _blocks(job.policy, table, links or Links(job.policy.schema, table, None))
+    order, edges = _blocks(job.policy, table, links or Links(job.policy._schema, table, None))
     if order is None and not job.limited:
         return _by_block(job, table, edges)
     blocks = list(_by_block(job, table if order is None else table.reordered(order), edges))
@@ -88,7 +88,7 @@ def parts(columns: Columns, first: int, stop: int) -> Iterator[Columns]:
 
 def _blocks(policy: Policy, table: FileTable, links: Links) -> tuple[np.ndarray | None, list[int]]:
     """An order that brings each case's rows together, unless they are, and where to cut it."""
-    schema, order = policy.schema, None
+    schema, order = policy._schema, None
     width = len(schema.encoder.sources) + 8 * schema.measured.width + 4 * len(policy.actions)
     steps = schema.space.horizon if is_wide(schema, table) else 1
     edges = np.arange(0, len(table), min(_BLOCK_NUMBERS // (width * steps) + 1, _BLOCK_CASES))
@@ -126,7 +126,7 @@ def _answers(job: Job, block: FileTable) -> Columns:
 
 def _priorities(job: Job, block: FileTable) -> Columns:
     """What `_allocated` needs of each row, under names that no output column has."""
-    asked = job.policy.ask(block)
+    asked = job.policy._ask(block)
     priorities = (
         job.within_limits.random_priorities(asked, job.seed)
         if job.explore
@@ -157,7 +157,7 @@ def _allocated(job: Job, table: FileTable, whole: Columns) -> Columns:
 
 
 def _open_rows(job: Job, block: FileTable) -> Columns:
-    schema = job.policy.schema
+    schema = job.policy._schema
     if job.writes_wide(block):
         wide = open_steps(schema, block)
         return {"open": wide.rows.column(schema.names.action).gaps()[wide.newest], "step": wide.step}

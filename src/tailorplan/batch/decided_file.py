@@ -58,8 +58,8 @@ def write_decided(
     with job.opened(source) as table, Writer(table) as writer:
         if not len(table):
             raise NoCases(f"{table.title} is empty: it has column names but no cases.")
-        layout, links = _Layout(job, table), Links(job.policy.schema, table, None)
-        summary = Summary(notes=() if is_wide(job.policy.schema, table) else links.assumed)
+        layout, links = _Layout(job, table), Links(job.policy._schema, table, None)
+        summary = Summary(notes=() if is_wide(job.policy._schema, table) else links.assumed)
         for part in answers(job, table, links) if found is None else found:
             new, counted = layout.columns(part)
             writer.append(new)
@@ -76,7 +76,7 @@ class _Layout:
     """Which of the output's columns takes which answers."""
 
     def __init__(self, job: Job, table: FileTable) -> None:
-        self.job, self.table, self.schema = job, table, job.policy.schema
+        self.job, self.table, self.schema = job, table, job.policy._schema
         self.action, names = job.column or "action", self.schema.names
         self.steps = by_step(self.schema.wide, names.action) if job.writes_wide(table) else ()
         self.merged: set[str] = set()  # the columns in which only the open rows are written
@@ -197,7 +197,7 @@ def _refuse_replacing_logged_actions(job: Job, links: Links) -> None:
     """A command that fills a log's empty actions in place must not replace them all when run again."""
     schema, table = links.schema, links.table
     rewards = schema.column_in(table, "reward")
-    looks_back = job.policy.learned.uses_history or schema.past_rules
+    looks_back = job.policy._learned.uses_history or schema.past_rules
     if (rewards is not None and not rewards.gaps().all()) or (looks_back and links.several):
         raise InputError(
             f"{table.title} has no row that awaits an action, and its actions are a record of what was done, "

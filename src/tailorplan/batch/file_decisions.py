@@ -64,9 +64,9 @@ def decide_file(
     in_place = cases.exists() and output.exists() and output.samefile(cases)
     if in_place and not overwrite:
         raise InputError(f"The output {output} is the input {cases}. Choose another name for the output.")
-    schema = policy.schema
+    schema = policy._schema
     if wide:
-        policy = replace(policy, schema=replace(schema, wide=checked_wide(wide, schema.names.action)))
+        policy = replace(policy, _schema=replace(schema, wide=checked_wide(wide, schema.names.action)))
     job = Job(
         policy,
         column=column,

@@ -53,7 +53,7 @@ def decide_folder(job: Job, source: Path, output: Path) -> Summary:
 
 def _cases_span(job: Job, stage: Path, paths: list[Path]) -> bool:
     """Whether some case has rows in two files."""
-    if len(paths) < 2 or (job.policy.horizon == 1 and not job.policy.schema.ongoing):
+    if len(paths) < 2 or (job.policy.horizon == 1 and not job.policy._schema.ongoing):
         return False
     ids = np.sort(np.concatenate(list(in_workers(partial(_linked_ids, job, stage), paths, job.n_jobs))))
     return bool((ids[1:] == ids[:-1]).any())
@@ -61,7 +61,7 @@ def _cases_span(job: Job, stage: Path, paths: list[Path]) -> bool:
 
 def _linked_ids(job: Job, stage: Path, path: Path) -> np.ndarray:
     _check_shared(stage)
-    schema = job.policy.schema
+    schema = job.policy._schema
     with job.opened(path) as table:
         ids = schema.column_in(table, "episode") if len(table) and rows_are_linked(schema, table) else None
         return np.empty(0, np.uint64) if ids is None else hashed_ids(np.array(ids.distinct()[0], object))

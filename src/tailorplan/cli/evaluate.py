@@ -85,7 +85,7 @@ def evaluate(
             f"--{'split' if split else 'learner'} is for cross-validation. "
             "Leave it out, or else --policy, --rule and --regime."
         )
-    logged = read(log, reading, spec, next(iter(saved.values())).schema.reading if saved else None)
+    logged = read(log, reading, spec, next(iter(saved.values()))._schema.reading if saved else None)
     rows = Transitions(logged.schema, logged.episodes)
     columns = [starting_column(rows, name)[0] for name in all_items(by)]
     options: dict[str, Any] = {"seed": seed, "folds": folds, "repeats": repeats, "n_jobs": n_jobs}
@@ -100,7 +100,7 @@ def evaluate(
             result = tp.cross_validate(
                 logged, learner=all_items(learner or ["auto"]), split=split or "case", **options
             )
-    typer.echo(result.to_json(columns) if json else result.sheet(columns).text())
+    typer.echo(result.to_json(columns) if json else result.to_text(columns))
     if report is not None:
         tp.write_report(result, report, columns or None)
         typer.echo(f"\nWrote the report to {report}.", err=json)

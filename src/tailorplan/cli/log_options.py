@@ -48,6 +48,9 @@ _GROUPS: dict[str, dict[str, Any]] = {
             "COLUMN=CUTS",
         ),
         "categorical": _many("Context or measurements that are categories though they hold numbers."),
+        "missing": _many(
+            "Codes or value labels that stand for a gap in a column. Repeatable.", "COLUMN=CODES"
+        ),
     },
     "Cases and steps": {
         "episode": _one("Which case a row belongs to. By default 'episode'; '' makes each row a case."),
@@ -131,6 +134,7 @@ def _mapping(form: str, value: Callable[[str], Any]) -> Callable[[list[str]], di
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "context": lambda patterns: [pattern for pattern in patterns if pattern],
     "bins": _mapping("--bins COLUMN=CUTS", _cuts),
+    "missing": _mapping("--missing COLUMN=CODE,CODE", items),
     "wide": options.wide_columns,
     "visits": labels,
     "allowed": _mapping("--allowed STATE=ACTION,ACTION", items),
@@ -237,7 +241,7 @@ def _declared(text: str) -> Reading:
 
     inline = text.lstrip().startswith("{")
     if not inline and not text.lower().endswith(".json"):
-        return load(text).schema.declarations
+        return load(text)._schema.declarations
     return {
         "space": _space(lambda: json.loads(text if inline else Path(text).read_bytes()), f"--space {text}")
     }

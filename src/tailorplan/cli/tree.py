@@ -42,7 +42,7 @@ def tree(
         check_target(output)
     found = load(policy, allow_pickle=allow_pickle)
     if log is not None:
-        found = found.approximate(read(log, reading, spec, found.schema.reading), leaves=leaves)
+        found = found.approximate(read(log, reading, spec, found._schema.reading), leaves=leaves)
     if not isinstance(found, TreePolicy):
         raise InputError(f"{policy} holds no cases to grow a tree on. Give a LOG after it.")
     shown = found.to_sql() if sql else str(found)

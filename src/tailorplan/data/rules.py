@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.column import Column
-from tailorplan.data.labels import Label
 from tailorplan.data.observations import Past
 from tailorplan.data.space import Space
 from tailorplan.data.tags import saveable
@@ -121,5 +120,7 @@ def mapping(given: Any, rule: str) -> Mapping:
 
 
 def _actions(space: Space, given: Any, where: str) -> list[int]:
-    labels = [given] if isinstance(given, Label | np.generic) else list(() if given is None else given)
+    labels = (
+        list(given) if np.iterable(given) and not isinstance(given, str) else [given] * (given is not None)
+    )
     return space.action_index(labels, where).tolist()

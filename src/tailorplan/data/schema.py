@@ -20,7 +20,7 @@ from tailorplan.data.space import Space
 from tailorplan.data.spec import LogSpec
 from tailorplan.data.state_rule import StateRule
 from tailorplan.data.table import ArrayTable, Table, as_table, folded
-from tailorplan.data.tags import OPTIONAL, saveable
+from tailorplan.data.tags import saveable
 
 Wide = tuple[tuple[str, tuple[str | None, ...]], ...]
 """Each name of a wide table, with its column at each step."""
@@ -65,11 +65,11 @@ class ColumnNames:
     cluster: str | None = None
     measurements: tuple[str, ...] = ()  # those that the user named
     ignored: tuple[str, ...] = ()  # parts that the log's column of that very name did not play
-    ended: str | None = field(default=None, metadata=OPTIONAL)
-    observed: str | None = field(default=None, metadata=OPTIONAL)
-    event: str | None = field(default=None, metadata=OPTIONAL)
-    weight: str | None = field(default=None, metadata=OPTIONAL)
-    outcomes: tuple[str, ...] = field(default=(), metadata=OPTIONAL)
+    ended: str | None = None
+    observed: str | None = None
+    event: str | None = None
+    weight: str | None = None
+    outcomes: tuple[str, ...] = ()
 
 
 @saveable("schema")
@@ -91,11 +91,9 @@ class Schema:
     ongoing: bool = False  # no horizon: a step is a case's age in rows, and may lie past `space.horizon`
     clock: Clock | None = None  # where the step column holds times
     wide: Wide = ()
-    outcome_at_end: bool | None = field(default=None, metadata=OPTIONAL)  # as given to `read_log`, or found
-    follow_up: float | None = field(default=None, metadata=OPTIONAL)
-    observation: ObservationLayout | None = field(
-        default=None, metadata=OPTIONAL
-    )  # of a Gymnasium environment
+    outcome_at_end: bool | None = None  # as given to `read_log`, or found
+    follow_up: float | None = None
+    observation: ObservationLayout | None = field(default=None)  # of a Gymnasium environment
     masks: tuple[Mask, ...] = ()  # where a simulator opens the actions that it sometimes withholds
     missing: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # a column, and its codes for a gap
     short_episodes: str | None = None

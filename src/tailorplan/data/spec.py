@@ -75,6 +75,9 @@ class LogSpec:
     def __post_init__(self) -> None:
         if self.context is None:
             raise InputError("Name the `context` columns, or give [] for none. They are never guessed.")
+        vars(self).update(
+            {part: None for part in _COLUMNS[4:] if not np.size(vars(self)[part])}
+        )  # as in TOML
         if not isinstance(self.space, Space | None):
             raise InputError(f"`space` must be a Space(states, actions, horizon), found {self.space!r}.")
         for name in ("timed", "ongoing", "outcome_at_end"):

@@ -6,10 +6,6 @@ from typing import TypeVar
 UNSAVED = {"saved": False}
 """Metadata for a dataclass field that stays out of the file. It needs a default."""
 
-OPTIONAL = {"optional": True}
-"""Metadata for a field that changes no action, so that a release which lacks it may skip it and still
-open the file. It needs a default."""
-
 CLASSES: dict[str, type] = {}
 TAGS: dict[type, str] = {}
 SAVED_NAMES: dict[type, dict[str, str]] = {}
@@ -23,7 +19,7 @@ def saveable(tag: str, **saved_names: str) -> Callable[[type[T]], type[T]]:
     holds anything else defines `to_saved(self, **options) -> dict` and the class method
     `from_saved(fields, **options)`, which get the options of `archive.write` and `archive.read`.
     A class may define `check_saved(self, schema)`, which `load` calls, to raise ValueError unless its
-    arrays fit together. A field that format 1 lacks is left out of the file while it is at its default.
+    arrays fit together.
 
     Args:
         tag: The class's name in the file.

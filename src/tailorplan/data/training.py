@@ -1,6 +1,6 @@
 """What a policy remembers of its training data: hashes, counts and ranges, but no case's values."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from tailorplan.data.observations import Observations
 from tailorplan.data.ranges import Tails
 from tailorplan.data.schema import Schema
 from tailorplan.data.sketch import Sketch
-from tailorplan.data.tags import OPTIONAL, saveable
+from tailorplan.data.tags import saveable
 
 
 @saveable("training")
@@ -23,9 +23,9 @@ class Training:
     mean: np.ndarray  # (d,) of the values clipped to that range
     timed: bool = False  # the rows' times are hashed too, so that later rows of the same cases are new
     # (2, d + k) for the context's features and the measurements: beyond these a value is far outside
-    fences: np.ndarray | None = field(default=None, metadata=OPTIONAL)
-    sketch: Sketch | None = field(default=None, metadata=OPTIONAL)
-    usual: np.ndarray | None = field(default=None, metadata=OPTIONAL)  # (k,) the measurements' rounded means
+    fences: np.ndarray | None = None
+    sketch: Sketch | None = None
+    usual: np.ndarray | None = None  # (k,) the measurements' rounded means
 
     @classmethod
     def of(cls, schema: Schema, episodes: Episodes) -> "Training":

@@ -81,14 +81,14 @@ def check(policy: Policy, rows: Any, **options: Any) -> Drift:
     """
     if not isinstance(policy, Policy):
         raise InputError(f"`check` needs a Policy, found {type(policy).__name__}. Open a file with `load`.")
-    if (baseline := policy.drift_baseline()) is None:
+    if (baseline := policy._drift_baseline()) is None:
         raise InputError(
             "This policy has no record of its training data to compare with: it was declared with `start`, "
             "or saved by an earlier release. Fit it again from its log."
         )
-    with opened(policy.schema, rows, options) as source:
+    with opened(policy._schema, rows, options) as source:
         try:
-            return _drift(policy, baseline, as_log(policy.schema, baseline, source, options))
+            return _drift(policy, baseline, as_log(policy._schema, baseline, source, options))
         except InputError:
             # Swapped columns can make a log unreadable, as when a context column now changes within a case.
             if isinstance(source, Table) and len(source):
@@ -152,23 +152,23 @@ def _columns(
 
 
 def _far(policy: Policy, seen: Sample) -> Iterator[tuple[str, str]]:
-    assert policy.training is not None
-    far, units = policy.training.outside(policy.schema, seen.obs), seen.group.max() + 1
+    assert policy._training is not None
+    far, units = policy._training.outside(policy._schema, seen.obs), seen.group.max() + 1
     for name, rows in far.items():
-        if _chance_if_rare(policy.training, len(np.unique(seen.group[rows])), units) < _LEVEL / len(far):
+        if _chance_if_rare(policy._training, len(np.unique(seen.group[rows])), units) < _LEVEL / len(far):
             yield name, f"{name!r} is far outside the training range in {rows.mean():.0%} of the rows."
 
 
 def _unknown(policy: Policy, contexts: Table) -> Iterator[tuple[str, str]]:
     """New categories, and gaps where the log had none. A typical value hides both from `_columns`."""
-    assert policy.training is not None
-    features, n = [f for f in policy.schema.encoder.features if contexts.find(f.name)], len(contexts)
+    assert policy._training is not None
+    features, n = [f for f in policy._schema.encoder.features if contexts.find(f.name)], len(contexts)
     for feature in features:
         column = contexts.column(feature.name, numeric=feature.levels is None)
         gaps, unseen = feature.write(column, np.empty((n, feature.width)))
         rarities = 2 + (feature.levels or ()).count(WITHHELD)
         for what, cases in (("is missing", gaps & (not feature.has_gaps)), ("has a new category", unseen)):
-            if _chance_if_rare(policy.training, cases.sum(), n, rarities) < _LEVEL / 2 / len(features):
+            if _chance_if_rare(policy._training, cases.sum(), n, rarities) < _LEVEL / 2 / len(features):
                 yield feature.name, f"{feature.name!r} {what} in {cases.mean():.0%} of the cases."
 
 

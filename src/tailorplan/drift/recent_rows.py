@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.schema import Schema, by_step
+from tailorplan.data.spec import names_in
 from tailorplan.data.table import MappingTable, Table, as_table
 from tailorplan.deciding.drift_reference import DriftReference, Sample
 from tailorplan.errors import InputError
 from tailorplan.ingest.histories import Links
 from tailorplan.ingest.log import Log
 from tailorplan.ingest.reading import read_log
-from tailorplan.ingest.roles import names_in
 from tailorplan.ingest.views import Rows
 from tailorplan.ingest.wide import is_wide
 from tailorplan.io.files import Dialect, open_file
@@ -63,12 +63,12 @@ def as_log(
 
 def sampled(policy: Policy, source: Log | Table) -> tuple[Sample, Table]:
     """A sample of the rows, and one of the cases' contexts before imputation."""
-    schema = policy.schema
+    schema = policy._schema
     if isinstance(source, Table):
         return _as_cases(policy, source)
     contexts = source.episodes.contexts[np.random.default_rng(0).permutation(len(source))[:_CASES]]
     return (
-        Sample.of_log(schema, policy.learned, source.episodes_in(schema), _CASES, _ROWS),
+        Sample.of_log(schema, policy._learned, source.episodes_in(schema), _CASES, _ROWS),
         MappingTable(source.schema.encoder.decode(contexts)),
     )
 
@@ -100,16 +100,16 @@ def _keywords(schema: Schema, table: Table) -> dict[str, Any]:
 
 def _as_cases(policy: Policy, table: Table) -> tuple[Sample, Table]:
     """As `decide` reads them."""
-    schema = policy.schema
+    schema = policy._schema
     if len(table) > _ROWS:
         case = Links(schema, table, None).case
         draws = np.random.default_rng(0).random(len(table))[case]
         table = Rows(table, np.flatnonzero(draws < _ROWS / len(table)))
-    asked = policy.ask(table)
+    asked = policy._ask(table)
     rows, own = np.flatnonzero(~asked.idle), np.arange(len(asked.obs))
     first = own if asked.wide else asked.links.first
     clusters = asked.cases.table.find(schema.names.cluster or "")
     group = asked.cases.table.column(clusters).distinct()[1] if clusters else first
     group = np.unique(group[rows], return_inverse=True)[1]
-    seen = Sample(schema, policy.learned, asked.obs.take(rows), group, (first == own)[rows])
+    seen = Sample(schema, policy._learned, asked.obs.take(rows), group, (first == own)[rows])
     return seen, Rows(asked.cases.table, rows[seen.earliest])

@@ -158,7 +158,7 @@ def _learn(
     """The policy of the other folds on the rows of those `held`, and what its model says if it is tabular."""
     policy, rows = fit(log.take(~held)), held[log.episodes.case]
     target, table = policy_target(policy, log, log, limited), None
-    model = policy.learned.table_model
+    model = policy._learned.table_model
     if behaviour is not None and target.by_state is not None and model is not None:
         own = replace(log, episodes=target.by_state.episodes)
         table = read_fold(model, own, held, behaviour, [(target.by_state, target.action)])

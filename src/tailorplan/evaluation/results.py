@@ -9,12 +9,12 @@ import numpy as np
 
 from tailorplan.data.labels import Label
 from tailorplan.data.schema import Schema
+from tailorplan.data.spec import names_in
 from tailorplan.evaluation.analyses import capacity_curves, sample_size, secondary_outcomes, subgroups
 from tailorplan.evaluation.analyses.sensitivity import Benchmark, least_odds_ratio, strongest_column
 from tailorplan.evaluation.diagnostics import Diagnostics, diagnose
 from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
 from tailorplan.ingest.log import Log
-from tailorplan.ingest.roles import names_in
 from tailorplan.off_policy.intervals import ALPHA, Contrast, Interval
 from tailorplan.policy import Policy
 

@@ -1,6 +1,6 @@
 """A small decision tree that stands in for a policy."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from tailorplan._runtime.display import Displayed, Sheet, Table, number
 from tailorplan.data.observations import Observations
 from tailorplan.data.schema import Schema
-from tailorplan.data.tags import OPTIONAL, saveable
+from tailorplan.data.tags import saveable
 from tailorplan.explaining import sql, wording
 from tailorplan.explaining.branches import Branches
 
@@ -33,7 +33,7 @@ class Fidelity:
     rules: tuple[Rule, ...]
     agreement: float
     loss: float
-    caveat: str = field(default="", metadata=OPTIONAL)  # that the policy was not shown to gain
+    caveat: str = ""  # that the policy was not shown to gain
 
 
 class Tree(Displayed):
@@ -54,8 +54,8 @@ class Tree(Displayed):
         ['rest', 'pill']
     """
 
-    schema: Schema
-    learned: Any
+    _schema: Schema
+    _learned: Any
     report: Any
 
     @property
@@ -108,12 +108,12 @@ class Tree(Displayed):
         Returns:
             The expression, for `SELECT *, {expression} AS action FROM cases`.
         """
-        return sql.expression(self.schema, self.learned)
+        return sql.expression(self._schema, self._learned)
 
     def action_table(self, contexts: Any) -> np.ndarray:
         """(n, H, S) each case's action at every step and state, as a position in `actions`; -1 for none."""
-        schema, cases = self.schema, self.schema.cases(contexts)
-        branches: Branches = self.learned
+        schema, cases = self._schema, self._schema.cases(contexts)
+        branches: Branches = self._learned
         case, step, state = np.indices(shape := (len(cases), *schema.space.shape[:2])).reshape(3, -1)
         eligible, gaps = cases.eligible[case], np.full((len(case), schema.measured.width), np.nan)
         permitted = eligible & schema.allowed[state] & ~schema.space.is_terminal[state, None]
@@ -123,7 +123,7 @@ class Tree(Displayed):
         return np.where(permitted.any(1), actions, -1).reshape(shape)
 
     def sheet(self) -> Sheet:
-        gaps = "; ".join(wording.unseen_gaps(self.learned))
+        gaps = "; ".join(wording.unseen_gaps(self._learned))
         notes = [f"A missing value counts as: {gaps}."] if gaps else []
         return Sheet(
             "A tree that approximates the policy",

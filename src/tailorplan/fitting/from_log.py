@@ -59,4 +59,4 @@ def fit(
         log.schema, log.episodes, oracle, whole_number(seed, "seed"), dynamics=dynamics, learner=learner
     )
     model = with_prices(model, log.schema, log.episodes, limited, seed)
-    return Policy(log.schema, model, report, log=log, capacity=limited)
+    return Policy(log.schema, model, report, log=log, _capacity=limited)

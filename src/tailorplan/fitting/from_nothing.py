@@ -9,9 +9,9 @@ from tailorplan.data.episodes import Episodes
 from tailorplan.data.rules import discount_of, past_rules
 from tailorplan.data.schema import ColumnNames, Schema
 from tailorplan.data.space import Space
+from tailorplan.data.spec import names_in, wide_lists
 from tailorplan.errors import InputError
-from tailorplan.ingest.roles import names_in
-from tailorplan.ingest.wide import checked_wide, wide_lists
+from tailorplan.ingest.wide import checked_wide
 from tailorplan.learners.tabular.fitting import fit_model
 from tailorplan.policy import Policy
 

@@ -5,8 +5,7 @@ from typing import Any
 
 from tailorplan.data.labels import sort_key
 from tailorplan.data.schema import ColumnNames
-from tailorplan.data.spec import LogSpec
-from tailorplan.data.spec import names_in as names_in
+from tailorplan.data.spec import LogSpec, names_in
 from tailorplan.data.table import Table, folded
 from tailorplan.errors import InputError
 

@@ -10,7 +10,6 @@ import numpy as np
 from tailorplan.data.column import Column
 from tailorplan.data.labels import listed
 from tailorplan.data.schema import Schema, Wide, by_step
-from tailorplan.data.spec import wide_lists as wide_lists
 from tailorplan.data.table import ArrayTable, Table, folded
 from tailorplan.errors import InputError
 from tailorplan.ingest.roles import Roles

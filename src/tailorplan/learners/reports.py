@@ -1,9 +1,9 @@
 """The record of how an ensemble was learned."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tailorplan._runtime.display import Displayed, Sheet, Table
-from tailorplan.data.tags import OPTIONAL, saveable
+from tailorplan.data.tags import saveable
 from tailorplan.learners.outcome import Outcome, Tried
 from tailorplan.learners.tabular.fitting import FitReport
 
@@ -18,7 +18,7 @@ class EnsembleReport(Displayed, Tried):
     held_out: bool  # False if the log was too short for a trial
     reason: str  # why the state alone would not do
     tabular: FitReport | None = None
-    outcome: Outcome | None = field(default=None, metadata=OPTIONAL)
+    outcome: Outcome | None = None
 
     def sheet(self) -> Sheet:
         parts: list[str | Table] = [f"It reads more than the state, because {self.reason}."] * bool(

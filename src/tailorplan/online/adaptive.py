@@ -133,8 +133,8 @@ class _Fitter:
 
     def guide(self, log: Log, rng: np.random.Generator, delta: float) -> tuple[Behave, float]:
         policy = self.policy(log)
-        draws = policy.learned.draws(_DRAWS, int(rng.integers(2**63)))
-        return Thompson(log.schema, policy.learned, draws), policy.regret_bound(delta)
+        draws = policy._learned.draws(_DRAWS, int(rng.integers(2**63)))
+        return Thompson(log.schema, policy._learned, draws), policy.regret_bound(delta)
 
     def policy(self, log: Log) -> Policy:
         fitted = fit_values(

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tailorplan.data.sampling import scattered
-from tailorplan.data.tags import OPTIONAL, saveable
+from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
 from tailorplan.regression.from_sklearn import as_chain
 from tailorplan.regression.plain import Chain
@@ -26,8 +26,8 @@ class FittedEstimator:
     n_rows: int
     classes: np.ndarray | None = None  # the classes that a classifier saw, unless they are 0, 1, 2, ...
     # What an estimator that is no chain answered for `_probe`, to see whether another release agrees.
-    answers: np.ndarray | None = field(default=None, metadata=OPTIONAL)
-    width: int = field(default=0, metadata=OPTIONAL)
+    answers: np.ndarray | None = None
+    width: int = 0
 
     @classmethod
     def fit(

@@ -8,11 +8,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tailorplan._runtime.atomic import check_writable, replacing
+from tailorplan.data.spec import names_in
 from tailorplan.errors import InputError
 from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.results import Findings, estimand_of
 from tailorplan.explaining.tree import Tree
-from tailorplan.ingest.roles import names_in
 from tailorplan.off_policy.intervals import Interval
 from tailorplan.report import drawing, figures, sentences, tables
 from tailorplan.report.choices import Choices

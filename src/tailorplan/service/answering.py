@@ -30,11 +30,11 @@ class Answer:
 def decide(served: Served, body: Any, seed: int, logged: bool) -> Answer:
     """What `Policy.decide` or `Policy.explore` gives for the posted cases."""
     policy, request = served.policy, Decide.of(body)
-    capacity, wanted = _capacity(request), _wanted(policy.schema)
+    capacity, wanted = _capacity(request), _wanted(policy._schema)
     if request.by:
         wanted = wanted | {folded(request.by)}
-    cases = Posted(request.cases, "cases", policy.schema, wanted)
-    cases.require(policy.schema.encoder.columns)
+    cases = Posted(request.cases, "cases", policy._schema, wanted)
+    cases.require(policy._schema.encoder.columns)
     found: Decisions | Exploration
     if request.explore:
         seed, cap = (
@@ -46,7 +46,7 @@ def decide(served: Served, body: Any, seed: int, logged: bool) -> Answer:
         raise InputError('`cap` limits exploring. Add "explore": true, or leave `cap` out.')
     else:
         found = policy.decide(cases, capacity=capacity)
-    rows = entries.decided(policy.ask(cases)) if logged else []
+    rows = entries.decided(policy._ask(cases)) if logged else []
     return Answer(_records(found), served.fingerprint, capacity is not None, rows)
 
 

@@ -58,6 +58,6 @@ class PolicyFile:
                     break
         # Load the kernels and make the draws before a request has to wait for them.
         with suppress(InputError):
-            policy.explore([example_case(policy.schema)])
-        self._accept(policy.schema)
+            policy.explore([example_case(policy._schema)])
+        self._accept(policy._schema)
         return Served(policy, fingerprint)

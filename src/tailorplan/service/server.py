@@ -74,7 +74,7 @@ class Service(Starlette):
             if self._log_path is not None:
                 self._log = stack.enter_context(DecisionLog(self._log_path))
                 stack.callback(setattr, self, "_log", None)
-                self._log.describe(self._file.served.policy.schema)
+                self._log.describe(self._file.served.policy._schema)
             stopped, poller = threading.Event(), threading.Thread(target=poll, daemon=True)
             poller.start()
             stack.callback(poller.join)
@@ -106,7 +106,7 @@ class Service(Starlette):
     async def _outcomes(self, request: Request) -> dict[str, Any]:
         if self._log_path is None:
             raise HTTPException(404, "This server keeps no log. Start it with --log FILE to post outcomes.")
-        body, schema = await self._body(request), self._file.served.policy.schema
+        body, schema = await self._body(request), self._file.served.policy._schema
         outcomes, correct = await _worked(body, lambda given: answering.outcomes(schema, given))
         return await self._open_log().keep_outcomes(outcomes, correct)
 
@@ -117,7 +117,7 @@ class Service(Starlette):
         return _json(health | ({"error": " ".join(faults)} if faults and not self._denial(request) else {}))
 
     async def _specification(self, request: Request) -> dict[str, Any]:
-        return openapi.specification(self._file.served.policy.schema, self._max_body, bool(self._token))
+        return openapi.specification(self._file.served.policy._schema, self._max_body, bool(self._token))
 
     async def _page(self, request: Request) -> Response:
         page = openapi.page(await self._specification(request))

@@ -17,7 +17,7 @@ _AS_GOOD_AS_MARKOV = 0.98  # the share of its actions that a case's past does no
 
 def policy_target(policy: Policy, source: Log, judged: Log, limited: Sequence[Resource]) -> Target:
     """The policy's actions on the rows of `source`, in the labels of `judged`, which has the same rows."""
-    schema, learned, space = policy.schema, policy.learned, judged.schema.space
+    schema, learned, space = policy._schema, policy._learned, judged.schema.space
     episodes = source.episodes_in(schema)
     obs = learned.situate(*schema.situations(episodes))
     labels, states = space.action_finder(schema.space.actions), schema.space.state_finder(space.states)

@@ -1,7 +1,7 @@
 """Fit a whole model to episodes: the same support, folds and pessimism for every oracle."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from operator import call
 from typing import Any
 
@@ -14,7 +14,7 @@ from tailorplan.data.episodes import Episodes
 from tailorplan.data.labels import listed
 from tailorplan.data.ranges import envelope
 from tailorplan.data.schema import Schema
-from tailorplan.data.tags import OPTIONAL, saveable
+from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
 from tailorplan.learners.outcome import Outcome, Tried
 from tailorplan.learners.tabular.adapter.estimator_oracle import EstimatorOracle
@@ -52,7 +52,7 @@ class FitReport(Displayed, Tried):
     episodes: int
     transitions: tuple[Validation, ...]
     rewards: tuple[Validation, ...]
-    outcome: Outcome | None = field(default=None, metadata=OPTIONAL)
+    outcome: Outcome | None = None
 
     def sheet(self) -> Sheet:
         losses = ("Transitions", "Log loss", self.transitions), ("Rewards", "Squared error", self.rewards)
