@@ -8,8 +8,6 @@ import pytest
 from importlinter.cli import lint_imports
 
 ROOT = Path(__file__).parents[1]
-# `ActionValues.table_model` names its one subclass in an annotation.
-ALLOWED = ("tailorplan.learners.action_values", "tailorplan.learners.tabular.model")
 
 
 def test_imports_point_down():
@@ -19,7 +17,5 @@ def test_imports_point_down():
 @pytest.mark.parametrize("at_run_time", [True, False])
 def test_there_is_no_cycle(at_run_time):
     graph = grimp.build_graph("tailorplan", exclude_type_checking_imports=at_run_time, cache_dir=None)
-    if not at_run_time:
-        graph.remove_import(importer=ALLOWED[0], imported=ALLOWED[1])
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(TopologicalSorter(imports).static_order())) == len(imports)

@@ -45,7 +45,7 @@ def test_decide_keeps_the_cases_and_guards_formulas(policy, cases, tmp_path):
         ["009", "+2e0", "north", "", "'+10%"],
     ]
     again = tp.read_log(tmp_path / "out.csv", [], episode="id", reward="x_age")
-    assert again._schema.space.actions == ("+10%", "wait")
+    assert again.schema.space.actions == ("+10%", "wait")
 
 
 @pytest.mark.parametrize("given", ["csv", "parquet"])

@@ -11,7 +11,7 @@ import tailorplan as tp
 from tailorplan.data import sketch
 from tailorplan.data.ranges import Tails
 from tailorplan.data.sketch import pearson_moments
-from tailorplan.data._training import Training
+from tailorplan.data.training import Training
 
 
 def rows(seed, n=300, steps=2, discrete=False, ages=None):

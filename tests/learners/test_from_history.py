@@ -55,7 +55,9 @@ def test_a_first_treatment_that_acts_late_is_found(seed):
 
 
 def test_a_state_that_tells_all_keeps_the_tabular_model():
-    assert not any(tp.fit(tp.read_log(staged(seed, late=0), "age"))._learned.uses_history for seed in range(5))
+    assert not any(
+        tp.fit(tp.read_log(staged(seed, late=0), "age"))._learned.uses_history for seed in range(5)
+    )
 
 
 @pytest.mark.parametrize("oracle", [None, Ridge(), {"transitions": LogisticRegression()}], ids=str)

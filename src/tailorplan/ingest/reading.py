@@ -1,8 +1,7 @@
 """`read_log`: a user's table of past cases, checked and turned into episodes."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from types import EllipsisType
@@ -10,10 +9,9 @@ from typing import Any
 
 from tailorplan.data.space import Space
 from tailorplan.data.spec import LogSpec
-from tailorplan.data.table import Table, named_table
-from tailorplan.errors import InputError
 from tailorplan.ingest.conversion import convert
 from tailorplan.ingest.log import Log
+from tailorplan.ingest.sources import opened
 
 Names = str | Sequence[str]
 
@@ -133,22 +131,6 @@ def read_log(
     keywords = dict(locals())
     spec = LogSpec(**{field.name: keywords[field.name] for field in fields(LogSpec)})
     dialect = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "skip": skip, "sheet": sheet}
-    with _opened(source, spec.columns, dialect) as table:
+    with opened(source, spec.columns, dialect) as table:
         log = convert(table, spec)
     return replace(log, source=Path(source).resolve()) if isinstance(source, str | os.PathLike) else log
-
-
-@contextmanager
-def _opened(source: Any, expected: list[str], dialect: dict[str, Any]) -> Iterator[Table]:
-    if isinstance(source, str | os.PathLike):
-        from tailorplan.io.files import Dialect, open_file
-
-        with open_file(source, Dialect(**dialect), expected) as file:
-            yield file
-    elif (table := named_table(source)) is not None:
-        table.decimal = dialect["decimal"] or "."
-        yield table
-    else:
-        raise InputError(
-            f"`read_log` needs a file's path, or a pandas or polars frame; found {type(source).__name__}."
-        )
