@@ -29,13 +29,13 @@ def _evidence(s: float, q: float, left: float, variance: float, rows: float) -> 
 
 
 @kernel
-def _pick(scores: np.ndarray, die: float) -> int:
+def _pick(scores: np.ndarray, uniform: float) -> int:
     top, total = scores.max(), 0.0
     for k in range(len(scores)):
         total += np.exp(scores[k] - top) if scores[k] > top - 20 else 0.0
         scores[k] = total
     for k in range(len(scores)):
-        if scores[k] > die * total:
+        if scores[k] > uniform * total:
             return k
     return len(scores) - 1
 
@@ -47,17 +47,17 @@ def sample(
     log_odds: np.ndarray,
     slab: np.ndarray,
     rows: float,
-    dice: np.ndarray,
+    uniforms: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each sweep's prior variances and posterior means, both (sweeps, p).
 
     gram (p + 1, p + 1): of the terms and then y.  widths (p, K): the variances on offer; the first is 0.
-    slab (p,): which one each term starts with, updated in place.  dice (sweeps, 2, p): uniform.
+    slab (p,): which one each term starts with, updated in place.  uniforms (sweeps, 2, p): uniform.
     """
     p, moments = len(slab), gram.copy()
-    variances, means = np.zeros((len(dice), p)), np.zeros((len(dice), p))
+    variances, means = np.zeros((len(uniforms), p)), np.zeros((len(uniforms), p))
     by_width, by_term = np.zeros(widths.shape[1]), np.zeros(p)
-    for sweep in range(len(dice)):
+    for sweep in range(len(uniforms)):
         if sweep % 4 == 0:  # before rounding errors build up
             moments = gram.copy()
             for j in range(p):
@@ -71,7 +71,7 @@ def sample(
             by_width[0] = 0
             for k in range(1, len(by_width)):
                 by_width[k] = log_odds[j] + _evidence(s, q, left, widths[j, k], rows)
-            k, chosen = _pick(by_width, dice[sweep, 0, j]), j
+            k, chosen = _pick(by_width, uniforms[sweep, 0, j]), j
             if k and slab[j] and (sweep + j) % 3 == 0:  # let a like term take its place
                 for other in range(p):
                     by_term[other] = -np.inf
@@ -80,7 +80,7 @@ def sample(
                         s = max(moments[other, other] + shared * moments[j, other], 0.0)
                         q = moments[p, other] + shared * moments[j, p]
                         by_term[other] = log_odds[other] + _evidence(s, q, left, widths[other, k], rows)
-                chosen = _pick(by_term, dice[sweep, 1, j])
+                chosen = _pick(by_term, uniforms[sweep, 1, j])
             if chosen != j:
                 _widen(moments, chosen, widths[chosen, k])
                 slab[chosen], k = k, 0
@@ -94,10 +94,10 @@ def sample(
 
 
 @kernel
-def condense(gram: np.ndarray, mean: np.ndarray, merit: np.ndarray, tolerance: float) -> np.ndarray:
+def condense(gram: np.ndarray, mean: np.ndarray, priority: np.ndarray, tolerance: float) -> np.ndarray:
     """(p,) bool: a few terms that span the fit `mean`, but for a sum of squares of about `tolerance` each.
 
-    Among terms that would do alike, the one of higher `merit` (p,) is taken.
+    Among terms that would do alike, the one of higher `priority` (p,) is taken.
     """
     p, kept = len(mean), np.zeros(len(mean), np.bool_)
     moments = np.zeros((p + 1, p + 1))
@@ -110,8 +110,8 @@ def condense(gram: np.ndarray, mean: np.ndarray, merit: np.ndarray, tolerance: f
         best, most = -1, 0.0
         for j in range(p):
             gain = moments[j, p] ** 2 / (moments[j, j] + 1e-5 * gram[j, j] + 1e-300)
-            if not kept[j] and gain > tolerance and gain * merit[j] > most:
-                best, most = j, gain * merit[j]
+            if not kept[j] and gain > tolerance and gain * priority[j] > most:
+                best, most = j, gain * priority[j]
         if best < 0:
             break
         kept[best] = True

@@ -24,7 +24,7 @@ class ValueNetworks(Duelling):
     # (H, units) each step's own head on its phase's `levels`
     heads: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     gaps: tuple[Network, ...] = ()
-    epsilon_soft: bool = False  # the gaps are those of a policy that often slips
+    epsilon_soft: bool = False  # the gaps are those of an ε-soft policy
 
     def standardised(self, obs: Observations) -> np.ndarray:
         """(m, inputs + 1) what the networks read."""

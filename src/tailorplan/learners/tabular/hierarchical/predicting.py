@@ -1,4 +1,4 @@
-"""The pooled model's predictions for every edge. A vector holds cases here, and features in fitting."""
+"""The hierarchical model's prediction for each edge. A vector holds cases here, and features in fitting."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The pooled model's pass over the rows: their scores, and the loss's gradient or curvature at the slots.
+"""The hierarchical model's pass over the rows: scores, and the loss's gradient or curvature at the slots.
 
 A score is `weights[slot] . (x, z, u)`. x is the scaled context, z = activate(x) a layer on the context
 alone, and u = activate(x, z, the pair's shift) a layer that also knows the state and action.
