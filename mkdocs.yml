@@ -25,6 +25,7 @@ nav:
       - own-oracle.md
       - scaling-up.md
       - in-production.md
+      - service.md
   - Background:
       - methods.md
       - estimates.md
