@@ -67,7 +67,7 @@ def evaluate(
         >>> tp.evaluate(lambda rows: (rows["age"] > 50) * 1, log, folds=2, repeats=1).outcome
         'gain'
     """
-    check_log(log, "evaluate")
+    log = _usable(log, "evaluate")
     return _estimates([policy], log, oracle, seed, capacity, propensity, folds, repeats, n_jobs)[0]
 
 
@@ -107,7 +107,7 @@ def compare(
         >>> comparison.ranking, comparison.difference("always", "never").low > 0
         (['always', 'never'], True)
     """
-    check_log(log, "compare")
+    log = _usable(log, "compare")
     if not isinstance(policies, Mapping) or not policies:
         raise InputError(f"`compare` needs {{name: policy or rule}} with at least one, found {policies!r}.")
     found = _estimates(
@@ -158,7 +158,7 @@ def cross_validate(
         >>> tp.cross_validate(log, folds=2, repeats=1).outcome
         'gain'
     """
-    check_log(log, "cross_validate")
+    log = _usable(log, "cross_validate")
     limited = () if capacity is None else resources(capacity, log.schema.space, per_case=True)
     learn = partial(fit, oracle=oracle, seed=seed, learner=learner, dynamics=dynamics, capacity=capacity)
     subject = Subject("the policy learned from this log", partial(learn, log), cross_validated=True)
@@ -175,6 +175,12 @@ def cross_validate(
     targets, tables = cross_fitting.cross_fit(learn, limited)
     evaluation = PolicyEvaluation(cross_fitting, targets, tables, limited, learned=True)
     return Estimate(Estimand.of(subject, evaluation))
+
+
+def _usable(log: Log, caller: str) -> Log:
+    """An ongoing log's unpaid rows are past its end, which the model of censoring allows for."""
+    check_log(log, caller)
+    return log.paid if log.schema.ongoing else log
 
 
 def _estimates(
@@ -211,7 +217,9 @@ def _evaluations(
 ) -> list[PolicyEvaluation]:
     """log: the rows of `cross_fitting`, as they were read."""
     log, judged = log.take(cross_fitting.canonical.order), cross_fitting.log
-    stated = Transitions(judged.schema, replace(judged.episodes, reward=cross_fitting.canonical.rewards))
+    stated = Transitions(
+        judged.schema, replace(judged.episodes, reward=cross_fitting.canonical.rewards, completion=None)
+    )
     targets = [
         policy_target(each, log, judged, limits)
         if isinstance(each, Policy)
@@ -240,7 +248,7 @@ def _subject(given: Any) -> Subject:
 
 def _check_unseen(policy: Policy, log: Log) -> None:
     if policy._training is not None and (
-        seen := policy._training.shared_with(log.episodes_in(policy._schema))
+        seen := policy._training.shared_with(log.paid.episodes_in(policy._schema))
     ):
         raise InputError(
             f"The policy was trained on about {seen:,} of the log's {len(log):,} episodes, so its value "
@@ -255,7 +263,7 @@ def _as_judged(log: Log, policies: Sequence[Policy]) -> Log:
         return log
     own, schema = log.schema, policies[0]._schema
     if _beyond_context(own) <= _beyond_context(schema):
-        return log.in_schema(replace(schema, encoder=own.encoder, names=own.names))
+        return log.in_schema(replace(schema, encoder=own.encoder, names=own.names, follow_up=own.follow_up))
     if schema.space.horizon > own.space.horizon and not own.ongoing:
         log = log.in_schema(own := replace(own, space=replace(own.space, horizon=schema.space.horizon)))
     return replace(log, schema=replace(own, discount=schema.discount))

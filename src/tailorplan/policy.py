@@ -75,7 +75,7 @@ class Policy(Displayed):
 
     def __post_init__(self) -> None:
         if self.log is not None and len(self.log):
-            vars(self)["_training"] = Training.of(self._schema, self.log.episodes)
+            vars(self)["_training"] = Training.of(self._schema, self.log.paid.episodes)
 
     @property
     def states(self) -> list[Label]:
@@ -213,13 +213,13 @@ class Policy(Displayed):
 
     def _regret(self) -> bound.PosteriorRegret:
         if self._posterior_regret is None and self.log is not None and len(self.log):
-            vars(self)["_posterior_regret"] = regret_of(self._learned, self._schema, self.log.episodes)
+            vars(self)["_posterior_regret"] = regret_of(self._learned, self._schema, self.log.paid.episodes)
         return self._posterior_regret or bound.NO_EVIDENCE
 
     def _drift_baseline(self) -> DriftReference | None:
         """What `check` compares new rows with; None if the policy has no record of a log."""
         if self._baseline is None and self.log is not None and len(self.log):
-            vars(self)["_baseline"] = DriftReference.of(self._schema, self._learned, self.log.episodes)
+            vars(self)["_baseline"] = DriftReference.of(self._schema, self._learned, self.log.paid.episodes)
         return self._baseline
 
     def explain(self, contexts: Any, state: Any = None, step: Any = None) -> decisions.Explanation:
@@ -253,13 +253,13 @@ class Policy(Displayed):
         learned, episodes = self._learned, None
         if isinstance(cases, Log):
             obs, past = self._schema.situations(
-                episodes := growing.sample_of(cases.episodes_in(self._schema))
+                episodes := growing.sample_of(cases.paid.episodes_in(self._schema))
             )
         else:
             obs, past = (asked := read_cases(self._schema, cases, state, None, True)).obs, asked.past
             if learned.uses_history and not self._schema.measured.width and not obs.step.any():
                 learned = self._tabular  # only it can carry the cases on from their contexts
-        known = self.log.episodes if self.log else episodes
+        known = self.log.paid.episodes if self.log else episodes
         ids = None if episodes is None else episodes.ids
         branches, fidelity = growing.approximate(self._schema, learned, obs, past, ids, leaves, known)
         fidelity = replace(fidelity, caveat=self._caveat)

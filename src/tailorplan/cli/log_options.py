@@ -70,6 +70,14 @@ _GROUPS: dict[str, dict[str, Any]] = {
         ),
         "event": _one("Makes the reward a time to an event; true if it was seen."),
         "follow_up": _one("Count the time to an event up to this.", "TIME", float),
+        "event_codes": _many("The values of --event that mean the event, if that is not 1.", "CODES"),
+        "competing": _many("Those of other events, which end a case without being the event.", "CODES"),
+        "censor_codes": _many("Those that mean that follow-up stopped, if that is not 0.", "CODES"),
+        "start": _one("When each row began, in the units of the time to the event."),
+        "missing_reward": _one("What a decision with no outcome earned, such as 0.", "NUMBER", float),
+        "wait": _one(
+            "How long an outcome may take, such as 14d. Newer decisions still await theirs.", "TIME"
+        ),
         "outcomes": _many("Other outcomes to report, such as side effects."),
         "discount": _one("What a reward is worth one step earlier, such as 0.95.", "SHARE", float),
     },
@@ -97,6 +105,7 @@ _GROUPS: dict[str, dict[str, Any]] = {
         "at_most": _many("The most times that a case may get an action. Repeatable.", "ACTION=COUNT"),
         "no_repeat": _many("Actions that may not be given twice running.", "A,B"),
         "no_restart": _many("Actions that may not be taken up again once stopped.", "A,B"),
+        "no_stop": _many("An action that a case stays on once it has started.", "A"),
         "never_after": _many(
             "An action that may never be given after any of these. Repeatable.", "ACTION=A,B"
         ),
@@ -111,7 +120,7 @@ _GROUPS: dict[str, dict[str, Any]] = {
 }
 _OPTIONS = {name: option for group in _GROUPS.values() for name, option in group.items()}
 _GROUP_OF = {name: title for title, group in _GROUPS.items() for name in group}
-RULES = ("allowed", "eligible", "at_most", "no_repeat", "no_restart", "never_after")
+RULES = ("allowed", "eligible", "at_most", "no_repeat", "no_restart", "no_stop", "never_after")
 Spec = Annotated[
     Path | None,
     Option(
@@ -140,8 +149,9 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "allowed": _mapping("--allowed STATE=ACTION,ACTION", items),
     "eligible": _mapping("--eligible ACTION=COLUMN", str),
     "at_most": _mapping("--at-most ACTION=COUNT", lambda text: int(text) if text.isdecimal() else text),
-    "no_repeat": options.all_items,
-    "no_restart": options.all_items,
+    **dict.fromkeys(
+        ("no_repeat", "no_restart", "no_stop", "event_codes", "competing", "censor_codes"), options.all_items
+    ),
     "never_after": _mapping("--never-after ACTION=A,B", items),
 }
 

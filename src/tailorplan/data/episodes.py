@@ -1,7 +1,7 @@
 """Trajectories as arrays: positions in place of labels, and rewards in place of costs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,11 @@ ENDED = -1
 """In `next_state`: the episode ended before the horizon, in no named state. It has no future."""
 UNKNOWN = -2
 """In `next_state`: not recorded, because the episode reached the horizon or was censored."""
+RAW, CUT, STAY, GOING_ON, UNSEEN = range(5)
+"""The columns of `completion`: the reward as it was read; whether the row was censored before its end; the
+probability that it would not be; a pseudo-outcome of the episode's going on; and the share of the
+pseudo-reward
+that rests on no such rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +30,7 @@ class Episodes:
     step: np.ndarray  # (m,) from 0
     state: np.ndarray  # (m,)
     action: np.ndarray  # (m,)
-    reward: np.ndarray  # (m,) float64, higher is better
+    reward: np.ndarray  # (m,) float64, higher is better; NaN only on a censored episode's last row
     next_state: np.ndarray  # (m,) the next state, ENDED or UNKNOWN
     propensity: np.ndarray  # (m,) the logged action's probability; NaN where it is not known
     # (m, k) float64 as `Schema.measured` encodes them, taken before the row's action; NaN for a gap
@@ -34,6 +39,8 @@ class Episodes:
     final: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     weight: np.ndarray | None = None  # (n,) positive sampling weights, read with mean 1
     when: np.ndarray | None = None  # (m,) the user's times (dates in days), where steps only order the rows
+    spell: np.ndarray | None = None  # (m, 4) as in `spells`, where episodes may end in an event
+    completion: np.ndarray | None = None  # (m, 5) where `reward` holds pseudo-outcomes; see `RAW`
 
     def __post_init__(self) -> None:
         width = self.measurements.shape[1]
@@ -125,13 +132,43 @@ class Episodes:
         }
         return Episodes(**taken)
 
+    @property
+    def raw_reward(self) -> np.ndarray:
+        """(m,) the rewards that a policy would have been shown."""
+        return self.reward if self.completion is None else self.completion[:, RAW]
+
+    @property
+    def unpaid(self) -> np.ndarray:
+        """(n,) bool: the last reward is missing."""
+        return np.isnan(self.reward[self.last])
+
+    def without_last(self, cut: np.ndarray) -> "Episodes":
+        """Without the last rows of the censored episodes `cut` (n,), nor the episodes that had no other."""
+        if not cut.any():
+            return self
+        kept = self.followed | ~cut[self.case]
+        by_row: dict = {name: a[kept] for name in _BY_ROW if (a := getattr(self, name)) is not None}
+        final = np.where(cut[:, None], self.measurements[self.last], self.final)
+        return replace(self, lengths=self.lengths - cut, final=final, **by_row).take(self.lengths > cut)
+
     def visits(self, shape: tuple[int, int, int]) -> np.ndarray:
         """(H, S, A) rows in each cell."""
         cells = np.ravel_multi_index((self.step, self.state, self.action), shape)
         return np.bincount(cells, minlength=int(np.prod(shape))).reshape(shape)
 
 
-_BY_ROW = {"step", "state", "action", "reward", "next_state", "propensity", "measurements", "when"}
+_BY_ROW = {
+    "step",
+    "state",
+    "action",
+    "reward",
+    "next_state",
+    "propensity",
+    "measurements",
+    "when",
+    "spell",
+    "completion",
+}
 
 
 def join(batches: Sequence[Episodes]) -> Episodes:

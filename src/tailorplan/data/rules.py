@@ -32,7 +32,12 @@ class PastRule:
 
 
 def past_rules(
-    space: Space, at_most: Any = None, no_repeat: Any = None, no_restart: Any = None, never_after: Any = None
+    space: Space,
+    at_most: Any = None,
+    no_repeat: Any = None,
+    no_restart: Any = None,
+    never_after: Any = None,
+    no_stop: Any = None,
 ) -> tuple[PastRule, ...]:
     """The rules that `read_log`'s keywords of these names declare."""
     rules = [
@@ -43,6 +48,8 @@ def past_rules(
         rules += [PastRule(action, action, 1, running) for action in _actions(space, given, f"`{keyword}`")]
     for action, earlier in by_action(space, never_after, "never_after", "[actions]"):
         rules += [PastRule(action, after) for after in _actions(space, earlier, "`never_after`")]
+    for started in _actions(space, no_stop, "`no_stop`"):
+        rules += [PastRule(action, started) for action in range(len(space.actions)) if action != started]
     return tuple(rules)
 
 

@@ -70,6 +70,7 @@ class ColumnNames:
     event: str | None = None
     weight: str | None = None
     outcomes: tuple[str, ...] = ()
+    start: str | None = None
 
 
 @saveable("schema")
@@ -98,6 +99,8 @@ class Schema:
     missing: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # a column, and its codes for a gap
     short_episodes: str | None = None
     anonymous: bool = False  # each row was a case, with no id
+    # `read_log`'s keywords on missing rewards and on the event's codes
+    outcome_keywords: tuple[tuple[str, Any], ...] = ()
 
     @classmethod
     def numeric(cls, space: Space, width: int, seen: np.ndarray | None = None) -> "Schema":
@@ -152,7 +155,7 @@ class Schema:
             space=space,
             allowed={state: labels[row].tolist() for state, row in allowed if not row.all()},
             eligible={space.actions[action]: name for action, name in self.eligibility_columns},
-            **keywords | rules.past_keywords(space, self.past_rules),
+            **keywords | dict(self.outcome_keywords) | rules.past_keywords(space, self.past_rules),
         )
 
     @property
@@ -202,7 +205,10 @@ class Schema:
         """A log's rows as they stood when each action was chosen."""
         eligible, previous = episodes.eligible[episodes.case], np.arange(len(episodes.step)) - 1
         previous[episodes.first] = -1
-        past, contexts = Past(previous, episodes.action, episodes.reward), episodes.contexts[episodes.case]
+        past, contexts = (
+            Past(previous, episodes.action, episodes.raw_reward),
+            episodes.contexts[episodes.case],
+        )
         permitted = self.permitted(eligible, episodes.state, episodes.measurements, past)
         obs = Observations(
             contexts, eligible, episodes.state, episodes.step, permitted, episodes.measurements

@@ -1,16 +1,21 @@
 """How a table is read as a log."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
+from tailorplan.data.column import as_column
 from tailorplan.data.rules import discount_of, mapping
 from tailorplan.data.space import Space, visit_labels
-from tailorplan.errors import InputError, number_between, one_of
+from tailorplan.errors import InputError, as_float, number_between, one_of
 
 _WIDE = "`wide` must be {name: [its column at each step]}"
+_CODES = ("event_codes", "competing", "censor_codes")
+_DAYS = {"m": 1 / 1440, "h": 1 / 24, "d": 1, "w": 7}
 _COLUMNS = (
     *("context", "measurements", "categorical", "outcomes", "episode", "step", "state", "next_state"),
     *(
@@ -19,6 +24,7 @@ _COLUMNS = (
         "reward",
         "cost",
         "event",
+        "start",
         "ended",
         "censored",
         "observed",
@@ -55,6 +61,12 @@ class LogSpec:
     outcome_at_end: bool | None = None
     event: str | None = None
     follow_up: float | None = None
+    event_codes: Any = ()
+    competing: Any = ()
+    censor_codes: Any = ()
+    start: str | None = None
+    missing_reward: float | None = None
+    wait: Any = None
     outcomes: Any = None
     discount: float = 1.0
     ended: str | None = None
@@ -70,6 +82,7 @@ class LogSpec:
     at_most: Any = None
     no_repeat: Any = None
     no_restart: Any = None
+    no_stop: Any = None
     never_after: Any = None
 
     def __post_init__(self) -> None:
@@ -93,6 +106,7 @@ class LogSpec:
             one_of(self.short_episodes, "short_episodes", ("ended", "censored"))
         if self.follow_up is not None:
             vars(self)["follow_up"] = number_between(self.follow_up, "follow_up", 0, np.inf)
+        self._check_outcome()
         vars(self).update(
             wide=wide_lists(self.wide),
             bins=mapping(self.bins, "`bins` must be {column: edges or a number of bins}"),
@@ -101,6 +115,37 @@ class LogSpec:
             visits=visit_labels(self.visits) or (self.space.visits if self.space else ()),
             ongoing=bool(self.ongoing),
             discount=discount_of(self.discount, self.ongoing),
+        )
+
+    def _check_outcome(self) -> None:
+        for name in _CODES:
+            given = getattr(self, name)
+            vars(self)[name] = () if given is None else tuple(as_column(given, f"`{name}`").distinct()[0])
+            if vars(self)[name] and not self.event:
+                raise InputError(
+                    f"`{name}` lists codes of the column `event` (--event). Name that column too."
+                )
+        if self.start and not self.is_survival:
+            raise InputError(
+                "`start` is for a time to an event. Name the event's column with `event` (--event)."
+            )
+        if self.missing_reward is not None:
+            if not np.isfinite(value := as_float(self.missing_reward)) or self.is_survival:
+                raise InputError(
+                    f"`missing_reward` must be a number, and is not for a time to an event; found "
+                    f"{self.missing_reward!r}."
+                )
+            vars(self)["missing_reward"] = value
+        if self.wait is not None:
+            if self.missing_reward is None:
+                raise InputError("`wait` says when `missing_reward` (--missing-reward) holds. Give that too.")
+            vars(self)["wait"] = _days(self.wait)
+
+    @property
+    def outcome_keywords(self) -> tuple[tuple[str, Any], ...]:
+        """Those that a schema keeps as they are."""
+        return tuple(
+            item for item in self.keywords().items() if item[0] in (*_CODES, "missing_reward", "wait")
         )
 
     @property
@@ -128,6 +173,16 @@ class LogSpec:
         """Those of `read_log` that build this spec, without the ones at their defaults."""
         usual = vars(LogSpec(...))
         return {name: value for name, value in vars(self).items() if value != usual[name]}
+
+
+def _days(given: Any) -> float:
+    """A number as it is, and a duration in days."""
+    text = str(given / timedelta(1) if isinstance(given, timedelta) else given).strip()
+    if not (found := re.fullmatch(rf"(\d+\.?\d*) ?([{''.join(_DAYS)}]?)", text)):
+        raise InputError(
+            f"`wait` must be a time such as '14d' or '6h', or a number of steps; found {given!r}."
+        )
+    return float(found[1]) * _DAYS.get(found[2], 1)
 
 
 def names_in(given: Any) -> list[str]:

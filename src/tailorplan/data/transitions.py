@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tailorplan.data.episodes import Episodes
+from tailorplan.data.episodes import GOING_ON, Episodes
 from tailorplan.data.history import COUNT, FIRST, MEAN, SINCE, History
 from tailorplan.data.observations import Observations, Past
 from tailorplan.data.rules import actions_so_far
@@ -94,7 +94,7 @@ class Transitions:
     @cached_property
     def past(self) -> Past:
         previous = np.where(np.roll(self.followed, 1), np.arange(len(self)) - 1, -1)
-        return Past(previous, self.episodes.action, self.episodes.reward)
+        return Past(previous, self.episodes.action, self.episodes.raw_reward)
 
     @cached_property
     def obs(self) -> Observations:
@@ -159,6 +159,12 @@ class Transitions:
         episodes, space = self.episodes, self.schema.space
         over = np.append(space.is_terminal, [False, True])[episodes.next_state]  # UNKNOWN, then ENDED
         return ~self.followed & ~over & episodes.censored[episodes.case] & ~self.final
+
+    @cached_property
+    def going_on(self) -> np.ndarray:
+        """(m,) 1 where the episode goes on, observed or not; or a pseudo-outcome of that."""
+        completion = self.episodes.completion
+        return (self.followed | self.lost) * 1.0 if completion is None else completion[:, GOING_ON]
 
     @cached_property
     def moment(self) -> np.ndarray:

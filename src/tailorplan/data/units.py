@@ -35,13 +35,14 @@ def _originals(episodes: Episodes) -> np.ndarray:
     start = keys(episodes.contexts, episodes.measurements[episodes.first])
     actions, results = (
         np.add.reduceat(keys(episodes.step, *columns), episodes.first)
-        for columns in ([episodes.action], [episodes.state, episodes.reward])
+        for columns in ([episodes.action], [episodes.state, episodes.raw_reward])
     )
     _, first, kind, counts = np.unique(start + actions + results, True, True, True)
     copied = np.zeros(len(first), bool)
     if _FEWEST_CASES <= len(first) < len(episodes):
         copied = _identified(start[first], (actions + results)[first], counts)
-        copied |= _identified(episodes.returns[first], (start + actions)[first], counts)
+        if episodes.completion is None:  # all that were censored alike have one return
+            copied |= _identified(episodes.returns[first], (start + actions)[first], counts)
     return np.where(copied[kind], first[kind], np.arange(len(episodes)))
 
 

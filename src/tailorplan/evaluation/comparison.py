@@ -1,6 +1,7 @@
 """The numbers of a comparison. `tailorplan.estimates` adds their wording."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import combinations
 from typing import Any, TypeVar
 
@@ -8,8 +9,10 @@ import numpy as np
 
 from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
+from tailorplan.evaluation.analyses.risks import checked_times, risk_outcome
+from tailorplan.evaluation.analyses.secondary_outcomes import Change, changes
 from tailorplan.evaluation.results import Findings, estimand_of
-from tailorplan.off_policy.intervals import ALPHA, Interval
+from tailorplan.off_policy.intervals import ALPHA, Interval, ratio
 
 F = TypeVar("F", bound=Findings)
 
@@ -50,12 +53,31 @@ class Compared(Mapping[Any, F]):
         ours, theirs = (estimand_of(self[name]).evaluation for name in (first, second))
         if all(np.array_equal(a.action, b.action) for a, b in zip(ours.targets, theirs.targets, strict=True)):
             return Interval(0.0, 0.0, 0.0)
-        alpha = ALPHA / max(len(self) * (len(self) - 1) // 2, 1)
         sides = [(ours, theirs), (theirs, ours)]
-        forward, backward = (a.policy.against(b.policy.scores).interval(alpha=alpha) for a, b in sides)
+        forward, backward = (a.policy.against(b.policy.scores).interval(alpha=self._alpha) for a, b in sides)
         both = Interval(forward.value, min(forward.low, -backward.high), max(forward.high, -backward.low))
         values = [self[name].worth.signed(ours.rows.schema.sign) for name in (first, second)]
         return both.moved(values[0].value - values[1].value)
+
+    def ratio(self, first: Any, second: Any) -> Interval:
+        """The first one's value over the second's. It is not known unless the second is clear of 0."""
+        ours, theirs = (estimand_of(self[name]).evaluation for name in (first, second))
+
+        def less(multiple: float) -> Interval:
+            scaled = [each.times(multiple) for each in theirs.policy.scores]
+            return ours.policy.against(scaled).interval(alpha=self._alpha).signed(ours.rows.schema.sign)
+
+        return ratio(self[first].worth, self[second].worth, less)
+
+    def risk(self, time: float, first: Any, second: Any) -> Change:
+        """As `Estimate.risk`, with the first as `policy` and the second in place of `logged`."""
+        ours, theirs = (estimand_of(self[name]) for name in (first, second))
+        times, at = checked_times(ours.evaluation, [time]), partial(risk_outcome, ours.evaluation, False)
+        return next(changes(ours.evaluation, ours.among, times, at, theirs.evaluation, self._alpha))
+
+    @property
+    def _alpha(self) -> float:
+        return ALPHA / max(len(self) * (len(self) - 1) // 2, 1)
 
     @property
     def ranking(self) -> list[Any]:

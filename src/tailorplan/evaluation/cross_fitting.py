@@ -43,7 +43,7 @@ class CrossFitting:
         rng = np.random.default_rng(whole_number(seed, "seed"))
         if not len(log):
             raise InputError("Found 0 episodes; holding some out takes at least 2. Give a longer log.")
-        canonical = Canonical.of(log)
+        canonical = Canonical.of(log, seed)
         rows = Transitions(canonical.log.schema, canonical.log.episodes)
         if (count := int(rows.unit.max()) + 1) < 2:
             unit = "episode" if log.episodes.cluster is None else "cluster"
@@ -90,7 +90,9 @@ class CrossFitting:
         """For each repeat: each fold's actions by the others' policy, and what its tabular model says."""
         behaviour = self.behaviour.markov if self._is_tabular else None
         targets, tables = [], []
-        for split, folds in self._by_fold(partial(_learn, self.log, fit, limited, behaviour)):
+        for split, folds in self._by_fold(
+            partial(_learn, self.log, self.canonical.source, fit, limited, behaviour)
+        ):
             parts, read = zip(*folds, strict=True)
             arrays = {
                 name: self._joined(split, [getattr(part, name) for part in parts])
@@ -104,7 +106,7 @@ class CrossFitting:
 
     @property
     def _is_tabular(self) -> bool:
-        return self.rows.has_only_states and not self.log.schema.ongoing
+        return self.rows.has_only_states and not (self.log.schema.ongoing or self.log.schema.follow_up)
 
     @property
     def _regressor(self) -> Any:
@@ -150,13 +152,17 @@ def _read(
 
 def _learn(
     log: Log,
+    source: Log,
     fit: Callable[[Log], Policy],
     limited: Sequence[Resource],
     behaviour: MarkovBehaviour | None,
     held: np.ndarray,
 ) -> tuple[Target, np.ndarray | None]:
-    """The policy of the other folds on the rows of those `held`, and what its model says if it is tabular."""
-    policy, rows = fit(log.take(~held)), held[log.episodes.case]
+    """The policy of the other folds on the rows of those `held`, and what its model says if it is tabular.
+
+    source: `log` without its pseudo-outcomes, which were fitted to the held-out rewards too.
+    """
+    policy, rows = fit(source.take(~held)), held[log.episodes.case]
     target, table = policy_target(policy, log, log, limited), None
     model = policy._learned.table_model
     if behaviour is not None and target.by_state is not None and model is not None:

@@ -90,11 +90,13 @@ class PolicyEvaluation:
     @cached_property
     def possible(self) -> tuple[float, float]:
         """The least and the most that a case can earn."""
-        schema = self.rows.schema
+        schema = self.cross_fitting.canonical.source.schema
+        if schema.follow_up is not None:
+            return min(0, schema.sign * schema.follow_up), max(0, schema.sign * schema.follow_up)
         declared = schema.space.reward_range and sorted(
             schema.sign * each for each in schema.space.reward_range
         )
-        return possible_sums(self.rows, self.rows.episodes.reward, declared)
+        return possible_sums(self.rows, self.rows.episodes.raw_reward, declared)
 
     def reported(self, scores: Contrast, among: np.ndarray) -> Interval:
         """A value in the user's units."""
@@ -124,7 +126,7 @@ class PolicyEvaluation:
 
     @property
     def _may_be_markov(self) -> bool:
-        return self.rows.has_only_states and self.unlimited[0].markov
+        return self.rows.has_only_states and self.unlimited[0].markov and not self.rows.schema.follow_up
 
     @property
     def _tabular(self) -> list[TabularEstimates] | None:
@@ -172,7 +174,8 @@ def possible_sums(
 ) -> tuple[float, float]:
     """The range of an episode's discounted sum of `outcome` (m,), from each step's as declared or seen."""
     discount, early = rows.schema.discount, ~rows.followed & ~rows.lost
-    seen = [outcome[stage] if len(stage) else outcome for stage in rows.stages]
+    known = ~np.isnan(outcome)
+    seen = [outcome[stage[known[stage]]] if known[stage].any() else outcome[known] for stage in rows.stages]
     ranges = np.array([declared or (each.min(), each.max()) for each in seen])
     if rows.schema.ongoing:
         sums = np.array([ranges[0] / (1 - discount), ranges[0]])[: 1 + early.any()]

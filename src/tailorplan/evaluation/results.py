@@ -10,7 +10,7 @@ import numpy as np
 from tailorplan.data.labels import Label
 from tailorplan.data.schema import Schema
 from tailorplan.data.spec import names_in
-from tailorplan.evaluation.analyses import capacity_curves, sample_size, secondary_outcomes, subgroups
+from tailorplan.evaluation.analyses import capacity_curves, risks, sample_size, secondary_outcomes, subgroups
 from tailorplan.evaluation.analyses.sensitivity import Benchmark, least_odds_ratio, strongest_column
 from tailorplan.evaluation.diagnostics import Diagnostics, diagnose
 from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
@@ -181,9 +181,34 @@ class Findings:
             state: Gives the share in this state instead. Cases stay in a terminal one.
 
         Returns:
-            {step: the mean under the policy, as logged, and their difference}, for up to 24 steps.
+            {step: the mean under the policy, as logged, and their difference}, for up to 24 steps. Where the
+            steps of a time to an event do not tell the time, it is `survival()`.
         """
+        schema, canonical = self._estimand.schema, self._evaluation.cross_fitting.canonical
+        by_time = schema.follow_up and (schema.space.horizon == 1 or not canonical.completion.times.timed)
+        if by_time and outcome is None and state is None:
+            return self.survival()
         return secondary_outcomes.curve(self._evaluation, self._among, outcome, state)
+
+    def risk(self, time: float) -> secondary_outcomes.Change:
+        """The probability of the event by some time. A competing event rules it out.
+
+        Args:
+            time: In the units of the time to the event; in a log with `ended` alone, a number of steps.
+
+        Returns:
+            `policy`, `logged`, `difference` and `ratio`. They are infinite intervals for a time beyond what
+            the log can show.
+        """
+        return next(iter(self.risks([time]).values()))
+
+    def risks(self, times: Sequence[float] | None = None) -> dict[float, secondary_outcomes.Change]:
+        """The cumulative incidence: {time: its `risk`}, by default at about ten times up to the follow-up."""
+        return risks.risks(self._evaluation, self._among, times, survival=False)
+
+    def survival(self, times: Sequence[float] | None = None) -> dict[float, secondary_outcomes.Change]:
+        """As `risks`, for the share of the cases that have had no event of any kind."""
+        return risks.risks(self._evaluation, self._among, times, survival=True)
 
     @cached_property
     def capacity_curves(self) -> tuple[capacity_curves.CapacityCurve, ...]:

@@ -9,6 +9,7 @@ from tailorplan.errors import whole_number
 from tailorplan.fitting.pricing import with_prices
 from tailorplan.ingest.log import Log, check_log
 from tailorplan.learners.choice import fit_values
+from tailorplan.off_policy.completion import Completion
 from tailorplan.policy import Policy
 
 
@@ -55,8 +56,9 @@ def fit(
     limited = () if capacity is None else tuple(resources(capacity, log.schema.space, per_case=True))
     schema, episodes = without_rare_categories(log.schema, log.episodes)
     log = log if schema is log.schema else replace(log, schema=schema, episodes=episodes)
-    model, report = fit_values(
-        log.schema, log.episodes, oracle, whole_number(seed, "seed"), dynamics=dynamics, learner=learner
-    )
-    model = with_prices(model, log.schema, log.episodes, limited, seed)
+    episodes = Completion(schema, episodes, whole_number(seed, "seed")).for_learning()
+    if episodes.completion is not None:  # a pseudo-outcome may lie outside a declared range
+        schema = replace(schema, space=replace(schema.space, reward_range=None))
+    model, report = fit_values(schema, episodes, oracle, seed, dynamics=dynamics, learner=learner)
+    model = with_prices(model, schema, episodes, limited, seed)
     return Policy(log.schema, model, report, log=log, _capacity=limited)

@@ -30,6 +30,7 @@ def start(
     at_most: Mapping[Any, int] | None = None,
     no_repeat: Any = None,
     no_restart: Any = None,
+    no_stop: Any = None,
     never_after: Mapping[Any, Any] | None = None,
     episode: str = "episode",
     step: str = "step",
@@ -51,6 +52,7 @@ def start(
         at_most: {action: the most times that a case may get it}.
         no_repeat: Actions that may not be given twice running.
         no_restart: Actions that may not be taken up again once they have been stopped.
+        no_stop: An action that a case stays on once it has started.
         never_after: {action: the actions after which it may never be given}.
         episode: What a table of cases calls its ids.
         step: What it calls its steps.
@@ -74,7 +76,7 @@ def start(
         allowed,
         eligible,
         names=ColumnNames(episode, step, state, action, measurements=tuple(names_in(measurements))),
-        past_rules=past_rules(space, at_most, no_repeat, no_restart, never_after),
+        past_rules=past_rules(space, at_most, no_repeat, no_restart, never_after, no_stop),
         discount=discount_of(discount, ongoing),
         ongoing=bool(ongoing),
         clock=Clock(date_format=date_format) if timed or ongoing or date_format else None,

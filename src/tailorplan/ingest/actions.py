@@ -19,24 +19,19 @@ from tailorplan.ingest.views import cells_at
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """The m rows that have an outcome, in n episodes."""
+    """The m rows that have an action, in n episodes."""
 
     space: Space
     kept: np.ndarray  # which of the sorted rows these are
-    cases: np.ndarray  # (n,) which of the log's episodes these are
     lengths: np.ndarray  # (n,)
     censored: np.ndarray  # (n,)
-    after: np.ndarray  # (n,) the table's row that follows each episode's last, or -1
     action: np.ndarray  # (m,)
     next_state: np.ndarray  # (m,)
     propensity: np.ndarray  # (m,)
 
 
 def read_steps(table: Table, courses: Outcomes, states: States, timing: Timing, space: Space | None) -> Steps:
-    """Two kinds of last row have no outcome, and only say where the row before them led.
-
-    A closing row has no action. A pending row is censored, and awaits its reward.
-    """
+    """A closing row has no action, and only says where the row before it led."""
     order, roles, spec = courses.order, courses.roles, courses.spec
     acting, acted = np.flatnonzero(courses.acts), order.count(courses.acts)
     actions = cells_at(table.column(roles.action), order.rows[acting])
@@ -47,16 +42,14 @@ def read_steps(table: Table, courses: Outcomes, states: States, timing: Timing, 
     said, last = _censoring(courses, timing, states), order.last_of(courses.acts)
     may_wait = (said == 1) | (np.isnan(said) & spec.ongoing) | (spec.short_episodes == "censored")
     rewards.take(last).require(~courses.unpaid | may_wait, *_needed(spec.outcome_at_end))
-    pending = np.isnan(courses.reward[last])
-    kept = np.setdiff1d(acting, last[pending], assume_unique=True)
-    rewards.take(kept).require(~np.isnan(courses.reward[kept]), *_needed(False))
-    lengths = acted - pending
-    if not len(cases := np.flatnonzero(lengths)):
+    rewards.take(earlier := np.setdiff1d(acting, last, assume_unique=True)).require(
+        ~np.isnan(courses.reward[earlier]), *_needed(False)
+    )
+    if np.isnan(courses.reward[acting]).all():
         rewards.fail(-1, "no reward is in yet, so there is nothing to learn from.")
 
     horizon = int(acted.max()) if space is None or spec.ongoing else space.horizon
-    ends, short = (last - pending)[cases], (lengths[cases] < horizon) | spec.ongoing
-    stops = Stops(states.reached[ends], short, np.where(courses.unpaid, 1, said)[cases])
+    stops = Stops(states.reached[last], (acted < horizon) | spec.ongoing, np.where(courses.unpaid, 1, said))
     starts = np.unique(states.here[order.first])
     start = states.labels[starts[0]] if len(starts) == 1 else None
     if space is None:
@@ -81,18 +74,16 @@ def read_steps(table: Table, courses: Outcomes, states: States, timing: Timing, 
     _check_rewards(rewards, space, last[courses.unpaid], states)
 
     next_state = states.reached.copy()
-    episode = Column.of(order.ids[cases], lambda case: table.place(roles.episode, order.rows[ends[case]]))
-    next_state[ends], censored = settle(stops, space.is_terminal, short_episodes, episode)
+    episode = Column.of(order.ids, lambda case: table.place(roles.episode, order.rows[last[case]]))
+    next_state[last], censored = settle(stops, space.is_terminal, short_episodes, episode)
     return Steps(
         space,
-        kept,
-        cases,
-        lengths[cases],
-        censored,
-        np.where(pending, order.rows[last], courses.after)[cases],
-        actions.take(np.searchsorted(acting, kept)).positions(space.action_finder, "action"),
-        next_state[kept],
-        _propensities(table, roles.propensity, order.rows[kept]),
+        acting,
+        acted,
+        censored | np.isnan(courses.reward[last]),
+        actions.positions(space.action_finder, "action"),
+        next_state[acting],
+        _propensities(table, roles.propensity, order.rows[acting]),
     )
 
 
@@ -111,15 +102,16 @@ def _check_rewards(rewards: Column, space: Space, unpaid: np.ndarray, states: St
 
 def _needed(at_end: bool | None) -> tuple[str, str]:
     """What a missing reward should have been, and what to do about it."""
+    advice = (
+        "If no outcome means that nothing happened, pass missing_reward=0 (--missing-reward 0), with "
+        "`wait` for the time that an outcome may take. If it is unknown or still to come, pass "
+        "short_episodes='censored' (--short-episodes censored), or mark the episode as `censored`."
+    )
     if at_end:
-        return "a final outcome", (
-            "If it is unknown, or still to come, pass short_episodes='censored' (--short-episodes censored). "
-            "If the episode ended without one, write what such an end is worth."
-        )
+        return "a final outcome", advice
     return "a reward", (
-        "It may be missing only on a censored episode's last row (see `censored` and `short_episodes`). "
-        "Write 0 for a step that paid nothing. If the column holds one outcome for the whole episode, pass "
-        "outcome_at_end=True (--outcome-at-end)."
+        f"{advice} If the column holds one outcome for the whole episode, pass outcome_at_end=True "
+        f"(--outcome-at-end)."
     )
 
 

@@ -32,6 +32,8 @@ from tailorplan.ingest.wide import Lengthened, find_wide, lengthened
 def convert(table: Table, spec: LogSpec) -> Log:
     """Check a table and turn it into a log."""
     action = str(spec.action)
+    if spec.start and spec.step == "step" and spec.episode and not (spec.wide or table.find("step")):
+        spec = replace(spec, step=spec.start, timed=True)
     # A policy's keywords say `wide` also for a later log that is long, as the service's is.
     is_long = table.find(action) and not any(table.find(c) for c in spec.wide.get(action, [action]) if c)
     wide = find_wide(table, spec.wide, action) if spec.wide and not is_long else ()
@@ -46,7 +48,7 @@ def convert(table: Table, spec: LogSpec) -> Log:
     states = read_states(table, order, roles.state, roles.next_state, spec.bins, spec.space, spec.ongoing)
     steps = read_steps(table, courses, states, timing, spec.space)
 
-    contexts = covariates.read_contexts(table, courses, steps.cases)
+    contexts = covariates.read_contexts(table, courses)
     opening = {
         action: table.resolve(str(name), "`eligible` names it.")
         for action, name in rules.by_action(steps.space, spec.eligible, "eligible", "column")
@@ -66,7 +68,7 @@ def convert(table: Table, spec: LogSpec) -> Log:
         measured=measurements.measured,
         row_eligibility=tuple((a, places[name].start) for a, name in opening.items() if name in by_row),
         past_rules=rules.past_rules(
-            steps.space, spec.at_most, spec.no_repeat, spec.no_restart, spec.never_after
+            steps.space, spec.at_most, spec.no_repeat, spec.no_restart, spec.never_after, spec.no_stop
         ),
         discount=spec.discount,
         ongoing=spec.ongoing,
@@ -75,17 +77,18 @@ def convert(table: Table, spec: LogSpec) -> Log:
         outcome_at_end=courses.spec.outcome_at_end,
         follow_up=courses.spec.follow_up,
         missing=missing,
+        outcome_keywords=spec.outcome_keywords,
         short_episodes=spec.short_episodes,
         anonymous=spec.episode is None and steps.space.horizon == 1,
     )
-    fixed = {name: column.take(steps.cases) for name, column in by_case.items()} | contexts
-    cases, rows = schema.cases(MappingTable(fixed or {"episode": steps.cases})), order.rows[steps.kept]
+    fixed = by_case | contexts
+    cases, rows = schema.cases(MappingTable(fixed or {"episode": steps.lengths})), order.rows[steps.kept]
     episodes = Episodes(
         contexts=cases.contexts,
         eligible=cases.eligible,
         lengths=steps.lengths,
         censored=steps.censored,
-        ids=order.ids[steps.cases],
+        ids=order.ids,
         cluster=None,
         step=order.step[steps.kept],
         state=states.here[steps.kept],
@@ -96,10 +99,11 @@ def convert(table: Table, spec: LogSpec) -> Log:
         measurements=measurements.values,
         final=measurements.final,
         when=None if timing.when is None else timing.when[rows],
+        spell=courses.spell,
     )
     _refuse_stuck(schema, episodes, Rows(table, rows))
     outcomes = {name: values[steps.kept] for name, values in courses.outcomes.items()}
-    return _sampled(Log(schema, episodes, outcomes, notes + courses.notes), table, courses, steps.cases)
+    return _sampled(Log(schema, episodes, outcomes, notes + courses.notes), table, courses)
 
 
 def _without_summaries(table: Table, spec: LogSpec, wide: Wide) -> tuple[Table, tuple[str, ...]]:
@@ -221,14 +225,15 @@ def _refuse_stuck(schema: Schema, episodes: Episodes, rows: Table) -> None:
             raise InputError(f"{rows.place(None, row)}: {schema.no_action(episodes.state[row])}")
 
 
-def _sampled(log: Log, table: Table, courses: Outcomes, cases: np.ndarray) -> Log:
+def _sampled(log: Log, table: Table, courses: Outcomes) -> Log:
     """The log with its clusters and weights. An episode of weight 0 stands for nobody, and is left out."""
     order, roles, episodes = courses.order, courses.roles, log.episodes
     if roles.cluster is not None:
         clusters = covariates.read_clusters(table.column(roles.cluster).take(order.rows), order)
-        episodes = replace(episodes, cluster=clusters[cases])
+        episodes = replace(episodes, cluster=clusters)
     if roles.weight is None:
         return replace(log, episodes=episodes)
-    weights = covariates.read_weights(table.column(roles.weight, numeric=True).take(order.rows), order)[cases]
+    weights = covariates.read_weights(table.column(roles.weight, numeric=True).take(order.rows), order)
     episodes = replace(episodes, weight=weights / weights[weights > 0].mean())
-    return replace(log, episodes=episodes).take(weights > 0)
+    note = f"left out for a weight of 0: {np.sum(weights == 0):,} episodes"
+    return replace(log, episodes=episodes, notes=log.notes + (note,) * (not weights.all())).take(weights > 0)

@@ -31,13 +31,13 @@ class Measurements:
     final: np.ndarray  # (n, k)
 
 
-def read_contexts(table: Table, courses: Outcomes, cases: np.ndarray) -> dict[str, Column]:
-    """Each context column's value for each of the episodes `cases`."""
+def read_contexts(table: Table, courses: Outcomes) -> dict[str, Column]:
+    """Each context column's value for each episode."""
     columns, order = {}, courses.order
     for name in courses.roles.context:
         column = _typed(table, name, order.rows, name in courses.roles.categorical)
         keys = np.where(column.gaps(), np.nan, column.distinct()[1]) if column.categorical else column.values
-        columns[name] = order.at_first(column, keys, _LEAK).take(cases)
+        columns[name] = order.at_first(column, keys, _LEAK)
     return columns
 
 
@@ -65,9 +65,9 @@ def read_measurements(
 ) -> Measurements:
     """Those that the user named, the columns of `rule`, those `opening` an action, and unequal intervals."""
     order, roles, m = courses.order, courses.roles, len(steps.kept)
-    closed = np.flatnonzero(steps.after >= 0)
-    rows = np.concatenate([order.rows[steps.kept], steps.after[closed]])
-    case = np.concatenate([order.case[steps.kept], steps.cases[closed]])
+    closed = np.flatnonzero(courses.after >= 0)
+    rows = np.concatenate([order.rows[steps.kept], courses.after[closed]])
+    case = np.concatenate([order.case[steps.kept], closed])
     step = np.concatenate([order.step[steps.kept], steps.lengths[closed]])
     columns: dict[str, Column] = {}
     features: dict[str, Feature] = {}
@@ -91,7 +91,7 @@ def read_measurements(
     # A gap stays a gap, so no typical value is kept: it could be one case's own.
     measured = Measured(tuple(replace(f, typical=(0.0,) * f.width) for f in features.values()))
     x = measured.encode(columns, step).features
-    final = np.full((len(steps.cases), measured.width), np.nan)
+    final = np.full((len(steps.lengths), measured.width), np.nan)
     final[closed] = x[m:]
     if rule and roles.next_state:
         last = rows[np.cumsum(steps.lengths) - 1]

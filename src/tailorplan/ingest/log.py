@@ -2,15 +2,17 @@
 
 import os
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from tailorplan.data.episodes import Episodes
+from tailorplan.data.episodes import UNSEEN, Episodes
 from tailorplan.data.labels import listed
 from tailorplan.data.measurements import ELAPSED
 from tailorplan.data.propensities import about_treatment, treatment_of
 from tailorplan.data.schema import Schema
+from tailorplan.data.spells import ENTRY, EXIT, NEXT_DECISION, STOP, are_timed
 from tailorplan.data.transitions import Transitions
 from tailorplan.errors import InputError
 from tailorplan.ingest.steps.parsing import as_dates
@@ -68,9 +70,32 @@ class Log:
         censored, rows = episodes.censored.sum(), len(episodes.step)
         title = f"Log of {len(self):,} episodes ({censored:,} censored) in {rows:,} rows"
         treatment = treatment_of(episodes)
-        notes = [*self.notes, *([] if treatment is None else [about_treatment(schema, treatment)])]
+        unpaid = [f"{n:,} episodes lack their last outcome"] if (n := episodes.unpaid.sum()) else []
+        notes = [*self.notes, *unpaid, *([] if treatment is None else [about_treatment(schema, treatment)])]
         shown = [*lines.items(), *(("note", note) for note in notes)]
         return "\n".join([title, *(f"  {name}: {text}" for name, text in shown if text)])
+
+    @cached_property
+    def paid(self) -> "Log":
+        """The log without the rows whose reward is missing."""
+        if not (unpaid := self.episodes.unpaid).any():
+            return self
+        outcomes = {name: cells[~np.isnan(self.episodes.reward)] for name, cells in self.outcomes.items()}
+        return replace(self, episodes=self.episodes.without_last(unpaid), outcomes=outcomes)
+
+    def by_decision(self) -> "Log":
+        """Each decision as a case of its own, to judge its effect on the next outcome alone.
+
+        This is the marginal excursion effect of a micro-randomised trial. Only the rows with a choice of
+        actions count, and each case's rows are one cluster.
+
+        Returns:
+            A log of one step. Its context has this one's, the step, the state, the measurements, and the
+            case's `previous_action` and `previous_reward`.
+        """
+        from tailorplan.ingest.single_decisions import single_decisions
+
+        return Log(*single_decisions(self.schema, self.episodes, self.outcomes))
 
     def take(self, chosen: np.ndarray) -> "Log":
         """Pick some episodes.
@@ -104,6 +129,8 @@ class Log:
             "next_state": states[episodes.next_state],
             "censored": censored,
         }
+        if schema.follow_up is not None and (spell := episodes.spell) is not None:
+            columns |= _survival_columns(spell, episodes, "cost" if schema.cost else "reward")
         if not np.isnan(episodes.propensity).all():
             columns["propensity"] = episodes.propensity
         for name, cells in (("cluster", episodes.cluster), ("weight", episodes.weight)):
@@ -156,13 +183,27 @@ class Log:
     def _mean(self) -> str:
         schema, episodes = self.schema, self.episodes
         if schema.ongoing:
+            episodes = self.paid.episodes
             weights = None if episodes.weight is None else episodes.weight[episodes.case]
             return f"{schema.sign * np.average(episodes.reward, weights=weights):.4g} for a row, as logged"
+        if schema.follow_up is not None or episodes.unpaid.any():
+            from tailorplan.off_policy.completion import Completion  # few logs need to wait for it
+
+            episodes = Completion(schema, episodes, 0).episodes
         mean, steps = _mean_return(Transitions(schema, episodes))
+        if episodes.completion is not None and episodes.completion[:, UNSEEN].sum() > len(self) / 10:
+            return "unknown, since too few cases were followed to the end"
         text = f"{schema.sign * mean:.4g} as logged" + (
-            ", allowing for censoring" if episodes.censored.any() else ""
+            ", allowing for censoring" if episodes.censored.any() or episodes.completion is not None else ""
         )
         return text + (f", over the first {steps} steps" if steps else "")
+
+
+def _survival_columns(spell: np.ndarray, episodes: Episodes, time: str) -> dict[str, np.ndarray]:
+    """When each row stopped, its `event` (1; 2 for a competing one), and where known its `start`."""
+    columns = {time: spell[:, STOP], "event": (spell[:, EXIT] % NEXT_DECISION).astype(np.int64)}
+    known = spell[:, ENTRY].any() and are_timed(spell, episodes.followed)
+    return columns | ({"start": spell[:, ENTRY]} if known else {})
 
 
 def _mean_return(rows: Transitions) -> tuple[float, int | None]:

@@ -5,10 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from tailorplan.data.column import Column
+from tailorplan.ingest.missing_rewards import up_to_first
 from tailorplan.ingest.row_order import Order
 
 _HAPPENED = {"dead": 1, "died": 1, "death": 1, "deceased": 1, "event": 1, "alive": 0, "censored": 0}
 _CENSORED = {"censored": 1, "uncensored": 0, "not censored": 0, "observed": 0}
+
+
+def happened(column: Column) -> np.ndarray:
+    """(m,) 1, 0 or NaN, for the mark of an end or of an event."""
+    return _truths(column, _HAPPENED)
 
 
 def ended_marks(
@@ -18,13 +24,12 @@ def ended_marks(
 
     The mark may be on the row after which the case has no future, from there on, or on all its rows.
     """
-    marks = _truths(column, _HAPPENED)
+    marks = happened(column)
     marked = marks == 1
     count = order.count(marked)
     if ((count == 0) | (count == order.lengths)).all():
         return count > 0, acts
-    before = np.cumsum(marked) - marked
-    after = acts & (before > before[order.first][order.case])
+    after = acts & ~up_to_first(order, marked)
     if (goes_on := after & ((np.nan_to_num(rewards) != 0) | (marks == 0))).any():
         column.fail(
             row := int(goes_on.argmax()),
@@ -36,26 +41,37 @@ def ended_marks(
 
 def event_marks(column: Column, order: Order) -> np.ndarray:
     """(n,) the episodes whose event was seen, as any of their rows says."""
-    marks = _truths(column, _HAPPENED)
+    marks = happened(column)
     known = ~np.isnan(order.latest(marks))
     column.take(order.last).require(known, "true or false", "Say whether the event was seen.")
     return order.count(marks == 1) > 0
 
 
 def censored_marks(
-    column: Column, order: Order, acts: np.ndarray, rewards: np.ndarray, observed: bool, sure: bool
+    column: Column,
+    order: Order,
+    acts: np.ndarray,
+    rewards: np.ndarray,
+    observed: bool,
+    sure: bool,
+    reasons: bool,
 ) -> tuple[np.ndarray, bool]:
     """(n,) 1, 0, or NaN where the log does not say; and whether the column has 1 for a case still followed.
 
     The mark may be on the last row, or on all. observed: the user said that 1 means still followed.
     sure: the user said that short episodes without the mark have ended.
+    reasons: a whole number above 1 is a reason for censoring, as in CDISC's CNSR.
     """
     words = {word: 1 - mark for word, mark in _CENSORED.items()} if observed else _CENSORED
+    if reasons and not observed and column.codes is None:
+        column = replace(
+            column, values=np.where(column.values % 1 == 0, column.values.clip(max=1), column.values)
+        )
     marks, lengths = _truths(column, words), order.count(acts)
     last = order.last_of(acts)
     goes_on = order.step < lengths[order.case] - 1
     said, awaited = order.latest(marks), np.isnan(rewards[last])
-    if not observed and (marks[goes_on] == 1).all() and (said == 0).any():
+    if not observed and not reasons and (marks[goes_on] == 1).all() and (said == 0).any():
         # Every row that another follows is marked 1, which cannot mean that follow-up stopped there.
         paid_if_marked = awaited.any() and (awaited == (said == 0)).all()
         observed = paid_if_marked or bool(((said == 0) & (lengths > 1)).any())

@@ -42,6 +42,12 @@ def read_log(
     outcome_at_end: bool | None = None,
     event: str | None = None,
     follow_up: float | None = None,
+    event_codes: Any = None,
+    competing: Any = None,
+    censor_codes: Any = None,
+    start: str | None = None,
+    missing_reward: float | None = None,
+    wait: Any = None,
     outcomes: Names | None = None,
     discount: float | None = None,
     # How episodes end
@@ -60,6 +66,7 @@ def read_log(
     at_most: Mapping[Any, int] | None = None,
     no_repeat: Any = None,
     no_restart: Any = None,
+    no_stop: Any = None,
     never_after: Mapping[Any, Any] | None = None,
     # The file
     delimiter: str | None = None,
@@ -97,6 +104,14 @@ def read_log(
             if follow-up stopped at that time.
         follow_up: The time to an event is counted up to this. By default, while cases are still followed.
             Without `event`, it makes the reward such a time, whose event `ended` or `censored` tells.
+        event_codes: The values of `event` that mean the event, if that is not 1 or true.
+        competing: Those of other events, which end a case without being the event.
+        censor_codes: Those that mean that follow-up stopped, if that is not 0 or false.
+        start: The time at which each row began, in the units of the time to the event. A case whose first
+            row starts after 0 entered late.
+        missing_reward: What a decision with no outcome earned. Without it, a gap is refused or censored.
+        wait: How long an outcome may take, such as "14d". The newer decisions still await theirs. It goes by
+            the column `decided_at`, which the service's log has, or else by the steps.
         outcomes: Names or globs of other outcomes, such as side effects, for estimates to report.
         discount: What a reward is worth one step earlier, above 0 and at most 1.
         ended: True on the row after which the case has no future. Other short episodes are censored.
@@ -112,6 +127,7 @@ def read_log(
         at_most: {action: the most times that a case may get it}.
         no_repeat: Actions that may not be given twice running.
         no_restart: Actions that may not be taken up again once they have been stopped.
+        no_stop: An action that a case stays on once it has started.
         never_after: {action: the actions after which it may never be given}.
         delimiter: A text file's separator, if it is misjudged.
         decimal: A text file's decimal mark, '.' or ','.

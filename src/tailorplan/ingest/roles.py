@@ -35,6 +35,7 @@ class Roles:
     observed: str | None
     ended: str | None
     event: str | None
+    start: str | None
     cluster: str | None
     weight: str | None
     ignored: tuple[str, ...]  # parts whose usual column is there, and that the user turned off
@@ -80,7 +81,7 @@ def assign(table: Table, spec: LogSpec) -> Roles:
     if named["cost"] is not None and named["reward"] not in (None, "reward"):
         raise InputError("Give either `reward` or `cost`, not both.")
     outcome = "reward" if named["cost"] is None else "cost"
-    single: dict[str, Any] = {keyword: one(keyword) for keyword in (*_SINGLE, "cluster")}
+    single: dict[str, Any] = {keyword: one(keyword) for keyword in (*_SINGLE, "cluster", "start")}
     if single["action"] is None or (reward := one(outcome)) is None:
         raise InputError("`action`, and `reward` or `cost`, must each name a column.")
     if single["observed"] and single["censored"]:

@@ -1,13 +1,17 @@
-"""Times to an event, some of them cut short, as outcomes that can be averaged.
+"""Times to an event, some of them cut short: how each case's time ended, and the spells of its rows."""
 
-Each case gets its pseudo-observation of the restricted mean: the Kaplan-Meier estimate plus the case's
-influence on it. If follow-up ends for reasons that have nothing to do with the event, their mean in any
-group of cases is that group's mean time up to the limit. With no time cut short, they are the times.
-"""
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
+from tailorplan.data.column import Column, as_column
+from tailorplan.data.labels import Finder, listed
+from tailorplan.data.spec import LogSpec
+from tailorplan.data.spells import CENSORED, COMPETING, EVENT, EXIT, are_timed, spells
 from tailorplan.data.table import Table
+from tailorplan.errors import InputError
+from tailorplan.ingest import final_outcomes
 from tailorplan.ingest.marks import event_marks
 from tailorplan.ingest.roles import Roles
 from tailorplan.ingest.row_order import Order
@@ -34,47 +38,150 @@ def refuse_undeclared_times(rows: Table, roles: Roles, outcome: np.ndarray, seen
         )
 
 
-def restricted_outcomes(
-    rows: Table, roles: Roles, order: Order, time: np.ndarray, seen: np.ndarray, limit: float | None
+def read_spells(
+    rows: Table, roles: Roles, order: Order, acts: np.ndarray, seen: np.ndarray, spec: LogSpec
 ) -> tuple[np.ndarray, float]:
-    """As `restricted_times`, with an arm for each first action. An `event` column overrules `seen` (n,)."""
-    advice = "Give the time until the event, or until follow-up stopped."
-    rows.column(roles.reward).take(order.first).require(time >= 0, "a time of 0 or more", advice)
-    if roles.event:
-        seen = event_marks(rows.column(roles.event, numeric=True), order)
-    return restricted_times(time, seen, rows.column(roles.action).distinct()[1][order.first], limit)
+    """(k, 4) the spells of the k sorted rows that `acts` (m,) marks, and the limit of the follow-up.
+
+    seen (n,): the episodes whose event was seen, unless a column `event` says that.
+    """
+    column, acting = rows.column(roles.reward, numeric=True), order.keep(acts)
+    values, steps = column.numbers(), _step_times(rows, roles, acts, acting)
+    column.require(
+        ~(values < 0), "a time of 0 or more", "Give the time until the event, or until follow-up stopped."
+    )
+    start = None if roles.start is None else _starts(rows.column(roles.start, numeric=True), acts)
+    time, stops = order.latest(values), values[acts]
+    own_stops = ((stops != time[acting.case]) & (stops > 0))[~acting.is_last].any()
+    if start is None and own_stops and not acting.is_last.all():
+        start = (
+            _starts(rows.column(roles.step, numeric=True), acts) if steps is not None and roles.step else None
+        )
+    if start is None or not own_stops:
+        time = final_outcomes.final_outcomes(column, values, order, acts)
+    column.take(order.first).require(
+        ~np.isnan(time), "a time", "Give the time until the event, or until follow-up stopped."
+    )
+    exit_ = _exits(rows.column(roles.event), order, spec) if roles.event else np.where(seen, EVENT, CENSORED)
+    limit = spec.follow_up or _default_limit(time, exit_ != CENSORED, rows.column(roles.action), order)
+    entry = np.zeros(len(stops))
+    if start is not None:
+        stops = stops if own_stops else np.where(acting.is_last, time[acting.case], np.roll(start, -1))
+        _refuse_overlaps(column.take(np.flatnonzero(acts)), start, stops, acting)
+        entry, start = start, np.where(acting.step > 0, start, 0)
+    elif steps is not None and _is_on_the_time_scale(steps := steps - steps[0], time, acting):
+        start = steps
+    else:
+        whole = np.column_stack([np.zeros((len(time), 2)), time, exit_])
+        return whole[acting.case], limit
+    return spells(start, entry, time[acting.case], exit_[acting.case], acting.is_last), limit
 
 
-def restricted_times(
-    time: np.ndarray, event: np.ndarray, arm: np.ndarray, limit: float | None
-) -> tuple[np.ndarray, float]:
-    """(n,) pseudo-observations of min(time, limit), and the limit. Follow-up may differ between arms."""
+def ended_spells(order: Order, ended: np.ndarray) -> np.ndarray:
+    """(m, 4) for rows that each last one step, where the episodes `ended` (n,) at their last."""
+    step, exit_ = order.step * 1.0, np.where(ended, EVENT, CENSORED)[order.case]
+    return spells(step, step, step + 1, exit_, order.is_last)
+
+
+def described(name: str, spell: np.ndarray, acting: Order, limit: float) -> str:
+    """What was read, for `print(log)`."""
+    exits = np.bincount(spell[acting.last, EXIT].astype(int), minlength=3)
+    text = f"{name!r} is a time to an event, counted up to {limit:g}: {exits[EVENT]:,} events, "
+    text += (
+        f"{exits[COMPETING]:,} competing ones, " * bool(exits[COMPETING])
+        + f"{exits[CENSORED]:,} times cut short"
+    )
+    if not are_timed(spell, ~acting.is_last):
+        text += (
+            ". Censoring is modelled from the first step alone; `start` would say when the later ones came"
+        )
+    return text
+
+
+def _exits(column: Column, order: Order, spec: LogSpec) -> np.ndarray:
+    """(n,) how each episode's time ended, as any of its rows says."""
+    if not (spec.competing or spec.event_codes or spec.censor_codes):
+        with suppress(InputError):
+            return np.where(event_marks(column, order), EVENT, CENSORED)
+    column.take(order.last).require(
+        order.count(~column.gaps()) > 0, "an event's code", "Say whether the event was seen."
+    )
+
+    def among(codes: Any) -> np.ndarray:
+        return column.find(Finder(as_column(codes, "The event's codes").distinct()[0])) >= 0
+
+    event, competing = among(spec.event_codes or [1]), among(spec.competing)
+    rest, (labels, codes) = ~(event | competing | column.gaps()), column.distinct()
+    others = [labels[code] for code in np.unique(codes[rest])]
+    only_one = bool(spec.event_codes) and len(others) == 1
+    censored = among(spec.censor_codes or (others if only_one else [0]))
+    if (both := event * 1 + competing + censored > 1).any():
+        column.fail(
+            both.argmax(), f"the code {column.shown(both.argmax())} is declared twice. Give it one meaning."
+        )
+    if (unknown := rest & ~censored).any():
+        found = [labels[code] for code in np.unique(codes[unknown])]
+        column.fail(
+            unknown.argmax(),
+            f"the event code {column.shown(unknown.argmax())} was not declared. List each of "
+            f"{listed(found)} in `event_codes` (--event-codes) if it is the event, in `competing` "
+            f"(--competing) if it is another event that ends the case, or in `censor_codes` "
+            f"(--censor-codes) if follow-up stopped. By default 1 is the event, and 0 is censoring.",
+        )
+    if (twice := (order.count(event) > 0) & (order.count(competing) > 0)).any():
+        column.fail(order.last[twice.argmax()], "this episode has two kinds of event. Keep only the first.")
+    return np.select([order.count(event) > 0, order.count(competing) > 0], [EVENT, COMPETING], CENSORED)
+
+
+def _starts(column: Column, acts: np.ndarray) -> np.ndarray:
+    column = column.take(np.flatnonzero(acts))
+    start = column.numbers(truths=False)
+    column.require(start >= 0, "a time of 0 or more", "Give the time at which the row began.")
+    return start
+
+
+def _step_times(rows: Table, roles: Roles, acts: np.ndarray, acting: Order) -> np.ndarray | None:
+    """The steps as numbers, if they are."""
+    if roles.step is None:
+        return acting.step * 1.0
+    with suppress(InputError):
+        return rows.column(roles.step).take(np.flatnonzero(acts)).numbers(truths=False)
+    return acting.step * 1.0 if acting.is_last.all() else None
+
+
+def _is_on_the_time_scale(steps: np.ndarray, time: np.ndarray, acting: Order) -> bool:
+    """Whether all cases share the steps, and each case's time ends between its last and the next."""
+    schedule = np.append(steps[acting.case == acting.lengths.argmax()], np.inf)
+    last = acting.lengths - 1
+    return bool(
+        (steps == schedule[acting.step]).all()
+        and ((schedule[last] <= time) & (time <= schedule[last + 1])).all()
+    )
+
+
+def _refuse_overlaps(stops: Column, start: np.ndarray, stop: np.ndarray, acting: Order) -> None:
+    stops.require(~(stop < start), "a time that is not before the row's start", "Correct one of the two.")
+    following = np.roll(start, -1)
+    if (wrong := ~acting.is_last & ~np.isclose(stop, following)).any():
+        row = int(wrong.argmax())
+        stops.fail(
+            row,
+            f"this row stops at {stop[row]:g} and the episode's next starts at {following[row]:g}, so the "
+            f"intervals {'overlap' if stop[row] > following[row] else 'leave a gap'}. Start each row where "
+            f"the one before it stops.",
+        )
+
+
+def _default_limit(time: np.ndarray, event: np.ndarray, actions: Column, order: Order) -> float:
+    """The last time at which enough of each first action's cases would still be followed."""
+    arm = actions.distinct()[1][order.first]
     if np.unique(arm, return_counts=True)[1].min() < _FEWEST_IN_AN_ARM:
         arm = np.zeros_like(arm)
-    arms = [np.flatnonzero(arm == a) for a in np.unique(arm)]
-    if limit is None:
-        limit = min(float(time.max()), *(_followed_until(time[cases], event[cases]) for cases in arms))
-    values = np.empty(len(time))
-    for cases in arms:
-        values[cases] = _pseudo_observations(np.minimum(time[cases], limit), event[cases], limit)
-    return values, limit
-
-
-def _risk_sets(time: np.ndarray, event: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct times, each case's position among them, and at each the cases at risk and the events."""
-    times, at, counts = np.unique(time, return_inverse=True, return_counts=True)
-    return times, at, counts[::-1].cumsum()[::-1], np.bincount(at, event)
+    return min(float(time.max()), *(_followed_until(time[arm == a], event[arm == a]) for a in np.unique(arm)))
 
 
 def _followed_until(time: np.ndarray, event: np.ndarray) -> float:
-    times, _, at_risk, lost = _risk_sets(time, ~event)
-    thin = np.cumprod(1 - lost / at_risk) < _LEAST_FOLLOWED
+    """By the reverse Kaplan-Meier curve."""
+    times, at, counts = np.unique(time, return_inverse=True, return_counts=True)
+    thin = np.cumprod(1 - np.bincount(at, ~event) / counts[::-1].cumsum()[::-1]) < _LEAST_FOLLOWED
     return float(times[thin.argmax()]) if thin.any() else np.inf
-
-
-def _pseudo_observations(time: np.ndarray, event: np.ndarray, limit: float) -> np.ndarray:
-    times, at, at_risk, events = _risk_sets(time, event)
-    hazard = events / at_risk
-    area_after = (np.cumprod(1 - hazard) * np.diff(times, append=limit))[::-1].cumsum()[::-1]
-    leverage = len(time) * area_after / np.maximum(at_risk - events, 1)
-    return times[0] + area_after[0] - event * leverage[at] + np.cumsum(hazard * leverage)[at]

@@ -41,6 +41,7 @@ def translate(episodes: Episodes, own: Schema, schema: Schema) -> Episodes:
     over = (arrival >= 0) & space.is_terminal[arrival]
     ended = np.append(own.space.is_terminal, [False, True])[episodes.next_state[episodes.last]]
     censored = short & ~over & ~ended & (episodes.censored | (episodes.lengths == own.space.horizon))
+    censored |= episodes.unpaid
     next_state = np.where(reached < 0, UNKNOWN, reached)
     next_state[episodes.last[short & ~over & ~censored]] = ENDED
     cases = schema.cases(

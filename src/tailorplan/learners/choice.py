@@ -147,4 +147,4 @@ def _paid_only_at_the_end(schema: Schema, episodes: Episodes) -> bool:
     later = episodes.step > 0
     stateless = later.any() and (episodes.state[later] == episodes.state[later][0]).all()
     early = episodes.step < episodes.lengths[episodes.case] - 1
-    return bool(stateless and not schema.ongoing and not episodes.reward[early].any())
+    return bool(stateless and not schema.ongoing and not episodes.raw_reward[early].any())

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data import propensities
+from tailorplan.data.episodes import CUT, STAY
 from tailorplan.data.observations import Observations
 from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions, standardised
-from tailorplan.off_policy.probabilities import ChoiceModel, Choices, among_open, least_probability
+from tailorplan.off_policy.probabilities import MOST_ROWS, ChoiceModel, Choices, among_open, least_probability
 from tailorplan.regression.columns import indicators
 from tailorplan.regression.folds import group_kfold
 from tailorplan.regression.stacked import log_shares
 
 FOLDS = 3
 _MOST_LABELS = 12
-_MOST_ROWS, _QUICK_ROWS = 60_000, 8_000  # in one fit
+_QUICK_ROWS = 8_000  # in one fit
 _MARKOV_ROWS = 4000  # or one for each episode
 
 
@@ -156,7 +157,10 @@ class Behaviour:
     def stay(self) -> np.ndarray:
         """(m,) the probability that an episode which goes on is still observed at its next step."""
         rows, episodes = self.rows, self.rows.episodes
-        stay, going = np.ones(len(rows)), np.flatnonzero((rows.followed | rows.lost) & rows.followed_up)
+        stay, whole = np.ones(len(rows)), rows.followed_up
+        if episodes.completion is not None:  # first it must not be censored within the row
+            stay, whole = episodes.completion[:, STAY].copy(), episodes.completion[:, CUT] == 0
+        going = np.flatnonzero((rows.followed | rows.lost) & whole)
         if not rows.lost[going].any():
             return stay
         latest = episodes.next_state if (episodes.next_state[going] >= 0).all() else episodes.state
@@ -169,10 +173,10 @@ class Behaviour:
             self.fold[episodes.case[going]],
         )
         known = rows.present if rows.schema.ongoing else rows.known  # a history would leak the date
-        taken, paid = indicators(episodes.action[going], _MOST_LABELS), episodes.reward[going, None]
+        taken, paid = indicators(episodes.action[going], _MOST_LABELS), episodes.raw_reward[going, None]
         x = np.column_stack([known.values[going], taken, standardised(paid)]).astype(np.float32)
         relevance = np.append(known.relevance, np.full(taken.shape[1] + 1, 2.0))
-        stay[going] = choices.calibrated(self._cross_fit(choices, x, relevance)[1])[:, 1]
+        stay[going] *= choices.calibrated(self._cross_fit(choices, x, relevance)[1])[:, 1]
         return np.maximum(stay, least_probability(2))
 
     @cached_property
@@ -185,7 +189,7 @@ class Behaviour:
     ) -> tuple[ChoiceModel, np.ndarray]:
         if self.quick and not choices.depend_on(x, relevance, self.seed):
             return choices.by_cell()
-        return choices.cross_fit(x, relevance, self.seed, _QUICK_ROWS if self.quick else _MOST_ROWS)
+        return choices.cross_fit(x, relevance, self.seed, _QUICK_ROWS if self.quick else MOST_ROWS)
 
     @cached_property
     def _actions(self) -> Choices:

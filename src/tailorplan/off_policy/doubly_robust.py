@@ -8,12 +8,13 @@ calibrate them (as in longitudinal TMLE). Each stage's weighted residuals then s
 is the mean of the targeted V. The regression also brings the calibration's own noise into the scores.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tailorplan.data.episodes import UNSEEN
 from tailorplan.data.transitions import standardised
 from tailorplan.off_policy import importance_weights
 from tailorplan.off_policy.balancing import Basis, regress
@@ -75,6 +76,22 @@ class Scores:
     hidden: np.ndarray  # (2, m) the least and the most that undoing any confounding would add to the sum
     weights: Weights
     scorer: "Scorer"
+    unseen: np.ndarray | None = None  # (m,) the weight whose outcome rests on no uncensored rows like its own
+    span: float = 0.0  # how wrong that outcome could be
+
+    def with_unseen(self, unseen: np.ndarray | None, span: float) -> "Scores":
+        """With the share (m,) of each row's outcome that is unseen."""
+        log = self.scorer.behaviour.rows
+        weight = self.weights.final * log.schema.discount**log.stage
+        return self if unseen is None else replace(self, unseen=weight * unseen, span=span)
+
+    def times(self, factor: float) -> "Scores":
+        """Of the outcome times a positive factor."""
+        scaled: dict = {
+            n: factor * getattr(self, n)
+            for n in ("values", "adjusted", "by_row", "influence", "hidden", "span")
+        }
+        return replace(self, **scaled)
 
     def overlap(self, among: np.ndarray | None = None) -> Overlap:
         """For the episodes `among` (n,), or for all."""
@@ -130,7 +147,7 @@ class Scorer:
         later = log.at_next_row(nuisances.value)
         if not log.schema.ongoing:
             seen = (log.followed / self.behaviour.stay)[:, None] * (later - nuisances.ahead)
-            later = (log.followed | log.lost)[:, None] * nuisances.ahead + seen
+            later = log.going_on[:, None] * nuisances.ahead + seen
         residual = nuisances.outcome + log.schema.discount * later - nuisances.expected
         return residual * ~(log.lost & log.schema.ongoing)[:, None]
 
@@ -173,7 +190,7 @@ class Scorer:
                 by_row = by_row + departures(paid - raw + advantage, log.stage) * discounts
             shortfall = (self.typical(left**2) - left**2) * (self.ratio > 0)
             found.append(Scores(values, adjusted, by_row, influence, noise, shortfall, hidden, weights, self))
-        return found
+        return found if self.main else _with_unseen(found)
 
     def typical(self, column: np.ndarray) -> np.ndarray:
         """(m,) the mean over the rows of the same stage and state that took the policy's action."""
@@ -199,7 +216,7 @@ class Scorer:
             basis, later = self.basis(stage), log.at_next_row(correction, rows)
             inverse = log.followed[rows] / stay[rows]
             usual = (w[rows] * inverse) @ later / max(w[rows] @ inverse, 1e-300)
-            later = (log.followed | log.lost)[rows, None] * usual + inverse[:, None] * (later - usual)
+            later = log.going_on[rows, None] * usual + inverse[:, None] * (later - usual)
             outcome = self.td_residual[rows] + discount * later
             coefficients, leverage[rows] = regress(basis, w[rows], outcome)
             correction[rows] = basis.features @ coefficients
@@ -274,4 +291,14 @@ def logged_scores(behaviour: Behaviour, outcome: np.ndarray) -> list[Scores]:
         found.append(
             Scores(each, each, by_row, sampled * discounts, noise, 0 * sampled, hidden, weights, scorer)
         )
-    return found
+    return _with_unseen(found)
+
+
+def _with_unseen(found: list[Scores]) -> list[Scores]:
+    """As for the reward. The scores of another outcome are given their own."""
+    log = found[0].scorer.behaviour.rows
+    if (completion := log.episodes.completion) is None:
+        return found
+    raw = log.episodes.raw_reward
+    span = log.schema.follow_up or np.nanmax(raw) - np.nanmin(raw)
+    return [each.with_unseen(completion[:, UNSEEN], span) for each in found]

@@ -57,11 +57,11 @@ def by_steps(
         if capped[rows].any():
             final[rows] = balance(basis(step), capped[rows], arriving @ basis(step).features)
             influence[rows] = implied(basis(step), final[rows], implied_flow[rows] @ basis(step).features)
-        kept, lost = rows[log.followed[rows]], rows[log.lost[rows]]
+        kept = rows[log.followed[rows]]
         if (shares := final[kept] / behaviour.stay[kept]).any():
             for onward, weights in ((flow, final), (implied_flow, influence)):
                 carried = weights[kept] / behaviour.stay[kept]
-                missing = weights[kept].sum() + weights[lost].sum() - carried.sum()
+                missing = weights[rows] @ log.going_on[rows] - carried.sum()
                 onward[kept + 1] = carried + missing * shares / shares.sum()
     return Weights(flow, prior, proposed, capped, final, influence)
 

@@ -1,6 +1,6 @@
 """Confidence intervals from scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +60,23 @@ def paired(
     return difference.moved(first.value - second.value).within(low, high)
 
 
+def ratio(first: Interval, second: Interval, contrast: Callable[[float], Interval]) -> Interval:
+    """The first over the second, by the delta method on the log scale. Both must have one sign.
+
+    contrast: gives the interval of the first less a multiple of the second.
+    """
+    if not (
+        first.known and second.known and second.low * second.high > 0 and first.value * second.value >= 0
+    ):
+        return Interval(first.value / second.value if second.value else np.nan, -np.inf, np.inf)
+    value = first.value / second.value
+    if not (found := contrast(value)).known:
+        return Interval(value, -np.inf, np.inf)
+    reach = (np.array([found.low, found.high]) - found.value) / abs(second.value)
+    ends = value * np.exp(reach / value) if first.low * first.high > 0 else (value + reach).clip(0)
+    return Interval(value, *ends.tolist())
+
+
 @dataclass(frozen=True, eq=False)
 class Contrast:
     """A policy's scores, or their paired differences from another's, over R repeats of the folds."""
@@ -106,10 +123,14 @@ class Contrast:
         """
         among = np.ones(len(self.adjusted), bool) if among is None else among
         value, variance, freedoms = self.moments(among, loading)
-        if max(side.overlap(among).violated.max() for side in self.sides) > MOST_VIOLATED or not freedoms > 0:
+        inside = among[self.rows.episodes.case] / (self.rows.case_weight @ among)
+        unseen = np.array([0 if side.unseen is None else side.unseen @ inside for side in self.sides])
+        violated = [side.overlap(among).violated.max() for side in self.sides]
+        if np.max(violated + unseen) > MOST_VIOLATED or not freedoms > 0:
             return Interval(value, -np.inf, np.inf)
         share = among * (1.0 if loading is None else loading) / (self.rows.case_weight @ among)
         slack, clipped = np.abs(share) @ self.rows.case_weight * self._slack(among)
+        slack += np.abs(share) @ self.rows.case_weight * unseen @ [side.span for side in self.sides]
         half = np.hypot(stdtrit(freedoms, 1 - alpha / 2) * np.sqrt(variance), clipped)
         by_row = share[self.rows.episodes.case]
         down, up = slack + margins(half, self.sides[0], self.influence * by_row, alpha)

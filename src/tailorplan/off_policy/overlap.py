@@ -12,7 +12,8 @@ LEAST_EFFECTIVE = 5.0
 """A stage with a smaller effective sample size tells nothing."""
 MOST_VIOLATED = 0.1
 """If the log does not show what happens to more than this share of cases, it cannot tell."""
-_SELDOM_STAYS = 0.02
+SELDOM_STAYS = 0.02
+"""Cases that stay under observation with a lower probability tell nothing of their like."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +53,9 @@ def overlap(
             clipped[stage] = (weights.proposed[rows] - weights.capped[rows]).sum() / whole
             withheld[stage] = weights.prior[rows] @ floored[rows] / whole
         if stage + 1 < len(violated):
-            going_on, stay = final * (log.followed[rows] | log.lost[rows]), behaviour.stay[rows]
+            going_on, stay = final * log.going_on[rows], behaviour.stay[rows]
             violated[stage + 1] += (
-                _deficit(going_on, final * log.followed[rows] / stay, stay < _SELDOM_STAYS) / cases
+                _deficit(going_on, final * log.followed[rows] / stay, stay < SELDOM_STAYS) / cases
             )
     return Overlap(effective, violated, (withheld - violated).clip(0), clipped)
 

@@ -15,6 +15,8 @@ from tailorplan.regression.stacked import Stacked, fit_stacked, log_shares, pool
 
 ROUNDS = 4
 """Of our regressor's search, for nuisance models."""
+MOST_ROWS = 60_000
+"""In one fit of a nuisance model."""
 _UNCALIBRATED_ROWS = 20  # what a row's own prediction is worth, against its block's rows
 _SHRINKAGES = (0.5, 2.0, 8.0, 32.0, 128.0, 1024.0)
 _SCREEN_ROWS = 3_000

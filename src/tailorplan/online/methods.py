@@ -110,7 +110,7 @@ def learn(
                 + f"Leave it out, or choose a `method` from {', '.join(schedule.METHODS)}."
             )
         if resume is not None:
-            simulator.resume(resume)
+            simulator.resume(resume.paid if isinstance(resume, Log) else resume)
         policy = learn_adaptively(simulator, **shared)
     elif resume is not None:
         raise InputError(

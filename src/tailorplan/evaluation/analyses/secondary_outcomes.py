@@ -9,7 +9,8 @@ import numpy as np
 from tailorplan.data.labels import Label, listed
 from tailorplan.errors import InputError
 from tailorplan.evaluation.policy_evaluation import PolicyEvaluation, possible_sums
-from tailorplan.off_policy.intervals import Contrast, Interval, paired
+from tailorplan.off_policy.doubly_robust import Scores
+from tailorplan.off_policy.intervals import ALPHA, Contrast, Interval, paired, ratio
 
 _MOST_NUMBERS = 4_000_000
 _MOST_POINTS = 24
@@ -24,17 +25,28 @@ class Change:
         policy: Under the policy.
         logged: Under logged practice.
         difference: The first less the second, paired. Its sign does not say which is better.
+        ratio: The first over the second. It is not known unless the second is clear of 0.
     """
 
     policy: Interval
     logged: Interval
     difference: Interval
+    ratio: Interval
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What each of m rows adds to a case's outcome."""
+
+    cells: np.ndarray  # (m,)
+    possible: Bounds  # of a case's sum
+    unseen: np.ndarray  # (m,) the share of each cell that rests on no uncensored rows like its own
 
 
 def other_outcomes(evaluation: PolicyEvaluation, among: np.ndarray) -> dict[str, Change]:
     """The sums of the log's other outcomes."""
     outcomes = evaluation.cross_fitting.log.outcomes
-    return _sums(evaluation, among, list(outcomes), lambda name: np.nan_to_num(outcomes[name]))
+    return _sums(evaluation, among, list(outcomes), outcomes.__getitem__)
 
 
 def action_use(evaluation: PolicyEvaluation, among: np.ndarray) -> dict[Label, Change]:
@@ -52,14 +64,16 @@ def curve(
     if schema.ongoing:
         raise InputError("An ongoing log has no steps to draw a curve over. Use `other_outcomes`.")
     column, lasting = _by_row(evaluation, outcome, state)
+    bounds = min(np.nanmin(column), 0), max(np.nanmax(column), 0)
+    column, unseen = evaluation.cross_fitting.canonical.completion.outcome(column)
     steps = np.unique(np.linspace(0, schema.space.horizon - 1, _MOST_POINTS).round().astype(int))
 
-    def at(point: int) -> tuple[np.ndarray, Bounds]:
-        counted = column * (step < point if lasting else step == point) / schema.discount**rows.stage
-        return counted, (min(column.min(), 0), max(column.max(), 0))
+    def at(point: int) -> Outcome:
+        counted = step < point if lasting else step == point
+        return Outcome(column * counted / schema.discount**rows.stage, bounds, unseen * counted)
 
     return dict(
-        zip(schema.space.step_labels(steps).tolist(), _changes(evaluation, among, steps, at), strict=True)
+        zip(schema.space.step_labels(steps).tolist(), changes(evaluation, among, steps, at), strict=True)
     )
 
 
@@ -79,28 +93,43 @@ def _by_row(evaluation: PolicyEvaluation, outcome: str | None, state: Any) -> tu
         raise InputError(
             f"The log has no outcome {outcome!r}, only {listed(known)}. Name it in `read_log`'s `outcomes`."
         )
-    return np.ones(len(episodes.step)) if outcome is None else np.nan_to_num(known[outcome]), False
+    return np.ones(len(episodes.step)) if outcome is None else known[outcome], False
 
 
 def _sums(
     evaluation: PolicyEvaluation, among: np.ndarray, keys: Sequence[Any], column: Callable[[Any], np.ndarray]
 ) -> dict[Any, Change]:
-    def at(key: Any) -> tuple[np.ndarray, Bounds]:
-        return (cells := column(key)), possible_sums(evaluation.rows, cells)
+    def at(key: Any) -> Outcome:
+        completed, unseen = evaluation.cross_fitting.canonical.completion.outcome(cells := column(key))
+        return Outcome(completed, possible_sums(evaluation.rows, cells), unseen)
 
-    return dict(zip(keys, _changes(evaluation, among, keys, at), strict=True))
+    return dict(zip(keys, changes(evaluation, among, keys, at), strict=True))
 
 
-def _changes(
-    evaluation: PolicyEvaluation, among: np.ndarray, keys: Any, at: Callable[[Any], tuple[np.ndarray, Bounds]]
+def changes(
+    evaluation: PolicyEvaluation,
+    among: np.ndarray,
+    keys: Any,
+    at: Callable[[Any], Outcome],
+    rival: PolicyEvaluation | None = None,
+    alpha: float = ALPHA,
 ) -> Iterator[Change]:
-    """For each key's outcome (m,) and the bounds of its sum, a few at a time."""
+    """For each key's outcome, a few at a time: against logged practice, or else against a `rival`."""
     size = max(_MOST_NUMBERS // len(evaluation.rows), 1)
     for first in range(0, len(keys), size):
-        columns, bounds = zip(*map(at, keys[first : first + size]), strict=True)
-        for ours, theirs, possible in zip(*evaluation.other(np.column_stack(columns)), bounds, strict=True):
-            policy, logged = (
-                Contrast.of([each]).interval(among).within(*possible) for each in (ours, theirs)
-            )
-            difference = Contrast.of([ours], [theirs], 1 + evaluation.policy.dependence).interval(among)
-            yield Change(policy, logged, paired(policy, logged, difference, possible))
+        outcomes = list(map(at, keys[first : first + size]))
+        ours, theirs = evaluation.other(columns := np.column_stack([each.cells for each in outcomes]))
+        theirs = theirs if rival is None else rival.other(columns)[0]
+        for outcome, *sides in zip(outcomes, ours, theirs, strict=True):
+            own, other = (each.with_unseen(outcome.unseen, np.ptp(outcome.possible)) for each in sides)
+            yield _change(own, other, outcome.possible, among, 1 + evaluation.policy.dependence, alpha)
+
+
+def _change(
+    ours: Scores, theirs: Scores, possible: Bounds, among: np.ndarray, inflation: float, alpha: float
+) -> Change:
+    def less(multiple: float) -> Interval:
+        return Contrast.of([ours], [theirs.times(multiple)], inflation).interval(among, alpha)
+
+    policy, logged = (Contrast.of([each]).interval(among).within(*possible) for each in (ours, theirs))
+    return Change(policy, logged, paired(policy, logged, less(1.0), possible), ratio(policy, logged, less))

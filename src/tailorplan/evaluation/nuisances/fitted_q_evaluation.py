@@ -192,7 +192,10 @@ class _Stage:
         if rows.schema.ongoing:
             net = self.x - discount * rows.at_next_row(self._design(chosen))
             return self._solved(net, outcome, self.behaviour.observed, 1 - discount)
-        later = rows.at_next_row(value, self.rows) + rows.lost[self.rows, None] * ahead[self.rows]
+        later = (
+            rows.at_next_row(value, self.rows)
+            + (rows.going_on - rows.followed)[self.rows, None] * ahead[self.rows]
+        )
         return self._solved(self.x, outcome[self.rows], np.ones(len(later))) + discount * self._later(later)
 
     def predict(self, fits: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -76,7 +76,7 @@ def read_fold(
         episodes.visits(model.visits.shape).sum(2) > 0,
     )
     early = episodes.censored & (episodes.lengths < len(seen))
-    sees_next_state = (episodes.next_state[episodes.last[early]] >= 0).all()
+    sees_next_state = episodes.completion is None and (episodes.next_state[episodes.last[early]] >= 0).all()
 
     def read(numbers: np.ndarray) -> np.ndarray:
         cases, part, rows = padded(numbers), episodes.take(numbers), episodes.rows(numbers)
