@@ -1,18 +1,6 @@
 # The gain over practice by lmtp's sequentially doubly robust estimator, with boosted learners.
 # It reads the folder that `python -m benchmarks.adversarial FOLDER` wrote.
-suppressMessages({
-  library(lmtp)
-  library(SuperLearner)
-})
-
-SL.boosted <- function(Y, X, newX, family, ...) {
-  objective <- if (family$family == "binomial") "binary:logistic" else "reg:squarederror"
-  settings <- list(objective = objective, max_depth = 4, eta = 0.15, min_child_weight = 5, nthread = 1)
-  model <- xgboost::xgb.train(settings, xgboost::xgb.DMatrix(data.matrix(X), label = Y, nthread = 1), 60)
-  fit <- structure(list(model = model), class = "SL.boosted")
-  list(pred = predict(fit, newX), fit = fit)
-}
-predict.SL.boosted <- function(object, newdata, ...) predict(object$model, data.matrix(newdata))
+source(file.path(dirname(sub("--file=", "", grep("--file=", commandArgs(), value = TRUE))), "learners.R"))
 
 for (file in list.files(commandArgs(TRUE)[1], "csv$", full.names = TRUE)) {
   set.seed(0)

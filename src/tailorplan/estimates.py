@@ -2,16 +2,20 @@
 
 import json
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tailorplan._runtime.display import Sheet
 from tailorplan.data.spec import names_in
 from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.results import Findings, estimand_of
 from tailorplan.report import sentences, tables
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _HEADLINE = ("value", "low", "high", "gain", "gain_low", "gain_high", "outcome")
 
@@ -32,6 +36,20 @@ class _Worded(ABC):
     def to_text(self, by: str | Sequence[str] = ()) -> str:
         """What `print` shows. `by` is as for `to_dict`."""
         return self._sheet(names_in(by)).text()
+
+    def plot_risks(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """The cumulative incidence under each strategy and under logged practice, with 95% bands.
+
+        Args:
+            path: Where to save it too, as PNG, SVG or PDF.
+        """
+        from tailorplan.report import drawing, figures  # Matplotlib is slow to import
+
+        with drawing.style():
+            figure = figures.risks(tables.by_name(self))  # type: ignore[arg-type]
+            if path is not None:
+                drawing.save(figure, path)
+        return figure
 
     def __repr__(self) -> str:
         return self.to_text()
@@ -90,6 +108,7 @@ class Estimate(Findings, _Worded):
         data |= {
             "measure": "cost" if estimand_of(self).schema.cost else "return",
             "curves": tables.curves(self),
+            "risks": tables.risks(self),
         }
         if by := names_in(by):
             data["by"] = {
@@ -120,7 +139,8 @@ class Comparison(Compared[Estimate], _Worded):
             "verdict": self.verdict,
             "ranking": self.ranking,
             "differences": [
-                {"first": a, "second": b, **_plain(each)} for (a, b), each in self.differences.items()
+                {"first": a, "second": b, **_plain(each), "ratio": _plain(self.ratio(a, b))}
+                for (a, b), each in self.differences.items()
             ],
             "estimates": {name: each.to_dict(by) for name, each in self.items()},
         }

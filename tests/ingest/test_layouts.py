@@ -1,5 +1,7 @@
 """Tables as people keep them read as the same episodes, and what a refusal advises works."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 import tailorplan as tp
 from tailorplan.data.episodes import ENDED
 from tailorplan.data.measurements import ELAPSED
+from tailorplan.off_policy.completion import Completion
 
 
 def trial(n=40, steps=3, seed=0, early=0.3):
@@ -117,7 +120,7 @@ def test_a_missing_final_outcome_is_censored_only_when_said():
     assert "short_episodes='censored'" in refusal(read, frame)
     episodes = read(frame, short_episodes="censored").episodes
     assert episodes.censored.tolist() == [True] + [False] * 39
-    assert episodes.lengths[0] == 2
+    assert episodes.lengths[0] == 3 and episodes.unpaid.sum() == 1
 
 
 def padded(**cells):
@@ -136,14 +139,18 @@ def test_rows_padded_after_an_end_are_no_steps():
         assert not log.episodes.censored.any()
 
 
+def unmarked(log):
+    return replace(log, episodes=replace(log.episodes, spell=None))
+
+
 def test_an_end_may_be_marked_on_one_row_from_there_on_or_on_all():
     frame = padded()
     short = frame.groupby("episode").action.transform("count") < 3
     on_one = short & (frame.reward > 0)
     for marks in (on_one, frame.action.isna(), on_one | frame.action.isna(), short):
-        assert_same_log(read(frame.assign(died=marks), ended="died"), EXPECTED)
+        assert_same_log(unmarked(read(frame.assign(died=marks), ended="died")), EXPECTED)
     carried = frame.assign(died=on_one | frame.action.isna()).ffill().assign(reward=frame.reward)
-    assert_same_log(read(carried, ended="died"), EXPECTED)
+    assert_same_log(unmarked(read(carried, ended="died")), EXPECTED)
     assert read(frame.assign(died=False), ended="died").episodes.censored.sum() == on_one.sum()
     assert "last reward is needed" in refusal(
         read, frame.assign(died=on_one, reward=frame.reward.mask(on_one)), ended="died"
@@ -170,7 +177,7 @@ def test_times_to_an_event_average_to_the_restricted_mean():
     frame = pd.DataFrame({"action": arm, "y": np.minimum(time, lost), "died": time < lost})
     options = {"context": [], "episode": None, "follow_up": 20}
     log = tp.read_log(frame, reward="y", event="died", **options)
-    means = np.bincount(arm, log.episodes.reward) / np.bincount(arm)
+    means = np.bincount(arm, Completion(log.schema, log.episodes, 0).episodes.reward) / np.bincount(arm)
     np.testing.assert_allclose(means, [10 * (1 - np.exp(-2)), 20 * (1 - np.exp(-1))], atol=0.25)
     named = frame.rename(columns={"y": "survival_months"})
     assert_same_log(tp.read_log(named, reward="survival_months", ended="died", **options), log)

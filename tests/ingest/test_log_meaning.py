@@ -14,7 +14,7 @@ HEAD += "1 a go 1 b 0 / 1 b go 2 a 0 / 2 a go 1 a 0 / 2 a go 0 b 0 / "
 
 def last_episode(rows, **options):
     """How the last episode of HEAD + rows ends: what follows, whether it is censored, and the terminals."""
-    log = tp.read_log(table(HEAD + rows), [], **options)
+    log = tp.read_log(table(HEAD + rows), [], **options).paid
     space, next_state = log.schema.space, log.episodes.next_state[-1]
     return (
         space.states[next_state] if next_state >= 0 else next_state,

@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from tailorplan.data.spells import CENSORED, EXIT, STOP
+
 ENDED = -1
 """In `next_state`: the episode ended before the horizon, in no named state. It has no future."""
 UNKNOWN = -2
@@ -141,6 +143,12 @@ class Episodes:
     def unpaid(self) -> np.ndarray:
         """(n,) bool: the last reward is missing."""
         return np.isnan(self.reward[self.last])
+
+    def cut_short(self, follow_up: float | None) -> np.ndarray:
+        """(n,) bool: `censored`, or for a time to an event, censored before the end of the follow-up."""
+        if follow_up is None or self.spell is None:
+            return self.censored
+        return (self.spell[self.last, EXIT] == CENSORED) & (self.spell[self.last, STOP] < follow_up)
 
     def without_last(self, cut: np.ndarray) -> "Episodes":
         """Without the last rows of the censored episodes `cut` (n,), nor the episodes that had no other."""

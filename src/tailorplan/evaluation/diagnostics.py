@@ -96,7 +96,7 @@ def diagnose(evaluation: PolicyEvaluation, among: np.ndarray) -> Diagnostics:
         estimated_propensities=float(behaviour.estimated[inside].mean()),
         floored_propensities=float(floored[inside].mean()),
         contradicted_propensities=behaviour.contradicted,
-        censored=int(log.lost[inside].sum()),
+        censored=int(np.sum(episodes.cut_short(log.schema.follow_up) & among)),
         forbidden=int((~permitted & used.scorer.reachable)[inside].sum()),
         substituted=target.substituted,
     )

@@ -67,7 +67,7 @@ class Log:
             "outcome": "one for each episode" if schema.outcome_at_end else "",
             "mean cost" if schema.cost else "mean return": self._mean() if len(self) else "",
         }
-        censored, rows = episodes.censored.sum(), len(episodes.step)
+        censored, rows = episodes.cut_short(schema.follow_up).sum(), len(episodes.step)
         title = f"Log of {len(self):,} episodes ({censored:,} censored) in {rows:,} rows"
         treatment = treatment_of(episodes)
         unpaid = [f"{n:,} episodes lack their last outcome"] if (n := episodes.unpaid.sum()) else []

@@ -2,9 +2,11 @@
 
 import base64
 import io
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -12,7 +14,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from tailorplan._runtime.atomic import replacing
 from tailorplan._runtime.display import printable
+from tailorplan.errors import InputError
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
@@ -59,6 +63,14 @@ def short(label: str, most: int = 30) -> str:
     """Cut in the middle, since long names often differ only at the end."""
     text = printable(label)
     return text if len(text) <= most else text[: most // 2] + "…" + text[1 - most // 2 :]
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+    """Atomically, in the format of the name's suffix."""
+    if (suffix := Path(path).suffix.lower()) not in (".png", ".svg", ".pdf"):
+        raise InputError(f"Cannot write a figure to {path}. Use a name that ends in .png, .svg or .pdf.")
+    with replacing(path) as scratch:
+        figure.savefig(scratch, format=suffix[1:], dpi=200)
 
 
 def image(figure: Figure) -> str:

@@ -1,16 +1,18 @@
 """Plots of the estimates, and of what they rest on."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
 from tailorplan.evaluation.analyses.secondary_outcomes import Change
 from tailorplan.evaluation.diagnostics import Diagnostics
-from tailorplan.evaluation.results import outcome_of
+from tailorplan.evaluation.results import Findings, estimand_of, outcome_of
 from tailorplan.off_policy.intervals import Interval
 from tailorplan.off_policy.overlap import LEAST_EFFECTIVE
 from tailorplan.report.drawing import COLOURS, GREY, PANELS, TONES, image, label_steps, panels, short
@@ -65,6 +67,27 @@ def curves(found: Mapping[str, Mapping[Any, Change]]) -> list[str]:
         plots[0].legend(frameon=False)
         images.append(image(figure))
     return images
+
+
+def risks(estimates: Mapping[Any, Findings]) -> Figure:
+    """Each one's cumulative incidence, and that of logged practice."""
+    figure, (axes,) = panels(1, 3.6)
+    for colour, (name, estimate) in zip(cycle(COLOURS), estimates.items(), strict=False):
+        points, nothing = estimate.risks(), Interval(0.0, 0.0, 0.0)
+        _band(
+            axes,
+            [0, *points],
+            [nothing, *(each.policy for each in points.values())],
+            colour,
+            short(str(name)),
+        )
+    _band(axes, [0, *points], [nothing, *(each.logged for each in points.values())], GREY, "What was done")
+    schema = estimand_of(estimate).schema
+    axes.set(xlabel=short(schema.names.reward) if schema.follow_up else "Steps", ylabel="Risk of the event")
+    axes.set(xlim=(0, None), ylim=(0, None))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(axes.lines, [str(line.get_label()) for line in axes.lines], frameon=False)
+    return figure
 
 
 def capacity(curve: CapacityCurve, cost: bool) -> str:

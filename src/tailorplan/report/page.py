@@ -56,7 +56,10 @@ def write_report(
     with drawing.style():
         compared = _compared(estimate) if isinstance(estimate, Compared) else None
         shown = estimate[estimate.ranking[0]] if isinstance(estimate, Compared) else estimate
-        page = templates.get_template("page.html").render(compared=compared, **_judged(shown, by))
+        risks = drawing.image(figures.risks(tables.by_name(estimate))) if tables.risks(shown) else None
+        page = templates.get_template("page.html").render(
+            compared=compared, risk_figure=risks, **_judged(shown, by)
+        )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
 

@@ -263,6 +263,8 @@ def _why_unknown(estimate: Findings) -> str:
     facts, estimand = estimate.diagnostics, estimand_of(estimate)
     who = estimand.subject.name
     step = next((step for step in facts.steps if step.uncovered > MOST_VIOLATED), None)
+    if step is None and (limit := estimand_of(estimate).schema.follow_up):
+        return f"Too few such cases were followed as far as {limit:g}. Give a shorter `follow_up`."
     if step is None or not estimate.logged.known:
         return "Too few cases were followed to the end, or treated alike, to show what happens to the rest."
     if facts.forbidden:

@@ -26,6 +26,7 @@ def sheet(estimate: Findings, by: Sequence[str] = ()) -> Sheet:
     for each in estimate.capacity_curves if estimate.worth.known else ():
         parts += [capacity(each), sentences.capacity(each)]
     parts += [costs(estimate)] if estimate.worth.known else []
+    parts += [changes("Risk by the time", risks(estimate))]
     parts += [changes(f"Step; {name}", points) for name, points in curves(estimate).items()]
     parts += [
         steps(facts),
@@ -50,13 +51,22 @@ def comparison_sheet(comparison: Compared, by: Sequence[str] = ()) -> Sheet:
     return Sheet(headline, [*parts, " ".join([sentences.basis(best), *sentences.notes(best)])])
 
 
+def by_name(found: Findings | Compared) -> Mapping[Any, Findings]:
+    return found if isinstance(found, Compared) else {estimand_of(found).subject.name.capitalize(): found}
+
+
+def risks(estimate: Findings) -> dict[float, Change]:
+    """The cumulative incidence of a time to an event; empty for another outcome."""
+    return estimate.risks() if estimand_of(estimate).schema.follow_up else {}
+
+
 def curves(estimate: Findings) -> dict[str, dict[Any, Change]]:
     """Those worth showing unasked: who is still there if some cases end early, and each other outcome."""
     rows = estimand_of(estimate).evaluation.rows
     if len(rows.stages) == 1 or not estimate.worth.known:
         return {}
     ends_early = (~rows.followed & ~rows.lost & (rows.stage < len(rows.stages) - 1)).any()
-    found = {REMAINING: estimate.curve()} if ends_early else {}
+    found = {REMAINING: estimate.curve()} if ends_early and not rows.schema.follow_up else {}
     return found | {
         name: estimate.curve(name) for name in estimand_of(estimate).evaluation.cross_fitting.log.outcomes
     }
@@ -90,8 +100,11 @@ def ranking(comparison: Compared) -> Table:
 
 def differences(comparison: Compared) -> Table:
     """Every pair."""
-    rows = [(str(a), str(b), *cells(each)) for (a, b), each in comparison.differences.items()]
-    return Table(("The gain of", "Over", "Estimate", "95% interval"), rows)
+    rows = [
+        (str(a), str(b), *cells(each), ranged(comparison.ratio(a, b), ""))
+        for (a, b), each in comparison.differences.items()
+    ]
+    return Table(("The gain of", "Over", "Estimate", "95% interval", "Ratio of the values"), rows)
 
 
 def subgroups(estimate: Findings, by: Sequence[str]) -> Table:
@@ -125,10 +138,11 @@ def changes(title: str, found: Mapping[Any, Change]) -> Table:
             str(name),
             *(cells(side, each.difference)[0] for side in (each.policy, each.logged)),
             ranged(each.difference, ""),
+            ranged(each.ratio, ""),
         )
         for name, each in found.items()
     ]
-    return Table((title, "Would be", "Was", "Change (95% interval)"), rows)
+    return Table((title, "Would be", "Was", "Change (95% interval)", "Ratio"), rows)
 
 
 def capacity(curve: CapacityCurve) -> Table:
