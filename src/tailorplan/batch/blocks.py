@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Job:
     in_place: bool = False  # the output takes the place of the cases
     dialect: Dialect = field(default_factory=Dialect)
     n_jobs: int | None = None
+    root: Path | None = None  # the folder of cases
 
     @property
     def within_limits(self) -> WithinLimits:
@@ -48,7 +50,7 @@ class Job:
 
     def opened(self, source: FilePath | Sequence[FilePath]) -> AbstractContextManager[FileTable]:
         schema = self.policy._schema
-        return open_file(source, self.dialect, schema.columns_read, optional=schema.encoder.columns)
+        return open_file(source, self.dialect, schema.columns_read, schema.encoder.columns, self.root)
 
     def writes_wide(self, table: FileTable) -> bool:
         """Whether each action goes into the column of its case's next step."""

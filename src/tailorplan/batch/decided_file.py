@@ -55,11 +55,12 @@ def write_decided(
     """
     check_output(output)
     check_writable(output)
-    with job.opened(source) as table, Writer(table) as writer:
+    with job.opened(source) as table, Writer(table, [source]) as writer:
         if not len(table):
             raise NoCases(f"{table.title} is empty: it has column names but no cases.")
         layout, links = _Layout(job, table), Links(job.policy._schema, table, None)
-        summary = Summary(notes=() if is_wide(job.policy._schema, table) else links.assumed)
+        assumed = () if is_wide(job.policy._schema, table) else links.assumed
+        summary = Summary(notes=(*table.source.notes, *assumed))
         for part in answers(job, table, links) if found is None else found:
             new, counted = layout.columns(part)
             writer.append(new)
@@ -111,6 +112,7 @@ class _Layout:
         self.added = {name: self._further(name, open_ is not None) for name in part if name not in names}
         names |= self.added
         plain = {names[name]: cells for name, cells in part.items()}
+        self._refuse_partitions(new | plain)
         if open_ is not None:
             self.merged.update(plain if step is None else new)
         elif not self.job.overwrite:
@@ -158,6 +160,14 @@ class _Layout:
         find, longer = self.table.find, f"{self.action}_{name}"
         earlier = (fills or self.job.overwrite) and name in self._earlier
         return longer if find(longer) or (find(name) and not earlier) else name
+
+    def _refuse_partitions(self, names: Iterable[str]) -> None:
+        """The output has the same subfolders, whose names would contradict the new cells."""
+        for old in set(map(self.table.find, names)) & set(self.table.names[len(self.table.source.schema) :]):
+            raise InputError(
+                f"{self.table.title}: the folder is partitioned by {old!r}, which cannot be written. "
+                "Give the actions another column with --column NAME."
+            )
 
     def _refuse_clashes(self, names: Iterable[str]) -> None:
         for old in filter(None, map(self.table.find, names)):

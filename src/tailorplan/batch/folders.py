@@ -4,6 +4,9 @@ Each worker reads and writes its own. Where a limit or a case's history spans th
 decided as one table, for which the workers compute the values.
 """
 
+import errno
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,14 +18,16 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from tailorplan._runtime import progress
-from tailorplan._runtime.atomic import copy_permissions
+from tailorplan._runtime.atomic import copy_permissions, keep_as_private, replacing
 from tailorplan._runtime.workers import in_workers
 from tailorplan.batch.blocks import Columns, Job, answers, joined, parts
 from tailorplan.batch.decided_file import NoCases, Summary, write_decided
 from tailorplan.data.fingerprints import hashed_ids
+from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
 from tailorplan.ingest.cases import rows_are_linked
 from tailorplan.io.files import is_parquet
+from tailorplan.io.partitions import walk
 
 
 def decide_folder(job: Job, source: Path, output: Path) -> Summary:
@@ -30,12 +35,15 @@ def decide_folder(job: Job, source: Path, output: Path) -> Summary:
 
     Files wait in a hidden folder until all are written, so a run that fails changes no earlier output.
     """
-    source, output = source.resolve(), output.resolve()
-    names = _parquet_files(source)
-    _check(source, output, names)
+    # Not resolved: a link's own name may be a partition's.
+    source, output = Path(os.path.abspath(source)), output.resolve()  # noqa: PTH100
+    names, folders, notes = _contents(source)
+    _check(source, output, names, folders)
+    job = replace(job, root=source)
     if job.flags is None:  # the files of a folder must have the same columns
         job = replace(job, flags=True)
-    summary, paths = Summary(), [source / name for name in names]
+    summary, paths = Summary(notes=notes), [source / name for name in names]
+    new = not output.exists()
     with _staging(output) as stage:
         together = job.limited or _cases_span(job, stage, paths)
         found = _answers_by_file(job, paths) if together else [None] * len(names)
@@ -46,8 +54,12 @@ def decide_folder(job: Job, source: Path, output: Path) -> Summary:
                 advance()
         if not any((stage / name).exists() for name in names):
             raise InputError(f"The Parquet files in {source} have column names but no cases.")
+        for name in sorted({parent for file in names if (stage / file).exists() for parent in file.parents}):
+            (output / name).mkdir(exist_ok=True)
+            if new or name.parts:  # a folder that the user made may hold other things
+                keep_as_private(output / name, [source / name])
         for name in names:
-            _put_in_place(stage / name, output / name)
+            _put_in_place(stage / name, output / name, [source / name, *(source / p for p in name.parents)])
     return summary
 
 
@@ -73,20 +85,30 @@ def _answers_by_file(job: Job, paths: list[Path]) -> list[list[Columns] | None]:
         return [list(parts(whole, *ends)) for ends in pairwise([0, *accumulate(table.sizes)])]
 
 
-def _parquet_files(folder: Path) -> list[Path]:
-    """Their relative paths. As in Spark and Arrow, a name that starts with a dot or underscore is no data."""
-    found = (path.relative_to(folder) for path in folder.rglob("*") if is_parquet(path) and not path.is_dir())
-    return sorted(name for name in found if not any(part.startswith((".", "_")) for part in name.parts))
+def _contents(folder: Path) -> tuple[list[Path], set[Path], tuple[str, ...]]:
+    """The Parquet files' relative paths, the real paths of the folders, and notes on what is left out."""
+    names, folders, others, notes = [], set(), [], []
+    for name, first in walk(folder):
+        if first != name:
+            notes.append(f"{name} is another name for {folder / first}, whose cases are decided once.")
+        elif (folder / name).is_dir():
+            folders.add((folder / name).resolve())
+        elif is_parquet(name):
+            names.append(name)
+        else:
+            others.append(str(name))
+    notes += [f"Left out, since they are not named .parquet: {listed(others, 5)}."] * bool(others)
+    return sorted(names), folders, tuple(notes)
 
 
-def _check(source: Path, output: Path, names: list[Path]) -> None:
+def _check(source: Path, output: Path, names: list[Path], folders: set[Path]) -> None:
     if not names:
         raise InputError(f"The folder {source} has no Parquet file. Give a folder of them, or one file.")
     if output.is_file() or output.suffix.lower() in (".csv", ".tsv", ".gz"):
         raise InputError(f"The cases are a folder, so the output must be a folder too; found {output}.")
-    if source in output.parents:
+    if output != source.resolve() and folders & {output, *output.parents}:
         raise InputError(f"The output {output} is inside the cases' folder. Choose a folder outside it.")
-    if others := sorted(set(_parquet_files(output)) - set(names)):
+    if output.exists() and (others := sorted(set(_contents(output)[0]) - set(names))):
         raise InputError(
             f"{output} already holds {others[0]}, which is not among the cases' files and would be taken for "
             "one of this run's. Choose an empty or new folder."
@@ -129,11 +151,17 @@ def _decide_one(job: Job, source: Path, stage: Path, file: tuple[Path, list[Colu
         return Summary(notes=(f"{name} has no cases, so it has no output.",))
 
 
-def _put_in_place(staged: Path, target: Path) -> None:
+def _put_in_place(staged: Path, target: Path, sources: list[Path]) -> None:
     if not staged.exists():  # its cases' file is empty, so an earlier run's decisions no longer hold
         target.unlink(missing_ok=True)
         return
-    target.parent.mkdir(parents=True, exist_ok=True)
     if target.exists():
         copy_permissions(target, staged)
-    staged.replace(target)
+    keep_as_private(staged, sources)
+    try:
+        staged.replace(target.resolve())
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        with replacing(target, sources) as scratch:  # a link leads to another file system
+            shutil.copyfile(staged, scratch)

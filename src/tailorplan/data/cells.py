@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.labels import Label
+from tailorplan.data.precision import NARROW
 
 GAP_WORDS = frozenset({"NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", "."})
 """Besides an empty cell, these are missing values. As a state or an action they are ordinary labels."""
@@ -44,7 +45,7 @@ _CODE = re.compile(r"[A-Z]{2,5}")
 def plain(cell: Any) -> Label | None:
     """A cell as text, a number, a boolean or None."""
     if isinstance(cell, np.generic) and not isinstance(cell, np.datetime64):
-        cell = cell.item()
+        cell = float(str(cell)) if type(cell) in NARROW else cell.item()
     if isinstance(cell, str):
         return cell.strip() or None
     if isinstance(cell, Decimal) and cell.is_finite() and cell == int(cell) and abs(cell) >= EXACT:
@@ -83,6 +84,12 @@ def seconds(text: str, date_format: str | None) -> float:
     except (ValueError, re.error):
         return np.nan
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def is_value(text: str) -> bool:
+    """Whether text is a date or an amount, however it is written."""
+    written = any(form.fullmatch(text) for form in (DATE, DRESSED_NUMBER, _QUANTITY))
+    return written or number(text, ".") is not None
 
 
 def quantities(texts: Collection[str]) -> np.ndarray:

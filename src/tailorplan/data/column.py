@@ -29,6 +29,7 @@ from tailorplan.data.labels import (
     sorted_labels,
     usual_spellings,
 )
+from tailorplan.data.precision import NARROW, widened
 from tailorplan.errors import InputError
 
 LARGEST = 1e30
@@ -45,12 +46,15 @@ class Column:
     decimal: str = "."
     categorical: bool = False  # declared or found to hold categories
     gap_words: frozenset[str] = GAP_WORDS
-    coded: Mapping[Any, float] = field(default_factory=dict)  # the numbers behind a file's value labels
+    coded: Mapping[Any, Any] = field(default_factory=dict)  # the codes behind a file's value labels
     declared: bool = False  # the user has said which of those stand for a missing value
+    stored: type = float  # the precision that its numbers came in
 
     @classmethod
     def of(cls, cells: np.ndarray, place: Callable[[int], str]) -> "Column":
         """From an array (n,) of any type."""
+        if cells.dtype.type in NARROW:
+            return cls(np.ma.filled(cells, np.nan), None, place, stored=cells.dtype.type)
         if cells.dtype.kind in "biuf" and not np.ma.is_masked(cells):
             return cls(np.asarray(cells), None, place)
         if cells.dtype.kind == "m":  # durations count in days
@@ -67,13 +71,16 @@ class Column:
             codes = np.fromiter(map(seen.__getitem__, cells), np.int32)
         except TypeError as error:
             raise InputError(f"{place(-1)}: expected one number or label in each cell ({error}).") from None
-        return cls(np.fromiter(map(plain, seen), object), codes, place)
+        stored = np.float32 if np.float32 in map(type, seen) else float
+        return cls(np.fromiter(map(plain, seen), object), codes, place, stored=stored)
 
     @classmethod
     def stacked(cls, columns: Sequence["Column"], place: Callable[[int], str]) -> "Column":
         """Columns, one below another."""
-        if all(column.codes is None and column.values.dtype == float for column in columns):
-            return cls(np.concatenate([column.values for column in columns]), None, place)
+        kinds = {column.stored for column in columns if not column.gaps().all()}
+        stored = kinds.pop() if len(kinds) == 1 else float
+        if all(column.codes is None and column.values.dtype.kind == "f" for column in columns):
+            return cls(np.concatenate([widened(c.values) for c in columns]), None, place, stored=stored)
         values, codes = list[Any](), []
         for distinct, at in map(cls._coded, columns):
             codes.append(at + len(values))
@@ -81,6 +88,7 @@ class Column:
         merged = cls.of_objects(map(plain, values), place)
         return replace(
             merged,
+            stored=stored,
             codes=merged._coded()[1][np.concatenate(codes)],
             decimal="," if any(column.decimal == "," for column in columns) else ".",
             categorical=all(column.categorical or column.gaps().all() for column in columns),
@@ -159,6 +167,10 @@ class Column:
         )
         return numbers
 
+    def bit_for_bit(self, numbers: np.ndarray) -> np.ndarray:
+        """Its `numbers` as they were stored: 0.3 in single precision is 0.30000001192092896."""
+        return numbers.astype(self.stored).astype(float)
+
     def truths(self) -> np.ndarray:
         """(n,) 1 for true, 0 for false and NaN for gaps."""
         numbers, words = self._parse(True)
@@ -180,7 +192,7 @@ class Column:
             "A column of numbers holds no unit and no text: correct it, or leave the cell empty if it is "
             "unknown. If the column holds categories, list it in `categorical` (--categorical)."
         )
-        return Column(self.numbers(advice=advice), None, self.place)
+        return Column(self.numbers(advice=advice), None, self.place, coded=self.coded)
 
     def _holds_categories(self) -> bool:
         numbers, words = self._parse(False)
@@ -191,7 +203,8 @@ class Column:
         if self.codes is None or not (words.any() or self.coded):
             return False
         texts = ["" if value is None or value in GAP_WORDS else str(value) for value in self.values]
-        if {text.lower() for text in texts} <= {"", "true", "false", "0", "1"}:
+        truths = {text.lower() for text in texts} <= {"", "true", "false", "0", "1"}
+        if truths and all(code == TRUTHS.get(label.lower(), code) for label, code in self.coded.items()):
             return False
         if not words.any():  # value labels name the categories, or a few points of a scale
             return 2 * sum(text in self.coded for text in texts) > sum(map(bool, texts))
@@ -283,14 +296,15 @@ class Column:
         return label.replace(",", ".") if self.decimal == "," and isinstance(label, str) else label
 
     def _coded(self) -> tuple[np.ndarray, np.ndarray]:
-        return (
-            np.unique(self.values, return_inverse=True) if self.codes is None else (self.values, self.codes)
-        )
+        if self.codes is not None:
+            return self.values, self.codes
+        values, codes = np.unique(self.values, return_inverse=True)
+        return widened(values) if values.dtype.type in NARROW else values, codes
 
     def _parse(self, truths: bool) -> tuple[np.ndarray, np.ndarray]:
         """(n,) floats, and (n,) flags for the words among them."""
         if self.codes is None:
-            return self.values.astype(float), np.zeros(len(self), bool)
+            return np.array(widened(self.values)), np.zeros(len(self), bool)
         parsed = [number(value, self.decimal) for value in self.values]
         if truths and all(n in (None, 0, 1) or n != n for n in parsed):
             meant = [
@@ -299,7 +313,8 @@ class Column:
             ]
             parsed = parsed if None in meant else meant
         if self.coded and None in parsed:
-            parsed = [self.coded.get(v, n) for v, n in zip(self.values, parsed, strict=True)]
+            coded = {label: code for label, code in self.coded.items() if not isinstance(code, str)}
+            parsed = [coded.get(v, n) for v, n in zip(self.values, parsed, strict=True)]
         return np.array(parsed, float)[self.codes], np.array([n is None for n in parsed], bool)[self.codes]
 
 

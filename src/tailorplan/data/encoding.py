@@ -10,6 +10,7 @@ import numpy as np
 from tailorplan.data.cells import GAP_WORDS
 from tailorplan.data.column import LARGEST, Column
 from tailorplan.data.labels import Finder, Label
+from tailorplan.data.precision import widened
 from tailorplan.data.table import Table, as_table
 from tailorplan.data.tags import saveable
 
@@ -32,6 +33,17 @@ class Feature:
     typical: tuple[float, ...] | None = None  # stands in for an unknown value: the median, or levels' shares
     has_gaps: bool = False  # the log had missing values, so one more feature marks them
     binary: bool = False  # the log had only 0 and 1, so true and false may stand for them
+    codes: tuple[tuple[str, Label], ...] = ()  # the log's value labels, each with its code
+    as_printed: bool = True  # single precision is read as its shortest decimal, and not bit for bit
+
+    def __post_init__(self) -> None:
+        if self.codes and self.levels is not None:  # a level that is withheld takes its code with it
+            vars(self)["codes"] = tuple(pair for pair in self.codes if pair[0] in self.levels)
+
+    @classmethod
+    def from_saved(cls, fields: dict[str, Any], **options: Any) -> "Feature":
+        """A file that does not say `as_printed` was learned from numbers that were widened bit for bit."""
+        return cls(as_printed=fields.pop("as_printed", False), **fields)
 
     @classmethod
     def learn(cls, name: str, column: Column) -> "Feature":
@@ -43,12 +55,16 @@ class Feature:
         if not column.categorical:
             numbers = known.numbers()
             binary = bool(np.isin(numbers, (0, 1)).all())
-            return cls(name, None, (_middle(numbers),), bool(gaps.any()), binary)
+            common = tuple(
+                pair for pair in column.coded.items() if (numbers == pair[1]).sum() >= FEWEST_CASES
+            )
+            return cls(name, None, (_middle(numbers),), bool(gaps.any()), binary, common)
         advice = (
             "Group the rare ones, or leave an identifier or free text out of `context` and `measurements`."
         )
         levels, codes = known.labels("categories", MAX_LEVELS, advice, as_written=True)
-        return cls(name, levels, tuple((np.bincount(codes) / len(codes)).tolist()), bool(gaps.any()))
+        shares = tuple((np.bincount(codes) / len(codes)).tolist())
+        return cls(name, levels, shares, bool(gaps.any()), codes=tuple(column.coded.items()))
 
     @property
     def width(self) -> int:
@@ -67,17 +83,39 @@ class Feature:
     def _finder(self) -> Finder:
         return Finder(self.levels or ())
 
+    @cached_property
+    def _by_code(self) -> tuple[Finder, np.ndarray] | None:
+        """Finds the codes, with each one's level and -1. None if a code is also another's label."""
+        labels, codes = zip(*self.codes, strict=True)
+        levels, as_labels = self._finder(labels), self._finder(codes)
+        return (
+            (Finder(codes), np.append(levels, -1))
+            if ((as_labels < 0) | (as_labels == levels)).all()
+            else None
+        )
+
+    def _levels_in(self, column: Column) -> np.ndarray:
+        """(n,) positions, or -1. A level also goes by its code, unless the cells have labels of their own."""
+        level = column.find(self._finder)
+        if self.codes and not column.coded and (level < 0).any() and self._by_code:
+            finder, levels = self._by_code
+            return np.where(level < 0, levels[column.find(finder)], level)
+        return level
+
     def write(self, column: Column, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Fill `out` (n, width). Return (n,) flags for missing values, and for categories never seen."""
         if self.levels is None:
-            out[:, 0] = column.numbers(truths=self.binary)
+            if self.codes and not column.coded:
+                column = replace(column, coded=dict(self.codes))
+            numbers = column.numbers(truths=self.binary)
+            out[:, 0] = numbers if self.as_printed else column.bit_for_bit(numbers)
             unknown = gaps = np.isnan(out[:, 0])
         elif self.is_ignored:
             out[:] = 0
             return np.zeros(len(out), bool), np.zeros(len(out), bool)
         else:
             gaps = replace(column, gap_words=GAP_WORDS.difference(self.levels)).gaps()
-            level = np.where(gaps, -1, column.find(self._finder))
+            level = np.where(gaps, -1, self._levels_in(column))
             out[:] = level[:, None] == np.arange(self.width)
             unknown = level < 0
         if self.typical is None:
@@ -167,7 +205,7 @@ class Encoder:
         """Read a frame or a mapping (by name), or an array of one case or many."""
         table = as_table(contexts, self.columns)
         novel, filled = np.zeros((2, len(table)), bool)
-        x = table.matrix(self.columns) if self._passes_through else None
+        x = matrix_of(table, self.columns, self.features) if self._passes_through else None
         if x is not None and x.min(initial=0) >= -LARGEST and x.max(initial=0) <= LARGEST:
             return Encoded(x, novel, filled)
         x = np.empty((len(table), len(self.sources)))
@@ -187,6 +225,12 @@ class Encoder:
             gaps = False if mark is None else x[:, [mark]] == 1
             columns[feature.name] = feature.read(np.where(gaps, np.nan, x[:, place]))
         return {name: columns[name] for name in self.columns}
+
+
+def matrix_of(table: Table, columns: tuple[str, ...], features: Sequence[Feature]) -> np.ndarray | None:
+    """(n, d) the floats of numeric features, if the table has them at hand."""
+    x = table.matrix(columns)
+    return x if x is None or x.dtype == float else widened(x, all(f.as_printed for f in features))
 
 
 def _middle(numbers: np.ndarray) -> float:

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.precision import shortened
+
 Label = bool | int | float | str
 
 FORMULA = r"'*\s*[-=+@]"
@@ -141,11 +143,12 @@ class Finder:
 
     @cached_property
     def _alike(self) -> dict[Any, int]:
-        """A spelling that fits several known labels finds none."""
+        """A spelling that fits several known labels finds none. 0.1 finds a known 0.10000000149011612."""
         alike: dict[Any, int] = {}
         for i, key in enumerate(map(canonical, self.known)):
             alike[key] = -1 if key in alike else i
-        return alike
+        short = {shortened(text): i for i, text in enumerate(map(str, self.known)) if "." in text}
+        return {canonical(text): i for text, i in short.items()} | alike
 
     def unknown(self, label: Any, what: str) -> str:
         """The message for a label that is not known."""

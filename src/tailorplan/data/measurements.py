@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tailorplan.data.column import LARGEST, Column
-from tailorplan.data.encoding import Encoded, Feature
+from tailorplan.data.encoding import Encoded, Feature, matrix_of
 from tailorplan.data.table import Table
 from tailorplan.data.tags import saveable
 
@@ -65,7 +65,7 @@ class Measured:
 
     def plain(self, table: Table) -> np.ndarray | None:
         """(m, k) without the work of `encode`, if the table has them all at hand as numbers with no gap."""
-        x = None if any(f.levels for f in self.features) else table.matrix(self.columns)
+        x = None if any(f.levels for f in self.features) else matrix_of(table, self.columns, self.features)
         return x if x is not None and (np.abs(x) <= LARGEST).all() else None
 
     def encode(self, columns: Mapping[str, Column], step: np.ndarray) -> Encoded:

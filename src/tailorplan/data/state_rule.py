@@ -1,13 +1,14 @@
 """A state made from several columns, or from measurements cut into bins."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from tailorplan.data.cells import plain
 from tailorplan.data.column import Column
 from tailorplan.data.encoding import FEWEST_CASES
 from tailorplan.data.labels import meaning, whole
@@ -27,6 +28,11 @@ class StateRule:
 
     columns: tuple[str, ...]
     edges: tuple[tuple[float, ...] | None, ...]  # None where a column's values are used as they are
+    as_printed: bool = field(default=True, compare=False)  # as for a `Feature`
+
+    @classmethod
+    def from_saved(cls, fields: dict[str, Any], **options: Any) -> "StateRule":
+        return cls(as_printed=fields.pop("as_printed", False), **fields)
 
     def read(self, table: Table, names: Sequence[str] | None = None) -> list[Column]:
         """The rule's columns in a table, or others that stand for them."""
@@ -39,7 +45,7 @@ class StateRule:
         """Each row's state. The column's distinct values are in the order of the bins."""
         names, codes = [""], np.zeros(len(measured[0]), np.int64)
         for name, edges, column in zip(self.columns, self.edges, measured, strict=True):
-            parts, part = _as_written(name, column) if edges is None else _binned(name, column, edges)
+            parts, part = _as_written(name, column) if edges is None else self._binned(name, column, edges)
             parts, part = [*parts, f"{name} missing"], np.where(column.gaps(), len(parts), part)
             used, codes = np.unique(codes * len(parts) + part, return_inverse=True)
             if len(used) > MAX_STATES:
@@ -70,6 +76,10 @@ class StateRule:
                 positions[i] = known[np.lexsort((apart, [len(own_rest ^ other) for other in rest]))[0]]
         return positions[codes], unseen[codes]
 
+    def _binned(self, name: str, column: Column, edges: tuple[float, ...]) -> tuple[list[str], np.ndarray]:
+        numbers = column.numbers() if self.as_printed else column.bit_for_bit(column.numbers())
+        return _bin_names(name, edges), np.searchsorted(edges, numbers, side="right")
+
     def _parts(self, state: str) -> tuple[np.ndarray, set[str]]:
         """A state's bin in each column that is cut (NaN for none), and the other parts of its name."""
         rest, bins = set(state.split(" & ")), []
@@ -96,7 +106,7 @@ def edges_of(name: str, column: Column, cuts: Any) -> tuple[float, ...]:
         quantiles = np.maximum(values[np.arange(1, int(cuts)) * len(values) // int(cuts)], above[0])
         return tuple(_impersonal(edge, values) for edge in np.unique(quantiles).tolist())
     try:
-        edges = np.array(cuts, float, ndmin=1)
+        edges = np.array([plain(cut) for cut in np.atleast_1d(cuts)], float)
         valid = edges.ndim == 1 and bool((np.diff(edges) > 0).all()) and not np.isnan(edges).any()
     except (TypeError, ValueError):
         valid = False
@@ -120,10 +130,6 @@ def _as_written(name: str, column: Column) -> tuple[list[str], np.ndarray]:
     parts: dict[str, int] = {}
     merged = [parts.setdefault(f"{name}={whole(meaning(label))}", len(parts)) for label in labels]
     return list(parts), np.array([*merged, -1])[codes]
-
-
-def _binned(name: str, column: Column, edges: tuple[float, ...]) -> tuple[list[str], np.ndarray]:
-    return _bin_names(name, edges), np.searchsorted(edges, column.numbers(), side="right")
 
 
 def _bin_names(name: str, edges: tuple[float, ...]) -> list[str]:

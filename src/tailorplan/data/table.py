@@ -16,6 +16,7 @@ import numpy as np
 from tailorplan.data.cells import EXACT
 from tailorplan.data.column import Column
 from tailorplan.data.labels import INVISIBLE, listed, suggestion
+from tailorplan.data.precision import NARROW
 from tailorplan.errors import InputError
 
 
@@ -60,7 +61,7 @@ class Table(ABC):
         return column if self.decimal == "." else replace(column, decimal=self.decimal)
 
     def matrix(self, names: tuple[str, ...]) -> np.ndarray | None:
-        """These columns as floats (n, d), if they are at hand as such."""
+        """These columns (n, d), if they are at hand as numbers of one precision. It is not yet widened."""
         return None
 
     def find(self, name: str) -> str | None:
@@ -127,14 +128,16 @@ class ArrayTable(Table):
 
     def matrix(self, names: tuple[str, ...]) -> np.ndarray | None:
         plain = self._cells.dtype.kind in "biuf" and names == self.names
-        return self._cells.astype(float, copy=False) if plain else None
+        return self._cells if plain else None
 
 
 class MappingTable(Table):
     """Sequences by name. A single value stands for every row, so single values alone are one row."""
 
     def __init__(self, cells: Any, title: str = "The table") -> None:
-        self._cells = {str(name): value for name, value in cells.items()}
+        narrow = getattr(getattr(cells, "dtype", None), "type", None) in NARROW  # `items` would widen a row
+        items = list(zip(cells.keys(), cells.to_numpy(), strict=True) if narrow else cells.items())
+        self._cells = {str(name): value for name, value in items}
         lengths = {len(value) for value in self._cells.values() if _is_many(value)}
         if len(lengths) > 1:
             raise InputError(f"{title} has columns of different lengths: {listed(sorted(lengths))}.")
@@ -145,7 +148,7 @@ class MappingTable(Table):
                     f"{title}: the Series {name!r} and {other!r} have different indexes. To match their rows "
                     "by index, give a `pandas.DataFrame` of them. To go by position, give their `to_numpy()`."
                 )
-        super().__init__(title, [str(name) for name, _ in cells.items()], lengths.pop() if lengths else 1)
+        super().__init__(title, [str(name) for name, _ in items], lengths.pop() if lengths else 1)
 
     def _column(self, name: str, numeric: bool) -> Column:
         cells, place = self._cells[name], partial(self.place, name)
@@ -160,7 +163,7 @@ class MappingTable(Table):
     def matrix(self, names: tuple[str, ...]) -> np.ndarray | None:
         values = [self._cells.get(name) for name in names]
         plain = self.rows == 1 and all(isinstance(value, int | float | np.number) for value in values)
-        return np.array([values], float) if plain else None
+        return np.array([values], float) if plain and NARROW.isdisjoint(map(type, values)) else None
 
 
 class FrameTable(Table):
@@ -185,7 +188,9 @@ class FrameTable(Table):
 
         series, place = self._frame.get_column(self._keys[name]), partial(self.place, name)
         if series.dtype in (nw.Categorical, nw.Enum):
-            return replace(Column.of_objects(series.to_list(), place), categorical=True)
+            narrow = series.head(0).to_numpy().dtype.type in NARROW
+            labels = series.to_numpy() if narrow else series.to_list()
+            return replace(Column.of_objects(labels, place), categorical=True)
         if series.dtype == nw.Decimal or (series.dtype.is_integer() and series.null_count()):
             return Column.of_objects(series.to_list(), place)  # as floats, long ones would lose digits
         cells = series.to_numpy()
@@ -197,7 +202,10 @@ class FrameTable(Table):
             return None
         frame = self._frame if names == self.names else self._frame[:, [self.positions[n] for n in names]]
         cells = frame.to_native().to_numpy()
-        return np.ascontiguousarray(cells, float) if cells.dtype.kind in "biuf" else None
+        if cells.dtype.kind not in "biuf":
+            return None
+        mixed = {kind.type for kind in set(frame.to_native().dtypes.tolist())} - {cells.dtype.type}
+        return np.ascontiguousarray(cells) if NARROW.isdisjoint(mixed) else None
 
 
 def named_table(source: Any) -> Table | None:
@@ -229,10 +237,7 @@ def as_table(source: Any, names: tuple[str, ...]) -> Table:
         cells = np.asarray(() if source is None else source)
     except ValueError:
         raise InputError("The contexts' rows differ in length. Give each case the same columns.") from None
-    # NumPy has made text of any numbers and gaps, or has rounded long codes.
-    if cells.dtype.kind == "U" or (
-        cells is not source and cells.dtype.kind == "f" and (abs(cells) >= EXACT).any()
-    ):
+    if cells.dtype.kind == "U" or (cells is not source and _altered(cells, source)):
         cells = np.asarray(source, object)
     shape = cells.shape
     if cells.ndim < 2 and source is not None:
@@ -244,6 +249,16 @@ def as_table(source: Any, names: tuple[str, ...]) -> Table:
             f"found {'none' if source is None else f'shape {shape}'}."
         )
     return ArrayTable(cells[:, : len(names)], names)
+
+
+def _altered(cells: np.ndarray, source: Any) -> bool:
+    """Whether NumPy has rounded long codes, or widened singles, to give them the other cells' type."""
+    if cells.dtype.kind != "f":
+        return False
+    listed = cells.dtype == float and isinstance(source, list | tuple) and len(source) > 0
+    first = source[0] if listed and cells.ndim > 1 else source
+    narrow = listed and isinstance(first, list | tuple) and not NARROW.isdisjoint(map(type, first))
+    return narrow or bool((np.abs(cells).astype(float) >= EXACT).any())
 
 
 def _is_many(value: Any) -> bool:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailorplan._runtime.compiling import threads
+from tailorplan.data.precision import widened
 
 _TICKS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
@@ -81,13 +82,24 @@ def is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
 
 
+def cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The cells in another type. In a wider float, 0.3 stays 0.3."""
+    if (
+        pa.types.is_floating(cells.type)
+        and pa.types.is_floating(kind)
+        and kind.bit_width > cells.type.bit_width
+    ):
+        cells = from_numpy(widened(to_numpy(cells).filled(np.nan)))
+    return cells.cast(kind)
+
+
 def simplified(cells: pa.Array) -> pa.Array:
     """The cells in a type that DuckDB prints without loss, which for some is text."""
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return simplified(cells.dictionary_decode())
     if pa.types.is_float16(kind):
-        return cells.cast(pa.float32())
+        return cast(cells, pa.float32())
     if pa.types.is_duration(kind):
         ticks, digits = cells.cast(pa.int64()).to_pylist(), _TICKS[kind.unit]
         return from_numpy(np.array([t if t is None else _clock(t, digits) for t in ticks], object))
@@ -108,7 +120,7 @@ def as_text(cells: pa.Array) -> pa.Array:
 
 def replaced(cells: pa.Array, labels: Mapping[Any, str]) -> pa.Array:
     """The cells as text, with `labels` in place of those that have one."""
-    coded = cells.dictionary_encode()
+    coded = (cast(cells, pa.float64()) if pa.types.is_floating(cells.type) else cells).dictionary_encode()
     names = [labels.get(code, code) for code in coded.dictionary.to_pylist()]
     return from_numpy(np.array(names, object)).take(coded.indices)
 

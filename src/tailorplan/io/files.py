@@ -20,12 +20,13 @@ import pyarrow.compute as pc
 
 from tailorplan.data.cells import EXACT, GAP_WORDS, plain
 from tailorplan.data.column import Column
-from tailorplan.data.labels import unguarded
-from tailorplan.data.table import Table
+from tailorplan.data.labels import unguarded, whole
+from tailorplan.data.table import Table, folded
 from tailorplan.errors import InputError
 from tailorplan.io import arrow
 from tailorplan.io.formats import BY_SUFFIX, read_parquet, reader_of
 from tailorplan.io.formats.source import IF_UTF_16, Dialect, Request, Source
+from tailorplan.io.partitions import partition_of
 from tailorplan.io.spool import Stored, batch_rows, needing_room, spool
 
 FilePath = str | os.PathLike[str]
@@ -89,12 +90,14 @@ class FileTable(Table):
 
     def _column(self, name: str, numeric: bool) -> Column:
         j, place = self.positions[name], partial(self.place, name)
+        if fault := self.source.unusable.get(name):
+            raise InputError(f"{self.reordered(np.array(fault[:1])).place(name, 0)}: {fault[1]}")
         if pa.types.is_duration(kind := self._stored[j].type):
             ticks = arrow.to_numpy(self.cells(j).cast(pa.int64()))
             return Column.of(np.ma.filled(ticks.astype(f"m8[{kind.unit}]"), np.timedelta64("NaT")), place)
         cells = arrow.simplified(self.cells(j))
         if labels := self.source.labels.get(name):
-            coded = {label: code for code, label in labels.items() if not isinstance(code, str)}
+            coded = {label: whole(code) for code, label in labels.items()}
             return Column(*_coded(cells), place, coded=coded)
         if arrow.is_number(cells.type):
             return Column.of(_filled(arrow.to_numpy(cells)) if numeric else arrow.to_numpy(cells), place)
@@ -123,10 +126,12 @@ def open_file(
     dialect: Dialect,
     expected: Sequence[str],
     optional: Sequence[str] = (),
+    root: Path | None = None,
 ) -> Iterator[FileTable]:
     """Read a file, or several as one table. The header is the row with most of the names or globs `expected`.
 
     A row of empty cells is left out, unless every column is one of the `optional` ones.
+    For files under a folder `root`, a subfolder such as 'site=north' is a column that is not written back.
     """
     request = Request(dialect, expected, optional)
     with spool() as file, ExitStack() as sources:
@@ -138,7 +143,14 @@ def open_file(
                 for batch in source.batches:
                     for column, cells in zip(stored, batch, strict=True):
                         column.append(cells)
-            tables.append(FileTable(f"{each}{source.part}", replace(source, batches=()), stored, dialect))
+                names = list(source.names or source.schema.names)
+                for name, value in partition_of(Path(each), root).items() if root and stored else ():
+                    if folded(name) not in map(folded, names):
+                        names.append(name)
+                        stored.append(Stored(file, pa.string()))
+                        stored[-1].append(pa.repeat(pa.scalar(value, pa.string()), len(stored[0])))
+            source = replace(source, batches=(), names=names)
+            tables.append(FileTable(f"{each}{source.part}", source, stored, dialect))
             if not isinstance(path, str | os.PathLike):
                 sources.close()
         yield tables[0] if len(tables) == 1 else _joined(tables, dialect)
@@ -161,12 +173,13 @@ def _reading(path: FilePath, dialect: Dialect) -> Iterator[None]:
 def _joined(tables: list[FileTable], dialect: Dialect) -> FileTable:
     """One table after another. A column that a table lacks is empty there."""
     try:
-        schema = pa.unify_schemas([table.source.schema for table in tables], promote_options="permissive")
+        fields = (zip(table.names, (each.type for each in table._stored), strict=True) for table in tables)
+        schema = pa.unify_schemas([pa.schema(list(each)) for each in fields], promote_options="permissive")
         stored = [Stored(tables[0]._stored[0].file, kind) for kind in schema.types]
         for table in tables:
             for column, name in zip(stored, schema.names, strict=True):
                 j = table.positions.get(name)
-                column.append((pa.nulls(len(table)) if j is None else table.cells(j)).cast(column.type))
+                column.append(arrow.cast(pa.nulls(len(table)) if j is None else table.cells(j), column.type))
     except pa.ArrowException as error:
         raise InputError(
             f"The files' columns do not fit together: {error}. Give each column one type."
@@ -184,7 +197,7 @@ def _coded(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 def _filled(numbers: np.ma.MaskedArray) -> np.ndarray:
     """As floats with NaN for gaps, unless that would lose digits."""
-    floats = np.ma.filled(numbers.astype(float), np.nan)
+    floats = np.ma.filled(numbers if numbers.dtype.kind == "f" else numbers.astype(float), np.nan)
     return numbers if numbers.dtype.kind in "iu" and (np.abs(floats) >= EXACT).any() else floats
 
 

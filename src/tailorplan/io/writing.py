@@ -1,6 +1,6 @@
 """Write a table atomically: new columns alone, or with those of a file."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -23,10 +23,14 @@ _BLOCK_ROWS = 250_000
 
 
 class Writer(ExitStack):
-    """A context that gathers new columns block by block, and writes them after those of `table`."""
+    """A context that gathers new columns block by block, and writes them after those of `table`.
 
-    def __init__(self, table: FileTable | None = None) -> None:
+    The file is closed to those who may not read the files `sources`.
+    """
+
+    def __init__(self, table: FileTable | None = None, sources: Sequence[Path] = ()) -> None:
         super().__init__()
+        self._sources = sources
         self._table, self._file = table, self.enter_context(spool())
         self._new: dict[str, Stored] = {}
 
@@ -60,7 +64,7 @@ class Writer(ExitStack):
                 columns[key] = _merged(columns[key], self._new[name], table)
             else:
                 columns[key] = Output(columns[key].name if key in columns else name, self._new[name].read)
-        with replacing(path) as scratch:
+        with replacing(path, self._sources) as scratch:
             if is_parquet(path):
                 write_parquet(scratch, list(columns.values()), rows, table)
             else:
@@ -73,11 +77,11 @@ def check_output(path: FilePath) -> None:
         raise InputError(f"Cannot write a table to {path}. Use a name that ends in .csv, .tsv or .parquet.")
 
 
-def write_columns(path: FilePath, columns: Mapping[str, np.ndarray]) -> None:
-    """Write arrays of equal length as a table."""
+def write_columns(path: FilePath, columns: Mapping[str, np.ndarray], sources: Sequence[Path] = ()) -> None:
+    """Write arrays of equal length as a table, as private as the files `sources`."""
     check_output(path)
     columns = {name: _narrowed(cells) for name, cells in columns.items()}
-    with Writer() as writer:
+    with Writer(sources=sources) as writer:
         for first in range(0, max(1, *map(len, columns.values())), _BLOCK_ROWS):
             writer.append({name: cells[first : first + _BLOCK_ROWS] for name, cells in columns.items()})
         writer.write(path)
@@ -105,7 +109,8 @@ def _merged(old: Output, new: Stored, table: FileTable) -> Output:
 
     def holds(kind: pa.DataType, read: Read) -> bool:
         with suppress(pa.ArrowException):
-            return all((cells := read(*each)).cast(kind).cast(cells.type).equals(cells) for each in ranges)
+            parts = (read(*each) for each in ranges)
+            return all(arrow.cast(arrow.cast(cells, kind), cells.type).equals(cells) for cells in parts)
         return False
 
     own = old.read(0, 0).type
@@ -122,6 +127,6 @@ def _merged(old: Output, new: Stored, table: FileTable) -> Output:
             parts[0] = pc.replace_substring(parts[0], ".", table.decimal)
         elif text:
             parts[0] = guarded(parts[0], again=True)
-        return pc.coalesce(*(cells.cast(kind) for cells in parts))
+        return pc.coalesce(*(arrow.cast(cells, kind) for cells in parts))
 
     return Output(old.name, read, old.position if kind == own else None)

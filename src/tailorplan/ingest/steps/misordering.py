@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from tailorplan.data.column import Column
 from tailorplan.data.table import Table, words_of
 from tailorplan.errors import InputError
 from tailorplan.ingest.steps.parsing import Times, date_formats, read_times
@@ -40,7 +39,7 @@ def misordered(table: Table, case: np.ndarray, names: Iterable[str], measured: C
     found: list[tuple[int, bool, str]] = []  # the sign, whether it rises within every case, and the column
     for name in dict.fromkeys(timely + names[:_MOST_UNNAMED] if within.any() else ()):
         is_amount = name in measured or _AMOUNT.search(words[name])
-        for times in _readings(table.column(name)):
+        for times in _readings(table, name):
             is_time = times.kind == "dates" or _ONLY_TIME.fullmatch(words[name])
             moves = np.diff(times.values[listed])[within]
             intervals = np.diff(times.values[np.lexsort((times.values, case))])[within]
@@ -67,8 +66,12 @@ def _is_schedule(values: np.ndarray, intervals: np.ndarray, longest: int) -> boo
     return bool((intervals == intervals[0]).all()) or len(np.unique(values)) == longest
 
 
-def _readings(column: Column) -> Iterator[Times]:
+def _readings(table: Table, name: str) -> Iterator[Times]:
     """Each way in which a column can be read as steps."""
+    try:
+        column = table.column(name)
+    except InputError:  # nobody asked for it
+        return
     first = column[int(column.gaps().argmin())]
     for date_format in (None, *(date_formats([first]) if isinstance(first, str) else ())):
         with suppress(InputError):

@@ -16,6 +16,8 @@ YEARS = 1900, 2200
 """The first and last numbers that may be years."""
 
 _DAY = 86_400
+_ISO = re.compile(r"\d{4}-\d\d-\d\d($|[T ])")
+_LEVEL = 1e-3  # of the test for days and months that were swapped
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
     r"(?P<name>jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sept?(ember)?"
@@ -93,7 +95,7 @@ def read_times(column: Column, date_format: str | None = None) -> Times:
         if (numbers := read(texts)) is not None:
             values[filled] = np.array(numbers, float)[codes]
             return Times(values, kind)
-    days = np.array([seconds(_padded(str(label), date_format), date_format) for label in found])[codes] / _DAY
+    days = _dates(column, [str(label) for label in found], date_format)[codes] / _DAY
     expected = f"a date in the form {date_format!r}" if date_format else _EXPECTED
     column.require(~np.isnan(days), expected, _ADVICE)
     values[filled] = days
@@ -137,6 +139,35 @@ def as_dates(days: np.ndarray) -> np.ndarray:
 def _is_numeric(column: Column) -> bool:
     """Mostly numbers, and no 'baseline' among them."""
     return column.is_numeric() and not any(str(value).casefold() in _BEFORE for value in column.values)
+
+
+def _dates(column: Column, texts: list[str], date_format: str | None) -> np.ndarray:
+    """In seconds. `date_format` is for the dates that were typed; a file's own come in ISO 8601."""
+    moments = np.array([seconds(_padded(text, date_format), date_format) for text in texts])
+    typed = [texts[i] for i in np.flatnonzero(~np.isnan(moments))]
+    own = [i for i in np.flatnonzero(np.isnan(moments)) if _ISO.match(texts[i])] if date_format else []
+    moments[own] = [seconds(texts[i], None) for i in own]
+    if typed and own and not np.isnan(moments).any() and _half_converted(moments, np.array(own)):
+        column.fail(
+            -1,
+            f"every date cell, such as {texts[own[0]]}, has a day up to 12, and every date left as text, "
+            f"such as {typed[0]}, a later one. The spreadsheet seems to have swapped days and months. "
+            "Import the column again as text, or write all its dates like 2024-01-31.",
+        )
+    return moments
+
+
+def _half_converted(moments: np.ndarray, own: np.ndarray) -> bool:
+    """Whether the dates at `own` are just those that fit with day and month swapped, beyond chance."""
+    days = (moments // _DAY).astype("datetime64[D]")
+    months = days.astype("datetime64[M]")
+    day, month = (days - months).astype(int), months.astype(int)
+    if not np.array_equal(np.flatnonzero(day < 12), own):
+        return False
+    swapped, typed = (month - month % 12 + day)[own], month[day >= 12]
+    fits = within(swapped, typed.min() - 1, typed.max() + 1) and (swapped != month[own]).any()
+    chance = np.where(np.unique(month * 31 + day) % 31 < 12, 12 / 30, 18 / 30).prod()
+    return bool(fits and chance < _LEVEL)
 
 
 def _padded(text: str, date_format: str | None) -> str:

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from fnmatch import translate
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
-from tailorplan.data.cells import EXACT, number
+from tailorplan.data.cells import EXACT, GAP_WORDS, is_value, number
 from tailorplan.data.table import folded
 from tailorplan.errors import InputError, whole_number
 
@@ -94,13 +96,35 @@ class Source:
     untyped: bool = False  # text may stand for a number, and may have a spreadsheet's guard
     doubt: Callable[[pa.Array], int | None] = lambda cells: None  # a row whose point may group thousands
     labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)  # {column: {code: value label}}
+    unusable: Mapping[str, tuple[int, str]] = field(default_factory=dict)  # {column: (a row, its fault)}
+    notes: tuple[str, ...] = ()  # on what was not taken as it stands
 
     @classmethod
     def of(cls, columns: Iterable[tuple[str, Sequence[Any]]], dialect: Dialect, **fields: Any) -> "Source":
-        """From names and lists of Python values."""
+        """From names, and lists of Python values or arrays of floats."""
         named = [(name, _array(cells, dialect.decimal or ".")) for name, cells in columns]
         schema = pa.schema([(name, cells.type) for name, cells in named])
         return cls(schema, [[cells for _, cells in named]], **fields)
+
+
+def is_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether the row under a header describes the columns, as 'years' and 'kg' do, and is no case.
+
+    It has no number or date, and no label that a case has or could have. It has words above numbers, and
+    differs from all the cases in a second column too.
+    """
+    worded, odd = False, 0
+    for cell, column in zip(map(str.strip, row), zip_longest(*below, fillvalue=""), strict=False):
+        filled = [text for text in map(str.strip, column) if text and text not in GAP_WORDS]
+        if not cell or cell in GAP_WORDS:
+            odd += len(filled) == len(column)
+        elif is_value(cell) or cell in filled:
+            return False
+        elif 2 * sum(map(is_value, filled)) > len(filled):
+            worded, odd = True, odd + 1
+        elif cell[0].isalnum() and len(set(filled)) == len(filled) > 0:  # one more id
+            return False
+    return worded and odd > 1
 
 
 def suffix_of(path: Path) -> str:
@@ -131,6 +155,8 @@ def from_extra(module: str, path: Path) -> ModuleType:
 
 def _array(cells: Sequence[Any], decimal: str) -> pa.Array:
     """A column in its values' type, or as text where they have several. Whole numbers are integers."""
+    if isinstance(cells, np.ndarray):
+        return pa.array(cells, mask=np.isnan(cells))
     cells = [_tidied(cell) for cell in cells]
     kinds = set(map(type, cells)) - {type(None)}
     if len(kinds) == 1 and kinds <= {bool, float, str, date, datetime, time, timedelta}:

@@ -19,7 +19,7 @@ from tailorplan.data.cells import THOUSANDS
 from tailorplan.data.labels import INVISIBLE, unguarded
 from tailorplan.errors import InputError
 from tailorplan.io.arrow import database, literal, to_numpy
-from tailorplan.io.formats.source import HEAD_LINES, IF_UTF_16, Request, Source, empty, open_text
+from tailorplan.io.formats.source import HEAD_LINES, IF_UTF_16, Request, Source, empty, is_units, open_text
 from tailorplan.io.spool import batch_rows
 
 MAX_ROW_BYTES = 8_000_000
@@ -41,6 +41,10 @@ def read_text(path: Path, request: Request) -> Iterator[Source]:
             lines = chain([first], head[skip + 1 :], file)
             reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
             names = [unguarded(name.strip()) for name in next(reader)]
+            above, notes = skip + reader.line_num, list[str]()
+            if _starts_with_units(head[above:], delimiter):
+                next(reader)
+                notes.append(f"{path}: line {above + 1} was taken for a row of units, and left out.")
             body.writelines(_with_one_line_end(lines, delimiter))
         rows = _Rows(body, delimiter, len(names), skip + reader.line_num, request.keeps_empty_rows(names))
         written = [_COMMENT * (first != head[skip] and delimiter != " ") + names[0], *names[1:]]
@@ -57,6 +61,7 @@ def read_text(path: Path, request: Request) -> Iterator[Source]:
             delimiter=delimiter,
             header_in_doubt=not request.found(names),
             untyped=True,
+            notes=tuple(notes),
             doubt=partial(_grouped, points) if delimiter != "," and not dialect.decimal else Source.doubt,
         )
 
@@ -88,6 +93,13 @@ def _split(lines: list[str], delimiter: str) -> list[str]:
     with suppress(csv.Error):  # a cell too long to be a name
         return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
     return []
+
+
+def _starts_with_units(lines: list[str], delimiter: str) -> bool:
+    with suppress(csv.Error):
+        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+        return bool(rows) and is_units(rows[0], list(filter(any, rows[1:])))
+    return False
 
 
 def _uncommented(line: str, delimiter: str, request: Request) -> str:
