@@ -1,7 +1,7 @@
 """A tree as one SQL expression over the user's own table."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from itertools import pairwise, product
 from math import prod
 
@@ -9,11 +9,12 @@ import numpy as np
 
 from tailorplan.data.column import LARGEST, as_column
 from tailorplan.data.rules import PastRule
-from tailorplan.data.schema import Schema
+from tailorplan.data.schema import Schema, by_step
 from tailorplan.data.state_rule import StateRule
 from tailorplan.errors import InputError
 from tailorplan.explaining.branches import Branches, Leaf, Path
 from tailorplan.explaining.questions import Question
+from tailorplan.explaining.sql_rows import LongRow, Row, WideRow
 from tailorplan.explaining.sql_text import (
     Test,
     above,
@@ -21,35 +22,41 @@ from tailorplan.explaining.sql_text import (
     among,
     any_of,
     case,
-    identifier,
+    either,
+    is_gap,
     is_true,
     literals,
     negated,
 )
-from tailorplan.explaining.wording import figure
 
 _MOST_COMBINATIONS = 20_000
+_UNSEEN = "\0"  # no category that SQL can hold
 
 
-def expression(schema: Schema, branches: Branches) -> str:
-    """For a table with a row for each case and step, or for a wide one the action at its next open step."""
+def expression(schema: Schema, branches: Branches, alone: bool = False) -> str:
+    """For a table with a row for each case and step, or for a wide one the action at its next open step.
+
+    alone: each case has one row in the table.
+    """
     if schema.masks:
         raise InputError(
             "This tree keeps to action masks that were learned from a simulator, which SQL cannot express. "
             "Use its `act` or `decide`."
         )
     if not schema.wide:
-        return _Row(schema, branches).action("")
-    rows = [_Row(schema, branches, step) for step in range(schema.space.horizon)]
-    awaited = [f"{row.column(schema.names.action)} IS NULL" for row in rows[:-1]]
-    return case(zip([*awaited, True], (row.action("  ") for row in rows), strict=True))
+        return _Decision(LongRow(schema, alone), branches).action("")
+    listed = len(by_step(schema.wide, schema.names.action))
+    rows = [WideRow(schema, step) for step in range(listed if schema.ongoing else schema.space.horizon)]
+    begun = [True, *(negated(row.awaits_action) for row in rows[:-1])]
+    actions = [_Decision(row, branches).action("  ") for row in rows]
+    return case(zip(reversed(begun), reversed(actions), strict=True))
 
 
-@dataclass(frozen=True)
-class _Row:
-    schema: Schema
-    branches: Branches
-    step: int | None = None  # in a wide table, the one whose columns are read
+class _Decision:
+    """The tree's action at one row."""
+
+    def __init__(self, row: Row, branches: Branches) -> None:
+        self.row, self.schema, self.branches = row, row.schema, branches
 
     def action(self, indent: str) -> str:
         """A leaf comes after every leaf to the yes side of it, so its test needs only the yes answers."""
@@ -57,29 +64,34 @@ class _Row:
             (all_of(self._says_yes(q) for q, answer in path if answer), self._first_open(leaf, path, indent))
             for leaf, path in reversed(list(self.branches.leaves()))
         ]
-        return case(tests, indent)
-
-    def column(self, name: str, step: int | None = None) -> str:
-        by_step, step = dict(self.schema.wide).get(name), self.step if step is None else step
-        if by_step is None or step is None:
-            return identifier(name)
-        return "NULL" if (own := by_step[step]) is None else identifier(own)
+        space = self.schema.space
+        over = bool(space.terminal) and self._in_states(space.is_terminal)
+        return case([(any_of([over, self.row.idle, *self.row.unreadable]), "NULL"), *tests], indent)
 
     def _says_yes(self, question: Question) -> Test:
-        axis = question.axis
-        own_column = self.step is None and not (
-            self.schema.state_rule if axis.part == "state" else self.schema.clock
-        )
-        if axis.part in ("state", "step") and axis.kind == "number" and own_column:
-            return f"CAST({self.column(axis.name)} AS DOUBLE PRECISION) > {figure(question.threshold)}"
+        axis, row = question.axis, self.row
         if axis.part in ("state", "step"):
             return (self._in_states if axis.part == "state" else self._at_steps)(question.by_label())
-        column = self.column(axis.name)
+        test: Callable[[str], Test]
         if axis.kind == "category":
-            return among(column, [axis.labels[level] for level in question.levels], axis.labels)
-        if axis.kind == "binary":
-            return any_of([question.threshold < 1 and is_true(column), question.gap and f"{column} IS NULL"])
-        return above(column, question.threshold, question.gap)
+            test = partial(self._in_levels, question)
+        elif question.threshold >= (1 if axis.kind == "binary" else LARGEST):
+            test = _never
+        else:
+            test = is_true if axis.kind == "binary" else partial(above, threshold=question.threshold)
+        if axis.kind == "number":
+            row.expect_numbers(axis.name)
+        if axis.part == "contexts":
+            return row.fixed(axis.name, test, question.gap, axis.labels)
+        return either(is_gap(cell := row.cell(axis.name), axis.labels), question.gap, test(cell))
+
+    def _in_levels(self, question: Question, cell: str) -> Test:
+        """A context's unseen category is encoded as the levels' shares, and so as a level that has all."""
+        axis = question.axis
+        shares = next((f.typical for f in self.schema.encoder.features if f.name == axis.name), None)
+        if axis.part == "contexts" and shares and any(shares[level] == 1 for level in question.levels):
+            return True
+        return among(cell, [axis.labels[level] for level in question.levels], axis.labels)
 
     def _first_open(self, leaf: Leaf, path: Path, indent: str) -> str:
         """The leaf's best action that is permitted and tried, or else permitted."""
@@ -99,43 +111,23 @@ class _Row:
         return case(tests.items(), indent + "    ")
 
     def _rules(self, action: int) -> Test:
-        schema = self.schema
-        eligible = [is_true(self.column(name)) for a, name in schema.eligibility_columns if a == action]
-        return all_of(
-            [*eligible, *(negated(self._closes(r)) for r in schema.past_rules if r.action == action)]
-        )
+        schema, row = self.schema, self.row
+        fixed = [row.fixed(name, is_true, False) for a, name in schema.eligibility if a == action]
+        changing = schema.eligibility_columns[len(schema.eligibility) :]
+        eligible = [is_true(row.cell(name)) for a, name in changing if a == action]
+        closed = [self._closes(rule) for rule in schema.past_rules if rule.action == action]
+        return all_of([*fixed, *eligible, *map(negated, closed)])
 
     def _closes(self, rule: PastRule) -> Test:
         name, actions = self.schema.names.action, self.schema.space.actions
-
-        def had(step: int | None = None) -> str:
-            test = among(self.column(name, step), [actions[rule.after]], actions)
-            return f"CASE WHEN {test} THEN 1 ELSE 0 END"
-
-        if self.step is None:
-            times = f"SUM({had()}) OVER ({self._window} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
-            last = f"LAG({had()}) OVER ({self._window})"
-        elif self.step:
-            times, last = " + ".join(map(had, range(self.step))), had(self.step - 1)
-        else:
-            return False
-        return all_of([f"{times} >= {rule.times}", rule.running is None or f"{last} = {int(rule.running)}"])
-
-    @property
-    def _window(self) -> str:
-        names = self.schema.names
-        return f"PARTITION BY {identifier(names.episode)} ORDER BY {identifier(names.step)}"
+        had = partial(among, labels=[actions[rule.after]], known=actions)
+        other = partial(among, labels=actions[: rule.after] + actions[rule.after + 1 :], known=actions)
+        last = rule.running is None or self.row.last(name, had if rule.running else other)
+        return all_of([self.row.earlier(name, had, rule.times), last])
 
     def _at_steps(self, chosen: np.ndarray, possible: np.ndarray | None = None) -> Test:
-        if self.step is not None:
-            return bool(chosen[self.step])
-        if (known := _settled(chosen, possible)) is not None:
-            return known
-        if self.schema.clock is not None:
-            places = ", ".join(map(str, np.flatnonzero(chosen) + 1))
-            return f"ROW_NUMBER() OVER ({self._window}) IN ({places})"
-        labels = self.schema.space.step_labels(np.arange(len(chosen)))
-        return among(self.column(self.schema.names.step), labels[chosen].tolist(), labels.tolist())
+        known = _settled(chosen, possible)
+        return self.row.at_steps(chosen) if known is None else known
 
     def _in_states(self, chosen: np.ndarray, possible: np.ndarray | None = None) -> Test:
         space = self.schema.space
@@ -144,9 +136,9 @@ class _Row:
         if self.schema.state_rule is not None:
             states, tests = self._combinations
             return _within(chosen[states], tests)
-        if (column := self.column(self.schema.names.state)) == "NULL":
-            return bool(chosen[space.state_index(space.start)[0]])
-        return among(column, space.state_labels[chosen].tolist(), space.states)
+        cell = self.row.cell(self.schema.names.state)
+        self.row.expect(among(cell, space.states, space.states))
+        return among(cell, space.state_labels[chosen].tolist(), space.states)
 
     @cached_property
     def _combinations(self) -> tuple[np.ndarray, list[list[Test]]]:
@@ -155,14 +147,18 @@ class _Row:
         written = {part for state in space.states for part in str(state).split(" & ")}
         names, tests = [], list[list[Test]]()
         for name, edges in zip(rule.columns, rule.edges, strict=True):
-            column = self.column(name)
+            gap = is_gap(column := self.row.cell(name))
             cells: list = sorted(p.removeprefix(f"{name}=") for p in written if p.startswith(f"{name}="))
             if edges is None:
-                tests.append([*(among(column, [cell], cells) for cell in cells), f"{column} IS NULL"])
+                unseen = negated(any_of([gap, among(column, cells, cells)]))
+                tests.append([*(among(column, [cell], cells) for cell in cells), unseen, gap])
+                cells.append(_UNSEEN)
             else:
-                cells, bounds = [-LARGEST, *edges], pairwise([-LARGEST, *edges, LARGEST])
-                bins = [f"{column} >= {figure(low)} AND {column} < {figure(high)}" for low, high in bounds]
-                tests.append([*bins, above(column, LARGEST, True)])
+                self.row.expect_numbers(name)
+                reaches = [True, *(above(column, edge, inclusive=True) for edge in edges), False]
+                bins = [either(gap, False, all_of([low, negated(high)])) for low, high in pairwise(reaches)]
+                tests.append([*bins, gap])
+                cells = [-LARGEST, *edges]
             parts = StateRule((name,), (edges,)).apply([as_column([*cells, None], name)])
             names.append([parts[row] for row in range(len(parts))])
         if (count := prod(map(len, names))) > _MOST_COMBINATIONS:
@@ -172,6 +168,10 @@ class _Row:
             )
         states = rule.locate(as_column(list(map(" & ".join, product(*names))), "The state"), space)[0]
         return states.reshape(list(map(len, names))), tests
+
+
+def _never(cell: str) -> Test:
+    return False
 
 
 def _settled(chosen: np.ndarray, possible: np.ndarray | None) -> bool | None:

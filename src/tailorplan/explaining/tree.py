@@ -99,16 +99,19 @@ class Tree(Displayed):
         ]
         return Table(("If", "Then", "Decisions", "Agreement"), rows)
 
-    def to_sql(self) -> str:
+    def to_sql(self, *, alone: bool = False) -> str:
         """The tree as one `CASE` expression over the log's own columns, which gives each row's action.
 
-        It decides as `act` does in SQLite, DuckDB and PostgreSQL, with NULL for a missing value. Labels and
-        column names are quoted, so they stay text. It is NULL for a row that may get no action.
+        It decides as `act` does in SQLite, DuckDB and PostgreSQL. Labels and column names are quoted, so they
+        stay text. It is NULL for a row that has nothing to decide, may get no action, or cannot be read.
+
+        Args:
+            alone: The table has one row for each case, with its whole context, so it needs no ids.
 
         Returns:
             The expression, for `SELECT *, {expression} AS action FROM cases`.
         """
-        return sql.expression(self._schema, self._learned)
+        return sql.expression(self._schema, self._learned, alone)
 
     def action_table(self, contexts: Any) -> np.ndarray:
         """(n, H, S) each case's action at every step and state, as a position in `actions`; -1 for none."""
