@@ -91,6 +91,15 @@ def test_no_transition_joins_two_episodes_of_a_vector_environment(kind, mode):
     assert_true_to_the_ladder(log, 100)
 
 
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_no_autoreset_is_logged_as_a_step_without_shared_memory(mode):
+    env = AsyncVectorEnv([Ladder] * 3, autoreset_mode=mode, shared_memory=False)
+    logs = [gather(env, 100) for _ in range(2)]  # the second finds the first's autoresets pending
+    env.close()
+    for log in logs:
+        assert_true_to_the_ladder(log, 100)
+
+
 def largest_group(env, n=200):
     sizes = []
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from tailorplan.environments.batched import Outcome, Start
@@ -128,13 +128,21 @@ class Vector(Adapter):
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._running = np.arange(env.num_envs)
         self._filler = np.zeros(env.num_envs, np.int64)
+        # Without shared memory, a worker of Gymnasium's keeps its pending autoreset through a `reset`.
+        unshared = isinstance(env.unwrapped, AsyncVectorEnv) and not env.unwrapped.shared_memory
+        self._keeps_autoresets = unshared and self._mode == AutoresetMode.NEXT_STEP
+        self._over: np.ndarray | None = None  # the sub-environments whose last step ended an episode
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a vector environment may own processes, and spreads its own work")
 
     def reset(self, n: int, rng: np.random.Generator) -> Start:
         seed = None if rng is self._rng else int(rng.integers(_SEEDS - self._env.num_envs))
-        self._rng, self._running = rng, rng.permutation(self._env.num_envs)[:n]
+        order = rng.permutation(self._env.num_envs)
+        self._rng, self._running = (
+            rng,
+            (order[self._ready(seed)[order]] if self._keeps_autoresets else order)[:n],
+        )
         seen, masks = self._split(*self._env.reset(seed=seed))
         return self._start([seen[i] for i in self._running], [masks[i] for i in self._running])
 
@@ -143,7 +151,7 @@ class Vector(Adapter):
         chosen[running] = actions
         observations, rewards, terminated, truncated, info = self._env.step(chosen + self._first_action)
         seen, masks = self._split(observations, info)
-        over = terminated | truncated
+        over = self._over = terminated | truncated
         if self._mode == AutoresetMode.SAME_STEP:
             infos = _listed(info, self._env)
             seen = [infos[i]["final_obs"] if over[i] else one for i, one in enumerate(seen)]
@@ -153,6 +161,21 @@ class Vector(Adapter):
         if self._mode == AutoresetMode.DISABLED and over.any():
             self._split(*self._env.reset(options={"reset_mask": over}))
         return outcome
+
+    def _ready(self, seed: int | None) -> np.ndarray:
+        """(k,) the sub-environments with no autoreset pending, once a filler step has spent those due."""
+
+        def ended_by_filler() -> np.ndarray:
+            observations, _, terminated, truncated, info = self._env.step(self._filler + self._first_action)
+            self._split(observations, info)
+            return terminated | truncated
+
+        if self._over is None:  # only a step tells what an earlier use has left pending
+            self._split(*self._env.reset(seed=seed))
+            self._over = ended_by_filler()
+        if self._over.any():
+            self._over = ended_by_filler()
+        return ~self._over
 
     def _split(self, observations: Any, info: Any) -> tuple[list[Any], list[Any]]:
         """Each sub-environment's observation and mask. Its filler becomes an action that the mask opens."""
