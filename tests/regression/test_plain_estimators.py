@@ -1,9 +1,12 @@
 """Common estimators become plain arrays that answer as they do; the rest name the release that they need."""
 
+import io
+import zipfile
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy
 import sklearn
 from sklearn import clone, ensemble, linear_model
 from sklearn import preprocessing as pre
@@ -102,6 +105,27 @@ def test_any_other_estimator_is_checked_under_another_release(monkeypatch):
         monkeypatch.setattr(linear_model.Ridge, "predict", changed)
         with pytest.raises(tp.InputError, match=f"pip install scikit-learn=={release}"):
             FittedEstimator.from_saved(dict(saved))
+
+
+def test_another_release_of_scipy_is_named_too(monkeypatch):
+    saved, release = FittedEstimator.fit(SPLINES, X, Y, 0).to_saved(), scipy.__version__
+    monkeypatch.setattr(scipy, "__version__", "9.9.9")
+    monkeypatch.setattr(linear_model.Ridge, "predict", lambda self, x: np.zeros(len(x)))
+    with pytest.raises(tp.InputError, match=f"pip install scipy=={release}"):
+        FittedEstimator.from_saved(saved)
+
+
+@pytest.mark.parametrize("extrapolation", ["constant", "linear", "continue", "periodic"])
+@pytest.mark.parametrize("code", [[], [pre.FunctionTransformer(np.fliplr)]], ids=["data", "pickle"])
+def test_a_spline_is_saved_without_scipys_private_state(extrapolation, code):
+    template = make_pipeline(*code, pre.SplineTransformer(extrapolation=extrapolation), RIDGE)
+    saved = (before := FittedEstimator.fit(template, X, Y, 0)).to_saved(allow_pickle=True)
+    data = saved["data"].tobytes()
+    text = data if code else zipfile.ZipFile(io.BytesIO(data)).read("schema.json")
+    assert saved["pickled"] == bool(code)
+    assert not [word for word in (b"_asarray", b"_BSpline", b"tailorplan") if word in text]
+    loaded = FittedEstimator.from_saved(saved, allow_pickle=True)
+    np.testing.assert_allclose(loaded.predict(FRESH), before.predict(FRESH))
 
 
 def test_a_common_estimator_in_the_first_format_needs_no_particular_release(monkeypatch):

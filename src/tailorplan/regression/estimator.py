@@ -12,7 +12,7 @@ from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
 from tailorplan.regression.from_sklearn import as_chain
 from tailorplan.regression.plain import Chain
-from tailorplan.regression.saving import check_consent, from_bytes, needing_its_release, to_bytes
+from tailorplan.regression.saving import check_consent, from_bytes, needing_its_releases, releases, to_bytes
 
 _CHECKED_ROWS = 64
 
@@ -82,7 +82,7 @@ class FittedEstimator:
         data, pickled = to_bytes(self.estimator, name, self.n_rows, allow_rows, allow_pickle)
         with suppress(InputError):  # made-up rows may lie outside its domain
             fields |= {"answers": self._answer(_probe(self.width)), "width": self.width} if self.width else {}
-        return fields | {"data": np.frombuffer(data, np.uint8), "pickled": pickled}
+        return fields | {"data": np.frombuffer(data, np.uint8), "pickled": pickled, "releases": releases()}
 
     @classmethod
     def from_saved(
@@ -92,7 +92,7 @@ class FittedEstimator:
             return cls(fields.pop("chain"), **fields)
         data, pickled = fields.pop("data").tobytes(), fields.pop("pickled")
         check_consent(pickled, allow_pickle)
-        with needing_its_release(data, pickled) as same_release:
+        with needing_its_releases(data, pickled, fields.pop("releases", {})) as same_release:
             estimator = from_bytes(data, pickled)
             if "classes" not in fields and is_classifier(estimator):
                 fields["classes"] = estimator.classes_  # earlier releases left gaps in them

@@ -5,17 +5,20 @@ import pickle
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
+from tailorplan.regression import splines
 
 # scikit-learn puts its release into every estimator's state.
 _RELEASE = re.compile(rb"_sklearn_version.*?(\d+\.\d+(?:\.\d+)?(?:\.?(?:dev|rc|post)\d+)?)", re.S)
+_LIBRARIES = {"scikit-learn": "sklearn", "scipy": "scipy", "numpy": "numpy", "skops": "skops"}
 _TREE = "sklearn.tree._tree.Tree"
 _BOOSTED_TREE = "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
 # What skops does not trust by itself, and we do: trees, which `_check_trees` vets, plain records
@@ -24,8 +27,8 @@ _TRUSTED = [
     _TREE,
     _BOOSTED_TREE,
     "numpy.dtype",
-    "scipy._lib.array_api_compat.numpy._aliases.asarray",
-    "scipy.interpolate._bsplines.BSpline",
+    "numpy.asarray",
+    ".".join(splines.STAND_IN),
     "sklearn._loss.loss.HalfTweedieLoss",
     "sklearn._loss.loss.HalfTweedieLossIdentity",
     "sklearn.calibration._CalibratedClassifier",
@@ -69,7 +72,7 @@ def to_bytes(
             f"The oracle {name} cannot be saved ({error}). Define its classes and functions at the top "
             "level of a module, with no lambdas."
         ) from error
-    data, obstacle = _as_data(estimator)
+    data, obstacle = _as_data(splines.with_stand_ins(estimator, objects))
     needs = {}
     if not allow_rows and any(_keeps_rows(found, n_rows) for found in objects):
         needs["allow_rows=True"] = "it keeps rows of the log, which whoever has the file could read"
@@ -83,7 +86,7 @@ def to_bytes(
             f"`policy.save(path, {', '.join(needs)})`. Linear models, trees, forests, boosting and the "
             "default oracle need no such option."
         )
-    return (pickle.dumps(estimator), True) if obstacle else (data, False)
+    return (splines.pickled(estimator), True) if obstacle else (data, False)
 
 
 def check_consent(pickled: bool, allow_pickle: bool) -> None:
@@ -98,26 +101,34 @@ def from_bytes(data: bytes, pickled: bool) -> Any:
     if not pickled:
         import skops.io
 
-        estimator = skops.io.loads(data, trusted=_TRUSTED)
+        estimator = skops.io.loads(splines.for_reading(data), trusted=_TRUSTED)
         _check_trees(estimator)
         return estimator
     try:
-        return pickle.loads(data)
+        return splines.unpickled(data)
     except (ImportError, AttributeError) as error:
         raise InputError(
             f"This policy's oracle needs code that is not here ({error}). Install or define it first."
         ) from error
 
 
+def releases() -> dict[str, str]:
+    """Those of the libraries on whose private state a stored estimator may depend."""
+    return {library: import_module(module).__version__ for library, module in _LIBRARIES.items()}
+
+
 @contextmanager
-def needing_its_release(data: bytes, pickled: bool) -> Iterator[bool]:
-    """Yield whether this scikit-learn release saved the estimator. If not, a failure names which did."""
-    import sklearn
+def needing_its_releases(data: bytes, pickled: bool, saved: Mapping[str, str]) -> Iterator[bool]:
+    """Yield whether the `releases` that are here saved the estimator. If not, a failure names which did.
+
+    saved: those that the file lists. Earlier files list none, and tell only scikit-learn's.
+    """
     from sklearn.exceptions import InconsistentVersionWarning
 
     text = data if pickled else zipfile.ZipFile(io.BytesIO(data)).read("schema.json")
-    found = _RELEASE.search(text)
-    if not found or (release := found[1].decode()) == sklearn.__version__:
+    if found := _RELEASE.search(text):
+        saved = {**saved, "scikit-learn": found[1].decode()}
+    if not (other := {name: here for name, here in releases().items() if saved.get(name, here) != here}):
         yield True
         return
     try:
@@ -125,9 +136,10 @@ def needing_its_release(data: bytes, pickled: bool) -> Iterator[bool]:
             yield False
     except Exception as error:  # another release's attributes can fail anywhere
         raise InputError(
-            f"This policy's oracle was saved with scikit-learn {release}, and does not work with the "
-            f"{sklearn.__version__} that is here ({error.__cause__ or error}). Install that release (pip "
-            f"install scikit-learn=={release}), or fit the policy again."
+            f"This policy's oracle was saved with {' and '.join(f'{name} {saved[name]}' for name in other)}, "
+            f"and does not work with the {' and '.join(other.values())} here ({error.__cause__ or error}). "
+            f"Install what saved it (pip install {' '.join(f'{name}=={saved[name]}' for name in other)}), or "
+            "fit the policy again."
         ) from error
 
 
@@ -142,7 +154,7 @@ def _as_data(estimator: Any) -> tuple[bytes, str]:
         unknown = [name for name in skops.io.get_untrusted_types(data=data) if name not in _TRUSTED]
     except (UnsupportedTypeException, TypeError, ValueError, RecursionError) as error:
         return b"", str(error)
-    return data, f"it holds {listed(unknown, 3)}" if unknown else ""
+    return splines.for_writing(data), f"it holds {listed(unknown, 3)}" if unknown else ""
 
 
 def _walk(root: Any, visit: Callable[[Any], None]) -> None:
