@@ -45,3 +45,19 @@ def test_no_cases_extreme_can_be_read_from_the_file(tmp_path, oracle, measuremen
     factors = np.array([1, 2, 0.5, 0.8, CASES, ROWS, CASES**0.5, ROWS**0.5])[:, None]
     guesses = np.concatenate([held * factors, np.sqrt(held) * factors])
     assert not [name for name, value in PLANTED.items() if np.isclose(guesses, value, rtol=0.01).any()]
+
+
+@pytest.mark.parametrize("cases", [1, 4])
+@pytest.mark.parametrize("part", ["context", "measurements", "first step"])
+def test_a_number_that_few_cases_have_leaves_no_trace(tmp_path, part, cases):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"episode": np.arange(ROWS) // 2, "step": np.arange(ROWS) % 2})
+    frame = frame.assign(action=rng.integers(2, size=ROWS), reward=rng.normal(size=ROWS))
+    frame["titre"] = np.where(frame.episode < cases, 7_654_321.0 + 1000 * frame.episode, np.nan)
+    if part == "first step":
+        frame["titre"] = frame.titre.where(frame.step == 0, rng.normal(size=ROWS))
+    log = tp.read_log(frame, "titre") if part == "context" else tp.read_log(frame, [], measurements="titre")
+    (policy := tp.fit(log, learner="fitted-q")).save(tmp_path / "policy.tplan")
+    assert not np.isclose(numbers_in(tmp_path / "policy.tplan"), 7_654_321.0, rtol=0.5).any()
+    assert tp.load(tmp_path / "policy.tplan").act(frame).tolist() == policy.act(frame).tolist()
+    assert not tp.check(policy, frame).moved

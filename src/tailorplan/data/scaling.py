@@ -26,8 +26,13 @@ class Scaling:
     @classmethod
     def learn(cls, x: np.ndarray, tails: Tails, bend: bool = True) -> "Scaling":
         """From rows (m, k) with NaN for gaps. The most extreme cases have no say, so none can be read."""
-        columns = zip(x[scattered(len(x), _MOST_ROWS)].T, tails.range().T, strict=True)
-        found = [_learn(column[~np.isnan(column)], low, high, bend) for column, (low, high) in columns]
+        known = (
+            column[~np.isnan(column)] for column in x.T
+        )  # a sample of all rows might hold only one value
+        columns = zip(known, tails.range().T, strict=True)
+        found = [
+            _learn(each[scattered(len(each), _MOST_ROWS)], low, high, bend) for each, (low, high) in columns
+        ]
         return cls(*np.array(found, float).reshape(-1, 4).T)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from tailorplan.data.transitions import Transitions
-from tailorplan.evaluation.analyses.subgroups import levels, recorded
+from tailorplan.evaluation.analyses.subgroups import OTHERS, levels, recorded
 from tailorplan.evaluation.results import Estimand
 from tailorplan.regression.columns import commonest
 from tailorplan.report.drawing import COLOURS, GREY, PANELS, image, label_steps, panels, short
@@ -66,10 +66,11 @@ class Choices:
     def _columns(self) -> Iterator[tuple[float, str, list[str], np.ndarray]]:
         """Each column's association with the actions, its name, its bars' labels and each row's bar."""
         for name, cells in recorded(self.rows, self.sample).items():
-            labels, codes = levels(cells, _MOST_BARS)
-            shown = np.sort(commonest(codes, _MOST_BARS))
+            labels, codes = levels(cells, _MOST_BARS, self.rows.episodes.case[self.sample])
+            named = np.array([label != OTHERS for label in labels])[codes]
+            shown = np.sort(commonest(codes[named], _MOST_BARS))
             bars = np.where(np.isin(codes, shown), np.searchsorted(shown, codes), len(shown))
-            texts = [_bar_label(labels[code]) for code in shown] + ["others"] * (len(shown) < len(labels))
+            texts = [_bar_label(labels[code]) for code in shown] + [OTHERS] * (len(shown) < len(labels))
             shares, sizes = _shares(bars, self.wanted, len(texts)), np.bincount(bars) / len(bars)
             yield float(sizes @ np.abs(shares - sizes @ shares).sum(1) / 2), name, texts, bars
 

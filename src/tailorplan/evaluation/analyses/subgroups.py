@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.encoding import FEWEST_CASES
 from tailorplan.data.labels import sort_key
 from tailorplan.data.table import MappingTable
 from tailorplan.data.transitions import Transitions
 from tailorplan.off_policy.intervals import Contrast, Interval
 
-MISSING = "missing"
+MISSING, OTHERS = "missing", "others"
 _MOST_NUMBERS = 20
 
 
@@ -32,8 +33,14 @@ def starting_column(rows: Transitions, name: Any) -> tuple[str, np.ndarray]:
     return found, columns[found]
 
 
-def levels(cells: np.ndarray, most: int = _MOST_NUMBERS) -> tuple[list[Any], np.ndarray]:
-    """Labels that all differ, and each cell's position among them. Over `most` numbers make quartiles."""
+def levels(
+    cells: np.ndarray, most: int = _MOST_NUMBERS, case: np.ndarray | None = None
+) -> tuple[list[Any], np.ndarray]:
+    """Labels that all differ, and each cell's position among them. Over `most` numbers make quartiles.
+
+    Levels that too few cases have could be traced to them, so they are pooled as `OTHERS`.
+    case: (m,) each cell's case, where one may have several.
+    """
     if cells.dtype == object:
         labels: list[Any] = sorted(set(cells.tolist()) - {None}, key=sort_key)
         position = {label: i for i, label in enumerate(labels)}
@@ -45,9 +52,15 @@ def levels(cells: np.ndarray, most: int = _MOST_NUMBERS) -> tuple[list[Any], np.
         if len(values) > most:
             values, labels = _quartiles(cells[known])
         codes = np.where(known, np.searchsorted(values, cells), len(labels))
-    used, codes = np.unique(codes, return_inverse=True)
-    gap = MISSING if MISSING not in labels else None
-    return [[*labels, gap][code] for code in used], codes
+    count = len(labels) + 1  # with the gaps
+    once = codes if case is None else np.unique(case * count + codes) % count
+    rare = np.bincount(once, minlength=count)[:-1] < FEWEST_CASES
+    place = np.append(np.where(rare, len(labels), np.arange(len(labels))), count)
+    used, codes = np.unique(place[codes], return_inverse=True)
+    others, gap = OTHERS, MISSING if MISSING not in labels else None
+    while others in labels:
+        others = f"rare {others}"
+    return [[*labels, others, gap][code] for code in used], codes
 
 
 def projection(gain: Contrast, among: np.ndarray, columns: Sequence[Any]) -> dict[str, Interval]:
