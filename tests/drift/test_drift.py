@@ -3,9 +3,11 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from commands import run
 from served import paid, visits
+from whims import policy_of
 
 import tailorplan as tp
 
@@ -85,3 +87,44 @@ def test_the_command_exits_with_1_when_something_has_moved(saved, tmp_path):
 def test_a_policy_with_no_log_says_so():
     with pytest.raises(tp.InputError, match="Fit it again"):
         tp.check(tp.start(tp.Space(2, 2, 2)), FRESH)
+
+
+def measuring(seed, tested=0.5):
+    """The pulse is taken at every step, and the marker only after a test."""
+    rng, step = np.random.default_rng(seed), np.arange(1200) % 3
+    rows = pd.DataFrame({"episode": np.arange(1200) // 3, "step": step, "pulse": rng.normal(70, 9, 1200)})
+    rows["action"] = np.where(rng.random(1200) < tested, "test", "wait")
+    rows["marker"] = np.where((rows.action.shift() == "test") & (step > 0), rng.normal(size=1200), np.nan)
+    return rows.assign(reward=rng.normal(size=1200))
+
+
+def test_a_measurement_that_is_blank_at_later_steps_is_named():
+    log = tp.read_log(measuring(0), [], measurements=["pulse", "marker"])
+    policy, rows = policy_of(log, lambda c: (0, 1)), measuring(1)
+    assert not any(
+        tp.check(policy, measuring(seed, tested)).columns for seed in (1, 2) for tested in (0.5, 0.02)
+    )
+    for name, blank in (
+        ("pulse", rows.step > 0),
+        ("pulse", rows.index % 12 == 2),
+        ("marker", rows.step == 2),
+    ):
+        (said,) = tp.check(policy, rows.assign(**{name: rows[name].mask(blank)})).columns
+        assert f"{name!r} is missing" in said
+    assert tp.check(policy, rows.assign(pulse=rows.pulse.mask(rows.step > 0)).drop(columns="reward")).columns
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize("answered", ["successes", "the old", "a few", "none"])
+def test_decisions_that_mostly_await_their_outcomes_are_no_drift(policy, answered, steps):
+    rows = visits(1500, 2).query(f"step < {steps}")
+    kept = {"successes": rows.reward > 1, "the old": rows.age > 65, "a few": rows.episode < 9}
+    rows = rows.assign(reward=rows.reward.where(kept.get(answered, rows.step < 0)), censored=1)
+    drift = tp.check(policy, rows)
+    assert (drift.moved, drift.outcomes) == (False, None)
+    assert tp.check(policy, rows.assign(age=rows.age * 0.8)).columns
+
+
+def test_a_few_awaited_outcomes_hide_no_change(policy):
+    rows = FRESH.assign(reward=(1 - FRESH.reward).mask(FRESH.index % 6 == 1), censored=FRESH.index % 6 == 1)
+    assert "reversed" in " ".join(tp.check(policy, rows).outcomes)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tailorplan.data.encoding import FEWEST_CASES
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.observations import Observations
 from tailorplan.data.ranges import Tails
@@ -16,6 +17,7 @@ from tailorplan.learners.action_values import ActionValues
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _CASES, _ROWS = 4_000, 20_000  # of the training log that are described
 _STATES = 50  # more are grouped into so many bins of consecutive states
+_STEPS = 12  # whose gaps are counted apart; later ones count with the last
 _FEATURES, _ACTIONS = 32, 8  # whose products with the residuals are kept
 
 
@@ -81,8 +83,10 @@ class Sample:
         """(3, c) for `values` (m, c) with NaN for gaps: the mean, one unit's variance, and the units."""
         from scipy import sparse
 
-        known = ~np.isnan(values) & np.reshape(rows, (-1, 1))
-        member = sparse.csr_array((np.ones(len(known)), (self.group, np.arange(len(known)))))
+        kept = np.flatnonzero(np.broadcast_to(rows, len(values)))
+        known = ~np.isnan(values := values[kept])
+        shape = self.group.max(initial=0) + 1, len(kept)
+        member = sparse.csr_array((np.ones(len(kept)), (self.group[kept], np.arange(len(kept)))), shape)
         sums, counts = member @ np.where(known, values, 0.0), member @ known.astype(float)
         total, units = counts.sum(0).clip(1), (counts > 0).sum(0)
         mean = sums.sum(0) / total
@@ -125,6 +129,8 @@ class DriftReference:
             "states": rows.moments(np.eye(runs)[rows.obs.state * runs // n_states], rows.opening),
             "chosen": rows.moments(np.eye(n_actions)[rows.chosen], rows.opening),
         }
+        if rows.schema.measured.width and len(self.shares) > 1:
+            found["gaps"] = self._gaps(rows)
         if rows.episodes is not None:
             found["taken"] = rows.moments(np.eye(n_actions)[rows.episodes.action] - self.usual(rows))
             found["outcomes"] = self._outcomes(rows, rows.episodes.action)
@@ -157,6 +163,23 @@ class DriftReference:
             found[:, j] = rows.moments(np.c_[below, np.isnan(below[:, 0])], counted)
         return found
 
+    def _gaps(self, rows: Sample) -> np.ndarray:
+        """(3, later steps, 1 + commonest, k) the shares of gaps in the measurements.
+
+        They are taken over all rows of a step, and then over those that follow each common action.
+        """
+        gaps, last = np.isnan(rows.obs.measurements) * 1.0, min(len(self.shares) - 1, _STEPS)
+        measured = rows.schema.measured
+        for name, steps in measured.unmeasured:
+            gaps[np.isin(rows.obs.step, steps), measured.places[name]] = np.nan
+        before = np.full(len(gaps), -1) if rows.episodes is None else np.roll(rows.episodes.action, 1)
+        found = np.zeros((3, last, 1 + len(self.commonest), measured.width))
+        for step in range(last):
+            at = rows.obs.step.clip(max=last) == step + 1
+            for i, after in enumerate([True, *(before == a for a in self.commonest)]):
+                found[:, step, i] = rows.moments(gaps, at & after)
+        return found
+
     def _outcomes(self, rows: Sample, action: np.ndarray) -> np.ndarray:
         """(3, 1 + commonest, 2 + features) residuals times: 1, `favoured`, and each feature's rank.
 
@@ -173,12 +196,16 @@ class DriftReference:
 
 
 def _edges(rows: Sample) -> np.ndarray:
-    """(d + k, 5) rounded to between a hundredth and a tenth of their spread. An indicator's are a half."""
+    """(d + k, 5) rounded to between a hundredth and a tenth of their spread. An indicator's are a half.
+
+    So are those of a column that too few cases have at their opening rows.
+    """
+    assert rows.episodes is not None
     edges = np.full((rows.features.shape[1], len(_QUANTILES)), 0.5)
     for j in np.flatnonzero(is_number(rows.schema)):
-        known = rows.features[rows.opening & ~np.isnan(rows.features[:, j]), j, None]
-        if len(known):
-            quantiles = np.quantile(known.clip(*Tails.of(known, known).range()), _QUANTILES)
+        values = np.where(rows.opening, rows.features[:, j], np.nan)
+        if (tails := Tails.of_rows(rows.episodes, values[:, None])).cases[0] >= FEWEST_CASES:
+            quantiles = np.nanquantile(values.clip(*tails.range()), _QUANTILES)
             digits = 1 - int(np.floor(np.log10(np.ptp(quantiles) or 10 * abs(quantiles[0]) or 1)))
             edges[j] = quantiles.round(digits)
     return edges

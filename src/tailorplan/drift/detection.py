@@ -18,7 +18,7 @@ from tailorplan.errors import InputError
 from tailorplan.ingest.log import Log
 from tailorplan.policy import Policy
 
-_LEVEL = 0.005  # for each of eight families of tests, so that the false alarm rate stays under 5%
+_LEVEL = 0.005  # for each of nine families of tests, so that the false alarm rate stays under 5%
 _SHARE = 0.02  # the test's margin for a share
 _RESIDUAL = 0.05  # and for an outcome, in its standard deviations
 _RARE = 0.05  # the share of far or unknown values under the null hypothesis
@@ -101,9 +101,18 @@ def check(policy: Policy, rows: Any, **options: Any) -> Drift:
 def _drift(policy: Policy, baseline: DriftReference, source: Log | Table) -> Drift:
     seen, contexts = sampled(policy, source)
     found = baseline.describe(seen)
-    columns = dict([*_columns(baseline, seen, found), *_far(policy, seen), *_unknown(policy, contexts)])
+    columns = dict(
+        [
+            *_later_gaps(baseline, seen, found),
+            *_columns(baseline, seen, found),
+            *_far(policy, seen),
+            *_unknown(policy, contexts),
+        ]
+    )
     actions = [*_chosen(baseline, seen, found), *_taken(baseline, seen, found)]
-    has_outcomes = "outcomes" in found and found["outcomes"][2].any()
+    # The first outcomes to arrive are seldom a fair sample, as where only a success is reported at once.
+    answered = seen.episodes is not None and np.isnan(seen.episodes.reward).mean() <= 0.5
+    has_outcomes = answered and found["outcomes"][2].any()
     return Drift(
         tuple(columns.values()),
         tuple(actions) if seen.opening.any() or "taken" in found else None,
@@ -149,6 +158,30 @@ def _columns(
         state = states[run * len(states) // len(evidence)]
         verb = "is near" if len(states) > len(evidence) else "is"
         yield schema.names.state, f"The state {verb} {state!r} in {_now_and_then(new[0, run], old[0, run])}."
+
+
+def _later_gaps(
+    baseline: DriftReference, seen: Sample, found: dict[str, np.ndarray]
+) -> Iterator[tuple[str, str]]:
+    """Measurements that are blank more often after the first step, beyond what following the policy explains.
+
+    An action may decide whether one is taken, so a step's share may rise to that after any one action. So
+    may a case's course, where there were gaps already: they may double, or take half of what was known.
+    """
+    if "gaps" not in baseline.moments:
+        return
+    old, new, measured = baseline.moments["gaps"], found["gaps"], seen.schema.measured
+    fair = old[0].copy()
+    fair[:, 0] = old[0].max(1)
+    evidence = _t_ratio(old, new, -np.inf, fair - old[0] + np.minimum(fair, (1 - fair) / 2) + _SHARE)
+    for step, i, j in sorted(np.argwhere(evidence > 1).tolist(), key=lambda at: evidence[*at]):
+        name, space = measured.columns[measured.sources[j]], seen.schema.space
+        after = f" after {space.actions[baseline.commonest[i - 1]]!r}" if i else ""
+        where = f"At step {space.step_labels(np.array([step + 1]))[0]}{after}"
+        yield (
+            name,
+            f"{where}, {name!r} is missing in {_now_and_then(new[0, step, i, j], old[0, step, i, j])}.",
+        )
 
 
 def _far(policy: Policy, seen: Sample) -> Iterator[tuple[str, str]]:

@@ -62,7 +62,10 @@ def as_log(
 
 
 def sampled(policy: Policy, source: Log | Table) -> tuple[Sample, Table]:
-    """A sample of the rows, and one of the cases' contexts before imputation."""
+    """A sample of the rows, and one of the cases' contexts before imputation.
+
+    Rows that await their outcome count too: those that have one may be other kinds of case.
+    """
     schema = policy._schema
     if isinstance(source, Table):
         return _as_cases(policy, source)
