@@ -1,7 +1,7 @@
 """The effects that a response may be made of, and which of them the residuals favour.
 
-An effect is a Gaussian process on one input (a line, a smooth or rough curve, a hinge or a step), or the
-product of two lines. It belongs to a slot: the level, the slope in one of the action's inputs, or the
+An effect is a Gaussian process on one input (a line, a smooth or rough curve, a hinge, a step or a jump), or
+the product of two lines. It belongs to a slot: the level, the slope in one of the action's inputs, or the
 curve's centre or height.
 """
 
@@ -17,11 +17,11 @@ from tailorplan.regression.basis import ORDER
 from tailorplan.regression.regressor import Regression
 
 LEVEL, CENTRE, HEIGHT, SHAPE = range(4)
-CONSTANT, LINE, BEND, WAVE, ROUGH, HINGE, STEP, PAIR = range(8)
+CONSTANT, LINE, BEND, WAVE, ROUGH, HINGE, STEP, JUMP, PAIR = range(9)
 _EXPECTED = np.array(
-    [1.0, 1.5, 0.7, 0.4, 0.2, 0.3, 0.3, 0.5]
+    [1.0, 1.5, 0.7, 0.4, 0.2, 0.3, 0.3, 0.3, 0.5]
 )  # effects of each kind in a slot, before any is found
-_SEGMENTS, _SAMPLE = 14, 4000
+_SEGMENTS, _CUTS, _SAMPLE = 14, 100, 4000
 _LENGTHS = {BEND: 1.5, WAVE: 0.5}  # in the input's standard deviations
 _FAINT = 0.004  # the share of a process's variance under which a component is left out
 _PAIRS = 6  # proposed for a slot at a time
@@ -65,6 +65,8 @@ class Dictionary:
     def effect(self, key: Key) -> Effect:
         if key.kind in (CONSTANT, LINE, PAIR):
             ramps, loadings = [[(j, self._splines[j].line) for j in key.inputs]], np.ones((1, 1))
+        elif key.kind == JUMP:
+            ramps, loadings = [[(j, self._splines[j].jumps[key.number]) for j in key.inputs]], np.ones((1, 1))
         else:
             spline = self._splines[key.inputs[0]]
             ramps, loadings = (
@@ -84,7 +86,7 @@ class Dictionary:
             return 0.0
         share, times = self.relevance / self.relevance.sum(), key.slot.times
         chance = np.prod(share[list(key.inputs)]) * len(key.inputs)
-        chance /= (_SEGMENTS if key.kind in (HINGE, STEP) else 1) * (
+        chance /= {HINGE: _SEGMENTS, STEP: _SEGMENTS, JUMP: _CUTS}.get(key.kind, 1) * (
             1 if times < 0 else np.count_nonzero(share[self.width :])
         )
         return float(np.log(chance * (_EXPECTED[key.kind] + found)))
@@ -99,6 +101,7 @@ class Dictionary:
         if slot.times >= 0:
             gate = gate * self._lines[:, self.used.index(slot.times)]
         pull, size = (weight * gate * residual).astype(np.float32), weight @ gate**2 + 1e-12
+        mass = weight * gate**2
         among = [j for j in self.used if j < self.width or slot == Slot(LEVEL)]
         found: dict[Key, float] = {}
         if not among:
@@ -107,10 +110,15 @@ class Dictionary:
             spline = self._splines[j]
             for (kind, number), gain in spline.gains(pull @ self._segments[j], size).items():
                 found[Key(slot, kind, (j,), number)] = gain
+            if len(spline.jumps):
+                scores, sizes = (
+                    np.bincount(self._bins[j], each, len(spline.jumps) + 1).cumsum() for each in (pull, mass)
+                )
+                below = sizes[:-1] / size
+                gains = (scores[:-1] - below * scores[-1]) ** 2 / (size * below * (1 - below) + 1e-9 * size)
+                found[Key(slot, JUMP, (j,), int(gains.argmax()))] = float(gains.max() / 2 - 1.5)
         lines = self._lines[:, : len(among)]
-        gains = ((lines.T * pull) @ lines) ** 2 / (
-            (lines.T**2 * (weight * gate**2).astype(np.float32)) @ lines**2 + 1e-12
-        )
+        gains = ((lines.T * pull) @ lines) ** 2 / ((lines.T**2 * mass.astype(np.float32)) @ lines**2 + 1e-12)
         gains = np.triu(gains, 1)
         gains[:, np.array(among) >= self.width] *= (
             np.array(among)[:, None] >= self.width
@@ -127,6 +135,10 @@ class Dictionary:
         return term_values(_terms([[(j, self._splines[j].line)] for j in self.used]), self.inputs).astype(
             np.float32
         )
+
+    @cached_property
+    def _bins(self) -> dict[int, np.ndarray]:
+        return {j: np.searchsorted(each.jumps[:, 0], self.inputs[:, j]) for j, each in self._splines.items()}
 
     @cached_property
     def _segments(self) -> dict[int, np.ndarray]:
@@ -146,6 +158,12 @@ class _Spline:
         means = sample[:, None].clip(knots[:-1], knots[1:]).mean(0)
         self.input, self.line = input, (*ends, sample.mean(), 1 / spread)
         self.segments = np.column_stack([knots[:-1], knots[1:], means, 1 / np.diff(knots)])
+        cuts = np.unique(np.floor(np.quantile(sample, np.arange(2, _CUTS - 1) / _CUTS) / unit * 4)) * unit / 4
+        above = (sample[:, None] > cuts + unit / 8).mean(0)
+        cuts, above = (each[(above > 0) & (above < 1) & (not two_valued)] for each in (cuts, above))
+        self.jumps = np.column_stack(
+            [cuts, cuts + unit / 4, cuts + above * unit / 4, 4 / unit / np.sqrt(above * (1 - above))]
+        )
         design, rises = self.design(sample), np.diff(knots) / spread
         gram, line = design.T @ design / len(sample), rises[:, None]
         roots = {(LINE, 0): line}
@@ -159,8 +177,8 @@ class _Spline:
             for k, one in enumerate(np.eye(len(rises))):
                 roots[STEP, k] = one[:, None]
             for k in range(2, len(rises) - 1, 2):
-                above = (np.arange(len(rises)) >= k)[:, None]
-                roots[HINGE, k], roots[HINGE, k + 1] = line * above, line * ~above
+                later = (np.arange(len(rises)) >= k)[:, None]
+                roots[HINGE, k], roots[HINGE, k + 1] = line * later, line * ~later
         self.loadings: dict[tuple[int, int], np.ndarray] = {}
         shares = []
         for name, root in roots.items():  # components that are uncorrelated, with variances that sum to 1

@@ -4,7 +4,7 @@ The choice is sparse Bayesian learning on groups (Tipping and Faul, 2003), with 
 gets the one prior variance that shrinks it as much as averaging over them would.
 """
 
-from collections import Counter
+from collections import defaultdict
 from copy import copy
 from dataclasses import dataclass
 from itertools import product
@@ -16,8 +16,12 @@ from tailorplan.learners.featured.effects import (
     CENTRE,
     CONSTANT,
     HEIGHT,
+    JUMP,
     LEVEL,
+    ROUGH,
     SHAPE,
+    STEP,
+    WAVE,
     Dictionary,
     Effect,
     Key,
@@ -198,10 +202,10 @@ class GaussNewton:
             * np.linalg.inv(np.linalg.cholesky(scale[:, None] * gram * scale + np.eye(len(scale)))).T
         )
 
-    def _found(self) -> Counter:
-        found: Counter = Counter()
+    def _found(self) -> dict[tuple[int, bool, int], float]:
+        found: dict[tuple[int, bool, int], float] = defaultdict(float)
         for each in self.effects:
-            found[_family(each.key)] += each.inclusion  # type: ignore[assignment]
+            found[_family(each.key)] += each.inclusion
         return found
 
     def _proposed(
@@ -214,7 +218,11 @@ class GaussNewton:
             for key, gain in dictionary.favoured(slot, gates[slot.part], precision, residual).items()
             if key not in held
         }
-        return [dictionary.effect(key) for key in sorted(odds, key=lambda key: -odds[key])[:_PROPOSED]]
+        # Beside a curve that already blurs it, a jump is far better than its raw score.
+        curved = {(key.slot, key.inputs) for key in held if key.kind in (WAVE, ROUGH, STEP)}
+        jumps = [key for key in odds if key.kind == JUMP and (key.slot, key.inputs) in curved]
+        best = sorted(odds, key=lambda key: -odds[key])[:_PROPOSED]
+        return [dictionary.effect(key) for key in dict.fromkeys(best + jumps)]
 
     def _weigh(self, gram: np.ndarray, noise: float) -> None:
         """Set each effect's variance and inclusion in turn. The last column of `gram` is the target's."""

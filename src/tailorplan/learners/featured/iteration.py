@@ -5,7 +5,7 @@ up added back. So a few passes reach across a long horizon, and an ongoing log n
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -77,10 +77,13 @@ class Iteration:
                 schedule=schedule,
                 seed=seed,
             )
-            if not final:
-                taken = surface.at(rows.x, rows.actions)
-                best = _best_values(surface, rows, candidates, permitted, taken)
-        return surface
+            if final and rows.stage.any():
+                return surface
+            taken = surface.at(rows.x, rows.actions)
+            best = _best_values(surface, rows, candidates, permitted, taken)
+        # In an ongoing log an error of level recurs at every step, so it is solved for once more.
+        shift = _mean_sums(rows, lambda_returns(rows, best, taken, 0) - taken, seen)
+        return replace(surface, mean=surface.mean + float(shift[0]))
 
 
 def lambda_returns(rows: Steps, best: np.ndarray, taken: np.ndarray, trace: float) -> np.ndarray:
