@@ -264,6 +264,37 @@ LAYOUTS |= {
         lambda rows: rows.drop(columns="state").replace({"ward": {7: 8}}),
         *LAYOUTS["bins"][2:],
     ),
+    "a terminal state": (
+        lambda rows: closed(rows).query("episode % 6 != 3"),
+        None,
+        {"context": "age", "space": tp.Space(["low", "mid", "hi'gh", "gone"], ACTIONS, 3, ["gone"])},
+        LAYOUTS["dates"][3],
+    ),
+    "a programme": (
+        lambda rows: rows.assign(step=rows.step + 8).sample(frac=1, random_state=0),
+        None,
+        {"context": "age", "ongoing": True, "discount": 0.5, "no_repeat": [ACTIONS[1]]},
+        lambda c: (1.0 * (c["state"] == "mid"), c["age"] / 60, 0.7),
+    ),
+    "visits before the first action": (
+        lambda rows: screened(rows.assign(bp=130.0)).replace(
+            {"step": dict(enumerate(["a", "b", *VISITS], -2))}
+        ),
+        None,
+        SCREENED | {"visits": ["a", "b", *VISITS]},
+        lambda c: (1.0 * (c["step"] == "Week 4"), c["age"] / 60, 0.7),
+    ),
+    "wide with codes for gaps": (
+        lambda rows: wide(coded(rows)).assign(may1=lambda d: d.episode % 2),
+        lambda rows: awaiting(wide(coded(rows))).assign(may1=lambda d: d.episode % 2),
+        {
+            "context": "age",
+            "wide": LAYOUTS["wide"][2]["wide"] | {"may": [None, "may1", None]},
+            "eligible": {ACTIONS[1]: "may"},
+            "missing": {"bp*": [999], "age": [-9]},
+        },
+        lambda c: (1.5 * (c["step"] == 2), 2.0 * (c["bp"] > 130), 1),
+    ),
     "wide with a skipped action": (
         wide,
         lambda rows: wide(rows).assign(action0=lambda d: d.action0.where(d.age > 40), action2=None),
@@ -414,6 +445,18 @@ def test_cases_that_come_alone_need_no_ids(engine):
     rows = rows[rows.step == 0].drop(columns="episode").assign(place=range(200))
     query = f"SELECT {tree.to_sql(alone=True)} FROM cases ORDER BY place"
     assert engine(rows, query) == tree.act(rows).tolist()
+
+
+@pytest.mark.parametrize("engine", [in_sqlite, in_duckdb, in_postgresql])
+def test_value_labels_and_their_codes_decide_alike(engine, tmp_path):
+    rng, labels = np.random.default_rng(0), {"ward": {1: "east", 2: "west", 7: "annex"}, "pain": {9: "worst"}}
+    rows = visits(400, 0, steps=1)[["ward", "action", "reward"]].assign(pain=rng.integers(10, size=400))
+    rows.to_stata(tmp_path / "log.dta", write_index=False, value_labels=labels, version=118)
+    log = tp.read_log(tmp_path / "log.dta", ["ward", "pain"], episode=None, at_most={ACTIONS[2]: 0})
+    tree = policy_of(log, lambda c: (2.0 * (c["ward"] == "west") * (c["pain"] > 4), 1, 3)).approximate()
+    expected = np.where((rows.ward == 2) & (rows.pain > 4), *ACTIONS[:2]).tolist()
+    for cases in (rows, rows.replace(labels).astype(str)):
+        assert decided(engine, tree, cases) == tree.act(cases).tolist() == expected
 
 
 def test_what_cannot_be_read_gets_no_action():

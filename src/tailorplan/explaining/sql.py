@@ -1,6 +1,5 @@
 """A tree as one SQL expression over the user's own table."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import pairwise, product
 from math import prod
@@ -8,6 +7,8 @@ from math import prod
 import numpy as np
 
 from tailorplan.data.column import LARGEST, as_column
+from tailorplan.data.encoding import Feature
+from tailorplan.data.labels import Finder
 from tailorplan.data.rules import PastRule
 from tailorplan.data.schema import Schema, by_step
 from tailorplan.data.state_rule import StateRule
@@ -72,26 +73,14 @@ class _Decision:
         axis, row = question.axis, self.row
         if axis.part in ("state", "step"):
             return (self._in_states if axis.part == "state" else self._at_steps)(question.by_label())
-        test: Callable[[str], Test]
-        if axis.kind == "category":
-            test = partial(self._in_levels, question)
-        elif question.threshold >= (1 if axis.kind == "binary" else LARGEST):
-            test = _never
-        else:
-            test = is_true if axis.kind == "binary" else partial(above, threshold=question.threshold)
+        part = self.schema.encoder if axis.part == "contexts" else self.schema.measured
+        feature = next(feature for feature in part.features if feature.name == axis.name)
+        test = partial(_in_levels if axis.kind == "category" else _above, question, feature)
         if axis.kind == "number":
-            row.expect_numbers(axis.name)
+            row.expect_numbers(axis.name, [label for label, _ in feature.codes])
         if axis.part == "contexts":
             return row.fixed(axis.name, test, question.gap, axis.labels)
         return either(is_gap(cell := row.cell(axis.name), axis.labels), question.gap, test(cell))
-
-    def _in_levels(self, question: Question, cell: str) -> Test:
-        """A context's unseen category is encoded as the levels' shares, and so as a level that has all."""
-        axis = question.axis
-        shares = next((f.typical for f in self.schema.encoder.features if f.name == axis.name), None)
-        if axis.part == "contexts" and shares and any(shares[level] == 1 for level in question.levels):
-            return True
-        return among(cell, [axis.labels[level] for level in question.levels], axis.labels)
 
     def _first_open(self, leaf: Leaf, path: Path, indent: str) -> str:
         """The leaf's best action that is permitted and tried, or else permitted."""
@@ -123,7 +112,7 @@ class _Decision:
         had = partial(among, labels=[actions[rule.after]], known=actions)
         other = partial(among, labels=actions[: rule.after] + actions[rule.after + 1 :], known=actions)
         last = rule.running is None or self.row.last(name, had if rule.running else other)
-        return all_of([self.row.earlier(name, had, rule.times), last])
+        return all_of([rule.times == 0 or self.row.earlier(name, had, rule.times), last])
 
     def _at_steps(self, chosen: np.ndarray, possible: np.ndarray | None = None) -> Test:
         known = _settled(chosen, possible)
@@ -155,7 +144,7 @@ class _Decision:
                 cells.append(_UNSEEN)
             else:
                 self.row.expect_numbers(name)
-                reaches = [True, *(above(column, edge, inclusive=True) for edge in edges), False]
+                reaches = [True, *(above(column, edge, True, rule.as_printed) for edge in edges), False]
                 bins = [either(gap, False, all_of([low, negated(high)])) for low, high in pairwise(reaches)]
                 tests.append([*bins, gap])
                 cells = [-LARGEST, *edges]
@@ -170,8 +159,27 @@ class _Decision:
         return states.reshape(list(map(len, names))), tests
 
 
-def _never(cell: str) -> Test:
-    return False
+def _in_levels(question: Question, feature: Feature, cell: str) -> Test:
+    """A level also goes by its code, unless some code is another level's label."""
+    known, shares = question.axis.labels, feature.typical or ()
+    # A context's unseen category is encoded as the levels' shares, and so as a level that has them all.
+    if question.axis.part == "contexts" and any(shares[level] == 1 for level in question.levels):
+        return True
+    labels, finder = [known[level] for level in question.levels], Finder(known)
+    if all(finder([code])[0] in (-1, finder([label])[0]) for label, code in feature.codes):
+        labels += [code for label, code in feature.codes if label in labels]
+    return among(cell, labels, known)
+
+
+def _above(question: Question, feature: Feature, cell: str) -> Test:
+    """A number may be written as its value label."""
+    binary = question.axis.kind == "binary"
+    if question.threshold >= (1 if binary else LARGEST):
+        return False
+    labels = [label for label, _ in feature.codes]
+    yes = [label for label, code in feature.codes if float(code) > question.threshold]
+    test = is_true(cell) if binary else above(cell, question.threshold, as_printed=feature.as_printed)
+    return either(among(cell, labels), among(cell, yes, labels), test)
 
 
 def _settled(chosen: np.ndarray, possible: np.ndarray | None) -> bool | None:

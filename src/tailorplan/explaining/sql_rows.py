@@ -44,8 +44,8 @@ class Row(ABC):
     def expect(self, test: Test) -> None:
         self.unreadable.append(negated(test))
 
-    def expect_numbers(self, name: str) -> None:
-        self.expect(any_of([is_number(cell := self.cell(name)), is_gap(cell)]))
+    def expect_numbers(self, name: str, labels: Sequence[Label] = ()) -> None:
+        self.expect(any_of([is_number(cell := self.cell(name)), is_gap(cell), among(cell, labels)]))
 
     def cell(self, name: str) -> str:
         """A column, with NULL in place of its codes for a gap."""
@@ -126,8 +126,8 @@ class LongRow(Row):
         # A row with no id is a case of its own. SQLite reads an absent column's name as text.
         self._named = f"{text_of(self._id)} NOT IN ('', {literals([schema.names.episode])[0]})"
 
-    def expect_numbers(self, name: str) -> None:
-        super().expect_numbers(self._derived.get(name, name))
+    def expect_numbers(self, name: str, labels: Sequence[Label] = ()) -> None:
+        super().expect_numbers(self._derived.get(name, name), labels)
 
     @property
     def idle(self) -> Test:

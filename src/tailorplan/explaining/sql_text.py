@@ -80,16 +80,16 @@ def is_number(column: str) -> Test:
     return f"LTRIM({text_of(column)}, '{DIGITS}.+-eE') = ''"
 
 
-def above(column: str, threshold: float, inclusive: bool = False) -> Test:
+def above(column: str, threshold: float, inclusive: bool = False, as_printed: bool = True) -> Test:
     """Whether a cell that is no gap lies above the threshold.
 
-    A single-precision number stands for its shortest decimal, also once it has been widened. That changes
-    the answer for one number at most, the nearest to the threshold.
+    as_printed: a single-precision number stands for its shortest decimal, also once it has been widened. That
+    changes the answer for one number at most, the nearest to the threshold.
     """
     number, sign, beyond = (as_number(column), ">=", ge) if inclusive else (as_number(column), ">", gt)
     test, single = f"{number} {sign} {_double(threshold)}", np.float32(threshold)
     widened, meant = float(single), beyond(float(str(single)), threshold)
-    if widened.is_integer() or beyond(widened, threshold) == meant:
+    if not as_printed or widened.is_integer() or beyond(widened, threshold) == meant:
         return test
     return (
         f"({test} OR {number} = {_double(widened)})"
