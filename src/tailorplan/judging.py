@@ -124,6 +124,7 @@ def cross_validate(
     learner: Any = "auto",
     dynamics: Any = None,
     capacity: Given | None = None,
+    guardrails: Mapping[str, float | str] | None = None,
     split: str = "case",
     propensity: Any = None,
     folds: int = 5,
@@ -139,6 +140,7 @@ def cross_validate(
         learner: As in `fit`. Each fold makes its own choice among the candidates.
         dynamics: As in `fit`.
         capacity: As in `fit`. The policy is judged as limited.
+        guardrails: As in `fit`.
         split: With "case", each fold is judged with the policy learned from the others. With "time", the
             later half of the log is judged with the policy learned from the earlier half.
         propensity: As in `evaluate`.
@@ -160,7 +162,15 @@ def cross_validate(
     """
     log = _usable(log, "cross_validate")
     limited = () if capacity is None else resources(capacity, log.schema.space, per_case=True)
-    learn = partial(fit, oracle=oracle, seed=seed, learner=learner, dynamics=dynamics, capacity=capacity)
+    learn = partial(
+        fit,
+        oracle=oracle,
+        seed=seed,
+        learner=learner,
+        dynamics=dynamics,
+        capacity=capacity,
+        guardrails=guardrails,
+    )
     subject = Subject("the policy learned from this log", partial(learn, log), cross_validated=True)
     if one_of(split, "split", ("case", "time")) == "time":
         earlier, later = earlier_and_later(log)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan import explaining, learners, off_policy, online, paper, regression
+from tailorplan import explaining, fitting, learners, off_policy, online, paper, regression
 from tailorplan.data.observations import Observations, Past
 from tailorplan.data.tags import CLASSES
 from tailorplan.errors import InputError
@@ -63,7 +63,7 @@ def _check(root: Any, records: list[Any]) -> None:
 
 def _class_of(tag: str) -> type:
     """A class registers its tag when its module is imported, so import our modules until this one has."""
-    for package in (learners, regression, off_policy, explaining, online, paper):
+    for package in (learners, regression, off_policy, explaining, online, paper, fitting):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if tag in CLASSES:
                 return CLASSES[tag]

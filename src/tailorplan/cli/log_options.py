@@ -78,6 +78,7 @@ _GROUPS: dict[str, dict[str, Any]] = {
         "wait": _one(
             "How long an outcome may take, such as 14d. Newer decisions still await theirs.", "TIME"
         ),
+        "action_costs": _many("What an action costs, or a column of that. Repeatable.", "ACTION=COST"),
         "outcomes": _many("Other outcomes to report, such as side effects."),
         "discount": _one("What a reward is worth one step earlier, such as 0.95.", "SHARE", float),
     },
@@ -136,6 +137,13 @@ def _cuts(text: str) -> int | list[float]:
         raise InputError(f"--bins takes a count (bp=3) or edges (bp=120,140), found {text!r}.") from None
 
 
+def _number_or_name(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
 def _mapping(form: str, value: Callable[[str], Any]) -> Callable[[list[str]], dict[str, Any]]:
     return lambda texts: {key: value(text) for key, text in pairs(texts, form).items()}
 
@@ -144,6 +152,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "context": lambda patterns: [pattern for pattern in patterns if pattern],
     "bins": _mapping("--bins COLUMN=CUTS", _cuts),
     "missing": _mapping("--missing COLUMN=CODE,CODE", items),
+    "action_costs": _mapping("--action-costs ACTION=COST", _number_or_name),
     "wide": options.wide_columns,
     "visits": labels,
     "allowed": _mapping("--allowed STATE=ACTION,ACTION", items),

@@ -99,6 +99,7 @@ class Schema:
     missing: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # a column, and its codes for a gap
     short_episodes: str | None = None
     anonymous: bool = False  # each row was a case, with no id
+    action_costs: tuple[tuple[int, float | str], ...] = ()  # an action, and its cost or that cost's column
     # `read_log`'s keywords on missing rewards and on the event's codes
     outcome_keywords: tuple[tuple[str, Any], ...] = ()
 
@@ -149,6 +150,7 @@ class Schema:
             wide=dict(self.wide),
             outcome_at_end=self.outcome_at_end,
             follow_up=self.follow_up,
+            action_costs={space.actions[action]: cost for action, cost in self.action_costs},
             discount=self.discount,
             short_episodes=self.short_episodes,
             ongoing=self.ongoing,
@@ -186,6 +188,7 @@ class Schema:
         """Every column that deciding may read."""
         names, roles = self.names, ("episode", "step", "state", "action", "reward")
         columns = [*self.encoder.columns, *self.measured.columns, *(name for _, name in self.eligibility)]
+        columns += [cost for _, cost in self.action_costs if isinstance(cost, str)]
         columns += self.state_rule.columns if self.state_rule else ()
         columns += [*(getattr(names, role) for role in roles), *roles, *filter(None, [names.ended])]
         return columns + [column for _, listed in self.wide for column in listed if column]

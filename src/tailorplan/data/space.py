@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.cells import plain
 from tailorplan.data.column import as_column
 from tailorplan.data.labels import Finder, Label, listed
 from tailorplan.data.tags import saveable
@@ -153,14 +154,25 @@ def visit_labels(given: Any) -> tuple[Label, ...]:
 
 
 def _array(labels: tuple[Label, ...]) -> np.ndarray:
-    plain = len({type(label) for label in labels}) == 1 and not isinstance(labels[0], str)
-    return np.array(labels, dtype=None if plain else object)
+    one_type = len({type(label) for label in labels}) == 1 and not isinstance(labels[0], str)
+    return np.array(labels, dtype=None if one_type else object)
+
+
+def _as_label(label: Any) -> Any:
+    """A NumPy number as a plain one, and single precision as it prints."""
+    return (
+        plain(label)
+        if isinstance(label, np.floating)
+        else label.item()
+        if isinstance(label, np.generic)
+        else label
+    )
 
 
 def _labels(given: int | Iterable[Any], what: str, limit: int) -> tuple[Label, ...]:
     if isinstance(given, str) or not isinstance(given, Iterable):
         given = range(min(whole_number(given, what, 1), 1000 * limit))
-    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in given)
+    labels = tuple(map(_as_label, given))
     if not 0 < len(labels) <= limit:
         raise InputError(
             f"Found {len(labels):,} {what}; there must be from 1 to {limit:,}. "

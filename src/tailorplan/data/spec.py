@@ -67,6 +67,7 @@ class LogSpec:
     start: str | None = None
     missing_reward: float | None = None
     wait: Any = None
+    action_costs: Mapping[Any, Any] = field(default_factory=dict)
     outcomes: Any = None
     discount: float = 1.0
     ended: str | None = None
@@ -111,6 +112,7 @@ class LogSpec:
             wide=wide_lists(self.wide),
             bins=mapping(self.bins, "`bins` must be {column: edges or a number of bins}"),
             missing=mapping(self.missing, "`missing` must be {column: [codes or labels]}"),
+            action_costs=mapping(self.action_costs, "`action_costs` must be {action: a number or a column}"),
             eligible=mapping(self.eligible, "`eligible` must be {action: column}"),
             visits=visit_labels(self.visits) or (self.space.visits if self.space else ()),
             ongoing=bool(self.ongoing),
@@ -125,6 +127,10 @@ class LogSpec:
                 raise InputError(
                     f"`{name}` lists codes of the column `event` (--event). Name that column too."
                 )
+        if self.action_costs and self.is_survival:
+            raise InputError(
+                "Money cannot be taken off a time. List the costs in `outcomes`, and set a guardrail."
+            )
         if self.start and not self.is_survival:
             raise InputError(
                 "`start` is for a time to an event. Name the event's column with `event` (--event)."

@@ -1,13 +1,18 @@
 """Learn a policy from a log."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tailorplan.data.episodes import Episodes
 from tailorplan.data.privacy import without_rare_categories
+from tailorplan.data.schema import Schema
 from tailorplan.deciding.capacity import Given, resources
 from tailorplan.errors import whole_number
+from tailorplan.fitting.guardrail_report import guardrails_of
 from tailorplan.fitting.pricing import with_prices
 from tailorplan.ingest.log import Log, check_log
+from tailorplan.learners.action_values import ActionValues
 from tailorplan.learners.choice import fit_values
 from tailorplan.off_policy.completion import Completion
 from tailorplan.policy import Policy
@@ -21,6 +26,7 @@ def fit(
     learner: Any = "auto",
     dynamics: Any = None,
     capacity: Given | None = None,
+    guardrails: Mapping[str, float | str] | None = None,
 ) -> Policy:
     """Learn a policy from a log.
 
@@ -40,9 +46,13 @@ def fit(
             contexts to (n, H, S, A, S).
         capacity: {action: the share of the cases that can get it at a step}, or a `Capacity` for one case.
             The policy charges each limited action a price that keeps to it on average, and plans with that.
+        guardrails: {one of the log's `outcomes`: the most that its mean sum for each case may be}. A limit
+        may
+            be "practice", for no more than was logged, or a floor such as ">= 0.8" or ">= practice".
 
     Returns:
-        The policy. Its `report` says how it was learned, and `report.candidates` what was tried.
+        The policy. Its `report` says how it was learned, and `report.candidates` what was tried. With
+        guardrails, `report.trade_offs` has the curve between the reward and each guarded outcome.
 
     Examples:
         >>> import tailorplan as tp
@@ -56,9 +66,30 @@ def fit(
     limited = () if capacity is None else tuple(resources(capacity, log.schema.space, per_case=True))
     schema, episodes = without_rare_categories(log.schema, log.episodes)
     log = log if schema is log.schema else replace(log, schema=schema, episodes=episodes)
-    episodes = Completion(schema, episodes, whole_number(seed, "seed")).for_learning()
-    if episodes.completion is not None:  # a pseudo-outcome may lie outside a declared range
+    seed, guarded = whole_number(seed, "seed"), guardrails_of(guardrails, log.outcomes)
+
+    def fitted(schema: Schema, episodes: Episodes, cautious: bool = True) -> tuple[ActionValues, Any]:
+        schema, episodes = _for_learning(schema, episodes, seed)
+        return fit_values(
+            schema, episodes, oracle, seed, dynamics=dynamics, learner=learner, cautious=cautious
+        )
+
+    model, report = None, None
+    if guarded:
+        from tailorplan.fitting.guardrails import fit_guarded  # the estimator is slow to import
+
+        model, report = fit_guarded(log.paid if schema.ongoing else log, guarded, limited, fitted, seed)
+    if model is None:
+        model, own = fitted(schema, episodes)
+        report = own if report is None else replace(report, fit=own)
+    if limited:
+        model = with_prices(model, *_for_learning(schema, episodes, seed), limited, seed)
+    return Policy(schema, model, report, log=log, _capacity=limited)
+
+
+def _for_learning(schema: Schema, episodes: Episodes, seed: int) -> tuple[Schema, Episodes]:
+    """With a reward on every row. A pseudo-outcome may lie outside a declared range."""
+    episodes = Completion(schema, episodes, seed).for_learning()
+    if episodes.completion is not None:
         schema = replace(schema, space=replace(schema.space, reward_range=None))
-    model, report = fit_values(schema, episodes, oracle, seed, dynamics=dynamics, learner=learner)
-    model = with_prices(model, schema, episodes, limited, seed)
-    return Policy(log.schema, model, report, log=log, _capacity=limited)
+    return schema, episodes

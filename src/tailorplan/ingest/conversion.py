@@ -14,6 +14,7 @@ from tailorplan.data.spec import LogSpec, names_in
 from tailorplan.data.table import MappingTable, Table, matches
 from tailorplan.errors import InputError
 from tailorplan.ingest import covariates
+from tailorplan.ingest.action_costs import costs_of, declared_costs, with_quoted_costs
 from tailorplan.ingest.actions import read_steps
 from tailorplan.ingest.before_start import SUFFIX, WithEarlier, leading_rows
 from tailorplan.ingest.log import Log
@@ -56,6 +57,7 @@ def convert(table: Table, spec: LogSpec) -> Log:
     by_case, by_row = covariates.read_eligibility(table, order, list(dict.fromkeys(opening.values())))
     by_row += [name for name in by_case if isinstance(table, Lengthened) and table.is_listed(name)]
     measurements = covariates.read_measurements(table, courses, steps, timing, states.rule, by_row)
+    costs = declared_costs(table, steps.space, spec.action_costs)
     places = measurements.measured.places
     schema = Schema(
         steps.space,
@@ -77,6 +79,7 @@ def convert(table: Table, spec: LogSpec) -> Log:
         outcome_at_end=courses.spec.outcome_at_end,
         follow_up=courses.spec.follow_up,
         missing=missing,
+        action_costs=costs,
         outcome_keywords=spec.outcome_keywords,
         short_episodes=spec.short_episodes,
         anonymous=spec.episode is None and steps.space.horizon == 1,
@@ -93,7 +96,7 @@ def convert(table: Table, spec: LogSpec) -> Log:
         step=order.step[steps.kept],
         state=states.here[steps.kept],
         action=steps.action,
-        reward=schema.sign * courses.reward[steps.kept],
+        reward=schema.sign * courses.reward[steps.kept] - costs_of(costs, Rows(table, rows), steps.action),
         next_state=steps.next_state,
         propensity=steps.propensity,
         measurements=measurements.values,
@@ -195,6 +198,7 @@ def _from_first_action(
 def _courses(table: Table, roles: Roles, spec: LogSpec) -> tuple[Table, Outcomes, Timing]:
     """Put the rows in order, and read what the steps mean and how each episode went."""
     rows, order = _sequenced(table, roles, spec)
+    roles = with_quoted_costs(table, roles, order, spec.action_costs)
     final = {name for name in roles.used if table.is_once(name)} if isinstance(table, Lengthened) else None
     table, order, roles = _from_first_action(rows, order, roles, spec)
     if not (acts := acting_rows(table, roles, order)).any():

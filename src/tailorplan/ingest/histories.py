@@ -15,6 +15,7 @@ from tailorplan.data.rules import along_past
 from tailorplan.data.schema import Schema
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
+from tailorplan.ingest.action_costs import costs_of
 from tailorplan.ingest.before_start import WithEarlier, leading_rows, measured_earlier
 from tailorplan.ingest.sequencing import Sequencing
 from tailorplan.ingest.steps.parsing import read_times
@@ -169,6 +170,9 @@ class Links:
             past.reward[earlier] = 0
         elif (rewards := schema.column_in(self.table, "reward")) is not None:
             past.reward[earlier] = schema.sign * rewards.take(earlier).numbers()
+        past.reward[earlier] -= costs_of(schema.action_costs, self.table, past.action, required=False)[
+            earlier
+        ]
         return replace(past, previous=self.previous)
 
     def incomplete(self, obs: Observations, past: Past, rewards: bool) -> np.ndarray:

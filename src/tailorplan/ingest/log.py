@@ -64,6 +64,7 @@ class Log:
             "context": listed(schema.encoder.columns) or "none",
             "measurements": listed(schema.measured.columns),
             "categories": listed(f.name for f in features if f.has_categories),
+            "net of costs": ", ".join(f"{space.actions[a]!r} {cost}" for a, cost in schema.action_costs),
             "outcome": "one for each episode" if schema.outcome_at_end else "",
             "mean cost" if schema.cost else "mean return": self._mean() if len(self) else "",
         }
@@ -161,7 +162,7 @@ class Log:
                 f"{path} is the file that this log was read from, and would lose the columns that were not "
                 "read. Choose another name."
             )
-        write_columns(path, self.columns())
+        write_columns(path, self.columns(), [self.source] if self.source else [])
 
     def episodes_in(self, schema: Schema) -> Episodes:
         """The episodes, row for row, in another schema's labels, encoding, bins and rules."""

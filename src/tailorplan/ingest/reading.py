@@ -48,6 +48,7 @@ def read_log(
     start: str | None = None,
     missing_reward: float | None = None,
     wait: Any = None,
+    action_costs: Mapping[Any, float | str] | None = None,
     outcomes: Names | None = None,
     discount: float | None = None,
     # How episodes end
@@ -112,6 +113,7 @@ def read_log(
         missing_reward: What a decision with no outcome earned. Without it, a gap is refused or censored.
         wait: How long an outcome may take, such as "14d". The newer decisions still await theirs. It goes by
             the column `decided_at`, which the service's log has, or else by the steps.
+        action_costs: {action: a number, or a column}, taken off the reward so that the value is net profit.
         outcomes: Names or globs of other outcomes, such as side effects, for estimates to report.
         discount: What a reward is worth one step earlier, above 0 and at most 1.
         ended: True on the row after which the case has no future. Other short episodes are censored.

@@ -50,6 +50,15 @@ class Completion:
         missingness = Missingness(self._rows, known, self._fold, self.seed)
         return missingness.completed(column), missingness.unseen * 1.0
 
+    def paying(self, reward: np.ndarray) -> Episodes:
+        """`episodes` with another `reward` (m,), of which a policy is shown none."""
+        episodes, zero = self.episodes, np.zeros(len(reward))
+        whole = np.column_stack([zero, zero, zero + 1, self._rows.going_on, zero])
+        completion = (
+            whole if episodes.completion is None else np.column_stack([zero, episodes.completion[:, 1:]])
+        )
+        return replace(episodes, reward=reward, completion=completion)
+
     @cached_property
     def _rows(self) -> Transitions:
         return Transitions(self.schema, replace(self.given, reward=np.nan_to_num(self.given.reward)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions
 from tailorplan.off_policy.doubly_robust import Noise, Scores
 from tailorplan.off_policy.overlap import MOST_VIOLATED
@@ -15,6 +16,7 @@ ALPHA = 0.05
 _ROUNDING = 1e-9
 
 
+@saveable("interval")
 @dataclass(frozen=True)
 class Interval:
     """An estimate with its 95% interval, which is infinite where the log cannot tell.

@@ -13,6 +13,7 @@ from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
 from tailorplan.evaluation.analyses.secondary_outcomes import Change
 from tailorplan.evaluation.diagnostics import Diagnostics
 from tailorplan.evaluation.results import Findings, estimand_of, outcome_of
+from tailorplan.fitting.guardrail_report import TradeOff
 from tailorplan.off_policy.intervals import Interval
 from tailorplan.off_policy.overlap import LEAST_EFFECTIVE
 from tailorplan.report.drawing import COLOURS, GREY, PANELS, TONES, image, label_steps, panels, short
@@ -87,6 +88,23 @@ def risks(estimates: Mapping[Any, Findings]) -> Figure:
     axes.set(xlim=(0, None), ylim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(axes.lines, [str(line.get_label()) for line in axes.lines], frameon=False)
+    return figure
+
+
+def trade_off(name: str, points: Sequence[TradeOff], limit: float | None, measure: str) -> Figure:
+    """The value against one guarded outcome, as its price changes."""
+    figure, (axes,) = panels(1, 3.2)
+    known = [point for point in points if point.value.known and point.outcome.known]
+    axes.plot([p.outcome.value for p in known], [p.value.value for p in known], color=GREY, linewidth=1)
+    for point in known:
+        x, y = point.outcome, point.value
+        down_up, left_right = ([[each.value - each.low], [each.high - each.value]] for each in (y, x))
+        colour, label = (COLOURS[1], "The policy") if point.chosen else (COLOURS[0], None)
+        axes.errorbar(x.value, y.value, down_up, left_right, fmt="o", markersize=4, color=colour, label=label)
+    if limit is not None:
+        axes.axvline(limit, color="black", linewidth=0.8, linestyle="--", label="The limit")
+    axes.set(xlabel=f"{short(name)} per case", ylabel=f"{short(measure)} per case")
+    axes.legend(frameon=False)
     return figure
 
 

@@ -13,6 +13,7 @@ from tailorplan.errors import InputError
 from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.results import Findings, estimand_of
 from tailorplan.explaining.tree import Tree
+from tailorplan.fitting.guardrail_report import GuardrailReport
 from tailorplan.off_policy.intervals import Interval
 from tailorplan.report import drawing, figures, sentences, tables
 from tailorplan.report.choices import Choices
@@ -119,12 +120,25 @@ def _judged(estimate: Findings, by: str | Sequence[str] | None) -> dict[str, Any
             (figures.capacity(each, cost), sentences.capacity(each), tables.capacity(each))
             for each in (estimate.capacity_curves if known else ())
         ],
+        "trade_offs": _trade_offs(estimate),
         "notes": sentences.notes(estimate),
         "evidence_figure": figures.evidence(facts),
         "balance_figure": figures.balance(facts),
         "calibration_figure": figures.calibration(facts, cost),
         "details": [tables.steps(facts), tables.balance(facts), tables.checks(facts)],
     }
+
+
+def _trade_offs(estimate: Findings) -> list[tuple[str, Any]]:
+    """A figure and a table for each of the policy's guardrails."""
+    if not (estimate.policy and isinstance(report := estimate.policy.report, GuardrailReport)):
+        return []
+    measure = estimand_of(estimate).schema.names.reward
+    drawn = (
+        figures.trade_off(g.outcome, report.trade_offs[g.outcome], g.limit, measure)
+        for g in report.guardrails
+    )
+    return list(zip(map(drawing.image, drawn), report.sheet().parts[1:], strict=True))
 
 
 def _tree(estimate: Findings) -> Tree | None:
