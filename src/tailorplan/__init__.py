@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from tailorplan.errors import InputError as InputError
     from tailorplan.estimates import Comparison as Comparison
     from tailorplan.estimates import Estimate as Estimate
+    from tailorplan.evaluation.targets.random_rules import Randomised as Randomised
+    from tailorplan.evaluation.targets.random_rules import Shift as Shift
     from tailorplan.evaluation.targets.sql_rule import SqlRule as SqlRule
     from tailorplan.fitting.from_log import fit as fit
     from tailorplan.fitting.from_nothing import start as start
@@ -49,6 +51,8 @@ _HOMES = {
     "Outcome": "environments.batched",
     "Policy": "policy",
     "Problem": "environments.known_problem",
+    "Randomised": "evaluation.targets.random_rules",
+    "Shift": "evaluation.targets.random_rules",
     "Space": "data.space",
     "SqlRule": "evaluation.targets.sql_rule",
     "Start": "environments.batched",

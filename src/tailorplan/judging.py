@@ -14,8 +14,11 @@ from tailorplan.estimates import Comparison, Estimate
 from tailorplan.evaluation.cross_fitting import CrossFitting
 from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
 from tailorplan.evaluation.results import Estimand, Subject
+from tailorplan.evaluation.targets.mixtures import mixture_target
 from tailorplan.evaluation.targets.policies import limits_at, policy_target
-from tailorplan.evaluation.targets.user_rules import regime_of, rule_target
+from tailorplan.evaluation.targets.random_rules import Randomised, Shift
+from tailorplan.evaluation.targets.target import Target
+from tailorplan.evaluation.targets.user_rules import Asking, regime_of, rule_target
 from tailorplan.evaluation.time_split import earlier_and_later
 from tailorplan.fitting.from_log import fit
 from tailorplan.ingest.log import Log, check_log
@@ -45,7 +48,8 @@ def evaluate(
 
     Args:
         policy: A `Policy` or a tree; a list of one action for each step; {state: action}; an `SqlRule`; or
-            a function from {column name: array} to actions, which is shown only what was known at the time.
+            a function from {column name: array} to actions, which is shown only what was known at the time;
+            or a `Shift` or a `Randomised` rule.
         log: From `read_log`.
         oracle: Fits the model that sharpens the estimate, as in `fit`. It does not change the policy.
         seed: For the folds and the models.
@@ -230,12 +234,16 @@ def _evaluations(
     stated = Transitions(
         judged.schema, replace(judged.episodes, reward=cross_fitting.canonical.rewards, completion=None)
     )
-    targets = [
-        policy_target(each, log, judged, limits)
-        if isinstance(each, Policy)
-        else rule_target(each, stated, judged.steps(), cross_fitting.canonical.order)
-        for each, limits in zip(given, limited, strict=True)
-    ]
+    asking = Asking(stated, judged.steps(), cross_fitting.canonical.order)
+
+    def target(each: Any, limits: Sequence[Resource]) -> Target:
+        if isinstance(each, Policy):
+            return policy_target(each, log, judged, limits)
+        if isinstance(each, Shift | Randomised):
+            return mixture_target(each, asking, cross_fitting.behaviour)
+        return rule_target(each, asking)
+
+    targets = list(map(target, given, limited))
     found = zip(targets, cross_fitting.tabulate(targets), limited, strict=True)
     return [PolicyEvaluation(cross_fitting, [target], tables, limits) for target, tables, limits in found]
 
@@ -246,7 +254,7 @@ def _repeats(given: int | None, log: Log, most: int = _REPEATS) -> int:
 
 def _regime(given: Any, schema: Schema) -> tuple | None:
     """A list by step in the log's own labels; None for anything else."""
-    actions = None if isinstance(given, Policy) else regime_of(given, schema)
+    actions = None if isinstance(given, Policy | Shift | Randomised) else regime_of(given, schema)
     return None if actions is None else tuple(schema.space.actions[action] for action in actions)
 
 

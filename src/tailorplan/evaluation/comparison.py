@@ -5,8 +5,6 @@ from functools import partial
 from itertools import combinations
 from typing import Any, TypeVar
 
-import numpy as np
-
 from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
 from tailorplan.evaluation.analyses.risks import checked_times, risk_outcome
@@ -51,7 +49,7 @@ class Compared(Mapping[Any, F]):
             `value`, `low` and `high`. With costs too, a positive value means that the first is better.
         """
         ours, theirs = (estimand_of(self[name]).evaluation for name in (first, second))
-        if all(np.array_equal(a.action, b.action) for a, b in zip(ours.targets, theirs.targets, strict=True)):
+        if all(a.decides_as(b) for a, b in zip(ours.targets, theirs.targets, strict=True)):
             return Interval(0.0, 0.0, 0.0)
         sides = [(ours, theirs), (theirs, ours)]
         forward, backward = (a.policy.against(b.policy.scores).interval(alpha=self._alpha) for a, b in sides)

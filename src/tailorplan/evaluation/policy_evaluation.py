@@ -85,7 +85,7 @@ class PolicyEvaluation:
     def forecast(self) -> Forecast:
         if self._tabular:
             return self._tabular[0].forecast
-        return Forecast(self._fitted.forecasts[np.arange(len(self.rows)), self.rows.episodes.action, 0])
+        return Forecast(self._fitted.at_logged)
 
     @cached_property
     def possible(self) -> tuple[float, float]:

@@ -109,7 +109,7 @@ class Scores:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Scores one deterministic policy, or the behaviour policy itself."""
+    """Scores one policy, or the behaviour policy itself."""
 
     behaviour: Behaviour
     nuisances: Nuisances
@@ -117,7 +117,12 @@ class Scorer:
 
     @cached_property
     def ratio(self) -> np.ndarray:
-        """(m,) the logged action's probability under the policy, over its propensity."""
+        """(m,) the logged action's probability under the policy, over its propensity.
+
+        A mixture's is truncated at the root of the number of rows (Ionides, 2008), and `floored` has the rest.
+        """
+        if self.nuisances.mixture is not None:
+            return self.nuisances.mixture.ratio.clip(max=len(self.behaviour.rows) ** 0.5)
         if (action := self.nuisances.action) is None:
             return np.ones(len(self.behaviour.rows))
         return (action == self.behaviour.rows.episodes.action) / self.behaviour.propensity
@@ -129,6 +134,8 @@ class Scorer:
     @cached_property
     def suspect(self) -> np.ndarray:
         """(m,) bool: the rows at which the log may never show the policy's action."""
+        if self.nuisances.mixture is not None:
+            return self.nuisances.mixture.suspect
         action = self.nuisances.action
         return self.ratio == 0 if action is None else unlikely(self.behaviour, action)
 
@@ -136,6 +143,8 @@ class Scorer:
     def floored(self) -> np.ndarray:
         """(m,) the share of a row's weight that is lost by raising its estimated propensity to the floor."""
         behaviour = self.behaviour
+        if self.nuisances.mixture is not None:
+            return self.nuisances.mixture.ratio - self.ratio
         if self.nuisances.action is None or not behaviour.estimated.any():
             return np.zeros(len(behaviour.rows))
         return (1 - self._likelihood / behaviour.floor).clip(0) * behaviour.estimated
@@ -167,6 +176,10 @@ class Scorer:
         discounts, sampled = log.schema.discount**log.stage, log.weight
         influence = weights.implied * discounts
         starts = (self.nuisances.value + correction)[episodes.first]
+        if (natural := self.nuisances.natural) is not None:
+            starts = starts + np.add.reduceat(
+                (weights.prior * discounts / sampled)[:, None] * natural, episodes.first
+            )
         advantages, found = self.nuisances.value - self.nuisances.expected, []
         columns = starts, self.nuisances.outcome, residual, self.td_residual, advantages
         for noise, start, paid, left, raw, advantage in zip(

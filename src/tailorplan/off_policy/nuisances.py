@@ -8,6 +8,17 @@ from tailorplan.data.transitions import Features
 
 
 @dataclass(frozen=True, eq=False)
+class Mixture:
+    """A distribution of actions at each of m rows: a way to average Q under it, and its density ratio."""
+
+    candidates: np.ndarray  # (m, K) actions
+    shares: np.ndarray  # (m, K)
+    ratio: np.ndarray  # (m,) the logged action's probability or density, over that under practice
+    suspect: np.ndarray  # (m,) bool: it favours actions that practice seldom or never takes there
+    natural: np.ndarray | None = None  # (m,) what a shift makes of the logged action
+
+
+@dataclass(frozen=True, eq=False)
 class Nuisances:
     """Out-of-fold estimates at each of m rows, for J outcomes: the reward, or others in its place."""
 
@@ -19,3 +30,6 @@ class Nuisances:
     ratio: np.ndarray  # (m,) a guess at the row's probability under the policy, over that in the log
     summaries: np.ndarray  # (m, any) predictions that the weights should balance,
     features: Features | None  # as they should these; None for the context alone
+    mixture: Mixture | None = None  # in place of `action`
+    # (m, J) Q(row, the mixture's `natural`) less V(row): a shift's correction for the model of practice
+    natural: np.ndarray | None = None

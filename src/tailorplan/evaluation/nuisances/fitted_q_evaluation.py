@@ -5,8 +5,9 @@ behaviour policy. Those predictions, a judged policy's own values and the featur
 regression for each stage, last stage first. So one more policy costs only linear algebra.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from tailorplan._runtime.compiling import in_threads
 from tailorplan.data.transitions import Features
 from tailorplan.evaluation.targets.target import Target
 from tailorplan.off_policy.behaviour import Behaviour
-from tailorplan.off_policy.nuisances import Nuisances
+from tailorplan.off_policy.nuisances import Mixture, Nuisances
 from tailorplan.off_policy.probabilities import ROUNDS
 from tailorplan.regression.boosting import fit_forest
 from tailorplan.regression.columns import commonest
@@ -91,25 +92,57 @@ class FittedQ:
 
     def nuisances(self, target: Target | None, fold: np.ndarray, outcome: np.ndarray) -> Nuisances:
         """For `outcome` (m, J) under a target, or with None the behaviour policy, out of `fold` (n,)."""
-        predictions = self.forecasts
-        if target is not None and target.values is not None:
-            predictions = np.dstack([predictions, target.values])
+        mixture = None if target is None else target.mixture
+        inputs = partial(self._inputs, target)
         if target is None:
-            mean = np.einsum("ma,mak->mk", self.behaviour.probabilities, predictions)
-            taken = chosen = mean
+            taken = chosen = self._under_practice
         else:
-            taken, chosen = (
-                self._of(predictions, a) for a in (self.behaviour.rows.episodes.action, target.action)
-            )
-        value, expected, ahead = np.zeros((3, *outcome.shape))
+            taken = inputs(self._logged)
+            chosen = inputs(target.action) if mixture is None else _averaged(inputs, mixture)
+        shifted = None if mixture is None or mixture.natural is None else inputs(mixture.natural)
+        value, expected, ahead, natural = np.zeros((4, *outcome.shape))
         for rows in filter(len, reversed(self.behaviour.rows.stages)):
             stage = _Stage(self, rows, fold, taken[rows])
             ahead[rows] = stage.ahead(value, outcome)
             fits = stage.fit(outcome, value, ahead, chosen[rows])
             expected[rows], value[rows] = (stage.predict(fits, each[rows]) for each in (taken, chosen))
-        action = None if target is None else target.action
-        ratio, summaries = np.ones(len(outcome)), chosen[:, : predictions.shape[2]]
-        return Nuisances(action, outcome, value, expected, ahead, ratio, summaries, self.features.condensed)
+            natural[rows] = 0 if shifted is None else stage.predict(fits, shifted[rows]) - value[rows]
+        action = None if target is None or mixture else target.action
+        summaries = chosen[:, : chosen.shape[1] - len(self._named) * (target is not None)]
+        return Nuisances(
+            action,
+            outcome,
+            value,
+            expected,
+            ahead,
+            np.ones(len(outcome)),
+            summaries,
+            self.features.condensed,
+            mixture,
+            None if shifted is None else natural,
+        )
+
+    @property
+    def at_logged(self) -> np.ndarray:
+        """(m,) the forecast of each row's reward."""
+        return self._inputs(None, self._logged)[:, 0]
+
+    @property
+    def _logged(self) -> np.ndarray:
+        return self.behaviour.rows.episodes.action
+
+    @property
+    def _under_practice(self) -> np.ndarray:
+        return np.einsum("ma,mak->mk", self.behaviour.probabilities, self.forecasts)
+
+    def _inputs(self, target: Target | None, action: np.ndarray) -> np.ndarray:
+        """(m, any) what a stage's regression reads of each row's `action`. Its name comes last."""
+        found = self._of(self.forecasts, action)
+        if target is None or target.values is None:
+            return found
+        return np.insert(
+            found, self.forecasts.shape[2], target.values[np.arange(len(action)), action], axis=1
+        )
 
     def context_free(self, fold: np.ndarray) -> np.ndarray:
         """(m, A) penalised values by stage and state alone, each from the other folds' rewards."""
@@ -159,6 +192,11 @@ class FittedQ:
             returns[step] += discount * (rows.followed[step] * later + rows.lost[step] * typical)
             typical = typical if rows.schema.ongoing else returns[step].mean()
         return returns
+
+
+def _averaged(inputs: Callable[[np.ndarray], np.ndarray], mixture: Mixture) -> np.ndarray:
+    pairs = zip(mixture.candidates.T, mixture.shares.T, strict=True)
+    return reduce(np.add, (share[:, None] * inputs(action) for action, share in pairs if share.any()))
 
 
 class _Stage:

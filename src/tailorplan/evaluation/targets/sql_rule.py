@@ -44,7 +44,7 @@ class SqlRule:
         if not isinstance(self.text, str):
             raise InputError(f"`SqlRule` needs the text of one SQL expression, found {self.text!r}.")
 
-    def __call__(self, known: Known) -> np.ndarray:
+    def __call__(self, known: Known, usual: np.ndarray | None = None) -> np.ndarray:
         import duckdb
 
         if re.search(rf'partition\s+by\s+"?{re.escape(known.episode)}(?!\w)', self.text, re.IGNORECASE):
@@ -54,6 +54,7 @@ class SqlRule:
             )
         wanted = [name for name in known.earlier if name.casefold() in self.text.casefold()]
         columns = {name: _typed(known[name]) for name in (*known, *wanted)}
+        columns |= {} if usual is None else {"usual": _typed(usual)}
         columns[_POSITION] = np.arange(len(known[known.episode]))
         try:
             with _database().cursor() as cursor:

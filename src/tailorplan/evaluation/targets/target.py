@@ -8,6 +8,7 @@ import numpy as np
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.observations import Observations
 from tailorplan.data.schema import Schema
+from tailorplan.off_policy.nuisances import Mixture
 
 _MOST_NUMBERS = 8_000_000
 
@@ -53,3 +54,11 @@ class Target:
     priorities: np.ndarray | None = None  # (m, A) what it ranks the cases by, if it has to keep to limits
     substituted: int = 0  # rows with one possible action, which stands in for the rule's
     stand_ins: np.ndarray | None = None  # those actions
+    mixture: Mixture | None = None  # where it gives a distribution, of which `action` is a typical draw
+
+    def decides_as(self, other: "Target") -> bool:
+        if self.mixture is None or other.mixture is None:
+            return self.mixture is other.mixture and np.array_equal(self.action, other.action)
+        return all(
+            np.array_equal(vars(self.mixture)[n], vars(other.mixture)[n]) for n in ("candidates", "shares")
+        )

@@ -1,13 +1,14 @@
 """A user's rule as a target: a function of the columns, a dict by state, or a list by step."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tailorplan.data.column import as_column
+from tailorplan.data.column import Column, as_column
 from tailorplan.data.labels import listed, suggestion
 from tailorplan.data.observations import Observations
 from tailorplan.data.schema import Schema
@@ -67,18 +68,14 @@ def regime_of(given: Any, schema: Schema) -> np.ndarray | None:
     return actions
 
 
-def rule_target(given: Any, rows: Transitions, steps: np.ndarray, place: np.ndarray) -> Target:
-    """The rule's actions on the log's rows. Where one is not on offer, see `only_actions`.
-
-    Args:
-        steps: (m,) the log's step column.
-        place: (n,) each episode's position in the user's log, in whose order a function sees them.
-    """
+def rule_target(given: Any, asking: "Asking") -> Target:
+    """The rule's actions on the log's rows. Where one is not on offer, see `only_actions`."""
+    rows, place = asking.rows, asking.place
     schema, episodes = rows.schema, rows.episodes
     choose: Choose
     if callable(given):
         choose = partial(_by_function, given, schema, episodes.ids)
-        action, markov = _on_logged_rows(given, rows, steps, place)
+        action, markov = asking.answers(lambda known, some: actions_in(given(known), len(some), schema))
     else:
         choose = partial(_by_table, _table(given, schema))
         action, markov = choose(rows.bare, episodes.case), True
@@ -135,39 +132,47 @@ def _by_function(
     columns, action = _columns(schema, obs, ids[case]), np.empty(len(obs), np.int64)
     for some in _together(obs.step):
         known = Known({name: cells[some] for name, cells in columns.items()}, {}, schema.names.episode)
-        action[some] = _asked(function, known, schema)
+        with _explaining(known):
+            action[some] = actions_in(function(known), len(some), schema)
     return action
 
 
-def _on_logged_rows(
-    function: Any, rows: Transitions, steps: np.ndarray, place: np.ndarray
-) -> tuple[np.ndarray, bool]:
-    """The actions (m,), and whether no earlier row was read.
+@dataclass(frozen=True, eq=False)
+class Asking:
+    """Shows a log's m rows to a user's function.
 
-    The function gets the rows of one moment at a time, so it cannot look ahead. Where nearly every row has a
-    time of its own, it gets the cases' first rows, then their second ones, and so on.
+    It gets the rows of one moment at a time, so it cannot look ahead. Where nearly every row has a time of
+    its own, it gets the cases' first rows, then their second ones, and so on.
     """
-    schema, episodes, names = rows.schema, rows.episodes, rows.schema.names
-    columns = _columns(schema, rows.bare, episodes.ids[episodes.case]) | {names.step: steps}
-    past = {name: columns[name] for name in (names.state, *schema.measured.columns) if name in columns}
-    past |= {
-        names.action: schema.space.action_labels[episodes.action],
-        names.reward: schema.sign * episodes.reward,
-    }
 
-    def shifted(cells: np.ndarray, some: np.ndarray) -> np.ndarray:
-        gap: Any = None if cells.dtype == object else np.nan
-        return np.where(episodes.step[some] > 0, cells[some - 1], gap)
+    rows: Transitions
+    steps: np.ndarray  # (m,) the log's step column
+    place: np.ndarray  # (n,) each episode's position in the user's log, in whose order a function sees them
 
-    action, markov = np.empty(len(rows), np.int64), True
-    periodic = 2 * len(np.unique(rows.moment)) <= len(rows)
-    for group in _together(rows.moment if periodic else episodes.step):
-        some = group[np.argsort(place[episodes.case[group]], kind="stable")]
-        earlier = {PREVIOUS + name: partial(shifted, cells, some) for name, cells in past.items()}
-        known = Known({name: cells[some] for name, cells in columns.items()}, earlier, names.episode)
-        action[some] = _asked(function, known, schema)
-        markov &= not known.looked_back
-    return action, markov
+    def answers(self, ask: Callable[[Known, np.ndarray], np.ndarray]) -> tuple[np.ndarray, bool]:
+        """(m, ...) what `ask` gives for what was known at some rows; and whether it read no earlier row."""
+        rows, episodes = self.rows, self.rows.episodes
+        schema, names = rows.schema, rows.schema.names
+        columns = _columns(schema, rows.bare, episodes.ids[episodes.case]) | {names.step: self.steps}
+        past = {name: columns[name] for name in (names.state, *schema.measured.columns) if name in columns}
+        past[names.action] = schema.space.action_labels[episodes.action]
+        past[names.reward] = schema.sign * episodes.reward
+
+        def shifted(cells: np.ndarray, some: np.ndarray) -> np.ndarray:
+            gap: Any = None if cells.dtype == object else np.nan
+            return np.where(episodes.step[some] > 0, cells[some - 1], gap)
+
+        periodic = 2 * len(np.unique(rows.moment)) <= len(rows)
+        groups = _together(rows.moment if periodic else episodes.step)
+        groups = [each[np.argsort(self.place[episodes.case[each]], kind="stable")] for each in groups]
+        found, markov = [], True
+        for some in groups:
+            earlier = {PREVIOUS + name: partial(shifted, cells, some) for name, cells in past.items()}
+            known = Known({name: cells[some] for name, cells in columns.items()}, earlier, names.episode)
+            with _explaining(known):
+                found.append(ask(known, some))
+            markov &= not known.looked_back
+        return np.concatenate(found)[np.concatenate(groups).argsort()], markov
 
 
 def _columns(schema: Schema, obs: Observations, ids: np.ndarray) -> dict[str, np.ndarray]:
@@ -183,10 +188,11 @@ def _together(moment: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(moment[order])) + 1) if len(order) else []
 
 
-def _asked(function: Any, known: Known, schema: Schema) -> np.ndarray:
-    count = len(known[schema.names.step])
+@contextmanager
+def _explaining(known: Known) -> Iterator[None]:
+    """Say what a rule can read, if it asks for anything else."""
     try:
-        column = as_column(function(known), "The rule's answer")
+        yield
     except KeyError as error:
         if error.args and isinstance(error.args[0], str) and error.args[0] in known.earlier:
             raise InputError(
@@ -198,8 +204,18 @@ def _asked(function: Any, known: Known, schema: Schema) -> np.ndarray:
             f"{suggestion(error.args[0] if error.args else '', known)} It can read {listed(known, 30)}, and "
             f"{listed(known.earlier, 4)}. Other columns must be named in `context` or `measurements`."
         ) from error
-    if len(column) not in (1, count):
+
+
+def answer_column(answer: Any, count: int) -> Column:
+    """A rule's answer for `count` rows."""
+    if len(column := as_column(answer, "The rule's answer")) not in (1, count):
         raise InputError(f"The rule gave {len(column):,} actions for {count:,} rows. Give one for each row.")
+    return column
+
+
+def actions_in(answer: Any, count: int, schema: Schema) -> np.ndarray:
+    """(count,) positions, with -1 where the rule names no action."""
+    column = answer_column(answer, count)
     action, finder = column.find(schema.space.action_finder), schema.space.action_finder
     if len(unknown := np.flatnonzero((action < 0) & ~column.gaps())):
         raise InputError(f"The rule's answer: {finder.unknown(column[unknown[0]], 'action')}")
