@@ -234,6 +234,12 @@ LAYOUTS |= {
         ),
         *LAYOUTS["rules"][2:],
     ),
+    "no steps": (
+        lambda rows: on_first_rows(rows).drop(columns="step"),
+        None,
+        LAYOUTS["context"][2],
+        LAYOUTS["context"][3],
+    ),
     "codes for gaps": (
         coded,
         None,
@@ -470,6 +476,8 @@ def test_what_cannot_be_read_gets_no_action():
 @pytest.mark.parametrize(
     ("layout", "cause"),
     [
+        (dated("%d %b %Y"), "cannot sort"),
+        ((lambda rows: rows.drop(columns="step"), *LAYOUTS["rules"][1:]), "no column of steps"),
         (dated("%Y %j", date_format="%Y %j"), "cannot sort dates"),
         ((same, None, LAYOUTS["rules"][2] | {"step": None}, LAYOUTS["rules"][3]), "no column of steps"),
         ((screened_on_dates, *LAYOUTS["before the first action"][1:]), BEFORE),

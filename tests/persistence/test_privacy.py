@@ -61,3 +61,14 @@ def test_a_number_that_few_cases_have_leaves_no_trace(tmp_path, part, cases):
     assert not np.isclose(numbers_in(tmp_path / "policy.tplan"), 7_654_321.0, rtol=0.5).any()
     assert tp.load(tmp_path / "policy.tplan").act(frame).tolist() == policy.act(frame).tolist()
     assert not tp.check(policy, frame).moved
+
+
+def test_a_number_that_one_case_has_gives_no_edge():
+    titre = np.where(np.arange(60) < 3, 7_654_321.0 + np.arange(60), np.nan)
+    table = {
+        "episode": np.arange(60) // 3,
+        "titre": titre,
+        "action": np.arange(60) % 2,
+        "reward": np.ones(60),
+    }
+    assert tp.read_log(table, [], state="titre", bins={"titre": 2}).schema.state_rule.edges == ((),)

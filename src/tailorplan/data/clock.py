@@ -14,3 +14,4 @@ class Clock:
     date_format: str | None = None
     interval: float | None = None  # the longest time between two rows, where the intervals were equal
     shared: tuple[float, ...] = ()  # each step's time, where all cases had the same
+    sortable: bool = True  # by digits: they were numbers, in `date_format`, or padded with the year first

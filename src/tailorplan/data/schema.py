@@ -100,6 +100,7 @@ class Schema:
     short_episodes: str | None = None
     anonymous: bool = False  # each row was a case, with no id
     action_costs: tuple[tuple[int, float | str], ...] = ()  # an action, and its cost or that cost's column
+    stepless: bool = False  # the log had no column of steps, so its rows counted in their order
     # `read_log`'s keywords on missing rewards and on the event's codes
     outcome_keywords: tuple[tuple[str, Any], ...] = ()
 

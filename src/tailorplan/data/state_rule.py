@@ -91,14 +91,19 @@ class StateRule:
         return np.array(bins, float), rest
 
 
-def edges_of(name: str, column: Column, cuts: Any) -> tuple[float, ...]:
-    """The user's edges, or those that cut a column into `cuts` bins of about equal size."""
+def edges_of(name: str, column: Column, cuts: Any, rows: np.ndarray, case: np.ndarray) -> tuple[float, ...]:
+    """The user's edges, or those that cut a column into `cuts` bins of about equal size.
+
+    rows, case: (m,) the log's rows and each one's case. Numbers that too few cases have are not cut.
+    """
     if isinstance(cuts, Integral):
         if not 2 <= int(cuts) <= MAX_QUANTILES:
             raise InputError(
                 f"`bins` for {name!r}: the number of bins must be from 2 to {MAX_QUANTILES}, found {cuts}. "
                 f"For one edge, give [{cuts}] (--bins {name}={cuts}.0)."
             )
+        if len(np.unique(case[~column.gaps()[rows]])) < min(FEWEST_CASES, case.max() + 1):
+            return ()
         values = np.sort(column.numbers()[~column.gaps()])
         if not len(above := values[values > values[:1].max(initial=-np.inf)]):
             return ()

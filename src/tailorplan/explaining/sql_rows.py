@@ -147,8 +147,10 @@ class LongRow(Row):
             return either(blank, gap, test(cell))
         if name in self._derived:
             return self._before_start(name, blank, test(cell), gap)
-        own = _answer(blank, test(cell))
-        if self._derived or not self._has_steps:  # any row that has the value will do, since it is fixed
+        own, clock = _answer(blank, test(cell)), self.schema.clock
+        if (
+            self._derived or not self._has_steps or (clock and not clock.sortable)
+        ):  # any row that has the value will do, since it is fixed
             first = f"MAX({own}) OVER ({self._case})"
         else:
             first = f"FIRST_VALUE({own}) OVER ({self._case} ORDER BY {self._order})"
@@ -215,7 +217,7 @@ class LongRow(Row):
 
     @property
     def _has_steps(self) -> bool:
-        return "step" not in self.schema.names.ignored
+        return not self.schema.stepless and "step" not in self.schema.names.ignored
 
     @property
     def _step(self) -> str:
@@ -229,6 +231,11 @@ class LongRow(Row):
     @cached_property
     def _times(self) -> SqlTimes:
         assert self.schema.clock is not None
+        if not self.schema.clock.sortable:
+            raise InputError(
+                "This tree depends on the order of a case's rows, and SQL cannot sort the log's times. Write "
+                "them as numbers or as 2024-01-31, or give their `date_format`, and learn again."
+            )
         times = SqlTimes(self._step, self.schema.clock)
         self.unreadable.append(self._in_some_row(negated(times.readable)))
         if not self._alone and not self.schema.clock.date_format:  # times in two zones do not sort as text

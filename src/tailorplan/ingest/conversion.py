@@ -82,6 +82,7 @@ def convert(table: Table, spec: LogSpec) -> Log:
         action_costs=costs,
         outcome_keywords=spec.outcome_keywords,
         short_episodes=spec.short_episodes,
+        stepless=roles.step is None and not wide,
         anonymous=spec.episode is None and steps.space.horizon == 1,
     )
     fixed = by_case | contexts

@@ -54,7 +54,7 @@ def read_states(
     if next_names and len(next_names) != max(len(names), 1):
         raise InputError(f"`next_state` must name one column for each of the state's: {listed(names)}.")
     if len(names) > 1 or bins:
-        rule = _rule(table, names, bins)
+        rule = _rule(table, order, names, bins)
         column, after = _combined(table, order, rule, next_names, learning=space is None)
     else:
         column = (
@@ -94,13 +94,16 @@ def _one_state(table: Table, space: Space | None, rows: int) -> Column:
     return Column(np.array([label], object), np.zeros(rows, np.int64), lambda row: table.title)
 
 
-def _rule(table: Table, names: Sequence[str], bins: Mapping[str, Any]) -> StateRule:
+def _rule(table: Table, order: Order, names: Sequence[str], bins: Mapping[str, Any]) -> StateRule:
     cuts = {table.resolve(name, "`bins` names it."): value for name, value in bins.items()}
     if stray := [name for name in cuts if name not in names]:
         raise InputError(
             f"`bins` cuts {stray[0]!r}, which is not one of the state's columns. List it in `state`."
         )
-    edges = (edges_of(n, table.column(n, numeric=True), cuts[n]) if n in cuts else None for n in names)
+    edges = (
+        edges_of(n, table.column(n, numeric=True), cuts[n], order.rows, order.case) if n in cuts else None
+        for n in names
+    )
     return StateRule(tuple(names), tuple(edges))
 
 

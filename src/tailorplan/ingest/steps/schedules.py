@@ -1,5 +1,6 @@
 """What a log's step column means: steps that all cases share, or times that only order each case's rows."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ _LEAP = 1.5  # times the usual interval
 _WEEKS = 53
 _MOSTLY = 0.8  # the share of the episodes out of order that a new year must explain
 _LARGEST_STEP = 1e15
+_YEAR_FIRST = re.compile(r"\d{4}([-/]\d\d([-/]\d\d.*)?|-?Q\d)")
 _TIMED = "If these are only times, and each case starts at its own first row, pass timed=True (--timed)."
 
 
@@ -52,7 +54,9 @@ def read_timing(name: str, column: Column, times: Times, order: Order, spec: Log
     if not timed and (visits := _schedule(column, order, when, calendar)):
         return Timing(visits=visits)
     values = times.values if calendar is None else calendar
-    return _timed(values, order, calendar is not None, spec)
+    written = () if times.kind == "numbers" or spec.date_format else column.distinct()[0]
+    sortable = all(_YEAR_FIRST.fullmatch(str(time)) for time in written)
+    return _timed(values, order, calendar is not None, spec, sortable)
 
 
 def _schedule(
@@ -125,7 +129,7 @@ def _refuse_gaps(column: Column, order: Order, astray: np.ndarray, expected: lis
         )
 
 
-def _timed(values: np.ndarray, order: Order, calendar: bool, spec: LogSpec) -> Timing:
+def _timed(values: np.ndarray, order: Order, calendar: bool, spec: LogSpec, sortable: bool) -> Timing:
     when, later = values[order.rows], np.flatnonzero(order.step)
     intervals = when[later] - when[later - 1]
     step = np.zeros(len(later), np.int64) if spec.ongoing else order.step[later]
@@ -135,5 +139,5 @@ def _timed(values: np.ndarray, order: Order, calendar: bool, spec: LogSpec) -> T
     longest = when[order.case == order.lengths.argmax()]
     shared = calendar and not spec.ongoing and (when == longest[order.step]).all()
     interval = None if unequal or not len(later) else float(intervals.max())
-    clock = Clock(calendar, spec.date_format, interval, tuple(longest.tolist()) if shared else ())
+    clock = Clock(calendar, spec.date_format, interval, tuple(longest.tolist()) if shared else (), sortable)
     return Timing(clock=clock, when=values, unequal=unequal)
