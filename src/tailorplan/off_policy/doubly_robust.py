@@ -119,10 +119,14 @@ class Scorer:
     def ratio(self) -> np.ndarray:
         """(m,) the logged action's probability under the policy, over its propensity.
 
-        A mixture's is truncated at the root of the number of rows (Ionides, 2008), and `floored` has the rest.
+        A mixture's is truncated, and `floored` has the rest.
         """
         if self.nuisances.mixture is not None:
-            return self.nuisances.mixture.ratio.clip(max=len(self.behaviour.rows) ** 0.5)
+            if self.main is not None:
+                return self.main.ratio
+            noise = self._noise[0]
+            skew = (np.maximum(noise.up, noise.down) / np.sqrt(noise.variance).clip(1e-300)).mean()
+            return importance_weights.truncated(self.nuisances.mixture.ratio, skew)
         if (action := self.nuisances.action) is None:
             return np.ones(len(self.behaviour.rows))
         return (action == self.behaviour.rows.episodes.action) / self.behaviour.propensity

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from tailorplan.off_policy.balancing import Basis, balance, implied
 from tailorplan.off_policy.behaviour import Behaviour
@@ -89,6 +90,21 @@ def stationary(
         influence = implied(basis, final, starts)
     flow[1:][log.followed[:-1]] = discount * final[log.followed]
     return Weights(flow, prior * behaviour.observed, proposed, proposed, final, influence)
+
+
+def truncated(ratio: np.ndarray, skew: float) -> np.ndarray:
+    """(m,) cut at the level that gives the narrowest interval, once the lost weight is allowed for in full.
+
+    skew: the size of a rare event, in standard deviations of the residuals.
+    """
+    z, m = ndtri(0.975), len(ratio)
+
+    def width(cut: np.ndarray) -> float:
+        squares = cut @ cut + 1e-300
+        shift = z**2 / 2 * skew * (cut * cut) @ cut / squares
+        return float((ratio - cut).sum() + shift + np.hypot(z * np.sqrt(squares), shift)) / m
+
+    return min((ratio.clip(max=level) for level in ratio.max() / 2 ** np.arange(0, 8, 0.5)), key=width)
 
 
 def _marginal(

@@ -37,7 +37,9 @@ def _stated(rule: Randomised, asking: Asking, known: Known, some: np.ndarray) ->
     """(k, A) probabilities."""
     space, (actions, given) = asking.rows.schema.space, rule.probabilities(known, len(some))
     shares = np.zeros((len(some), len(space.actions)))
-    np.add.at(shares, (np.arange(len(some))[:, None], space.action_index(actions, "The rule's actions")), given)
+    np.add.at(
+        shares, (np.arange(len(some))[:, None], space.action_index(actions, "The rule's actions")), given
+    )
     return shares
 
 
