@@ -13,9 +13,9 @@ test: .venv/.dev
 browser: .venv/.dev
 	$(BIN)/pytest tests/browser
 
-# Trees' SQL on a throwaway PostgreSQL too; `make test` has only SQLite and DuckDB.
+# Trees' SQL and timelines' queries on a throwaway PostgreSQL too; `make test` has only SQLite and DuckDB.
 sql: .venv/.dev
-	tests/with-postgres $(BIN)/pytest tests/explaining/test_sql.py
+	tests/with-postgres $(BIN)/pytest tests/explaining/test_sql.py tests/timelines/test_event_sources.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ nav:
   - index.md
   - Guides:
       - first-look.md
+      - timelines.md
       - from-a-log.md
       - measurements.md
       - learners.md

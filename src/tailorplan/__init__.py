@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from tailorplan.policy import Policy as Policy
     from tailorplan.report.page import write_report as write_report
     from tailorplan.service.app import asgi_app as asgi_app
+    from tailorplan.timelines.building import timeline as timeline
+    from tailorplan.timelines.events import Events as Events
 
 __version__ = "0.2.0"
 
@@ -45,6 +47,7 @@ _HOMES = {
     "Comparison": "estimates",
     "Drift": "drift.detection",
     "Estimate": "estimates",
+    "Events": "timelines.events",
     "InputError": "errors",
     "Learner": "learners.protocol",
     "Log": "ingest.log",
@@ -72,6 +75,7 @@ _HOMES = {
     "read_log": "ingest.reading",
     "solve": "planning.dense",
     "start": "fitting.from_nothing",
+    "timeline": "timelines.building",
     "write_report": "report.page",
 }
 __all__ = list(_HOMES)

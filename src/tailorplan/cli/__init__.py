@@ -25,6 +25,7 @@ from tailorplan.cli.options import Command
 from tailorplan.cli.serve import serve
 from tailorplan.cli.start import start
 from tailorplan.cli.stopping import stopping_cleanly
+from tailorplan.cli.timeline import timeline
 from tailorplan.cli.tree import tree
 from tailorplan.errors import InputError
 
@@ -65,7 +66,7 @@ def _register(command: Callable[..., None]) -> None:
     app.command(cls=Command)(run)
 
 
-for _command in (demo, inspect, fit, learn, start, decide, evaluate, serve, check, tree, budget):
+for _command in (demo, inspect, timeline, fit, learn, start, decide, evaluate, serve, check, tree, budget):
     _register(_command)
 
 

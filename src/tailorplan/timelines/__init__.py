@@ -1,0 +1,1 @@
+"""From tables of timestamped events to a long table of decisions."""
