@@ -23,7 +23,7 @@ ROWS = pd.DataFrame(
         (3, "2024-01-12 10:00", "it's an order", 1.0),
     ],
     columns=["id", "at", "what", ODD],
-).astype({"at": "datetime64[s]"})
+).astype({"at": "datetime64[ns]"})
 
 
 def check(source, column=ODD, **options):

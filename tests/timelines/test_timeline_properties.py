@@ -141,6 +141,10 @@ def reference(world):
             }
 
 
+def about(row):
+    return {name: pytest.approx(cell) if isinstance(cell, float) else cell for name, cell in row.items()}
+
+
 def measured(rows):
     return [{name: row[name] for name in ("episode", "step", "at", "since", *HOWS)} for row in rows]
 
@@ -149,7 +153,7 @@ def measured(rows):
 @given(worlds())
 def test_a_timeline_is_what_plain_loops_give(world):
     for row, expected in zip(built(world), reference(world), strict=True):
-        assert row == pytest.approx(expected)
+        assert row == about(expected)
 
 
 @settings(QUICK, max_examples=20)
@@ -182,4 +186,4 @@ def test_the_rows_to_decide_are_those_that_training_sees(world):
             each for each in built(world, at=row["at"]) if each["due"] and each["episode"] == row["episode"]
         ]
         assert len(due) == 1 and due[0]["action"] is None
-        assert measured(due)[0] == pytest.approx(measured([row])[0] | {"step": due[0]["step"]})
+        assert measured(due)[0] == about(measured([row])[0] | {"step": due[0]["step"]})

@@ -73,7 +73,7 @@ def timeline(
         end: When a case ended, and has no future, in the same forms. The earliest event counts.
         lost: When a case was lost to follow-up, so that its future is unknown, in the same forms.
         until: The export's end. A window that is still open then has no reward yet. By default just after
-            the latest event.
+            the latest row of the actions, measurements and outcomes.
         at: Gives the cases that are to be decided at this time, in place of `until`: their rows so far, and
             a newest row with no action, which the column `due` marks.
         timezone: The zone of the times that have none, and of the calendar, such as "Europe/Rome".
@@ -87,9 +87,9 @@ def timeline(
         >>> offers = {"id": [1, 1], "at": ["2024-01-10", "2024-01-20"], "kind": ["mail", "call"]}
         >>> orders = {"id": [1, 1], "at": ["2024-01-12", "2024-01-22"], "amount": [7, 20]}
         >>> paid = Events(orders, "amount", "sum", within="14d")
-        >>> table = timeline(
-        ...     {"id": [1]}, case="id", time="at", action=Events(offers, "kind"), reward=paid,
-        until="2024-02-01" ... ) >>> table["reward"].tolist() [7.0, nan]
+        >>> shared = {"case": "id", "time": "at", "until": "2024-02-01"}
+        >>> timeline({"id": [1]}, action=Events(offers, "kind"), reward=paid, **shared)["reward"].tolist()
+        [7.0, nan]
     """
     keywords = dict(locals())
     if isinstance(cases, str | os.PathLike) and Path(cases).suffix.lower() == ".toml":
@@ -118,7 +118,7 @@ def timeline(
         cohort = read_cohort(scanner, entry, columns, bounds, isinstance(cases, Events))
         added = ["due"] * (at is not None) + [use.name for use in (*before, *after[1:])]
         _refuse_repeats([*_OWN, *cohort.columns, *added], [use.name for use in uses])
-        scanner.until = stop = _export_end(scanner, [*timing, *before, *after], until, at)
+        scanner.until = stop = _export_end(scanner, [acts, *before, *after], until, at)
         events, labels = read_actions(scanner, acts, cohort)
         if period is None:
             decisions = at_events(events, cohort, None if at is None else stop)
@@ -192,8 +192,7 @@ def _export_end(scanner: Scanner, uses: list[Use], until: Any, at: Any) -> int:
     """Some events are read first, since they say whether a given time with no zone is in UTC."""
     blocks = scanner.blocks([replace(use, tally=Counter()) for use in uses])
     if until is None and at is None:
-        latest = (int(block.known.max(initial=ALWAYS)) for _, block in blocks)
-        return max(latest, default=ALWAYS) + 1
+        return max((block.newest for _, block in blocks), default=ALWAYS) + 1
     next(blocks, None)
     return scanner.axis.moment(until, "`until`") if at is None else scanner.axis.moment(at, "`at`")
 

@@ -17,7 +17,7 @@ from tailorplan.timelines.as_of import by_case
 from tailorplan.timelines.event_cells import as_ids, as_numbers, has_value, is_among
 from tailorplan.timelines.event_tables import EventTable, open_events, placing
 from tailorplan.timelines.events import Events
-from tailorplan.timelines.time_axis import NEVER, Axis
+from tailorplan.timelines.time_axis import ALWAYS, NEVER, Axis
 
 
 @dataclass(eq=False)
@@ -44,8 +44,14 @@ class Block:
     known: np.ndarray  # the moment by which it had surely been recorded
     rows: np.ndarray  # positions in the chunk
     column: pa.Array | None  # of the whole chunk
+    knowns: np.ndarray  # of the whole chunk
     table: EventTable
     place: Callable[[int], str]
+
+    @property
+    def newest(self) -> int:
+        """The latest time in the chunk, whichever event it is of."""
+        return int(self.knowns.max(where=self.knowns != NEVER, initial=ALWAYS))
 
     def cells(self) -> pa.Array:
         return pa.nulls(len(self.rows)) if self.column is None else self.column.take(self.rows)
@@ -150,7 +156,7 @@ class Scanner(ExitStack):
                 if np.count_nonzero(kept) < len(order):
                     own = _gathered(own, np.flatnonzero(kept[order]))
                 cells, place = chunk[name] if name else None, placing(table, name or time, first)
-                yield use, Block(own[0], own[1], own[2], own[3], own[4], cells, table, place)
+                yield use, Block(own[0], own[1], own[2], own[3], own[4], cells, knowns, table, place)
 
     def _positions(self, ids: pa.Array) -> np.ndarray:
         """Among the cases, and -1 for an id that is not there. 7 and '7' are one id, and '007' is another."""
