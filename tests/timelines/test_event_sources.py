@@ -65,7 +65,7 @@ def test_files(tmp_path, monkeypatch):
     check("a.sav", "amount")
     ROWS.to_csv("b.csv", sep=";", decimal=",", encoding="cp1252", date_format="%d.%m.%Y %H:%M", index=False)
     check("b.csv", decimal=",", encoding="cp1252", date_format="%d.%m.%Y %H:%M")
-    with pytest.raises(tp.InputError, match=r"'at', row 2 \(line 3\): expected a time.*date_format"):
+    with pytest.raises(tp.InputError, match=r"'at', row 1 \(line 2\): expected a time.*date_format"):
         check("b.csv", decimal=",", encoding="cp1252")
 
 

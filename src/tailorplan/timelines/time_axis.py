@@ -145,12 +145,14 @@ class Axis(AbstractContextManager):
             raise InputError(f"{next(iter(self._kinds.values()))}, so {span.keyword} needs {advice}.")
         if not (span.months or (span.days and self.timezone)):
             return times + by * span.shortest
-        moment = "make_timestamptz(t)" if self.timezone else "make_timestamp(t)"
-        step = f"to_months((n * {span.months})::int) + to_days((n * {span.days})::int)"
+        # By way of the local time, so that an hour which comes twice is the later one, as when it is read.
+        local = "make_timestamptz(t)::timestamp" if self.timezone else "make_timestamp(t)"
+        moved = f"({local} + (to_months((n * {span.months})::int) + to_days((n * {span.days})::int)))"
         columns = {"t": arrow.from_numpy(times), "n": arrow.from_numpy(np.broadcast_to(by, len(times)))}
-        return (
-            arrow.to_numpy(self.select(columns, f"epoch_us({moment} + ({step}))")[0]).data + by * span.ticks
+        (ticks,) = self.select(
+            columns, f"if(n = 0, t, epoch_us({moved}{'::timestamptz' * bool(self.timezone)}))"
         )
+        return arrow.to_numpy(ticks).data + by * span.ticks
 
     def shown(self, times: np.ndarray) -> np.ndarray:
         """As numbers, or as the clock in `timezone` shows them."""
