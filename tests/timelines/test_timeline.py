@@ -128,7 +128,8 @@ def test_the_command_reads_a_recipe_from_another_folder(tmp_path):
         reward = {source = "orders.csv", column = "x", within = "14d"}
     """
     (recipe := tmp_path / "recipe.toml").write_text(text)
-    assert "1 of an unknown case" in run("timeline", recipe, "-o", out := tmp_path / "log.parquet")
+    printed = run("timeline", recipe, "-o", out := tmp_path / "log.parquet")
+    assert "1 of an unknown case" in printed
     pd.testing.assert_frame_equal(pd.read_parquet(out), pd.DataFrame(made()))
     run("timeline", recipe, "-o", out := tmp_path / "today.csv", "--at", "2024-01-14")
     assert rows(pd.read_csv(out), "episode", "action", "reward", "due") == [
