@@ -43,11 +43,9 @@ def records(frame):
 
 def post(kept, policy, cases=None, outcomes=None):
     if cases is not None:
-        answer = answering.decide(Served(policy, "0"), {"cases": records(cases)}, 0, True)
-        return asyncio.run(kept.keep_decisions(answer))
-    return asyncio.run(
-        kept.keep_outcomes(*answering.outcomes(policy._schema, {"outcomes": records(outcomes)}))
-    )
+        question = answering.Question(Served(policy, "0"), 0, {"cases": records(cases)})
+        return asyncio.run(kept.durably(question.logged_reply))
+    return asyncio.run(kept.durably(answering.outcomes(policy._schema, {"outcomes": records(outcomes)})))
 
 
 def assert_same_rows(path, log):

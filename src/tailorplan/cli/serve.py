@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tailorplan.cli.decide import _limits
 from tailorplan.cli.options import AllowPickle
 
 
@@ -30,7 +31,26 @@ def serve(
             "this machine can see a command's options.",
         ),
     ] = None,
-    seed: Annotated[int, Option(min=0, help="The random seed for exploring.")] = 0,
+    capacity: Annotated[
+        list[str] | None,
+        Option(metavar="ACTION=COUNT", help="The most cases that may get an action, by --per. Repeatable."),
+    ] = None,
+    budget: Annotated[
+        str | None, Option(metavar="AMOUNT", help="The most that the actions may cost, by --cost and --per.")
+    ] = None,
+    cost: Annotated[
+        list[str] | None,
+        Option(metavar="ACTION=AMOUNT", help="What an action takes from --budget. Repeatable."),
+    ] = None,
+    per: Annotated[
+        str | None,
+        Option(
+            metavar="TIME", help="The limits hold in any time of this length, such as 7d. It needs --log."
+        ),
+    ] = None,
+    seed: Annotated[
+        int | None, Option(min=0, help="The seed for exploring. By default a secret one.")
+    ] = None,
     max_body: Annotated[int, Option(min=1, metavar="BYTES", help="The largest request.")] = 8_000_000,
     allow_pickle: AllowPickle = False,
 ) -> None:
@@ -44,4 +64,5 @@ def serve(
         typer.echo(f"Serving {policy} at {url} (see {url}/docs).")
 
     options = {"log": log, "token": token, "seed": seed, "max_body": max_body, "allow_pickle": allow_pickle}
-    app.serve(policy, host, port, announce, **options)
+    limits = _limits(capacity, budget, cost, None, None) if capacity or cost or budget is not None else None
+    app.serve(policy, host, port, announce, capacity=limits, per=per, **options)

@@ -1,12 +1,14 @@
 """The service as an ASGI application, and a web server for it. Importing this module needs no extra."""
 
 import os
+import secrets
 import socket
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tailorplan.deciding.capacity import Given
 from tailorplan.errors import InputError, whole_number
 
 if TYPE_CHECKING:
@@ -20,7 +22,9 @@ def asgi_app(
     *,
     log: str | os.PathLike[str] | None = None,
     token: str | None = None,
-    seed: int = 0,
+    capacity: Given | None = None,
+    per: str | None = None,
+    seed: int | None = None,
     max_body: int = 8_000_000,
     allow_pickle: bool = False,
 ) -> "Service":
@@ -31,7 +35,11 @@ def asgi_app(
         log: An SQLite file in which to keep decisions and outcomes. `read_log` reads it.
         token: What callers must send as a bearer token. By default the variable TAILORPLAN_TOKEN. Without
             one, only this machine is served.
-        seed: For exploring, where a request gives none.
+        capacity: {action: the most cases that may get it}, or a `Capacity` with a budget. It holds across
+            requests and restarts, and needs `log` and `per`.
+        per: The length of time in which `capacity` holds, such as "7d" or "12h".
+        seed: For exploring, where a request gives none. By default a secret one, so that nobody can tell
+            from a case's id what it will get.
         max_body: The largest request, in bytes.
         allow_pickle: Load a policy that was saved with `allow_pickle`. It can run any code.
 
@@ -42,10 +50,13 @@ def asgi_app(
     if not all(map(find_spec, ("pydantic", "starlette", "uvicorn"))):
         raise InputError("Serving needs the `serve` extra. Install it: pip install 'tailorplan[serve]'")
     from tailorplan.service.server import Service
+    from tailorplan.service.standing_limits import StandingLimits
 
+    limits = StandingLimits.of(capacity, per, logged=log is not None)
     token = (token or os.environ.get("TAILORPLAN_TOKEN", "")).strip()
-    seed, max_body = whole_number(seed, "seed"), whole_number(max_body, "max_body")
-    return Service(Path(policy_path), None if log is None else Path(log), token, seed, max_body, allow_pickle)
+    seed = secrets.randbits(63) if seed is None else whole_number(seed, "seed")
+    kept, max_body = None if log is None else Path(log), whole_number(max_body, "max_body")
+    return Service(Path(policy_path), kept, token, seed, max_body, allow_pickle, limits)
 
 
 def serve(policy_path: Path, host: str, port: int, announce: Callable[[str], None], **options: Any) -> None:
@@ -54,9 +65,12 @@ def serve(policy_path: Path, host: str, port: int, announce: Callable[[str], Non
     app.check_host(host)
     import uvicorn
 
+    from tailorplan.service.stalling import ImpatientProtocol
+
     # An access log would hold each query string, and with it whatever a client put there.
     config = uvicorn.Config(
         app,
+        http=ImpatientProtocol,
         access_log=False,
         proxy_headers=False,
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,

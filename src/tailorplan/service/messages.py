@@ -55,7 +55,7 @@ class Decide(Message):
     cap: float | None = Field(
         None, ge=0, le=1, description="With `explore`: the highest chance of departing from the best guess."
     )
-    seed: NonNegativeInt | None = Field(None, description="For exploring, in place of the server's --seed.")
+    seed: NonNegativeInt | None = Field(None, description="For exploring, in place of the server's own.")
     capacity: dict[str, Amount] | None = Field(None, description="{action: the most cases that may get it}.")
     budget: Amount | None = Field(None, description="The most that these cases' actions may cost.")
     costs: dict[str, NonNegativeFloat] | None = Field(None, description="{action: its cost to the budget}.")
@@ -92,6 +92,7 @@ class Counts(Message):
 class Health(Message):
     status: Literal["ok", "degraded"]
     policy: str = Field(description="The fingerprint of the policy that is served.")
+    awaiting: int | None = Field(None, description="With --log: the decisions that have no outcome yet.")
     error: str | None = Field(None, description="Why a new policy was refused, or the log cannot be written.")
 
 

@@ -11,7 +11,7 @@ from pydantic.json_schema import models_json_schema
 from tailorplan._runtime.display import Sheet, Table
 from tailorplan.data.encoding import Feature
 from tailorplan.data.schema import Schema
-from tailorplan.service.entries import case_columns, outcome_columns
+from tailorplan.service.entries import EVENT_ID, case_columns, outcome_columns, required_columns
 from tailorplan.service.messages import Counts, Decide, Decisions, Error, Health, Outcomes
 
 Json = dict[str, Any]
@@ -38,6 +38,7 @@ def specification(schema: Schema, max_body: int, token: bool) -> Json:
         names.ended or "ended": _field(
             ["boolean", "null"], "True if the case has no future after this step."
         ),
+        EVENT_ID: _field(_CELL, "Such as an order's number. Outcomes with different ones add up."),
         **{name: _field(_CELL, "As in the policy's log.") for name in outcome_columns(schema)},
     }
     models = (Decide, Decisions, Outcomes, Counts, Health, Error)
@@ -47,7 +48,7 @@ def specification(schema: Schema, max_body: int, token: bool) -> Json:
         schemas["Decision"]["properties"][name] |= action
     paid = {name: example[name] for name in key} | {names.reward: 1.0}
     for request, record, columns, required, shown in (
-        ("Decide", "Case", case, list(schema.encoder.columns), example),
+        ("Decide", "Case", case, required_columns(schema), example),
         ("Outcomes", "Outcome", outcome, [names.episode], paid),
     ):
         schemas[record] = {"type": "object", "properties": columns, "required": required}
@@ -117,7 +118,11 @@ def _case(schema: Schema) -> Json:
             date(2030, 1, 7).strftime(schema.clock.date_format or "%Y-%m-%d") if schema.clock.calendar else 0
         )
         case[names.step] = _field(["string", "number"], "The row's time, as in the policy's log.", time)
-    elif space.horizon > 1 or schema.ongoing:
+    elif space.horizon == 1 and not schema.ongoing:
+        case.setdefault(
+            names.step, _field(_CELL, "With --log: a new number or time for a case that returns.")
+        )
+    else:
         first = space.step_labels(np.zeros(1, int)).tolist()[0]
         case[names.step] = _field(["string", "number"], f"The step. By default the first, {first}.", first)
     known = {
@@ -132,6 +137,8 @@ def _case(schema: Schema) -> Json:
         )
     for feature in schema.measured.features:
         known.setdefault(feature.name, _feature(feature, "Measured before this row's action."))
+    for name in set(schema.encoder.columns).difference(required_columns(schema)):
+        known[name] = _field(_CELL, "Optional: the case's rows before its first action give it.")
     for name in case_columns(schema):
         case[name] = known.get(name, _field(_CELL, "As in the policy's log."))
     case[names.action] = {"enum": [*space.actions, None], "description": "On an earlier row: what was done."}

@@ -1,6 +1,6 @@
 """A request's records as a table whose messages name the case."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Container, Sequence, Set
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ class Posted(Table):
 
     def __init__(self, records: list[dict[str, Any]], key: str, schema: Schema, wanted: Set[str]) -> None:
         self._records, self._key, self._episode = records, key, schema.names.episode
-        given = dict.fromkeys(name for record in records for name in record)
+        self._given = given = dict.fromkeys(name for record in records for name in record)
         names = [name for name in given if name in wanted or folded(name) in wanted]
         if len(names) * len(records) > _MOST_CELLS:
             raise InputError(f"The request spans over {_MOST_CELLS:,} cells. Send fewer {key} at a time.")
@@ -33,14 +33,19 @@ class Posted(Table):
             if name not in self._numeric:
                 self._check(name, self._cells[name])
 
-    def require(self, names: Sequence[str]) -> None:
+    @property
+    def sent(self) -> set[str]:
+        """The columns that the request has, read or not, as `folded` gives them."""
+        return set(map(folded, self._given))
+
+    def require(self, names: Sequence[str], exempt: Container[int | None] = ()) -> None:
         """Refuse a case with no such column on any of its rows. Only null says that a value is unknown."""
         ids = self._cells.get(self.find(self._episode) or "", [None] * len(self))
         for name in (name for name in names if name not in self._numeric):
             found = self.find(name)
             having = {id_ for id_, record in zip(ids, self._records, strict=True) if found in record} - {None}
             for row, record in enumerate(self._records):
-                if found not in record and ids[row] not in having:
+                if found not in record and ids[row] not in having and row not in exempt:
                     raise InputError(
                         f"{self.place(None, row)} has no column {name!r}.{suggestion(name, list(record))} "
                         "Give it, with null if it is unknown."

@@ -9,6 +9,7 @@ import threading
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,12 +23,17 @@ from starlette.routing import Route
 from tailorplan.data.schema import Schema
 from tailorplan.errors import InputError
 from tailorplan.service import answering, openapi
-from tailorplan.service.decision_log import Conflict, DecisionLog, Unwritable
+from tailorplan.service.case_records import Conflict
+from tailorplan.service.decision_log import DecisionLog
+from tailorplan.service.log_file import Unwritable
 from tailorplan.service.log_view import log_view
 from tailorplan.service.reloading import PolicyFile
+from tailorplan.service.standing_limits import StandingLimits
 
 _SECONDS_BETWEEN_POLLS = 0.2
 _INLINE_BYTES = 16_000  # a larger request is worked on in a thread, so that it holds up no other
+_SECONDS_FOR_A_CHUNK, _SECONDS_FOR_A_BODY = 10, 120
+_FORWARDING = ("forwarded", "x-forwarded-", "x-real-ip", "via")  # how a proxy's headers begin
 _STATUS: dict[type, int] = {Conflict: 409, Unwritable: 503}
 _logger = logging.getLogger("uvicorn.error")
 
@@ -38,8 +44,16 @@ class Service(Starlette):
     """The ASGI application. The arguments are those of `asgi_app`."""
 
     def __init__(
-        self, path: Path, log: Path | None, token: str, seed: int, max_body: int, allow_pickle: bool
+        self,
+        path: Path,
+        log: Path | None,
+        token: str,
+        seed: int,
+        max_body: int,
+        allow_pickle: bool,
+        limits: StandingLimits | None,
     ) -> None:
+        self._limits = limits
         self._log_path, self._token, self._seed, self._max_body = log, token, seed, max_body
         self._log: DecisionLog | None = None
         self._file = PolicyFile(path, allow_pickle, self._accept)
@@ -66,13 +80,15 @@ class Service(Starlette):
 
         def poll() -> None:
             while not stopped.wait(_SECONDS_BETWEEN_POLLS):
+                if self._log is not None:
+                    self._log.maintain()
                 if self._file.refresh():
                     news = self._file.fault or "Reloaded."
                     _logger.info("%s Serving policy %s.", news, self._file.served.fingerprint)
 
         with ExitStack() as stack:
             if self._log_path is not None:
-                self._log = stack.enter_context(DecisionLog(self._log_path))
+                self._log = stack.enter_context(DecisionLog(self._log_path, self._limits))
                 stack.callback(setattr, self, "_log", None)
                 self._log.describe(self._file.served.policy._schema)
             stopped, poller = threading.Event(), threading.Thread(target=poll, daemon=True)
@@ -82,6 +98,8 @@ class Service(Starlette):
             yield
 
     def _accept(self, schema: Schema) -> None:
+        if self._limits is not None:
+            self._limits.resources(schema)  # it refuses a policy that lacks a limited action
         if self._log is not None:
             self._log.describe(schema)
         elif self._log_path is not None:
@@ -99,22 +117,34 @@ class Service(Starlette):
 
     async def _decide(self, request: Request) -> dict[str, Any]:
         body = await self._body(request)
-        served, logged = self._file.served, self._log_path is not None
-        answer = await _worked(body, lambda given: answering.decide(served, given, self._seed, logged))
-        return await self._open_log().keep_decisions(answer) if logged else answer.reply()
+        asking = partial(answering.Question, self._file.served, self._seed)
+
+        def unlogged(given: Any) -> tuple[answering.Question, dict[str, Any]]:
+            return (question := asking(given)), question.reply()
+
+        if self._log_path is None:
+            question, reply = await _worked(body, unlogged)
+        else:
+            log, question = self._open_log(), await _worked(body, asking)
+            reply = await log.durably(question.logged_reply)
+        self._file.columns_sent = question.cases.sent
+        return reply
 
     async def _outcomes(self, request: Request) -> dict[str, Any]:
         if self._log_path is None:
             raise HTTPException(404, "This server keeps no log. Start it with --log FILE to post outcomes.")
         body, schema = await self._body(request), self._file.served.policy._schema
-        outcomes, correct = await _worked(body, lambda given: answering.outcomes(schema, given))
-        return await self._open_log().keep_outcomes(outcomes, correct)
+        return await self._open_log().durably(await _worked(body, partial(answering.outcomes, schema)))
 
     async def _health(self, request: Request) -> Response:
-        """Anyone may ask, as a load balancer must. Only those who may decide are told the faults."""
+        """Anyone may ask, as a load balancer must. Only those who may decide are told the details."""
+        if self._log is not None:
+            await self._log.look()
         faults = list(filter(None, [self._file.fault, self._log_fault()]))
         health = {"status": "degraded" if faults else "ok", "policy": self._file.served.fingerprint}
-        return _json(health | ({"error": " ".join(faults)} if faults and not self._denial(request) else {}))
+        details = {"awaiting": self._log.awaiting if self._log else None, "error": " ".join(faults) or None}
+        told = {} if self._denial(request) else {k: v for k, v in details.items() if v is not None}
+        return _json(health | told)
 
     async def _specification(self, request: Request) -> dict[str, Any]:
         return openapi.specification(self._file.served.policy._schema, self._max_body, bool(self._token))
@@ -139,10 +169,14 @@ class Service(Starlette):
         sites = ("//" + headers.get("host", "localhost"), headers.get("origin", "//localhost"))
         # Another machine can send any headers, so its address counts too. A Unix socket has none.
         peer = _address(request.client.host) if request.client else None
-        if all(map(_names_loopback, sites)) and (peer is None or peer.is_loopback):
+        # A proxy on this machine would make every caller look local.
+        forwarded = any(name.startswith(_FORWARDING) for name in headers)
+        if all(map(_names_loopback, sites)) and (peer is None or peer.is_loopback) and not forwarded:
             return None
         return HTTPException(
-            403, "Without a token, only requests to and from localhost are served. Set TAILORPLAN_TOKEN."
+            403,
+            "Without a token, only requests from localhost are served, and none through a proxy. "
+            "Set TAILORPLAN_TOKEN.",
         )
 
     def _guarded(self, handler: Handler) -> Handler:
@@ -172,10 +206,15 @@ class Service(Starlette):
         if int(request.headers.get("content-length", 0)) > limit:
             raise HTTPException(413, too_large)
         try:
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > limit:
-                    raise HTTPException(413, too_large)
+            now = asyncio.get_running_loop().time
+            async with asyncio.timeout(_SECONDS_FOR_A_BODY), asyncio.timeout(_SECONDS_FOR_A_CHUNK) as pause:
+                async for chunk in request.stream():
+                    body += chunk
+                    if len(body) > limit:
+                        raise HTTPException(413, too_large)
+                    pause.reschedule(now() + _SECONDS_FOR_A_CHUNK)
+        except TimeoutError:
+            raise HTTPException(408, "The body did not arrive in time.", {"Connection": "close"}) from None
         except ClientDisconnect:
             raise HTTPException(400, "The body was cut short.") from None
         return body
