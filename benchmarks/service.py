@@ -2,6 +2,7 @@
 
 latency      a decision over one kept-alive connection, beside /health; and explore beside act
 throughput   decisions a second at 1, 8 and 64 clients, with and without --log
+past         with a million logged decisions: one that reads its case's past, beside one that is sent it
 capacity     a file of a million cases, with and without two limited actions
 
 Each server is started here, on a free loopback port. The clients share its machine.
@@ -11,6 +12,7 @@ import asyncio
 import http.client
 import json
 import re
+import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager
@@ -95,6 +97,43 @@ def throughput(given):
                 yield f"{clients} clients, {what}", f"{requests / seconds:,.0f} a second", ""
 
 
+def past(given):
+    """Each case has had two decisions, with their outcomes, and now asks for its third."""
+    rng, n, path = np.random.default_rng(0), 500, given.folder / "past.tplan"
+    trial = {"episode": np.arange(3 * n) // 3, "step": np.arange(3 * n) % 3, "age": rng.random(n).repeat(3)}
+    trial |= {"action": rng.choice(["call", "wait"], 3 * n), "reward": rng.random(3 * n)}
+    tp.fit(tp.read_log(trial, "age", at_most={"call": 1})).save(path)
+    log, cases = given.folder / "past.db", max(given.count(500_000), 1_000)
+    with tp.asgi_app(path, log=log).running():
+        pass
+    answer = json.dumps({"action": "wait", "propensity": 1.0, "flag": ""})
+    with closing(sqlite3.connect(log)) as database, database:
+        database.executemany(
+            "insert into decisions "
+            "(episode, step, position, action, propensity, policy, answer, cells, outcome) "
+            """values (?1, ?2, ?2, 'wait', 1, '0', ?3, '{"age": 0.5}', '{"(reward)": 1.0}')""",
+            ((case, step, answer) for step in (0, 1) for case in range(cases)),
+        )
+    ids, repeats = iter(rng.permutation(cases).tolist()), min(given.count(100 * given.repeats), cases // 10)
+
+    def ask(connection, sent):
+        case = {"episode": next(ids), "age": 0.5}
+        rows = [case | {"step": step, "action": "wait", "reward": 1.0} for step in (0, 1) if sent]
+        request(connection, "/decide", json.dumps({"cases": [*rows, case | {"step": 2}]}).encode())
+
+    with (
+        server(path, "--log", log) as logging,
+        server(path) as plain,
+        closing(http.client.HTTPConnection("127.0.0.1", logging)) as kept,
+        closing(http.client.HTTPConnection("127.0.0.1", plain)) as unkept,
+    ):
+        calls = [partial(ask, kept, False), partial(ask, kept, True), partial(ask, unkept, True)]
+        read, sent, unlogged = side_by_side(calls, repeats)
+    yield "a decision that is sent its past, with no log", duration(unlogged), ""
+    yield f"the same with {2 * cases:,} decisions logged", duration(sent), ""
+    yield "one that reads its past from that log", duration(read), f"{read / sent:.2f} times as long"
+
+
 def capacity(given):
     (path, policy), n = saved("tutoring", given), given.count(1_000_000)
     contexts = tp.problem("tutoring").population(n, np.random.default_rng(1))
@@ -112,7 +151,7 @@ def capacity(given):
     )
 
 
-SECTIONS = {section.__name__: section for section in (latency, throughput, capacity)}
+SECTIONS = {section.__name__: section for section in (latency, throughput, past, capacity)}
 
 if __name__ == "__main__":
     print_table(parser_for(__doc__, SECTIONS), SECTIONS, ["What", "Measured", "Beside"])

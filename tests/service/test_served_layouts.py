@@ -92,5 +92,6 @@ def test_a_missed_outcome_splits_an_ongoing_case_and_loses_no_other_row(tmp_path
         post(kept, policy, weeks.drop(columns="reward"))
         post(kept, policy, outcomes=weeks.dropna())
     episodes = tp.read_log(tmp_path / "log", "age", **options).episodes
-    assert (episodes.lengths.tolist(), episodes.reward.tolist()) == ([2, 2], [1, 2, 4, 5])
+    assert episodes.lengths.tolist() == [3, 2]
+    np.testing.assert_array_equal(episodes.reward, weeks.reward)
     assert (episodes.contexts == 30).all()

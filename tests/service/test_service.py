@@ -24,7 +24,7 @@ from commands import run
 from served import paid, visits
 
 import tailorplan as tp
-from tailorplan.service import messages
+from tailorplan.service import messages, server, stalling
 from tailorplan.service.app import _listening, asgi_app
 
 CASES = visits(40, 1).query("step == 0")[["episode", "step", "age", "site"]].to_dict("records")
@@ -57,7 +57,8 @@ class Client:
 @contextmanager
 def serving(path, **settings):
     with _listening("127.0.0.1", 0) as listener:
-        config = uvicorn.Config(asgi_app(path, **settings), log_config=None, access_log=False, lifespan="on")
+        options = {"log_config": None, "lifespan": "on", "http": stalling.ImpatientProtocol}
+        config = uvicorn.Config(asgi_app(path, **settings), access_log=False, **options)
         running = uvicorn.Server(config)
         (thread := threading.Thread(target=running.run, args=([listener],))).start()
         try:
@@ -205,6 +206,24 @@ def test_a_token_is_asked_of_all_but_health(saved):
 def test_without_a_token_a_web_page_cannot_call_it(client):
     client("/decide", {"cases": CASES}, 403, Origin="https://example.invalid")
     client("/decide", {"cases": CASES}, 403, Host="example.invalid")
+    client("/decide", {"cases": CASES}, 403, **{"X-Forwarded-For": "127.0.0.1"})
+
+
+def test_a_stalled_client_is_dropped(saved, monkeypatch):
+    monkeypatch.setattr(stalling, "_SECONDS", 0.2)
+    monkeypatch.setattr(server, "_SECONDS_FOR_A_CHUNK", 0.2)
+    head = b"POST /decide HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n"
+    with serving(saved) as client:
+        for sent, reply in ((b"", b""), (head, b""), (head + b"\r\n{", b"HTTP/1.1 408")):
+            with socket.create_connection(("127.0.0.1", client.port), 20) as connection:
+                connection.sendall(sent)
+                assert connection.recv(12) == reply
+
+
+def test_explorations_seed_is_private(saved):
+    with serving(saved) as one, serving(saved) as other:
+        cases = [{"episode": case, "age": 50, "site": "n"} for case in range(2_000)]
+        assert one.column("action", cases, explore=True) != other.column("action", cases, explore=True)
 
 
 def test_a_failure_logs_no_value(client, monkeypatch, caplog):
@@ -256,7 +275,8 @@ def test_what_is_sent_twice_counts_once(saved, tmp_path):
         client("/outcomes", {"outcomes": [outcome | {"reward": 2}]}, 409)
         client("/outcomes", {"outcomes": [outcome | {"reward": 2}], "correct": True})
         client("/outcomes", {"outcomes": [outcome | {"episode": 1}, outcome | {"episode": "nobody"}]}, 422)
-        assert tp.read_log(log, "age").episodes.reward.tolist() == [2]
+        np.testing.assert_array_equal(tp.read_log(log, "age").episodes.reward, [2] + [np.nan] * 39)
+        assert client("/health")["awaiting"] == 39
 
 
 def test_the_loop_closes(remembering, tmp_path):
@@ -272,7 +292,7 @@ def test_the_loop_closes(remembering, tmp_path):
         run("fit", log, "--context", "age,site", "--space", remembering, "-o", tmp_path / "new.tplan")
     order = np.argsort(episodes.ids.astype(int))
     assert episodes.censored[order].tolist() == [False] * 30 + [True] * 10
-    np.testing.assert_allclose(episodes.returns[order], first.reward + second.reward * (second.index < 30))
+    np.testing.assert_allclose(episodes.returns[order], first.reward + second.reward.where(second.index < 30))
     assert not np.isnan(episodes.propensity).any()
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from tailorplan.cli.log_options import Reading, Spec, read, with_log_options
+from tailorplan.cli.log_options import Reading, Spec, with_log_options
 from tailorplan.cli.options import (
     AllowPickle,
     Jobs,
@@ -19,12 +19,13 @@ from tailorplan.cli.options import (
     refuse_overwriting,
     shares,
 )
+from tailorplan.cli.several_logs import read_all
 from tailorplan.errors import InputError
 
 
 @with_log_options()
 def evaluate(
-    log: Annotated[Path, typer.Argument(metavar="LOG", help="A table of past cases, as for `fit`.")],
+    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="Tables of past cases, as for `fit`.")],
     reading: Reading,
     spec: Spec = None,
     policy: Annotated[
@@ -75,7 +76,7 @@ def evaluate(
     if report is not None:
         from tailorplan.report.page import check_report_path
 
-        refuse_overwriting(report, log, *policy or ())
+        refuse_overwriting(report, *logs, *policy or ())
         check_report_path(report)
     saved = {str(path): tp.load(path, allow_pickle=allow_pickle) for path in policy or ()}
     judged: dict[str, Any] = {**saved, **{text: SqlRule(text) for text in rule or ()}}
@@ -85,7 +86,7 @@ def evaluate(
             f"--{'split' if split else 'learner'} is for cross-validation. "
             "Leave it out, or else --policy, --rule and --regime."
         )
-    logged = read(log, reading, spec, next(iter(saved.values()))._schema.reading if saved else None)
+    logged = read_all(logs, reading, spec, next(iter(saved.values()))._schema.reading if saved else None)
     rows = Transitions(logged.schema, logged.episodes)
     columns = [starting_column(rows, name)[0] for name in all_items(by)]
     options: dict[str, Any] = {"seed": seed, "folds": folds, "repeats": repeats, "n_jobs": n_jobs}

@@ -74,7 +74,9 @@ class Question:
         repeated = {case.newest.policy: case.sent for case in cases if case.retried}
         policies = {*repeated, *[fingerprint] * fresh} or {fingerprint}
         if len(policies) > 1 or (repeated and fresh and self._capacity is not None):
-            other = next((e for name, e in repeated.items() if name != fingerprint), next(iter(repeated.values())))
+            other = next(
+                (e for name, e in repeated.items() if name != fingerprint), next(iter(repeated.values()))
+            )
             raise Conflict(
                 f"{other.place(None)} was decided in an earlier request, under another policy or other "
                 "limits. Send that request again for its answer, and the rest apart."

@@ -86,12 +86,12 @@ class CaseRecords:
     def refuse_other_calendar(self, schema: Schema, entries: list[Entry]) -> None:
         """Years and dates have no common order."""
         if schema.clock and schema.clock.calendar and not schema.clock.date_format and entries:
-            (first,) = self._database.execute("select position from decisions").fetchone() or (None,)
-            years = is_year(entries[0].position if first is None else first)
-            if odd := next((entry for entry in entries if is_year(entry.position) != years), None):
+            rows = [*(row for entry in entries for row in self.of(entry)[:1]), *entries]
+            years = is_year(rows[0].position)
+            if odd := next((entry for entry in rows if is_year(entry.position) != years), None):
                 raise InputError(
                     f"{odd.place(schema.names.step)}: expected a {'year' if years else 'whole date'}, as the "
-                    f"other decisions have; found {odd.step!r}."
+                    f"other rows have; found {odd.step!r}."
                 )
 
     def save(self, schema: Schema) -> None:

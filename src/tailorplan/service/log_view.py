@@ -40,7 +40,10 @@ def log_view(schema: Schema, earlier: Sequence[str]) -> tuple[dict[str, str], li
     """
     names, reward = schema.names, _cell("outcome", REWARD)
     # Where most due outcomes never came, only the user knows if they are lost or if nothing happened.
-    censored = "case when not is_last then 0 when unpaid and sparse then null else unpaid or not finished end"
+    censored = (
+        "case when not is_last then 0 when not finished then 1 "
+        "when unpaid and sparse then iif(ended, 0, null) else unpaid end"
+    )
     parts = {
         names.episode: "episode || iif(run > 0, ' from ' || begun, '')",
         names.step: _step(schema),
@@ -147,7 +150,9 @@ def _step(schema: Schema) -> str:
     number = f"iif({whole}, cast(position as integer), position)"
     form = f"iif({whole}, '%Y-%m-%d', '%Y-%m-%dT%H:%M:%f')"
     date = f"strftime({form}, position * 86400, 'unixepoch')"
-    return f"iif(position between {YEARS[0]} and {YEARS[1]}, {number}, {date})" if clock.calendar else number
+    is_year = f"position between {YEARS[0]} and {YEARS[1]}"
+    year = f"iif(exists (select 1 from decisions where not {is_year}), {number} || '-01-01', {number})"
+    return f"iif({is_year}, {year}, {date})" if clock.calendar else number
 
 
 def _own_column(schema: Schema, name: str) -> str:

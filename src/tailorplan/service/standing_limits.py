@@ -10,7 +10,7 @@ from tailorplan.deciding.capacity import Given, Resource, resources
 from tailorplan.errors import InputError
 from tailorplan.service.entries import storable
 
-_SECONDS = {"s": 1, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class StandingLimits:
             )
         match = re.fullmatch(rf"(\d{{1,6}}(?:\.\d+)?) ?({'|'.join(_SECONDS)})", str(per).strip())
         if not match or not float(match[1]):
-            raise InputError(f"`per` must be a length of time, such as 30min, 12h, 7d or 2w; found {per!r}.")
+            raise InputError(f"`per` must be a length of time, such as 30m, 12h, 7d or 2w; found {per!r}.")
         return cls(capacity, float(match[1]) * _SECONDS[match[2]])
 
     def resources(self, schema: Schema) -> list[Resource]:

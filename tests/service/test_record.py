@@ -1,0 +1,236 @@
+"""The log is the record: it gives each case's past, holds the limits, and stays whole and readable."""
+
+import asyncio
+import shutil
+import sqlite3
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import run
+from served import visits
+
+import tailorplan as tp
+from tailorplan.service import answering, case_records
+from tailorplan.service.case_records import Conflict
+from tailorplan.service.decision_log import DecisionLog
+from tailorplan.service.log_file import Unwritable
+from tailorplan.service.reloading import PolicyFile, Served
+from tailorplan.service.standing_limits import StandingLimits
+
+OLD = {"age": 79, "site": "n"}
+LONG = visits(60)
+
+
+def fitted(frame, context="age", **options):
+    return tp.fit(tp.read_log(frame, context, **options), learner="myopic")
+
+
+@contextmanager
+def service(policy, path, capacity=None):
+    def decide(*cases, **options):
+        question = answering.Question(Served(policy, "0"), 0, {"cases": list(cases), **options})
+        return [each["action"] for each in asyncio.run(log.durably(question.logged_reply))["decisions"]]
+
+    def pay(*outcomes):
+        return asyncio.run(log.durably(answering.outcomes(policy._schema, {"outcomes": list(outcomes)})))
+
+    with DecisionLog(path, StandingLimits.of(capacity, capacity and "7d", True)) as log:
+        log.describe(policy._schema)
+        yield decide, pay, log
+
+
+def query(path, sql):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute(sql).fetchall()
+
+
+@pytest.fixture(scope="module")
+def once():
+    return fitted(visits(200), at_most={"pill": 1})
+
+
+@pytest.fixture(scope="module")
+def one_step():
+    return fitted(visits(200).query("step == 0"))
+
+
+def test_the_log_gives_the_past_and_a_contradiction_is_refused(once, tmp_path):
+    with service(once, tmp_path / "log") as (decide, pay, _):
+        assert decide({"episode": "a", "step": 0} | OLD) == ["pill"]
+        with pytest.raises(Conflict, match="'pill', not 'rest'"):
+            decide({"episode": "a", "step": 0, "action": "rest"}, {"episode": "a", "step": 1})
+        assert decide({"episode": "a", "step": 1}) == ["rest"]
+        assert decide(*({"episode": "b", "step": step} | OLD for step in (0, 1))) == ["pill", "rest"]
+        decide({"episode": "c", "step": 0} | OLD)
+        pay({"episode": "c", "reward": 0, "ended": True})
+        assert decide({"episode": "c", "step": 1}) == [None]
+
+
+def test_a_log_of_the_release_opens_whole_and_its_server_goes_on(once, tmp_path):
+    shutil.copy(Path(__file__).with_name("log-0.2.0.db"), path := tmp_path / "log")
+    before = query(path, "select * from decisions")
+    assert np.nansum(tp.read_log(path, "age").episodes.reward) == 3.5
+    with service(once, path) as (decide, _, log):
+        assert log.awaiting == 1 and decide({"episode": "c", "step": 0} | OLD) == ["rest"]
+        assert decide({"episode": "a", "step": 1}, {"episode": "c", "step": 1}) == ["rest", "pill"]
+    assert query(path, "select * from decisions")[:4] == before and len(query(path, "select * from log")) == 6
+    assert query(path, "pragma journal_mode") == [("delete",)]  # so it can be read from a read-only folder
+
+
+def test_a_limit_holds_across_requests_and_restarts_for_its_time(one_step, tmp_path, monkeypatch):
+    given = []
+    for first in (0, 2):
+        with service(one_step, tmp_path / "log", {"pill": 3}) as (decide, _, _):
+            for case in (first, first, first + 1):
+                given += decide({"episode": case} | OLD)
+            late = (
+                decide(*({"episode": f"x{case}"} | OLD for case in range(9)), explore=True) if first else []
+            )
+    assert given == ["pill"] * 5 + ["rest"] and set(late) == {"rest"}
+    monkeypatch.setattr(case_records, "since", lambda seconds: "9999")
+    with service(one_step, tmp_path / "log", {"pill": 3}) as (decide, _, _):
+        assert decide({"episode": "later"} | OLD) == ["pill"]
+
+
+def test_a_customer_returns_and_orders_add_up(one_step, tmp_path):
+    with service(one_step, path := tmp_path / "log") as (decide, pay, log):
+        assert decide({"episode": "a", "age": 79}) == ["pill"]
+        orders = [{"episode": "a", "event_id": order, "reward": 10 * order} for order in (1, 2, 1)]
+        assert pay(*orders) == {"recorded": 2, "repeated": 1}
+        for _ in range(2):
+            assert decide({"episode": "a", "step": "2030-01-05", "age": 21}) == ["rest"]
+        assert log.awaiting == 1
+        assert pay(orders[0], {"episode": "a", "event_id": 3, "reward": 5})["recorded"] == 1
+        assert log.awaiting == 0
+    assert tp.read_log(path, "age").episodes.reward.tolist() == [30, 5]
+
+
+def test_with_only_the_orders_posted_the_reader_asks_what_no_outcome_means(one_step, tmp_path):
+    with service(one_step, path := tmp_path / "log") as (decide, pay, _):
+        decide(*({"episode": case} | OLD for case in range(20)))
+        pay({"episode": 15, "reward": 20})
+    with pytest.raises(tp.InputError, match="missing_reward"):
+        tp.read_log(path, "age")
+    assert tp.read_log(path, "age", missing_reward=0).episodes.reward.mean() == 1
+
+
+def test_a_renamed_log_is_whole_and_a_deleted_one_is_restored(once, tmp_path):
+    now, old = tmp_path / "now.db", tmp_path / "old.db"
+    with service(once, now, {"pill": 2}) as (decide, pay, _):
+        assert decide({"episode": "a", "step": 0} | OLD, {"episode": "b", "step": 0} | OLD) == ["pill"] * 2
+        pay({"episode": "a", "reward": 1})
+        now.rename(old)
+        assert decide({"episode": "a", "step": 1}, {"episode": "c", "step": 0} | OLD) == ["rest"] * 2
+        now.unlink()
+        pay(
+            {"episode": "a", "step": 1, "reward": 2},
+            {"episode": "b", "reward": 4},
+            {"episode": "c", "reward": 8},
+        )
+    assert len(query(old, "select * from decisions")) == 2 and set(tmp_path.iterdir()) == {now, old}
+    assert sorted(tp.read_log([old, now], "age").episodes.returns) == [3, 4, 8]
+
+
+def test_a_full_disk_is_a_fault_until_there_is_room(once, tmp_path):
+    with service(once, tmp_path / "log") as (decide, _, log):
+        decide({"episode": "a"} | OLD)
+        log._file.database.execute("pragma max_page_count = 1")
+        with pytest.raises(Unwritable):
+            decide(*({"episode": case} | OLD for case in range(500)))
+        assert decide({"episode": "a"} | OLD) == ["pill"] and log.fault
+        log._file.database.execute("pragma max_page_count = 100000")
+        log.maintain()
+        assert log.fault is None
+
+
+def test_a_policy_waits_until_requests_have_its_columns(once, tmp_path):
+    once.save(path := tmp_path / "policy.tplan")
+    file = PolicyFile(path, False, lambda schema: None)
+    fitted(LONG, ["age", "site"]).save(path)
+    assert file.refresh() and "'site'" in file.fault
+    file.columns_sent = {"age", "site"}
+    assert file.refresh() and file.fault is None
+
+
+def test_a_wide_policys_override_is_kept(tmp_path):
+    wide = pd.DataFrame(
+        {"age": LONG.age, "A1": LONG.action, "A2": LONG.action[::-1].tolist(), "y": LONG.reward}
+    )
+    with service(fitted(wide, wide={"action": ["A1", "A2"]}, reward="y"), tmp_path / "log") as (
+        decide,
+        pay,
+        _,
+    ):
+        other = ({"pill", "rest"} - set(decide({"episode": 1, "age": 70}))).pop()
+        pay({"episode": 1, "A1": other})
+    assert query(tmp_path / "log", "select action, propensity from log") == [(other, None)]
+
+
+DATES = [["2024-01-05", "2024/01/05", "5 Jan 2024"], ["2024-02-07T10:00", "Feb 2024"], [20240309], [2024]]
+DATED = LONG.assign(
+    step=[f"2024-0{1 + s}-{10 + e % 9}" for e, s in zip(LONG.episode, LONG.step, strict=True)]
+)
+STATED = LONG.assign(state=np.where(LONG.reward > 0.5, "up", "down"))
+KINDS = {
+    "states": (STATED, {}, [[0, "0"], [1, 1.0], [2]]),
+    "final": (LONG.assign(reward=LONG.reward.where(LONG.step == 1)), {}, [[0], [1]]),
+    "dates": (DATED.assign(left=0), {"ended": "left"}, DATES),
+    "ongoing": (DATED, {"ongoing": True, "discount": 0.9}, DATES),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_whatever_is_accepted_is_readable(kind, tmp_path):
+    frame, options, steps = KINDS[kind]
+    policy, rng = fitted(frame, **options), np.random.default_rng(0)
+
+    def any_of(*choices):
+        return choices[rng.integers(len(choices))]
+
+    def row(case):
+        told = {"reward": any_of(0, 1, "2.5"), "action": any_of("pill", "Rest"), "ended": any_of(0, 0, 1)}
+        told |= {"next_state": any_of("up", "down", "gone", -1), "event_id": any_of(1, 2)}
+        known = {"episode": case, "step": any_of(*any_of(*steps)), "age": any_of(70, "70", 70.0, True)}
+        return (
+            known
+            | {"state": any_of("up", "UP", "down")}
+            | {k: v for k, v in told.items() if rng.random() < 0.4}
+        )
+
+    with service(policy, path := tmp_path / "log") as (decide, pay, log):
+        for case in rng.integers(12, size=150).tolist():
+            with suppress(tp.InputError):
+                any_of(decide, pay)(*(row(case) for _ in range(any_of(1, 1, 2))))
+        counted = log.awaiting
+        log.describe(policy._schema)
+        assert log.awaiting == counted and log.fault is None
+    shown, out, kept = (
+        len(query(path, f"select * from {name}")) for name in ("log", "left_out", "decisions")
+    )
+    assert shown + out == kept > 12
+    schema = policy._schema
+    read = tp.read_log(path, **schema.declarations | schema.reading | {"missing_reward": 0})
+    assert len(read.episodes.step) == shown
+
+
+def test_several_logs_keep_cases_apart_and_together():
+    first, second = visits(30), visits(20, 1)
+    assert len(tp.read_log([first, second], "age")) == 50
+    assert len(tp.read_log([first, first[20:]], "age")) == 30
+    waves = [first[first.step == 0].assign(censored=1), first[first.step == 1].assign(censored=0)]
+    np.testing.assert_allclose(
+        np.sort(tp.read_log(waves, "age").episodes.returns),
+        np.sort(tp.read_log(first, "age").episodes.returns),
+    )
+
+
+def test_an_unexplored_log_does_not_replace_a_policy(once, tmp_path):
+    once.save(path := tmp_path / "policy.tplan")
+    visits(200).to_csv(old := tmp_path / "old.csv", index=False)
+    visits(300, 1).assign(propensity=1).to_csv(new := tmp_path / "new.csv", index=False)
+    options = "--context", "age", "--learner", "myopic", "-o", path
+    assert "explored" in run("fit", new, *options, code=2)
+    assert "500 episodes" in run("fit", old, new, *options)
