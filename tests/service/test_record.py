@@ -234,3 +234,20 @@ def test_an_unexplored_log_does_not_replace_a_policy(once, tmp_path):
     options = "--context", "age", "--learner", "myopic", "-o", path
     assert "explored" in run("fit", new, *options, code=2)
     assert "500 episodes" in run("fit", old, new, *options)
+
+
+def test_what_was_measured_before_the_first_action_reaches_the_log(tmp_path):
+    earlier = LONG[LONG.step == 0].assign(step=-1, action=None, reward=np.nan)
+    frame = pd.concat([earlier, LONG]).assign(bp=np.arange(180.0)).sort_values(["episode", "step"])
+    with service(fitted(frame, measurements="bp"), path := tmp_path / "log") as (decide, _, _):
+        rows = [{"episode": 1, "step": step, "age": 70, "bp": bp} for step, bp in ((-1, 7), (0, 8), (1, 9))]
+        assert decide(*rows[:2])[0] is None and decide(rows[2]) != [None]
+    assert query(path, 'select bp, "bp before the first action" from log') == [(8, 7), (9, 7)]
+
+
+def test_a_policy_fitted_with_a_capacity_keeps_its_price(tmp_path):
+    frame = visits(400).query("step == 0")
+    frame = frame.assign(reward=(frame.action == "pill") * frame.age / 10)
+    policy = tp.fit(tp.read_log(frame, "age"), learner="myopic", capacity={"pill": 0.2})
+    with service(policy, tmp_path / "log", {"pill": 10}) as (decide, _, _):
+        assert decide({"episode": 1, "age": 30}) + decide({"episode": 2, "age": 79}) == ["rest", "pill"]
