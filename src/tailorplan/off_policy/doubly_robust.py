@@ -117,16 +117,9 @@ class Scorer:
 
     @cached_property
     def ratio(self) -> np.ndarray:
-        """(m,) the logged action's probability under the policy, over its propensity.
-
-        A mixture's is truncated, and `floored` has the rest.
-        """
+        """(m,) the logged action's probability under the policy, over its propensity."""
         if self.nuisances.mixture is not None:
-            if self.main is not None:
-                return self.main.ratio
-            noise = self._noise[0]
-            skew = (np.maximum(noise.up, noise.down) / np.sqrt(noise.variance).clip(1e-300)).mean()
-            return importance_weights.truncated(self.nuisances.mixture.ratio, skew)
+            return self.nuisances.mixture.ratio
         if (action := self.nuisances.action) is None:
             return np.ones(len(self.behaviour.rows))
         return (action == self.behaviour.rows.episodes.action) / self.behaviour.propensity
@@ -147,8 +140,6 @@ class Scorer:
     def floored(self) -> np.ndarray:
         """(m,) the share of a row's weight that is lost by raising its estimated propensity to the floor."""
         behaviour = self.behaviour
-        if self.nuisances.mixture is not None:
-            return self.nuisances.mixture.ratio - self.ratio
         if self.nuisances.action is None or not behaviour.estimated.any():
             return np.zeros(len(behaviour.rows))
         return (1 - self._likelihood / behaviour.floor).clip(0) * behaviour.estimated
@@ -170,7 +161,7 @@ class Scorer:
                 self.behaviour, self.ratio, self.reachable, trace, self.basis(0)
             )
         return importance_weights.by_steps(
-            self.behaviour, self.ratio, self.nuisances.ratio, trace, self.basis
+            self.behaviour, self.ratio, self.nuisances.ratio, trace, self.basis, self._largest_ratio
         )
 
     def scores(self, weights: Weights) -> list[Scores]:
@@ -245,6 +236,15 @@ class Scorer:
         log = self.behaviour.rows
         known = ~(log.lost & log.schema.ongoing)
         return [Noise.of(column[known], log.stage[known], len(log.stages)) for column in self.td_residual.T]
+
+    @cached_property
+    def _largest_ratio(self) -> float:
+        """A mixture's ratios are truncated, since its rarest actions may count for little of it."""
+        if self.nuisances.mixture is None:
+            return np.inf
+        noise = self._noise[0]
+        skew = np.mean(np.maximum(noise.up, noise.down) / np.sqrt(noise.variance).clip(1e-300))
+        return importance_weights.truncation(self.ratio, float(skew))
 
     @cached_property
     def _bases(self) -> dict[int, Basis]:

@@ -30,12 +30,18 @@ class Weights:
 
 
 def by_steps(
-    behaviour: Behaviour, ratio: np.ndarray, marginal: np.ndarray, trace: float, basis: Callable[[int], Basis]
+    behaviour: Behaviour,
+    ratio: np.ndarray,
+    marginal: np.ndarray,
+    trace: float,
+    basis: Callable[[int], Basis],
+    largest: float,
 ) -> Weights:
     """Go forward through the steps of a log with a horizon.
 
     ratio (m,): the logged action's probability under the policy, over its propensity.
     marginal (m,): a guess at each row's probability under the policy, over that in the log.
+    largest: the level at which `ratio` is truncated.
     """
     log, episodes = behaviour.rows, behaviour.rows.episodes
     flow, implied_flow, prior, proposed, capped, final, influence = np.zeros((7, len(log)))
@@ -51,10 +57,10 @@ def by_steps(
                 marginal[rows], arriving, episodes.state[rows], log.menu[rows], sampled[rows]
             )
             prior[rows] = trace * arriving + (1 - trace) * by_state
-        capped[rows] = proposed[rows] = prior[rows] * ratio[rows]
+        proposed[rows], capped[rows] = prior[rows] * ratio[rows], prior[rows] * ratio[rows].clip(max=largest)
         if trace < 1:
             most = np.sqrt(len(episodes)) * np.maximum(ratio[rows] / 4, 4) * sampled[rows]
-            capped[rows] = np.minimum(proposed[rows], most)
+            capped[rows] = np.minimum(capped[rows], most)
         if capped[rows].any():
             final[rows] = balance(basis(step), capped[rows], arriving @ basis(step).features)
             influence[rows] = implied(basis(step), final[rows], implied_flow[rows] @ basis(step).features)
@@ -92,19 +98,19 @@ def stationary(
     return Weights(flow, prior * behaviour.observed, proposed, proposed, final, influence)
 
 
-def truncated(ratio: np.ndarray, skew: float) -> np.ndarray:
-    """(m,) cut at the level that gives the narrowest interval, once the lost weight is allowed for in full.
+def truncation(ratio: np.ndarray, skew: float) -> float:
+    """The level at which to cut ratios (m,) for the narrowest interval, with the lost weight allowed for.
 
     skew: the size of a rare event, in standard deviations of the residuals.
     """
-    z, m = ndtri(0.975), len(ratio)
 
-    def width(cut: np.ndarray) -> float:
+    def width(level: float) -> float:
+        cut, z = ratio.clip(max=level), ndtri(0.975)
         squares = cut @ cut + 1e-300
         shift = z**2 / 2 * skew * (cut * cut) @ cut / squares
-        return float((ratio - cut).sum() + shift + np.hypot(z * np.sqrt(squares), shift)) / m
+        return float((ratio - cut).sum() + shift + np.hypot(z * np.sqrt(squares), shift))
 
-    return min((ratio.clip(max=level) for level in ratio.max() / 2 ** np.arange(0, 8, 0.5)), key=width)
+    return float(min(ratio.max() / 2 ** np.arange(0, 8, 0.5), key=width))
 
 
 def _marginal(
