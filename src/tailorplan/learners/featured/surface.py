@@ -21,7 +21,8 @@ _LEAST_WEIGHT, _FOLDS = 0.05, 3
 # A response's held-out errors are linearised ones. Its leverages count for more, since its effects were
 # chosen on the same rows, as in Friedman's (1991) generalised cross-validation.
 _SEARCH_COST = 2.0
-_MOST_TREES, _RATE, _EVIDENCE = 25, 0.35, 8.0
+_MOST_TREES, _PATIENCE, _RATE = 40, 3, 0.25
+_EVIDENCE = 2.0  # for a split; low, since an interaction shows only below a split that gains little
 
 
 def blocks(rows: int, candidates: int) -> list[slice]:
@@ -130,7 +131,7 @@ def fit_surface(
     for k in range(_FOLDS):
         held = fold == k
         sparse.append(fit_regression(inputs, y, weight * ~held, relevance=relevance, seed=seed))
-        forests.append(_boosted(inputs[~held], y[~held], weight[~held], relevance, seed))
+        forests.append(_boosted(inputs, y, weight, held, relevance, seed))
         held_out[:, held] = sparse[-1].predict(inputs[held]), forests[-1].predict(inputs[held])
     *shares, of_sparse, of_forests = _stacking_weights(
         np.vstack([errors, (y - held_out)[:, some]]), weight[some]
@@ -154,23 +155,20 @@ def fit_surface(
 
 
 def _boosted(
-    inputs: np.ndarray, y: np.ndarray, weight: np.ndarray, relevance: np.ndarray, seed: int
+    inputs: np.ndarray, y: np.ndarray, weight: np.ndarray, held: np.ndarray, relevance: np.ndarray, seed: int
 ) -> Forest:
-    """Weighted least squares, until no split is significant. A long table is sampled."""
+    """Weighted least squares, stopped early on the `held` rows. A long table is sampled."""
     some = scattered(len(y), _MOST_ROWS)
-    inputs, left, weight, trees = (
-        np.asfortranarray(inputs[some]),
-        y[some].copy(),
-        weight[some],
-        list[Forest](),
-    )
-    grower = Grower(inputs, relevance, _EVIDENCE, seed)
-    while len(trees) < _MOST_TREES and (spread := float(np.sqrt(weight @ left**2 / max(len(left), 1)))):
-        if not len(tree := grower.grow(-weight * left / spread, weight, _RATE * spread)):
+    inputs, left, weight, held = np.asfortranarray(inputs[some]), y[some].copy(), weight[some], held[some]
+    grower, trees = Grower(inputs[~held], relevance, _EVIDENCE, seed), list[Forest]()
+    losses = [weight[held] @ left[held] ** 2]
+    while len(trees) < min(_MOST_TREES, int(np.argmin(losses)) + _PATIENCE) and (spread := float(left.std())):
+        if not len(tree := grower.grow(-(weight * left)[~held] / spread, weight[~held], _RATE * spread)):
             break
         trees.append(tree)
         left -= tree.predict(inputs)
-    return Forest.joined(trees)
+        losses.append(weight[held] @ left[held] ** 2)
+    return Forest.joined(trees[: np.argmin(losses)])
 
 
 def _mean_regression(fits: list[Regression], times: float) -> Regression:
