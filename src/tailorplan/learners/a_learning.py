@@ -43,6 +43,7 @@ class ALearning:
     model: ModelBased  # for the innovations, and the values of censored futures
     name: str = "a-learning"
     prior_weight: float = 0.3
+    family: str = "model"
 
     def fit(self, rows: Transitions, seed: int) -> Contrasts:
         """A training fold gets contrasts of its own, and shares the whole log's level."""

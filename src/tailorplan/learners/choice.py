@@ -8,6 +8,7 @@ import numpy as np
 from tailorplan._runtime import progress
 from tailorplan._runtime.blas import one_blas_thread
 from tailorplan._runtime.display import Displayed
+from tailorplan._runtime.workers import checked_jobs
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import History
 from tailorplan.data.sampling import some_episodes
@@ -42,11 +43,14 @@ def fit_values(
     dynamics: Any = None,
     learner: Any = "auto",
     cautious: bool = True,
+    n_jobs: int | None = None,
 ) -> tuple[ActionValues, Displayed]:
     """The action values that `fit` learns from these episodes, and the record of how.
 
     cautious: the actions were chosen by a practice, which the policy leaves only on evidence.
+    n_jobs: the workers over which the candidates and their folds are spread.
     """
+    n_jobs = checked_jobs(n_jobs)
     check_choices(schema, oracle, None)
     known = catalogue.built_in(oracle, dynamics)
     asked = catalogue.named(learner, schema, known)
@@ -75,7 +79,7 @@ def fit_values(
         rows = sampled_rows(schema, episodes, seed, most, remembers=remembers)
         ours = oracle is None and not callable(dynamics) and all(each.name in known for each in learners)
         with one_blas_thread(), progress.task("Trying the learners"):
-            chosen = Trial(learners, rows, seed, threaded=ours).run(cautious)
+            chosen = Trial(learners, rows, seed, threaded=ours, n_jobs=n_jobs).run(cautious)
             outcome = chosen.outcome
             if tabular and not reason and outcome.weights["tabular"] == 1:
                 model = replace(tabular[0], practice=chosen.practice.for_model(rows) if cautious else None)

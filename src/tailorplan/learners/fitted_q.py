@@ -48,6 +48,7 @@ class FittedQ:
     name: str
     foresight: float  # multiplies the discount: 0 is myopic. It is one of the stages'.
     boosting: Boosting = Boosting()
+    family: str = "boosting"
 
     def fit(self, rows: Transitions, seed: int) -> BoostedQ:
         return rows.shared(_Iteration, self.boosting, seed).up_to(self.foresight)

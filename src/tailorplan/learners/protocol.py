@@ -47,7 +47,8 @@ class Learner(Protocol):
     A learner may also have `prepare(rows, seed)`, for what its folds share, which is called first and may
     use every core. It may have `refusal(schema)`, which says why it cannot take a log, or else gives "". One
     whose values only rank the actions, and are no returns, has a `foresight` below 1. Its
-    `prior_weight` is the prior mean of its weight in stacking, and by default 0.
+    `prior_weight` is the prior mean of its weight in stacking, and by default 0. Learners that name the
+    same `family` share work, and are sent to the same worker.
     """
 
     @property

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 
-from tailorplan._runtime.compiling import in_threads
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.baselines import FixedAction, Imitation
 from tailorplan.learners.critic import Critic, Gain
-from tailorplan.learners.ensemble import Wrapped
+from tailorplan.learners.jobs import Jobs
 from tailorplan.learners.outcome import Candidate, Outcome
 from tailorplan.learners.practice import CLEAR, Practice, clear_favourite
 from tailorplan.learners.predictions import Predictions
-from tailorplan.learners.protocol import Learner, QFunction, as_q_function
+from tailorplan.learners.protocol import Learner, QFunction
 from tailorplan.learners.shared_nuisances import nuisances_of
 from tailorplan.learners.stacking import Stacking
 from tailorplan.learners.trial_folds import Fold, folds_of
@@ -51,6 +51,7 @@ class Trial:
     seed: int
     threaded: bool
     config: Choosing = Choosing()
+    n_jobs: int | None = 1
 
     def run(self, cautious: bool) -> Chosen:
         """Without `cautious`, practice is no guide, and the policy takes its best guess."""
@@ -114,17 +115,11 @@ class Trial:
         tested = np.any([fold.held_out for fold in folds], 0)
         rows, own = self.rows if tested.all() else self.rows.take(tested), dict[int, np.ndarray]()
         q = np.empty((len(self.learners), *nuisances_of(rows, self.seed).open.shape))
-        for learner in self.learners:
-            getattr(learner, "prepare", lambda *_: None)(self.rows, self.seed)
-
-        def work(job: tuple[int, Fold]) -> None:
-            k, fold = job
-            fit, here = self._fit(k, fold.training), fold.held_out[tested][rows.episodes.case]
-            q[k, here] = fit.q(obs := fit.situate(rows.obs, rows.past).take(here))
-            if isinstance(fit, Wrapped) and self._stackable.sum() == 1:
-                own.setdefault(k, np.zeros(len(rows), np.int64))[here] = fit.learned.choose(obs).actions
-
-        in_threads(work, [(k, fold) for k in range(len(self.learners)) for fold in folds], self.threaded)
+        for (k, fold), found in self._jobs.held_out(self._stackable.sum() == 1).items():
+            here = folds[cast(int, fold)].held_out[tested][rows.episodes.case]
+            q[k, here] = found.q
+            if found.actions is not None:
+                own.setdefault(k, np.zeros(len(rows), np.int64))[here] = found.actions
         return Predictions(rows, nuisances_of(rows, self.seed), q, self._gives_returns, own)
 
     def _in_sample(self, fits: dict[int, QFunction], rows: Transitions) -> Predictions:
@@ -175,12 +170,11 @@ class Trial:
         return fits, weights
 
     def _fits(self, weights: np.ndarray) -> dict[int, QFunction]:
-        used = np.flatnonzero(weights).tolist()
-        fits = in_threads(lambda k: self._fit(k, self.rows), used, self.threaded)
-        return dict(zip(used, fits, strict=True))
+        return self._jobs.fits(np.flatnonzero(weights).tolist())
 
-    def _fit(self, k: int, rows: Transitions) -> QFunction:
-        return as_q_function(self.learners[k].fit(rows, self.seed), self.learners[k].name)
+    @property
+    def _jobs(self) -> Jobs:
+        return Jobs(self.learners, self.rows, self.seed, self.threaded, self.n_jobs)
 
     def _outcome(
         self,

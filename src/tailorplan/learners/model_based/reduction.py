@@ -19,6 +19,7 @@ class ModelBased:
     prior_weight: float = 0.7
     rough: Effort = ROUGH  # on a training fold
     thorough: Effort = THOROUGH
+    family: str = "model"
 
     def fit(self, rows: Transitions, seed: int) -> ValueNetworks:
         if rows.whole is not None:
