@@ -5,10 +5,11 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import multivariate_normal
 
 import tailorplan as tp
 from tailorplan.data.observations import Past
-from tailorplan.learners.latent.baum_welch import _smooth
+from tailorplan.learners.latent.baum_welch import _chain, _smooth
 from tailorplan.learners.latent.filtering import Chain
 
 
@@ -69,3 +70,25 @@ def test_a_failed_treatment_counts_against_its_kind():
     }
     assert policy.act(cases)[1::2].tolist() == [1, 2]
     assert policy.action_values(cases)[:2].max(1) == pytest.approx([0.75, 1], abs=0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_states_with_their_own_covariances_have_normal_likelihoods(seed):
+    rng, size, d = np.random.default_rng(seed), 4, 3
+    means, roots, shifts = rng.normal(size=(size, d)), rng.normal(size=(size, d, d)), rng.normal(size=(2, d))
+    covariances, unused = roots @ roots.swapaxes(1, 2) + np.eye(d), [np.ones(size)] * 4
+    readings, last = rng.normal(size=(1500, d)).astype(np.float32), rng.integers(-1, 1, size=1500)
+    found = _chain(*unused, shifts, means, covariances).likelihoods(readings, last)
+    laws = map(multivariate_normal, means, covariances + 0.02 * np.eye(d))
+    exact = np.column_stack([law.pdf(readings - shifts[last]) for law in laws])
+    assert found == pytest.approx(exact / exact.max(1, keepdims=True), abs=1e-4)
+
+
+def test_kinds_that_differ_only_in_how_their_signs_go_together_are_told_apart():
+    rng, cases = np.random.default_rng(0), 1500
+    kind, action = rng.integers(2, size=cases).repeat(3), rng.integers(2, size=3 * cases)
+    first = rng.normal(size=3 * cases)
+    table = {"episode": np.arange(cases).repeat(3), "action": action, "reward": 1.0 * (action == kind)}
+    table |= {"a": first, "b": (2 * kind - 1) * first + rng.normal(0, 0.3, 3 * cases)}
+    policy = tp.fit(tp.read_log(table, [], measurements=["a", "b"]), learner="latent-state")
+    assert np.mean((policy.act(table) == kind)[::3]) > 0.85

@@ -5,6 +5,8 @@ it pays where cases are of a few kinds that noisy readings blur (Bengio and Fras
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +15,11 @@ from tailorplan.data.history import NOW
 from tailorplan.data.sampling import scattered, some_episodes
 from tailorplan.data.schema import Schema
 from tailorplan.data.transitions import Transitions
-from tailorplan.learners.latent.filtering import Chain, Latent
+from tailorplan.learners.latent.filtering import Chain, Latent, chunks, polynomial
 from tailorplan.learners.shared_nuisances import nuisances_of
 
 _MOST_READINGS = 64
+_MOST_QUADRATIC = 16  # readings, beyond which their products cost more than the chain does
 _KNOTS = 24
 _CLASSES = 3
 
@@ -31,6 +34,7 @@ class LatentState:
     last_rounds: int = 15  # on all the rows
     staying: float = 0.7  # the probability that a state stays, to start with
     pooling: float = 200.0  # rows that draw each action's moves toward those of all actions
+    covariance_pooling: float = 100.0  # and each state's covariance toward the common one, in the last rounds
 
     def refusal(self, schema: Schema) -> str:
         if not 0 < schema.measured.width <= _MOST_READINGS:
@@ -43,16 +47,41 @@ class LatentState:
 
     def fit(self, rows: Transitions, seed: int) -> Latent:
         frame = _frame(rows)
+        every = _Expectations(self, frame, rows)
 
         def chain(rng: np.random.Generator) -> Chain:
             cases = some_episodes(rows.episodes, np.arange(len(rows.episodes)), self.sample, rng)
             early = _Expectations(self, frame, rows.take(cases))
-            found = early.run(early.random(rng), self.rounds)
-            return found if rows.whole else _Expectations(self, frame, rows).run(found, self.last_rounds)
+            found = early.run(early.random(rng), self.rounds, False)[0]
+            return every.run(found, self.last_rounds // (3 if rows.whole else 1), True)[0]
 
         starts = np.random.default_rng(seed).spawn(self.starts // (2 if rows.whole else 1))
         frame = replace(frame, chains=tuple(in_threads(chain, starts)))
         return replace(frame, values=_plan(frame, rows, seed))
+
+    def continuation(self, fit: Latent, rows: Transitions, seed: int) -> "_IncrementalEM":
+        return _IncrementalEM(self, fit, rows, seed)
+
+
+class _IncrementalEM:
+    """All that is kept of a block is its expected sums (Neal and Hinton, 1998)."""
+
+    def __init__(self, config: LatentState, fit: Latent, rows: Transitions, seed: int) -> None:
+        self.config, self.fit, self.rows, self.seed = config, fit, rows, seed
+        first = _Expectations(config, fit, rows)
+        self.runs = in_threads(lambda chain: first.run(chain, 1, True), fit.chains)
+
+    def add(self, rows: Transitions) -> None:
+        """The more rows came before, the less a block moves the chain, and the fewer rounds it needs."""
+        share = len(rows) / (len(rows) + self.runs[0][1].after.sum())
+        rounds = int(np.ceil(self.config.last_rounds * share))
+        self.runs = in_threads(
+            partial(_Expectations(self.config, self.fit, rows).after, rounds=rounds), self.runs
+        )
+
+    def result(self) -> Latent:
+        fit = replace(self.fit, chains=tuple(chain for chain, _ in self.runs))
+        return replace(fit, values=_plan(fit, self.rows, self.seed))
 
 
 def _frame(rows: Transitions) -> Latent:
@@ -71,6 +100,19 @@ def _frame(rows: Transitions) -> Latent:
         kind = np.searchsorted((centres[1:] + centres[:-1]) / 2, reward)
         centres = (np.bincount(kind, reward, _CLASSES) + centres) / (np.bincount(kind, None, _CLASSES) + 1)
     return Latent(columns, knots, ndtri(below.mean(2).clip(0.005, 0.995)), (centres[1:] + centres[:-1]) / 2)
+
+
+class _Sums(NamedTuple):
+    """The sufficient statistics of some rows, which add up over blocks. L counts the last actions."""
+
+    start: np.ndarray  # (K,)
+    moved: np.ndarray  # (A, K, K)
+    cells: np.ndarray  # (A * C * 3, K) by action, class of reward and ending
+    after: np.ndarray  # (L, K)
+    readings: np.ndarray  # (K, d)
+    totals: np.ndarray  # (L, d) of the readings
+    squares: np.ndarray  # (d, d) likewise
+    terms: np.ndarray  # (K, any) of their `polynomial`, if that is needed
 
 
 class _Expectations:
@@ -105,36 +147,64 @@ class _Expectations:
         covariance = shifted.T @ shifted / len(shifted)
         return _chain(np.full(size, 1 / size), moves, even, even[0], shifts, means, covariance)
 
-    def run(self, chain: Chain, rounds: int) -> Chain:
-        episodes, size = self.rows.episodes, len(chain.start)
+    def run(self, chain: Chain, rounds: int, own: bool) -> tuple[Chain, _Sums]:
+        """At least one round. With `own`, each state gets a covariance of its own."""
         for _ in range(rounds):
-            endings = np.stack([chain.going, 1 - chain.going, np.ones_like(chain.going)], 1)
-            outcomes = (chain.classes[:, :, None] * endings).reshape(-1, size)
-            states = chain.likelihoods(self.readings, self.last)
-            states *= outcomes[self.cell]
-            moved = _smooth(states, episodes.lengths, episodes.action, self.weight, chain.start, chain.moves)
-            chain = self._maximised(states, moved * chain.moves, chain.shifts)
-        return chain
+            chain = self._maximised(sums := self._sums(chain, own), chain.shifts)
+        return chain, sums
 
-    def _maximised(self, states: np.ndarray, moved: np.ndarray, shifts: np.ndarray) -> Chain:
-        """From each row's state probabilities (m, K), and the expected counts of moves (A, K, K)."""
-        size, first = states.shape[1], self.rows.episodes.first
-        after, sums = self.by_last @ states, states.T @ (self.readings * self.weight[:, None])
+    def after(self, earlier: tuple[Chain, _Sums], rounds: int) -> tuple[Chain, _Sums]:
+        """The same, going on from other rows."""
+        chain = earlier[0]
+        for _ in range(rounds):
+            sums = _Sums(*map(np.add, earlier[1], self._sums(chain, True)))
+            chain = self._maximised(sums, chain.shifts)
+        return chain, sums
+
+    def _sums(self, chain: Chain, own: bool) -> _Sums:
+        episodes, size = self.rows.episodes, len(chain.start)
+        endings = np.stack([chain.going, 1 - chain.going, np.ones_like(chain.going)], 1)
+        outcomes = (chain.classes[:, :, None] * endings).reshape(-1, size)
+        states = chain.likelihoods(self.readings, self.last)
+        states *= outcomes[self.cell]
+        moved = _smooth(states, episodes.lengths, episodes.action, self.weight, chain.start, chain.moves)
+        cells, after, terms = self.by_cell @ states, self.by_last @ states, np.zeros(())
+        states *= self.weight[:, None]
+        for some in chunks(len(states) * (own and self.readings.shape[1] <= _MOST_QUADRATIC)):
+            terms = terms + states[some].T @ polynomial(
+                self.readings[some], chain.shifts, self.last[some], True
+            )
+        start, readings = states[episodes.first].sum(0), states.T @ self.readings
+        found = start, moved * chain.moves, cells, after, readings, self.totals, self.squares, terms
+        return _Sums(*(np.asarray(each, float) for each in found))
+
+    def _maximised(self, sums: _Sums, shifts: np.ndarray) -> Chain:
+        size, after = len(sums.start), sums.after
         sizes, counts = after.sum(0)[:, None], after.sum(1)[:, None]
-        means = (sums - after.T @ shifts) / (sizes + 5)
-        shifts = (self.totals - after @ means) / (counts + 1)
-        cross = sums.T @ means + self.totals.T @ shifts - shifts.T @ after @ means
-        spread = self.squares - cross - cross.T + means.T @ (sizes * means) + shifts.T @ (counts * shifts)
-        common = _shares(moved.sum(0) + 5 * np.eye(size) + 2 / size, 1)
-        cells = (self.by_cell @ states).reshape(self.actions, _CLASSES, 3, size)
+        means = (sums.readings - after.T @ shifts) / (sizes + 5)
+        shifts = (sums.totals - after @ means) / (counts + 1)
+        cross = sums.readings.T @ means + sums.totals.T @ shifts - shifts.T @ after @ means
+        spread = sums.squares - cross - cross.T + means.T @ (sizes * means) + shifts.T @ (counts * shifts)
+        covariance = spread / sizes.sum()
+        if sums.terms.ndim:
+            covariance = _covariances(sums.terms, covariance, self.config.covariance_pooling)
+        common = _shares(sums.moved.sum(0) + 5 * np.eye(size) + 2 / size, 1)
+        cells = sums.cells.reshape(self.actions, _CLASSES, 3, size)
         paid, endings = cells.sum(2), cells.sum(0)[:, :2]
         classes = _shares(paid + _shares(paid.sum(2, keepdims=True) + 0.1, 1), 1)
         going = _shares(endings + _shares(endings.sum(2, keepdims=True) + 0.01, 1), 1)[:, 0]
-        start, moves = (
-            _shares(self.weight[first] @ states[first] + 1, 0),
-            moved + self.config.pooling * common,
-        )
-        return _chain(start, _shares(moves, 2), classes, going, shifts, means, spread / sizes.sum())
+        moves = _shares(sums.moved + self.config.pooling * common, 2)
+        return _chain(_shares(sums.start + 1, 0), moves, classes, going, shifts, means, covariance)
+
+
+def _covariances(terms: np.ndarray, common: np.ndarray, pooling: float) -> np.ndarray:
+    """(K, d, d) each state's, shrunk toward the common one (Friedman's regularised discriminants, 1989)."""
+    d = len(common)
+    (i, j), sizes, sums = np.tril_indices(d), terms[:, :1, None], terms[:, 1 : 1 + d]
+    squares = np.empty((len(terms), d, d))
+    squares[:, i, j] = squares[:, j, i] = terms[:, 1 + d :]
+    scatter = squares - sums[:, :, None] * sums[:, None] / (sizes + 1e-9)
+    return (scatter + pooling * common) / (sizes + pooling)
 
 
 def _chain(
@@ -146,8 +216,14 @@ def _chain(
     means: np.ndarray,
     covariance: np.ndarray,
 ) -> Chain:
-    slopes = np.linalg.solve(covariance + 0.02 * np.eye(len(covariance)), means.T)
-    arrays = start, moves, classes, going, shifts, slopes, -(means * slopes.T).sum(1) / 2
+    """covariance: (d, d), or (K, d, d) with one for each state."""
+    precision = np.linalg.inv(covariance + 0.02 * np.eye(means.shape[1]))
+    slopes = (precision @ means[..., None])[..., 0].T
+    arrays = [start, moves, classes, going, shifts, slopes, -(means * slopes.T).sum(1) / 2]
+    if precision.ndim == 3:
+        i, j = np.tril_indices(means.shape[1])
+        arrays[-1] += np.linalg.slogdet(precision)[1] / 2
+        arrays.append((precision[:, i, j] * np.where(i == j, -0.5, -1)).T)
     return Chain(*(np.ascontiguousarray(each, np.float32) for each in arrays))
 
 

@@ -1,6 +1,7 @@
 """Action values from a belief about the hidden state, which each row updates by Bayes' rule."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from tailorplan._runtime.compiling import kernel
 from tailorplan.data.observations import Observations, Past
 from tailorplan.data.tags import saveable
 from tailorplan.learners.protocol import QFunction
+
+_CHUNK = 1024  # rows whose terms stay in the cache
 
 
 @saveable("hidden-chain")
@@ -26,12 +29,21 @@ class Chain:
     shifts: np.ndarray  # (A + 1, d) the last is for a row with no known action before it
     slopes: np.ndarray  # (d, K) of the log-likelihood in the shifted readings,
     offsets: np.ndarray  # (K,) and its intercepts
+    curvatures: np.ndarray | None = None  # (pairs, K) in their products, where each state has a covariance
 
     def likelihoods(self, readings: np.ndarray, last: np.ndarray) -> np.ndarray:
         """(m, K) of the readings (m, d) after the actions `last` (m,), but for a factor for each row."""
-        scores = (readings - self.shifts[last]) @ self.slopes + self.offsets
-        scores -= scores.max(1, keepdims=True)
-        return np.exp(scores.clip(-25, out=scores), out=scores)
+        found = np.empty((len(readings), len(self.start)), np.float32)
+        for some in chunks(len(readings)):
+            terms = polynomial(readings[some], self.shifts, last[some], self.curvatures is not None)
+            np.matmul(terms, self._coefficients, out=found[some])
+            np.exp(_below_the_best(found[some]), out=found[some])
+        return found
+
+    @cached_property
+    def _coefficients(self) -> np.ndarray:
+        parts = [self.offsets, self.slopes] + ([] if self.curvatures is None else [self.curvatures])
+        return np.vstack(parts, dtype=np.float32)
 
     def beliefs(self, readings: np.ndarray, step: np.ndarray, past: Past, paid: np.ndarray) -> np.ndarray:
         """(m, K) given each row and those before it. paid (m,): each reward's class, or -1."""
@@ -85,8 +97,44 @@ class Latent(QFunction):
         for chain in self.chains:
             (size,) = chain.start.shape
             found = chain.moves.shape, chain.classes.shape, chain.going.shape, chain.slopes.shape[1:]
-            if found != ((actions, size, size), (actions, kinds, size), (kinds, size), (size,)):
+            wanted = (actions, size, size), (actions, kinds, size), (kinds, size), (size,)
+            if found != wanted or chain.shifts.shape != (actions + 1, len(self.columns)):
                 raise ValueError("a hidden chain's arrays do not fit together")
+
+
+def chunks(size: int) -> list[slice]:
+    return [slice(first, first + _CHUNK) for first in range(0, size, _CHUNK)]
+
+
+@kernel
+def polynomial(readings: np.ndarray, shifts: np.ndarray, last: np.ndarray, quadratic: bool) -> np.ndarray:
+    """(m, any) 1, the d shifted readings, and if `quadratic` their products in `np.tril_indices` order."""
+    m, d = readings.shape
+    terms = np.empty((1 + d + quadratic * d * (d + 1) // 2, m), np.float32)
+    terms[0] = 1
+    for j in range(d):
+        for row in range(m):
+            terms[1 + j, row] = readings[row, j] - shifts[last[row], j]
+    pair = 1 + d
+    for i in range(d * quadratic):
+        for j in range(i + 1):
+            product, first, second = terms[pair], terms[1 + i], terms[1 + j]
+            for row in range(m):
+                product[row] = first[row] * second[row]
+            pair += 1
+    return terms.T
+
+
+@kernel
+def _below_the_best(scores: np.ndarray) -> np.ndarray:
+    """Take each row's greatest from it, in place. No state is ruled out altogether."""
+    for row in scores:
+        best = row[0]
+        for score in row:
+            best = score if score > best else best
+        for k in range(len(row)):
+            row[k] = max(row[k] - best, np.float32(-25))
+    return scores
 
 
 @kernel
