@@ -127,3 +127,14 @@ def test_an_interaction_is_found_beside_a_column_that_repeats_with_the_steps():
     assert (
         np.mean((fit_regression(x, label, logistic=True, relevance=relevance).predict(x) > 0) == label) > 0.97
     )
+
+
+@pytest.mark.parametrize("logistic", [False, True])
+def test_rows_beyond_the_sample_count_in_the_coefficients(logistic, monkeypatch):
+    monkeypatch.setattr("tailorplan.regression.regressor._SAMPLE_ROWS", 9_000)
+    rng = np.random.default_rng(0)
+    x, weight = rng.integers(2, size=(200_000, 1)), rng.random(200_000)
+    y = 1.0 * (rng.random(len(x)) < 0.2 + 0.5 * x[:, 0])
+    means = np.bincount(x[:, 0], weight * y) / np.bincount(x[:, 0], weight)
+    found = fit_regression(x, y, weight, logistic=logistic).predict(np.array([[0], [1]]))
+    assert (1 / (1 + np.exp(-found)) if logistic else found) == pytest.approx(means, abs=7e-4)

@@ -15,6 +15,7 @@ from tailorplan.data.observations import Observations
 from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.action_inputs import action_columns, action_relevance, dense_inputs
+from tailorplan.learners.block_average import BlockAverage
 from tailorplan.learners.critic import long_trace, regress_returns
 from tailorplan.learners.model_based.reduction import ModelBased
 from tailorplan.learners.protocol import Duelling
@@ -51,6 +52,9 @@ class ALearning:
         return (
             whole if rows.whole is None else replace(whole, contrasts=returns.fit_contrasts(5, rows.places))
         )
+
+    def continuation(self, fit: Contrasts, rows: Transitions, seed: int) -> BlockAverage:
+        return BlockAverage(self, fit, rows, seed)
 
     def _fit(self, rows: Transitions, seed: int) -> tuple["Returns", Contrasts]:
         guess = np.mean([each.level(rows.obs) for each in self.model.rough_plans(rows, seed)], 0)

@@ -11,7 +11,6 @@ from tailorplan._runtime.display import Displayed
 from tailorplan._runtime.workers import checked_jobs
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.history import History
-from tailorplan.data.sampling import some_episodes
 from tailorplan.data.schema import Schema
 from tailorplan.data.transitions import Transitions
 from tailorplan.errors import InputError
@@ -20,16 +19,16 @@ from tailorplan.learners.action_values import ActionValues
 from tailorplan.learners.assembly import ensemble_of
 from tailorplan.learners.ensemble import Wrapped
 from tailorplan.learners.latent.baum_welch import LatentState
+from tailorplan.learners.long_logs import BLOCK_ROWS, blocks_of, continued, rows_of
 from tailorplan.learners.markov import predictive_past
 from tailorplan.learners.protocol import Learner
 from tailorplan.learners.reports import EnsembleReport
 from tailorplan.learners.tabular.fitting import FitReport, check_choices, fit_model
 from tailorplan.learners.tabular.learner import Tabular, has_own_measurements
 from tailorplan.learners.tabular.model import Model
-from tailorplan.learners.tabular.rows import with_clipped_rewards
 from tailorplan.learners.trial import Trial
 
-_MOST_ROWS, _MOST_ROWS_BY_STATE = 200_000, 30_000
+_TRIAL_ROWS_BY_STATE = 30_000  # the tabular model itself is fitted to the whole log
 _TABULAR_ALONE = 0.7  # the weight from which a state that failed the Markov test is still used alone
 _BY_STATE = ("tabular", "imitation", "fixed-action")
 
@@ -75,8 +74,8 @@ def fit_values(
         )
 
     def tried(learners: list[Learner], reason: str, remembers: bool) -> tuple[ActionValues, Any]:
-        most = _MOST_ROWS if reason or asked else _MOST_ROWS_BY_STATE
-        rows = sampled_rows(schema, episodes, seed, most, remembers=remembers)
+        first, *others = blocks_of(episodes, BLOCK_ROWS if reason or asked else _TRIAL_ROWS_BY_STATE, seed)
+        rows = rows_of(schema, episodes, first, None, remembers)
         ours = oracle is None and not callable(dynamics) and all(each.name in known for each in learners)
         with one_blas_thread(), progress.task("Trying the learners"):
             chosen = Trial(learners, rows, seed, threaded=ours, n_jobs=n_jobs).run(cautious)
@@ -84,6 +83,9 @@ def fit_values(
             if tabular and not reason and outcome.weights["tabular"] == 1:
                 model = replace(tabular[0], practice=chosen.practice.for_model(rows) if cautious else None)
                 return model, replace(tabular[1], outcome=outcome)
+            chosen = replace(
+                chosen, fits=continued(learners, chosen.fits, rows, episodes, others, seed, ours)
+            )
             spare = Wrapped(tabular[0]) if tabular else None  # `Policy.model` needs it
             ensemble = ensemble_of(chosen, spare, seed)
         return ensemble, EnsembleReport(
@@ -115,14 +117,12 @@ def sampled_rows(
     schema: Schema,
     episodes: Episodes,
     seed: int,
-    most: int = _MOST_ROWS,
+    most: int = BLOCK_ROWS,
     history: History | None = None,
     remembers: bool = True,
 ) -> Transitions:
     """Episodes with about `most` rows, and with outlying rewards clipped."""
-    some = some_episodes(episodes, np.arange(len(episodes)), most, np.random.default_rng(seed))
-    episodes = with_clipped_rewards(schema.space, episodes.take(some))
-    return Transitions(schema, episodes, history or History.learn(schema, episodes, remembers))
+    return rows_of(schema, episodes, blocks_of(episodes, most, seed)[0], history, remembers)
 
 
 def _beyond_the_state(

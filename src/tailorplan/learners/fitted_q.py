@@ -34,6 +34,7 @@ class Boosting:
     """A round adds trees that the actions share, and a small one for each action that needs it."""
 
     stages: tuple[tuple[float, int], ...] = ((0.0, 12), (0.8, 14), (1.0, 16))  # foresight, and rounds
+    further_rounds: int = 40  # for a block of a long log, times its share of the rows so far
     rate: float = 0.15
     shrinkage: float = 10.0  # in rows, for a leaf
     shared_trees: int = 2
@@ -52,6 +53,30 @@ class FittedQ:
 
     def fit(self, rows: Transitions, seed: int) -> BoostedQ:
         return rows.shared(_Iteration, self.boosting, seed).up_to(self.foresight)
+
+    def continuation(self, fit: BoostedQ, rows: Transitions, seed: int) -> "_FurtherRounds":
+        return _FurtherRounds(self, fit, len(rows), seed)
+
+
+@dataclass
+class _FurtherRounds:
+    """Stochastic gradient boosting (Friedman, 2002), with each block as the next sample.
+
+    A block's rounds follow its share of the rows so far, so the trees grow far more slowly than the log.
+    """
+
+    learner: FittedQ
+    fit: BoostedQ
+    seen: int
+    seed: int
+
+    def add(self, rows: Transitions) -> None:
+        config, self.seen = self.learner.boosting, self.seen + len(rows)
+        if rounds := round(config.further_rounds * len(rows) / self.seen):
+            self.fit = _Iteration(rows, config, self.seed).after(self.fit, self.learner.foresight, rounds)
+
+    def result(self) -> BoostedQ:
+        return self.fit
 
 
 class _Iteration:
@@ -88,9 +113,19 @@ class _Iteration:
                 if stage <= foresight and stage not in self.done:
                     for _ in range(rounds):
                         self._round(stage)
-                    forests = Forest.joined(self.shared), tuple(map(Forest.joined, self.own))
-                    self.done[stage] = BoostedQ(*forests, self.intercept)
+                    self.done[stage] = self._so_far()
         return self.done[foresight]
+
+    def after(self, fit: BoostedQ, foresight: float, rounds: int) -> BoostedQ:
+        """Go on from a fit to other rows."""
+        self.q[:], self.intercept = fit.q(self.rows.obs) - fit.intercept, fit.intercept
+        self.shared, self.own = [fit.shared], [[each] for each in fit.own]
+        for _ in range(rounds):
+            self._round(foresight)
+        return self._so_far()
+
+    def _so_far(self) -> BoostedQ:
+        return BoostedQ(Forest.joined(self.shared), tuple(map(Forest.joined, self.own)), self.intercept)
 
     def _round(self, foresight: float) -> None:
         rows, q, each = self.rows, self.q, np.arange(len(self.q))

@@ -40,6 +40,14 @@ class Duelling(QFunction):
         return advantages + (self.level(obs) - best)[:, None]
 
 
+class Continuation(Protocol):
+    """A fit that goes on through the further blocks of a long log, and keeps none of them."""
+
+    def add(self, rows: Transitions) -> None: ...
+
+    def result(self) -> QFunction: ...
+
+
 @runtime_checkable
 class Learner(Protocol):
     """`fit` tries each learner on held-out episodes, and then fits those that it uses to all of them.
@@ -48,7 +56,8 @@ class Learner(Protocol):
     use every core. It may have `refusal(schema)`, which says why it cannot take a log, or else gives "". One
     whose values only rank the actions, and are no returns, has a `foresight` below 1. Its
     `prior_weight` is the prior mean of its weight in stacking, and by default 0. Learners that name the
-    same `family` share work, and are sent to the same worker.
+    same `family` share work, and are sent to the same worker. A long log comes in blocks, and `fit` gets the
+    first; `continuation(fit, rows, seed)` may return a `Continuation`, which gets the others.
     """
 
     @property

@@ -62,11 +62,12 @@ class Stacking:
         """
         nuisances = predictions.nuisances
         unseen = (self.rare - nuisances.probabilities).clip(0) * np.isfinite(nuisances.open)
-        values = (predictions.q + nuisances.open).max(2)
-        beyond = (values - values.clip(*possible_returns(predictions.rows))) * predictions.gives_returns[
-            :, None
-        ]
-        return (unseen * predictions.advantages**2).sum(2) + beyond**2
+        possible, found = possible_returns(predictions.rows), np.empty(predictions.q.shape[:2])
+        for k, (q, advantages) in enumerate(zip(predictions.q, predictions.advantages, strict=True)):
+            values = (q + nuisances.open).max(1)
+            beyond = (values - values.clip(*possible)) * predictions.gives_returns[k]
+            found[k] = np.einsum("ma,ma,ma->m", unseen, advantages, advantages) + beyond**2
+        return found
 
 
 def possible_returns(rows: Transitions) -> np.ndarray:

@@ -76,7 +76,7 @@ class Trial:
             )
             practice = self._without_rare_actions(practice, predictions, weights, critic)
         return Chosen(
-            fits,
+            {k: fit for k, fit in fits.items() if weights[k]},
             weights,
             practice,
             predictions,

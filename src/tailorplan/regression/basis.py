@@ -53,7 +53,7 @@ class Ramps:
 
     def design(self, columns: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """(p, n) the values of terms (p, ORDER), which list their ramps."""
-        return _design(columns, self.source[terms], self.shape[terms])
+        return term_values(columns, self.source[terms], self.shape[terms])
 
 
 def _ramps(
@@ -104,7 +104,8 @@ def _multiply(columns: np.ndarray, source: np.ndarray, shape: np.ndarray, out: n
 
 
 @kernel
-def _design(columns: np.ndarray, source: np.ndarray, shape: np.ndarray) -> np.ndarray:
+def term_values(columns: np.ndarray, source: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    """(p, n) for inputs (f, n)."""
     out = np.empty((len(source), columns.shape[1]), np.float32)
     for t in range(len(source)):
         out[t] = 1

@@ -15,9 +15,10 @@ from tailorplan.regression.basis import ORDER, Ramps, combine
 from tailorplan.regression.proposals import Proposals, alone
 from tailorplan.regression.ridge import dense_effects
 from tailorplan.regression.search import Search, Task
+from tailorplan.regression.updating import newton_step
 
-_MOST_ROWS = 60_000
-_MOST_NUMBERS = 12_000_000  # in the rows that are used
+_SAMPLE_ROWS = 60_000  # on which terms are chosen
+_SAMPLE_NUMBERS = 12_000_000  # in those rows
 _SEARCH_ROWS = 6_000  # for the first rounds
 _SHORT_TABLE = 9_000  # rows that are all used from the first round
 _ROUNDS = 10
@@ -86,7 +87,7 @@ def fit_regression(
     rounds: int = _ROUNDS,
     seed: int = 0,
 ) -> Regression:
-    """Fit y (n,) from finite inputs x (n, f) on any scale. A long table is sampled.
+    """Fit y (n,) from finite inputs x (n, f) on any scale. In a long table, a sample chooses the terms.
 
     weight (n,): each row's precision or sampling weight, on any scale; 0 leaves a row out.
     logistic: y lies from 0 to 1, and the fit is of its log odds.
@@ -95,13 +96,14 @@ def fit_regression(
     dense: inputs that may each have a slight linear effect, and inputs that may change all those effects.
     repeats: how many rows are worth one independent one.
     leeway: noise to allow for beyond what the rows show, as a variance at the mean weight.
-    rounds: the most rounds of search; fewer give a quicker and plainer fit, and under 4 use only a sample.
+    rounds: the most rounds of search; fewer give a quicker and plainer fit, and under 4 read only the sample.
     """
     rng, weight = np.random.default_rng(seed), np.ones(len(y)) if weight is None else weight
     relevance = np.ones(x.shape[1]) if relevance is None else relevance
-    rows, inputs = np.flatnonzero(weight), np.flatnonzero(relevance)
-    affordable = _MOST_NUMBERS // max(len(inputs), 1) if rounds >= _ROUNDS_FOR_ALL else 0
-    if len(rows) > (most := int(np.clip(affordable, _SHORT_TABLE, _MOST_ROWS))):
+    rows = every = np.flatnonzero(weight)
+    inputs, all_weights = np.flatnonzero(relevance), weight[every]
+    affordable = _SAMPLE_NUMBERS // max(len(inputs), 1) if rounds >= _ROUNDS_FOR_ALL else 0
+    if len(rows) > (most := int(np.clip(affordable, _SHORT_TABLE, _SAMPLE_ROWS))):
         rows = np.sort(rng.choice(rows, most, replace=False))
     weight = weight[rows] * len(rows) / max(weight[rows].sum(), 1e-300)
     task = Task(np.asarray(y[rows], float), weight, logistic, gates is not None, repeats, leeway)
@@ -124,6 +126,7 @@ def fit_regression(
     else:
         search = searched(slice(None), rounds)
     terms, coefficients, intercept = search.condensed()
+    chosen = slice(len(terms))
     if dense is not None:
         plain = np.flatnonzero(ramps.plainest)
         lines, factors = (plain[np.isin(inputs[ramps.source[plain]], each)] for each in dense)
@@ -134,4 +137,11 @@ def fit_regression(
             family = alone(lines)
             family[:, -2] = factors[k]
             terms, coefficients = np.vstack([terms, family]), np.append(coefficients, means)
-    return Regression(inputs[ramps.source[terms]], ramps.shape[terms], coefficients, intercept)
+    fit = Regression(inputs[ramps.source[terms]], ramps.shape[terms], coefficients, intercept)
+    if len(rows) == len(every) or not affordable:
+        return fit
+    task = replace(task, y=np.asarray(y[every], float), weight=all_weights / all_weights.mean())
+    fitted, unseen = fit.predict(x)[every], ~np.isin(every, rows)
+    step, shift = newton_step(x, every, task, fitted, unseen, fit.source[chosen], fit.shape[chosen])
+    coefficients[chosen] += step
+    return replace(fit, coefficients=coefficients, intercept=intercept + shift)

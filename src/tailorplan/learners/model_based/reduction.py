@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tailorplan.data.transitions import Transitions
+from tailorplan.learners.block_average import BlockAverage
 from tailorplan.learners.model_based.dynamics import Dynamics
 from tailorplan.learners.model_based.oracles import Oracles
 from tailorplan.learners.model_based.step_model import fit_dynamics
@@ -26,6 +27,9 @@ class ModelBased:
             return rows.shared(self._rough_plan, seed)
         practice, guide = nuisances_of(rows, seed).practice, self.rough_plans(rows, seed)[0]
         return plan(self.dynamics(rows, seed), rows, practice, self.thorough, seed, guide)
+
+    def continuation(self, fit: ValueNetworks, rows: Transitions, seed: int) -> BlockAverage:
+        return BlockAverage(self, fit, rows, seed)
 
     def prepare(self, rows: Transitions, seed: int) -> None:
         self.dynamics(rows, seed)

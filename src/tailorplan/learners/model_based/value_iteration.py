@@ -11,7 +11,7 @@ from tailorplan.data.observations import Observations, joined
 from tailorplan.data.transitions import Transitions
 from tailorplan.learners.model_based.dynamics import Dynamics
 from tailorplan.learners.model_based.rollouts import simulated_return, visited_observations
-from tailorplan.learners.model_based.value_networks import ValueNetworks
+from tailorplan.learners.model_based.value_networks import ValueNetworks, scaling_of
 from tailorplan.learners.practice import Practice
 from tailorplan.regression.network import Network, projector
 
@@ -59,8 +59,7 @@ def plan(
     phases, inputs = _phases(steps), _inputs(dynamics)
     size = _size(effort, rows) * (phases[-1] + 1) // (_PHASES if schema.ongoing else horizon)
     visited = visited_observations(dynamics, rows, practice, guide, size, rng)
-    seen = np.vstack([obs.features[:, inputs] for obs in visited])
-    scaling = np.array([seen.min(0) - 0.5, seen.max(0) + 0.5, seen.mean(0), seen.std(0) + 0.05], np.float32)
+    scaling = scaling_of(np.vstack([obs.features[:, inputs] for obs in visited]))
     pools = [
         joined(visited if schema.ongoing else [visited[h] for h in np.flatnonzero(phases == k)])
         for k in range(1 if schema.ongoing else phases[-1] + 1)

@@ -8,7 +8,7 @@ import numpy as np
 from tailorplan._runtime.compiling import kernel
 from tailorplan.data.observations import Observations
 from tailorplan.data.tags import saveable
-from tailorplan.learners.protocol import Duelling
+from tailorplan.learners.protocol import Duelling, QFunction
 from tailorplan.regression.network import Network
 
 
@@ -25,6 +25,7 @@ class ValueNetworks(Duelling):
     heads: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     gaps: tuple[Network, ...] = ()
     epsilon_soft: bool = False  # the gaps are those of an ε-soft policy
+    base: QFunction | None = None  # values that the gaps only correct, and that give the level
 
     def standardised(self, obs: Observations) -> np.ndarray:
         """(m, inputs + 1) what the networks read."""
@@ -36,9 +37,11 @@ class ValueNetworks(Duelling):
         gaps = np.empty(obs.permitted.shape)
         for phase, rows, x in self._by_phase(obs):
             gaps[rows] = self.gaps[phase].predict(x)
-        return gaps
+        return gaps if self.base is None else gaps + self.base.advantages(obs)
 
     def level(self, obs: Observations) -> np.ndarray:
+        if self.base is not None:
+            return self.base.level(obs)
         level, heads = np.empty(len(obs)), self.heads.take(obs.step, 0, mode="clip")
         for phase, rows, x in self._by_phase(obs):
             level[rows] = (self.levels[phase].hidden(x) * heads[rows]).sum(1)
@@ -49,6 +52,11 @@ class ValueNetworks(Duelling):
         for phase in np.flatnonzero(np.bincount(phases)).tolist():
             rows = np.flatnonzero(phases == phase)
             yield phase, rows, x[rows]
+
+
+def scaling_of(seen: np.ndarray) -> np.ndarray:
+    """`ValueNetworks.scaling` for inputs like these (m, inputs)."""
+    return np.array([seen.min(0) - 0.5, seen.max(0) + 0.5, seen.mean(0), seen.std(0) + 0.05], np.float32)
 
 
 @kernel
