@@ -140,3 +140,23 @@ def test_the_command_reads_a_recipe_from_another_folder(tmp_path):
     assert "is the input" in run("timeline", recipe, "-o", tmp_path / "orders.csv", code=2)
     Path(recipe).write_text(text.replace("within", "witin"))
     assert "Did you mean 'within'" in run("timeline", recipe, "-o", out, code=2)
+
+
+def test_a_period_with_no_action_counts_for_as_long_as_those_with_one():
+    """The actions come on days 2 and 4, so of c's orders none, half and all count."""
+    offers, orders = events(("a", 2, "mail"), ("b", 4, "mail")), events(("c", 1, 8), ("c", 3, 4), ("c", 4, 1))
+    given = {"action": tp.Events(offers, "x"), "reward": tp.Events(orders, "x")}
+    table = made({"id": list("abc")}, start="2024-01-01", every="7d", steps=1, **given)
+    assert rows(table, "reward") == [[0], [0], [13]]
+    assert tp.read_log(table, []).episodes.reward == pytest.approx([0, 0, 3])
+
+
+@pytest.mark.parametrize("within", [None, 3])
+def test_an_action_with_no_effect_earns_what_doing_nothing_does(within):
+    rng, n = np.random.default_rng(0), 10_000
+    case, week = np.nonzero(rng.random((n, 2)) < 0.5)
+    offers = {"id": case, "at": 7 * (week + rng.random(len(case)))}
+    orders = {"id": rng.integers(n, size=6 * n), "at": rng.uniform(0, 14, 6 * n)}
+    given = {"action": tp.Events(offers), "reward": tp.Events(orders, within=within)}
+    log = tp.read_log(made({"id": range(n)}, start=0, until=14, every=7, steps=2, **given), []).episodes
+    assert log.reward[log.action == 0].mean() == pytest.approx(log.reward[log.action == 1].mean(), rel=0.04)

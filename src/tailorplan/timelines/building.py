@@ -145,7 +145,7 @@ def timeline(
             (looks.get(use) or waits[use]).add(block)
         censored = _censored(decisions, waits[pays].awaited, followed, stop, steps, period)
         measured = {use.name: looks.pop(use).column() for use in before}
-        earned = {use.name: waits.pop(use).column() for use in after}
+        earned = {name: cells for use in after for name, cells in waits.pop(use).columns().items()}
         when, (ends,) = axis.shown(decisions.time), axis.shown(np.array([stop]))
 
     table = {"episode": cohort.ids[decisions.case], "step": decisions.step}

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from tailorplan.data.matched_shares import MATCHED_SHARE
 from tailorplan.errors import InputError
 from tailorplan.io import arrow
 from tailorplan.timelines import as_of
@@ -13,6 +14,7 @@ from tailorplan.timelines.cohort import Cohort
 from tailorplan.timelines.decision_times import AWAITED, Moments
 from tailorplan.timelines.event_cells import as_array, refuse_doubt
 from tailorplan.timelines.event_tables import joined
+from tailorplan.timelines.matching import Matching
 from tailorplan.timelines.scanning import Block, Scanner, Use
 from tailorplan.timelines.time_axis import NEVER, Span
 
@@ -133,11 +135,26 @@ class After(Window):
         reach = np.where(decisions.next == NEVER, closes, decisions.next)
         self.awaited = (reach > stop[decisions.case]) | (decisions.action == AWAITED)
         self._windows = decisions.acted, closes, self.awaited, cohort.start
+        self.matching = None
+        if self.how in ("sum", "count") and (decisions.acted > decisions.time).any():
+            idle_close = self.axis.shifted(decisions.time, self.span) if self.span else NEVER
+            lost = (
+                np.minimum(decisions.next, idle_close) - decisions.time - (closes - decisions.acted)
+            ).clip(0)
+            whole = ~self.awaited & (cohort.end[decisions.case] >= decisions.next)
+            self.matching = Matching.of(decisions, lost, closes, whole)
 
     def _join(self, events: tuple) -> np.ndarray:
+        if self.matching:
+            case, time, _, values = events
+            self.matching.add(case, time, np.ones(len(case)) if self.how == "count" else values, self.starts)
         return as_of.join_after(
             events, self.starts, self.decisions.time, self._windows, self.fold, self.totals
         )
 
-    def column(self) -> np.ndarray:
-        return self._aggregates(self.awaited)
+    def columns(self) -> dict[str, np.ndarray]:
+        """The outcome, and the matched share of it if that is not all."""
+        found = {self.use.name: (sums := self._aggregates(self.awaited))}
+        if self.matching and ((shares := self.matching.shares(sums)) != 1).any():
+            found[self.use.name + MATCHED_SHARE] = shares
+        return found

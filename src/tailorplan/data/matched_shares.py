@@ -1,0 +1,15 @@
+"""The column by which a timeline makes periods with no action comparable to those with one."""
+
+import numpy as np
+
+from tailorplan.data.table import Table
+
+MATCHED_SHARE = "_matched_share"
+"""After the reward's name, it names the column with the part of each reward that counts."""
+
+
+def matched_shares(table: Table, reward: str) -> np.ndarray | None:
+    """(m,) with 1 for a gap, or None if the table has no such column."""
+    if (name := table.find(reward + MATCHED_SHARE)) is None:
+        return None
+    return np.nan_to_num(table.column(name, numeric=True).numbers(), nan=1)
