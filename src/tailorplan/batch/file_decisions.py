@@ -74,7 +74,7 @@ def decide_file(
         seed=seed,
         cap=1.0 if cap is None else cap,
         explain=explain,
-        limited=resources([] if capacity is None else capacity, schema.space),
+        limited=resources([] if capacity is None else capacity, schema),
         flags=flags,
         overwrite=overwrite,
         in_place=in_place,

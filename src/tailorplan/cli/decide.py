@@ -62,7 +62,10 @@ def decide(
     ] = None,
     cost: Annotated[
         list[str] | None,
-        Option(metavar="ACTION=AMOUNT", help="What an action takes from --budget. Repeatable."),
+        Option(
+            metavar="ACTION=AMOUNT",
+            help="What an action takes from --budget, if not the policy's own cost. Repeatable.",
+        ),
     ] = None,
     by: Annotated[
         str | None,
@@ -178,7 +181,7 @@ def _limits(
 
     if by is not None and not capacity and budget is None:
         raise InputError("--by groups the limits. Add --capacity or --budget, or leave --by out.")
-    if (budget is None) != (not cost):
+    if cost and budget is None:
         raise InputError("--budget and --cost go together, as in --budget 900 --cost call=4.")
     costs = amounts(cost, "--cost ACTION=AMOUNT") or None
     return [

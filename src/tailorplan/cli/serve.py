@@ -40,7 +40,10 @@ def serve(
     ] = None,
     cost: Annotated[
         list[str] | None,
-        Option(metavar="ACTION=AMOUNT", help="What an action takes from --budget. Repeatable."),
+        Option(
+            metavar="ACTION=AMOUNT",
+            help="What an action takes from --budget, if not the policy's own cost. Repeatable.",
+        ),
     ] = None,
     per: Annotated[
         str | None,

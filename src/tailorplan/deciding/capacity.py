@@ -1,7 +1,7 @@
 """Limits on staff and money, as users state them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 from tailorplan.data.column import Column
 from tailorplan.data.labels import Finder, Label, listed
 from tailorplan.data.observations import Observations
+from tailorplan.data.schema import Schema
 from tailorplan.data.space import Space
 from tailorplan.data.table import Table
 from tailorplan.data.tags import saveable
 from tailorplan.deciding.allocation import Limit, crossed
 from tailorplan.errors import InputError, as_float
+from tailorplan.ingest.action_costs import Costs
 from tailorplan.learners.action_values import ActionValues
 
 Amount = float | Mapping[Any, float]
@@ -28,7 +30,8 @@ class Capacity:
     Args:
         counts: {action: the most cases that may get it}.
         budget: The most that the actions may cost in all.
-        costs: {action: what it takes from the budget}. An action that is not listed is free.
+        costs: {action: what it takes from the budget}. An action that is not listed is free. By default
+            the log's `action_costs`, if they are numbers.
         by: A column of the cases. The counts and the budget then hold within each of its groups, and each
             may be one number for every group, or {group: number}.
 
@@ -61,14 +64,12 @@ class Resource:
     by: str | None
 
 
-def resources(given: Given, space: Space, per_case: bool = False) -> list[Resource]:
+def resources(given: Given, schema: Schema | Space, per_case: bool = False) -> list[Resource]:
     """Check the user's `capacity`. With `per_case`, as in `fit`, counts are shares of the cases."""
     parts: Any = given if isinstance(given, list | tuple) else [given]
-    return [
-        resource
-        for part in parts
-        for resource in _resources(part if isinstance(part, Capacity) else Capacity(part), space, per_case)
-    ]
+    space, costs = (schema.space, schema.action_costs) if isinstance(schema, Schema) else (schema, ())
+    stated = [part if isinstance(part, Capacity) else Capacity(part) for part in parts]
+    return [each for part in stated for each in _resources(_with_costs(part, space, costs), space, per_case)]
 
 
 def limits(
@@ -109,6 +110,18 @@ def group_columns(limited: Sequence[Resource], table: Table) -> dict[str, Column
     }
 
 
+def _with_costs(capacity: Capacity, space: Space, costs: Costs) -> Capacity:
+    """A budget with no costs of its own takes the log's."""
+    if capacity.budget is None or capacity.costs is not None or not costs:
+        return capacity
+    if column := next((cost for _, cost in costs if isinstance(cost, str)), None):
+        raise InputError(
+            f"A budget needs one cost for each action, but `action_costs` names the column {column!r}. Give "
+            "`costs` (--cost) as {action: cost}."
+        )
+    return replace(capacity, costs={space.actions[action]: float(cost) for action, cost in costs})
+
+
 def _resources(capacity: Capacity, space: Space, per_case: bool) -> Iterator[Resource]:
     by, n_actions = capacity.by, len(space.actions)
     if by is not None and not (isinstance(by, str) and by):
@@ -123,7 +136,10 @@ def _resources(capacity: Capacity, space: Space, per_case: bool) -> Iterator[Res
         amount = _amount(count, name, by, "share" if per_case else "count")
         yield Resource(name, np.eye(n_actions)[action], amount, by)
     if (capacity.budget is None) != (capacity.costs is None):
-        raise InputError("`budget` and `costs` go together. Give both, with `costs` as {action: cost}.")
+        raise InputError(
+            "`budget` and `costs` (--budget and --cost) go together. Give both, with `costs` as "
+            "{action: cost}, unless the log was read with `action_costs`."
+        )
     if capacity.budget is not None:
         use = np.zeros(n_actions)
         for action, cost in _by_action(capacity.costs, space, "costs", "cost"):

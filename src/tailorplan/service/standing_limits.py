@@ -34,7 +34,7 @@ class StandingLimits:
         return cls(capacity, float(match[1]) * _SECONDS[match[2]])
 
     def resources(self, schema: Schema) -> list[Resource]:
-        found = resources(self.given, schema.space)
+        found = resources(self.given, schema)
         if any(each.by for each in found):
             raise InputError("A limit across requests is for all cases. Give limits by group in a request.")
         return found
