@@ -251,3 +251,75 @@ def test_a_policy_fitted_with_a_capacity_keeps_its_price(tmp_path):
     policy = tp.fit(tp.read_log(frame, "age"), learner="myopic", capacity={"pill": 0.2})
     with service(policy, tmp_path / "log", {"pill": 10}) as (decide, _, _):
         assert decide({"episode": 1, "age": 30}) + decide({"episode": 2, "age": 79}) == ["rest", "pill"]
+
+
+def lifetimes(n=150):
+    """Decisions at times 0 and 4, in rows with a start and a stop."""
+    rng = np.random.default_rng(0)
+    cases = pd.DataFrame({"episode": range(n), "age": rng.uniform(20, 80, n), "end": rng.uniform(0, 8, n)})
+    rows = pd.concat([cases.assign(t0=0), cases[cases.end > 4].assign(t0=4)], ignore_index=True)
+    rows = rows.assign(time=np.minimum(rows.end, rows.t0 + 4), action=rng.choice(["a", "b"], len(rows)))
+    died = (rows.time == rows.end) & (rows.episode % 3 > 0)
+    return rows.assign(died=died * 1, CNSR=~died * (1 + rows.episode % 2))
+
+
+@pytest.mark.parametrize("keyword, mark", [("event", "died"), ("ended", "died"), ("censored", "CNSR")])
+def test_a_served_time_to_an_event_reads_as_its_table_does(keyword, mark, tmp_path):
+    rows, reading = lifetimes(), {"reward": "time", "start": "t0", "follow_up": 8, keyword: mark}
+    policy = fitted(rows, **reading)
+    assert not policy.decide({"age": [30], "t0": [0]}).flags[0]
+    with service(policy, path := tmp_path / "log") as (decide, pay, _):
+        for _, step in rows.groupby("t0"):
+            decide(*step[["episode", "t0", "age"]].to_dict("records"))
+            pay(*step[["episode", "t0", "action", "time", mark]].to_dict("records"))
+        decide(*({"episode": "open", "t0": t0, "age": 50} for t0 in (0, 4)))
+        for wrong in ({"time": 5}, {"time": 3, mark: 1}, {"time": 5, mark: "?"}):
+            with pytest.raises(tp.InputError):
+                pay({"episode": "open", "t0": 4} | wrong)
+    served, table = (pd.DataFrame(tp.read_log(each, "age", **reading).columns()) for each in (path, rows))
+    served = served.set_index(served.episode.astype(str))[["reward", "event"]]
+    assert served.loc["open"].values.tolist() == [[4, 0], [4, 0]]
+    assert np.allclose(served.loc[table.episode.astype(str).unique()], table[["reward", "event"]])
+
+
+def test_survivors_with_no_time_are_not_censored_unasked(tmp_path):
+    rows = lifetimes().query("t0 == 0").drop(columns="t0")
+    with service(fitted(rows, reward="time", event="died"), path := tmp_path / "log") as (decide, pay, _):
+        decide(*({"episode": case, "age": 50} for case in range(4)))
+        pay(*({"episode": case, "time": 1 + case, "died": 1} for case in range(3)))
+    with pytest.raises(tp.InputError, match="short_episodes"):
+        tp.read_log(path, "age", reward="time", event="died")
+
+
+def test_a_cost_comes_with_the_case_or_with_its_outcome(tmp_path):
+    rows = visits(200).query("step == 0").assign(fee=lambda rows: 0.1 * (rows.action == "pill"))
+    with service(fitted(rows, action_costs={"pill": "fee"}), path := tmp_path / "log") as (decide, pay, _):
+        assert decide({"episode": "a", "fee": 2} | OLD, {"episode": "b"} | OLD) == ["pill"] * 2
+        pay({"episode": "a", "reward": 10}, {"episode": "b", "reward": 10, "fee": 3})
+    assert tp.read_log(path, "age", action_costs={"pill": "fee"}).episodes.reward.tolist() == [8, 7]
+
+
+@pytest.mark.parametrize("costs, given", [({"pill": 0.1}, 3), (None, 1)])
+def test_a_budget_holds_across_restarts_at_its_own_costs_or_the_policys(costs, given, tmp_path):
+    policy, actions = fitted(visits(200).query("step == 0"), action_costs={"pill": 0.25}), []
+    for case in range(5):
+        with service(policy, tmp_path / "log", tp.Capacity(budget=0.35, costs=costs)) as (decide, _, _):
+            actions += decide({"episode": case} | OLD)
+    assert actions == ["pill"] * given + ["rest"] * (5 - given)
+
+
+def test_a_skipped_step_keeps_the_past():
+    rows = pd.concat([visits(200), visits(200).query("step == 1").assign(step=2)])
+    found = fitted(rows, at_most={"pill": 1}).decide(
+        {"episode": ["a", "a", "b"], "step": [0, 2, 2], "age": [79] * 3, "action": ["pill", None, None]}
+    )
+    assert found.actions[1:].tolist() == ["rest", "pill"] and found.flags[1] == "incomplete history"
+
+
+def test_a_log_of_the_release_keeps_its_unpaid_episodes_with_no_server(tmp_path):
+    shutil.copy(Path(__file__).with_name("log-0.2.0.db"), path := tmp_path / "log")
+    before = path.read_bytes()
+    assert tp.read_log(path, "age").episodes.ids.tolist() == ["a", "b", "c"] and path.read_bytes() == before
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("update decisions set outcome = '{}' where step = '0'")
+    assert tp.read_log(path, "age", missing_reward=0).episodes.reward.tolist() == [0, 0, 2, 0]

@@ -32,7 +32,9 @@ def declared_costs(table: Table, space: Space, given: Mapping[Any, Any]) -> Cost
     return tuple(costs)
 
 
-def costs_of(costs: Costs, table: Table, action: np.ndarray, required: bool = True) -> np.ndarray:
+def costs_of(
+    costs: Costs, table: Table, action: np.ndarray, required: np.ndarray | bool = True
+) -> np.ndarray:
     """(m,) what each row's `action` cost. Unless it is `required`, one that is not given is NaN."""
     found = np.zeros(len(action))
     for position, cost in costs:
@@ -42,9 +44,8 @@ def costs_of(costs: Costs, table: Table, action: np.ndarray, required: bool = Tr
             continue
         column = table.column(cost, numeric=True).take(rows)
         found[rows] = column.numbers(truths=False)
-        column.require(
-            ~np.isnan(found[rows]) | (not required), "the action's cost", "Fill it in, with 0 if it was free."
-        )
+        known = ~np.isnan(found[rows]) | ~np.broadcast_to(required, len(action))[rows]
+        column.require(known, "the action's cost", "Fill it in, with 0 if it was free.")
     return found
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from tailorplan.data.clock import Clock
 from tailorplan.data.column import Column, as_column
 from tailorplan.data.labels import Finder
+from tailorplan.data.matched_shares import matched_shares
 from tailorplan.data.observations import Observations, Past
 from tailorplan.data.rules import along_past
 from tailorplan.data.schema import Schema
@@ -137,20 +138,23 @@ class Links:
 
     @cached_property
     def previous(self) -> np.ndarray:
-        """(m,) the case's row one step earlier, or -1."""
+        """(m,) the case's latest row at an earlier step, or -1."""
         if not self.several:
             return np.full(len(self.table), -1)
         key = self.case * (self.step.max() + 2) + self.step
         key[self.leading] = -2
         order = np.argsort(key, kind="stable")
-        first, stop = (np.searchsorted(key[order], key - 1, side) for side in ("left", "right"))
-        if (twice := stop - first > 1).any():
+        stop = np.searchsorted(key[order], key)
+        before = order[stop - 1]
+        found = (stop > 0) & (self.case[before] == self.case) & ~self.leading[before]
+        first = np.searchsorted(key[order], key[before])
+        if (twice := found & (stop - first > 1)).any():
             earlier, later = order[first[twice.argmax()] :][:2]
             raise InputError(
                 f"{self.table.place(None, later)}: this case has the same step on row {earlier + 1}, so its "
                 "past is unclear. Remove one of the rows, or give separate cases separate ids."
             )
-        return np.where(stop > first, order[first], -1)
+        return np.where(found, before, -1)
 
     @cached_property
     def first(self) -> np.ndarray:
@@ -170,6 +174,8 @@ class Links:
             past.reward[earlier] = 0
         elif (rewards := schema.column_in(self.table, "reward")) is not None:
             past.reward[earlier] = schema.sign * rewards.take(earlier).numbers()
+            if (shares := matched_shares(self.table, schema.names.reward)) is not None:
+                past.reward[earlier] *= shares[earlier]
         past.reward[earlier] -= costs_of(schema.action_costs, self.table, past.action, required=False)[
             earlier
         ]
@@ -179,6 +185,7 @@ class Links:
         """(m,) the later rows that come without some earlier row, or its action, or if needed its reward."""
         known = (past.action >= 0) & ~(np.isnan(past.reward) & rewards)
         broken = (obs.step > 0) & ~np.append(known, False)[past.previous] | self._skipped()
+        broken |= (past.previous >= 0) & (obs.step - obs.step[past.previous] > 1)
         if self.known_cases is None and (self.when is not None or self.column is None):
             broken |= self.begun_earlier(obs) | ((obs.step == 0) & self.schema.ongoing & (not self.several))
         return along_past(broken, past.previous)
@@ -223,7 +230,8 @@ class Links:
         schema, clock = self.schema, self.schema.clock
         if clock is None or schema.ongoing or schema.space.horizon == 1 or self.known_cases is not None:
             return False
-        return not self.several and self.when is not None and ~np.isin(self.when, clock.shared)
+        origin = (0,) if schema.names.start == schema.names.step else ()  # of a time to an event
+        return not self.several and self.when is not None and ~np.isin(self.when, (*clock.shared, *origin))
 
     def _skipped(self) -> np.ndarray | bool:
         """(m,) the rows that come so long after the one before that another must be missing."""

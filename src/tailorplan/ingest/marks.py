@@ -1,10 +1,12 @@
 """The true/false columns that say which episodes ended, and which were lost to follow-up."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from tailorplan.data.column import Column
+from tailorplan.errors import InputError
 from tailorplan.ingest.missing_rewards import up_to_first
 from tailorplan.ingest.row_order import Order
 
@@ -39,12 +41,15 @@ def ended_marks(
     return count > 0, acts & ~after
 
 
-def event_marks(column: Column, order: Order) -> np.ndarray:
-    """(n,) the episodes whose event was seen, as any of their rows says."""
-    marks = happened(column)
-    known = ~np.isnan(order.latest(marks))
-    column.take(order.last).require(known, "true or false", "Say whether the event was seen.")
-    return order.count(marks == 1) > 0
+def censoring_by_row(column: Column, observed: bool, reasons: bool) -> np.ndarray:
+    """(m,) 1 where follow-up stopped, 0, or NaN. The flags are those of `censored_marks`."""
+    if observed:
+        return 1 - _truths(column, {word: 1 - mark for word, mark in _CENSORED.items()})
+    if reasons:
+        with suppress(InputError):  # words are read below
+            values = column.numbers(truths=False)
+            column = Column(np.where(values % 1 == 0, values.clip(max=1), values), None, column.place)
+    return _truths(column, _CENSORED)
 
 
 def censored_marks(
@@ -55,19 +60,17 @@ def censored_marks(
     observed: bool,
     sure: bool,
     reasons: bool,
+    intervals: bool,
 ) -> tuple[np.ndarray, bool]:
     """(n,) 1, 0, or NaN where the log does not say; and whether the column has 1 for a case still followed.
 
     The mark may be on the last row, or on all. observed: the user said that 1 means still followed.
     sure: the user said that short episodes without the mark have ended.
     reasons: a whole number above 1 is a reason for censoring, as in CDISC's CNSR.
+    intervals: the rows have a start and a stop.
     """
-    words = {word: 1 - mark for word, mark in _CENSORED.items()} if observed else _CENSORED
-    if reasons and not observed and column.codes is None:
-        column = replace(
-            column, values=np.where(column.values % 1 == 0, column.values.clip(max=1), column.values)
-        )
-    marks, lengths = _truths(column, words), order.count(acts)
+    marks, lengths = censoring_by_row(column, observed, reasons), order.count(acts)
+    marks = 1 - marks if observed else marks
     last = order.last_of(acts)
     goes_on = order.step < lengths[order.case] - 1
     said, awaited = order.latest(marks), np.isnan(rewards[last])
@@ -92,7 +95,8 @@ def censored_marks(
         )
     if observed:
         marks, said = 1 - marks, 1 - said
-    if (early := goes_on & (marks == 1) & (marks[last] != 1)[order.case]).any():
+    # In a row with a start and a stop, the mark only says that its own interval had no event.
+    if (early := goes_on & (marks == 1) & (marks[last] != 1)[order.case] & (not intervals)).any():
         column.fail(
             early.argmax(),
             f"episode {order.ids[order.case[early.argmax()]]} is marked as censored here, but has later "

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tailorplan.data.matched_shares import MATCHED_SHARE, matched_shares
 from tailorplan.data.spec import LogSpec
 from tailorplan.data.spells import CENSORED, EXIT, STOP, are_timed
 from tailorplan.data.table import Table
@@ -16,7 +17,13 @@ from tailorplan.ingest.marks import censored_marks, ended_marks, happened
 from tailorplan.ingest.missing_rewards import awaited_rows, up_to_first
 from tailorplan.ingest.roles import Roles
 from tailorplan.ingest.row_order import Order
-from tailorplan.ingest.survival import described, ended_spells, read_spells, refuse_undeclared_times
+from tailorplan.ingest.survival import (
+    described,
+    ended_spells,
+    read_spells,
+    refuse_undeclared_times,
+    with_censor_codes,
+)
 from tailorplan.ingest.value_labels import refuse_stray_codes
 from tailorplan.ingest.views import Rows
 
@@ -84,9 +91,16 @@ def read_outcomes(
     if (at_end or one_step) and marked and not spec.is_survival and spec.missing_reward is None:
         refuse_undeclared_times(rows, roles, order.latest(values), seen)
 
+    if not spec.is_survival and (shares := matched_shares(rows, roles.reward)) is not None:
+        values = values * shares
+        notes += (
+            f"each reward is multiplied by {roles.reward + MATCHED_SHARE!r}, so that periods with no action "
+            "count for as long as those with one",
+        )
+
     spell, awaited = None, awaited_rows(rows, roles.step, spec)
     if spec.is_survival:
-        spell, limit = read_spells(rows, roles, order, acts, seen, spec)
+        spell, limit = read_spells(rows, roles, order, acts, seen, said == 1, spec)
         last = spell[order.keep(acts).last]
         said = (last[:, EXIT] == CENSORED) * 1.0 * are_timed(spell, ~order.keep(acts).is_last)
         paid = final_outcomes.paid_at_end(np.minimum(last[:, STOP], limit), order, acts)
@@ -94,6 +108,7 @@ def read_outcomes(
             replace(spec, follow_up=limit),
             (*notes, described(roles.reward, spell, order.keep(acts), limit)),
         )
+        spec = with_censor_codes(rows.column(roles.event), spec) if roles.event else spec
         unpaid = np.zeros(len(said), bool)
     elif at_end:
         paid, unpaid = _paid_at_end(rows, roles, order, acts, values, said, awaited, spec)
@@ -185,7 +200,9 @@ def _censoring(
     if (name := roles.observed or roles.censored) is None:
         return np.full(len(order.ids), np.nan), roles, ()
     column, sure = rows.column(name, numeric=True), spec.short_episodes == "ended" or spec.is_survival
-    said, observed = censored_marks(column, order, acts, values, bool(roles.observed), sure, spec.is_survival)
+    said, observed = censored_marks(
+        column, order, acts, values, bool(roles.observed), sure, spec.is_survival, bool(roles.start)
+    )
     if observed and not roles.observed:
         note = f"{name!r} has 1 on the rows that others follow, so 0 was read as censored"
         return said, replace(roles, observed=name, censored=None), (note,)

@@ -15,17 +15,26 @@ from tailorplan.ingest.stacking_logs import stacked
 
 @contextmanager
 def opened(
-    source: Any, expected: list[str], dialect: dict[str, Any], spec: LogSpec | None = None
+    source: Any,
+    expected: list[str],
+    dialect: dict[str, Any],
+    spec: LogSpec | None = None,
+    notes: list[str] | None = None,
 ) -> Iterator[Table]:
-    """A list of sources is one table. `spec` names the columns that tell their cases apart."""
+    """A list of sources is one table. `spec` names the columns that tell their cases apart.
+
+    What the files' readers left out is added to `notes`.
+    """
     if isinstance(source, str | os.PathLike):
         from tailorplan.io.files import Dialect, open_file
 
         with open_file(source, Dialect(**dialect), expected) as file:
+            if notes is not None:
+                notes += file.source.notes
             yield file
     elif isinstance(source, list | tuple) and source and not all(map(_is_record, source)):
         with ExitStack() as stack:
-            tables = [stack.enter_context(opened(each, expected, dialect, spec)) for each in source]
+            tables = [stack.enter_context(opened(each, expected, dialect, spec, notes)) for each in source]
             yield tables[0] if len(tables) == 1 else stacked(tables, spec or LogSpec(()))
     elif (table := named_table(source)) is not None:
         table.decimal = dialect["decimal"] or "."

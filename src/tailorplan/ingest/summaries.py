@@ -59,7 +59,7 @@ def _is_statistic(values: np.ndarray, odd: np.ndarray, unlike_a_case: np.ndarray
     if len(known := values[~odd & ~np.isnan(values)]) < 2:
         return np.zeros(len(values), bool)
     statistics, found = np.array([known.sum(), known.mean(), np.median(known)]), odd.copy()
-    forms = np.ravel([statistics, *(statistics.round(digits) for digits in (1, 2, 3))])
+    forms = np.r_[statistics, *(statistics.round(digits) for digits in (1, 2, 3)), statistics[0].round()]
     found[odd] = np.isclose(values[odd, None], forms, rtol=1e-4).any(1)
     return found & (unlike_a_case | (~np.isin(values, known) & (len(known) > _FEW)))
 

@@ -1,6 +1,7 @@
 """Times to an event, some of them cut short: how each case's time ended, and the spells of its rows."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from tailorplan.data.spells import CENSORED, COMPETING, EVENT, EXIT, are_timed, 
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
 from tailorplan.ingest import final_outcomes
-from tailorplan.ingest.marks import event_marks
+from tailorplan.ingest.marks import happened
 from tailorplan.ingest.roles import Roles
 from tailorplan.ingest.row_order import Order
 
@@ -39,11 +40,18 @@ def refuse_undeclared_times(rows: Table, roles: Roles, outcome: np.ndarray, seen
 
 
 def read_spells(
-    rows: Table, roles: Roles, order: Order, acts: np.ndarray, seen: np.ndarray, spec: LogSpec
+    rows: Table,
+    roles: Roles,
+    order: Order,
+    acts: np.ndarray,
+    seen: np.ndarray,
+    marked: np.ndarray,
+    spec: LogSpec,
 ) -> tuple[np.ndarray, float]:
     """(k, 4) the spells of the k sorted rows that `acts` (m,) marks, and the limit of the follow-up.
 
     seen (n,): the episodes whose event was seen, unless a column `event` says that.
+    marked (n,): the episodes that are marked as censored. With no time, they are so at their last decision.
     """
     column, acting = rows.column(roles.reward, numeric=True), order.keep(acts)
     values, steps = column.numbers(), _step_times(rows, roles, acts, acting)
@@ -59,22 +67,46 @@ def read_spells(
         )
     if start is None or not own_stops:
         time = final_outcomes.final_outcomes(column, values, order, acts)
-    column.take(order.first).require(
-        ~np.isnan(time), "a time", "Give the time until the event, or until follow-up stopped."
+    lacking = np.isnan(time)
+    exit_ = (
+        _exits(rows.column(roles.event), order, lacking, spec)
+        if roles.event
+        else np.where(seen, EVENT, CENSORED)
     )
-    exit_ = _exits(rows.column(roles.event), order, spec) if roles.event else np.where(seen, EVENT, CENSORED)
+    # Where only events have a time, those with none are the survivors, and not like the others.
+    may_lack = (marked & (~lacking & (exit_ == CENSORED)).any()) | (spec.short_episodes == "censored")
+    column.take(order.first).require(
+        ~lacking | (may_lack & (exit_ == CENSORED) & ~lacking.all()),
+        "a time",
+        "Give the time until the event, or until follow-up stopped. If a case with no time was not seen "
+        "after its last decision, pass short_episodes='censored' (--short-episodes censored).",
+    )
+    on_scale = (
+        start is None and steps is not None and _is_on_the_time_scale(steps := steps - steps[0], time, acting)
+    )
+    begun = steps if on_scale else start
+    time = np.where(lacking, 0 if begun is None else begun[acting.last], time)
     limit = spec.follow_up or _default_limit(time, exit_ != CENSORED, rows.column(roles.action), order)
     entry = np.zeros(len(stops))
     if start is not None:
         stops = stops if own_stops else np.where(acting.is_last, time[acting.case], np.roll(start, -1))
         _refuse_overlaps(column.take(np.flatnonzero(acts)), start, stops, acting)
         entry, start = start, np.where(acting.step > 0, start, 0)
-    elif steps is not None and _is_on_the_time_scale(steps := steps - steps[0], time, acting):
+    elif steps is not None and on_scale:
         start = steps
     else:
         whole = np.column_stack([np.zeros((len(time), 2)), time, exit_])
         return whole[acting.case], limit
     return spells(start, entry, time[acting.case], exit_[acting.case], acting.is_last), limit
+
+
+def with_censor_codes(column: Column, spec: LogSpec) -> LogSpec:
+    """With the one code that `event_codes` left over, so that no other passes for censoring later."""
+    if spec.censor_codes or not spec.event_codes:
+        return spec
+    left = column.take(np.flatnonzero(exits_by_row(column, spec) == CENSORED))
+    labels, codes = left.distinct()
+    return replace(spec, censor_codes=[labels[code] for code in np.unique(codes)])
 
 
 def ended_spells(order: Order, ended: np.ndarray) -> np.ndarray:
@@ -98,14 +130,23 @@ def described(name: str, spell: np.ndarray, acting: Order, limit: float) -> str:
     return text
 
 
-def _exits(column: Column, order: Order, spec: LogSpec) -> np.ndarray:
-    """(n,) how each episode's time ended, as any of its rows says."""
+def _exits(column: Column, order: Order, lacking: np.ndarray, spec: LogSpec) -> np.ndarray:
+    """(n,) how each episode's time ended, as any of its rows says. Those `lacking` a time need not say."""
+    exits = exits_by_row(column, spec)
+    said, event, competing = (
+        order.count(rows) > 0 for rows in (exits >= 0, exits == EVENT, exits == COMPETING)
+    )
+    column.take(order.last).require(said | lacking, "an event's code", "Say whether the event was seen.")
+    if (twice := event & competing).any():
+        column.fail(order.last[twice.argmax()], "this episode has two kinds of event. Keep only the first.")
+    return np.select([event, competing], [EVENT, COMPETING], CENSORED)
+
+
+def exits_by_row(column: Column, spec: LogSpec) -> np.ndarray:
+    """(m,) the way of ending that each code of the event's column declares, or NaN for a gap."""
     if not (spec.competing or spec.event_codes or spec.censor_codes):
         with suppress(InputError):
-            return np.where(event_marks(column, order), EVENT, CENSORED)
-    column.take(order.last).require(
-        order.count(~column.gaps()) > 0, "an event's code", "Say whether the event was seen."
-    )
+            return happened(column)
 
     def among(codes: Any) -> np.ndarray:
         return column.find(Finder(as_column(codes, "The event's codes").distinct()[0])) >= 0
@@ -128,9 +169,7 @@ def _exits(column: Column, order: Order, spec: LogSpec) -> np.ndarray:
             f"(--competing) if it is another event that ends the case, or in `censor_codes` "
             f"(--censor-codes) if follow-up stopped. By default 1 is the event, and 0 is censoring.",
         )
-    if (twice := (order.count(event) > 0) & (order.count(competing) > 0)).any():
-        column.fail(order.last[twice.argmax()], "this episode has two kinds of event. Keep only the first.")
-    return np.select([order.count(event) > 0, order.count(competing) > 0], [EVENT, COMPETING], CENSORED)
+    return np.select([event, competing, censored], [EVENT, COMPETING, CENSORED], np.nan)
 
 
 def _starts(column: Column, acts: np.ndarray) -> np.ndarray:
@@ -155,7 +194,7 @@ def _is_on_the_time_scale(steps: np.ndarray, time: np.ndarray, acting: Order) ->
     last = acting.lengths - 1
     return bool(
         (steps == schedule[acting.step]).all()
-        and ((schedule[last] <= time) & (time <= schedule[last + 1])).all()
+        and not ((time < schedule[last]) | (time > schedule[last + 1])).any()
     )
 
 

@@ -145,7 +145,18 @@ def _capacity(request: Decide) -> capacity.Capacity | None:
 def _wanted(schema: Schema) -> frozenset[str]:
     """Every column that the policy or the log may read."""
     names = [*schema.columns_read, *entries.case_columns(schema), *entries.outcome_columns(schema)]
-    return frozenset(map(folded, [*names, "ended", entries.EVENT_ID, *(name for name, _ in schema.wide)]))
+    return frozenset(
+        map(
+            folded,
+            [
+                *names,
+                entries.event_mark(schema) or "ended",
+                "ended",
+                entries.EVENT_ID,
+                *(name for name, _ in schema.wide),
+            ],
+        )
+    )
 
 
 def _records(found: Decisions | Exploration) -> list[dict[str, Any]]:

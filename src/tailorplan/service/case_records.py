@@ -13,12 +13,9 @@ from tailorplan.data.labels import meaning
 from tailorplan.data.schema import Schema
 from tailorplan.deciding.capacity import Resource
 from tailorplan.errors import InputError
+from tailorplan.io.formats.served_log import ACTION, ENDED, EVENTS, REWARD, TAKEN
 from tailorplan.service.entries import (
-    ACTION,
-    ENDED,
     EVENT_ID,
-    EVENTS,
-    REWARD,
     Entry,
     has_plain_states,
     is_one_step,
@@ -26,7 +23,6 @@ from tailorplan.service.entries import (
     json_key,
     storable,
 )
-from tailorplan.service.log_view import TAKEN
 from tailorplan.service.standing_limits import StandingLimits
 
 _PAST = " union all ".join(
@@ -209,6 +205,8 @@ def refuse_contradictions(schema: Schema, case: list[Entry], sent: Entry) -> Non
     reaching = (
         json_key(schema.names.next_state[0]) if has_plain_states(schema) and schema.names.next_state else ""
     )
+    if schema.follow_up is not None:
+        _refuse_early_times(schema, case, sent)
     if is_one_step(schema):
         return
     for number, (entry, following) in enumerate(zip(case, [*case[1:], None], strict=True)):
@@ -230,12 +228,25 @@ def refuse_contradictions(schema: Schema, case: list[Entry], sent: Entry) -> Non
                 f"{where}: the next state of step {entry.step} is {reached!r}, but the state at step "
                 f"{following.step} is {now!r}. {_CORRECT}"
             )
-    if schema.outcome_at_end:
+    if schema.outcome_at_end and schema.follow_up is None:
         finals = {
             e.outcome[REWARD] for e in case if REWARD in e.outcome and (e.outcome[REWARD] or e is case[-1])
         }
         if len(finals - {0}) > 1:
             raise Conflict(f"{where}: the case has one outcome, but would have {sorted(finals)}. {_CORRECT}")
+
+
+def _refuse_early_times(schema: Schema, case: list[Entry], sent: Entry) -> None:
+    """Where rows have a start, each must begin before it stops."""
+    names = schema.names
+    for entry in case if names.start else ():
+        start = (entry.cells | entry.outcome).get(json_key(names.start))
+        start = entry.position if names.start == names.step and schema.clock else start
+        if REWARD in entry.outcome and not (start is not None and 0 <= start <= entry.outcome[REWARD]):
+            raise InputError(
+                f"{sent.place(names.start)}: expected a start from 0 up to the row's time, "
+                f"{entry.outcome[REWARD]:g}; found {'none' if start is None else f'{start:g}'}."
+            )
 
 
 def _awaits(entry: Entry) -> bool:

@@ -18,14 +18,14 @@ from tailorplan.errors import InputError
 from tailorplan.ingest.before_start import SUFFIX, measured_earlier
 from tailorplan.ingest.histories import Links
 from tailorplan.ingest.identities import identities
+from tailorplan.ingest.marks import censoring_by_row
 from tailorplan.ingest.states import END_MARKER
 from tailorplan.ingest.steps.parsing import YEARS, read_times
+from tailorplan.ingest.survival import exits_by_row
 from tailorplan.ingest.value_labels import Blanked
 from tailorplan.ingest.views import Rows
 from tailorplan.ingest.wide import Lengthened, is_wide, open_steps
-
-ACTION, REWARD, ENDED, EVENTS = "(action)", "(reward)", "(ended)", "(events)"
-"""Keys of an outcome that `json_key` never gives."""
+from tailorplan.io.formats.served_log import ACTION, ENDED, EVENTS, REWARD
 
 EVENT_ID = "event_id"
 """The column of an outcome that adds to its decision's others."""
@@ -93,7 +93,22 @@ def outcome_columns(schema: Schema) -> list[str]:
     """What an outcome may tell, besides the reward, the action that was taken and the end."""
     names = schema.names
     reached = names.next_state if len(schema.space.states) > 1 else ()
-    return [*reached, *names.outcomes, *filter(None, [names.event, names.start])]
+    return [*reached, *names.outcomes, *filter(None, [names.event]), *told_either_way(schema)]
+
+
+def told_either_way(schema: Schema) -> list[str]:
+    """What may come with a case or with its outcome: an action's cost, and the time at which a row began."""
+    names, known = schema.names, {*case_columns(schema), schema.names.step}
+    costs = (cost for _, cost in schema.action_costs if isinstance(cost, str))
+    return [name for name in dict.fromkeys([*costs, names.start]) if name and name not in known]
+
+
+def event_mark(schema: Schema) -> str | None:
+    """The column that says how a time to an event ended."""
+    names = schema.names
+    return (
+        None if schema.follow_up is None else names.event or names.ended or names.observed or names.censored
+    )
 
 
 def required_columns(schema: Schema) -> list[str]:
@@ -140,7 +155,8 @@ def asked(schema: Schema, table: Table) -> tuple[list[Entry], Table]:
             "the policy's log. The server's log needs it to tell a case's decisions apart."
         )
     replies = {row: reply for reply, row in enumerate(wide.newest.tolist() if wide else range(len(table)))}
-    parts = _ids(schema, table), steps, positions.tolist(), _cells(schema, table, case_columns(schema))
+    cells = _cells(schema, table, case_columns(schema) + told_either_way(schema))
+    parts = _ids(schema, table), steps, positions.tolist(), cells
     rows = zip(*parts, _outcomes(schema, table), strict=True)
     return [
         Entry(*each, partial(table.place, row=row), replies.get(row))
@@ -242,7 +258,7 @@ def _numeric(schema: Schema) -> frozenset[str]:
     found = [f.name for f in (*schema.encoder.features, *schema.measured.features) if f.levels is None]
     for columns in (rule.columns, names.next_state) if rule else ():
         found += [name for name, edges in zip(columns, rule.edges, strict=False) if edges is not None]  # type: ignore[union-attr]
-    return frozenset([*found, *names.outcomes, *filter(None, [names.weight])])
+    return frozenset([*found, *names.outcomes, *told_either_way(schema), *filter(None, [names.weight])])
 
 
 def _cells(schema: Schema, table: Table, names: list[str]) -> list[Cells]:
@@ -292,5 +308,22 @@ def _outcomes(schema: Schema, table: Table) -> list[Cells]:
         reached = (column := table.column(name)).find(space.state_finder)
         marked = np.array([meaning(column[row]) == END_MARKER for row in range(len(column))], bool)
         ended[np.where(reached < 0, marked, space.is_terminal[reached])] = 1
+    if mark := event_mark(schema):
+        ended = _times_ended(schema, table, mark, np.array([REWARD in row for row in rows]), ended)
     add(ENDED, ~np.isnan(ended), ended[~np.isnan(ended)].astype(int))
     return rows
+
+
+def _times_ended(schema: Schema, table: Table, mark: str, timed: np.ndarray, ended: np.ndarray) -> np.ndarray:
+    """(m,) 1 for an event, 0 for a time cut short, or NaN. A time and its event's code come together."""
+    names = schema.names
+    if not table.find(mark) and not timed.any():
+        return ended
+    column = table.column(mark, "It says whether each time ended in the event.")
+    column.require(~column.gaps() | ~timed, "how the time ended", "Say whether the event was seen.")
+    if names.event:
+        ended = exits_by_row(column, schema.spec).clip(max=1)
+    elif not names.ended:
+        ended = 1 - censoring_by_row(column, bool(names.observed), reasons=True)
+    column.require(timed | (ended != 1), "no event without its time", f"Give the time in {names.reward!r}.")
+    return ended

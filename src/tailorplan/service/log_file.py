@@ -8,9 +8,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from tailorplan.errors import InputError
-from tailorplan.service.log_view import TAKEN
+from tailorplan.io.formats.served_log import APPLICATION, TAKEN
 
-_APPLICATION = int.from_bytes(b"tpln")
 _TABLES = (
     "".join(
         f"""
@@ -126,7 +125,7 @@ class LogFile:
                 if cases is None:
                     self.database.backup(new)
                 else:
-                    new.executescript(f"pragma application_id = {_APPLICATION}; {_TABLES}")
+                    new.executescript(f"pragma application_id = {APPLICATION}; {_TABLES}")
                     rows = self.database.execute(
                         "with known as (select * from carried union all select * from decisions) "
                         f"select * from known where episode in ({cases})"
@@ -148,7 +147,7 @@ def left_out(path: Path) -> list[tuple[str, int]]:
     if not path.is_file():
         return []
     with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
-        if database.execute("pragma application_id").fetchone() == (_APPLICATION,):
+        if database.execute("pragma application_id").fetchone() == (APPLICATION,):
             return database.execute("select reason, count(*) from left_out group by reason").fetchall()
     return []
 
@@ -164,10 +163,10 @@ def _opened(path: Path) -> tuple[int, sqlite3.Connection]:
     try:
         descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
         database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        if _size(path) and database.execute("pragma application_id").fetchone() != (_APPLICATION,):
+        if _size(path) and database.execute("pragma application_id").fetchone() != (APPLICATION,):
             raise OSError("it is another program's database")
         database.executescript(
-            f"pragma application_id = {_APPLICATION}; pragma journal_mode = wal; "
+            f"pragma application_id = {APPLICATION}; pragma journal_mode = wal; "
             f"pragma synchronous = full; {_TABLES}"
         )
     except (OSError, sqlite3.Error) as error:

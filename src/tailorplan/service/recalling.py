@@ -11,6 +11,7 @@ from tailorplan.data.column import Column
 from tailorplan.data.schema import Schema
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
+from tailorplan.io.formats.served_log import ACTION, ENDED, REWARD
 from tailorplan.service.case_records import (
     CaseRecords,
     Conflict,
@@ -19,9 +20,6 @@ from tailorplan.service.case_records import (
     refuse_other_values,
 )
 from tailorplan.service.entries import (
-    ACTION,
-    ENDED,
-    REWARD,
     Entry,
     case_columns,
     fixed_columns,
@@ -30,6 +28,7 @@ from tailorplan.service.entries import (
     json_key,
     step_label,
     storable,
+    told_either_way,
 )
 
 _MOST_ROUNDS = 1_000
@@ -114,6 +113,8 @@ class Recalled(Table):
             cells = [entry.cells.get(key) for entry in rows]
             if name in fixed or sent.find(name) or any(cell is not None for cell in cells):
                 self._cells[name] = cells
+        for name in told_either_way(schema):
+            self._cells[name] = [(entry.cells | entry.outcome).get(json_key(name)) for entry in rows]
         # The id tells a returning case's decisions apart, so that each is randomised afresh.
         returns = one_step and not schema.clock
         parts: dict[str, list] = {

@@ -11,6 +11,7 @@ from typing import Any
 from tailorplan.data.labels import INVISIBLE, listed
 from tailorplan.errors import InputError
 from tailorplan.io.arrow import identifier
+from tailorplan.io.formats.served_log import prepared
 from tailorplan.io.formats.source import IF_UTF_16, Request, Source, open_text
 
 
@@ -63,10 +64,13 @@ def read_sqlite(path: Path, request: Request) -> Iterator[Source]:
                     f"{path} has no table {table!r}. Name one with `sheet` (--sheet): "
                     f"{listed(tables) or 'none'}."
                 )
+            notes = prepared(connection) if table in ("log", "left_out") else ()
             cursor = connection.execute(f"select * from {identifier(table)}")
             names, rows = [column[0] for column in cursor.description], cursor.fetchall()
     except sqlite3.Error as error:
         raise InputError(f"Cannot read {path}: {error}.") from None
-    source = Source.of(((name, [row[j] for row in rows]) for j, name in enumerate(names)), request.dialect)
+    source = Source.of(
+        ((name, [row[j] for row in rows]) for j, name in enumerate(names)), request.dialect, notes=notes
+    )
     rows.clear()
     yield source
