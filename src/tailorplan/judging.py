@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tailorplan.data.labels import listed
 from tailorplan.data.schema import Schema
 from tailorplan.data.transitions import Transitions
@@ -21,9 +23,11 @@ from tailorplan.evaluation.targets.target import Target
 from tailorplan.evaluation.targets.user_rules import Asking, regime_of, rule_target
 from tailorplan.evaluation.time_split import earlier_and_later
 from tailorplan.fitting.from_log import fit
+from tailorplan.fitting.guardrail_report import GuardrailReport, guardrails_of
 from tailorplan.ingest.log import Log, check_log
 from tailorplan.off_policy.intervals import ALPHA
 from tailorplan.policy import Policy
+from tailorplan.report.naming import always
 
 _SMALL_LOG = 1_000
 _REPEATS = 3
@@ -36,6 +40,7 @@ def evaluate(
     oracle: Any = None,
     seed: int = 0,
     *,
+    baseline: Any = None,
     capacity: Given | None = None,
     propensity: Any = None,
     folds: int = 5,
@@ -53,6 +58,8 @@ def evaluate(
         log: From `read_log`.
         oracle: Fits the model that sharpens the estimate, as in `fit`. It does not change the policy.
         seed: For the folds and the models.
+        baseline: What the gain and the verdict are against: "practice", as logged, which is the default; an
+            action, for every case at every step; or anything that `policy` may be.
         capacity: {action: the largest share of the cases that may get it at a step}, or a `Capacity`, as in
             `fit`. By default the policy's own.
         propensity: A scikit-learn classifier, for the propensities that the log does not give.
@@ -61,7 +68,7 @@ def evaluate(
         n_jobs: joblib workers for the folds. Results depend on it only by rounding.
 
     Returns:
-        The value and the gain over logged practice, with their intervals.
+        The value and the gain over the baseline, with their intervals.
 
     Examples:
         >>> import numpy as np, tailorplan as tp
@@ -72,7 +79,9 @@ def evaluate(
         'gain'
     """
     log = _usable(log, "evaluate")
-    return _estimates([policy], log, oracle, seed, capacity, propensity, folds, repeats, n_jobs)[0]
+    return _estimates(
+        {None: policy}, baseline, log, oracle, seed, capacity, propensity, folds, repeats, n_jobs
+    )[0]
 
 
 def compare(
@@ -81,6 +90,7 @@ def compare(
     oracle: Any = None,
     seed: int = 0,
     *,
+    baseline: Any = None,
     capacity: Given | None = None,
     propensity: Any = None,
     folds: int = 5,
@@ -94,6 +104,7 @@ def compare(
         log: From `read_log`.
         oracle: As in `evaluate`.
         seed: As in `evaluate`.
+        baseline: As in `evaluate`, or one of the names.
         capacity: As in `evaluate`, for the policies. A rule is judged as it is written.
         propensity: As in `evaluate`.
         folds: As in `evaluate`.
@@ -114,9 +125,7 @@ def compare(
     log = _usable(log, "compare")
     if not isinstance(policies, Mapping) or not policies:
         raise InputError(f"`compare` needs {{name: policy or rule}} with at least one, found {policies!r}.")
-    found = _estimates(
-        list(policies.values()), log, oracle, seed, capacity, propensity, folds, repeats, n_jobs
-    )
+    found = _estimates(policies, baseline, log, oracle, seed, capacity, propensity, folds, repeats, n_jobs)
     return Comparison(dict(zip(policies, found, strict=True)))
 
 
@@ -125,6 +134,7 @@ def cross_validate(
     oracle: Any = None,
     seed: int = 0,
     *,
+    baseline: Any = None,
     learner: Any = "auto",
     dynamics: Any = None,
     capacity: Given | None = None,
@@ -141,6 +151,7 @@ def cross_validate(
         log: From `read_log`.
         oracle: As in `fit`.
         seed: As in `fit`.
+        baseline: As in `evaluate`.
         learner: As in `fit`. Each fold makes its own choice among the candidates.
         dynamics: As in `fit`.
         capacity: As in `fit`. The policy is judged as limited.
@@ -175,7 +186,16 @@ def cross_validate(
         capacity=capacity,
         guardrails=guardrails,
     )
-    subject = Subject("the policy learned from this log", partial(learn, log), cross_validated=True)
+    guarded = () if guardrails is None else guardrails_of(guardrails, log.outcomes)
+    subject = Subject("the policy learned from this log", partial(learn, log), None, True, guarded)
+    rival = _baseline(baseline, log, log.schema)
+
+    def against(cross_fitting: CrossFitting, rows: Log) -> Estimand | None:
+        if rival is None:
+            return None
+        (found,) = _evaluations(cross_fitting, rows, [rival], [_limits(rival, None, log.schema)])
+        return Estimand.of(_subject(rival, log.schema, "baseline "), found)
+
     if one_of(split, "split", ("case", "time")) == "time":
         earlier, later = earlier_and_later(log)
         cross_fitting = CrossFitting.of(
@@ -183,12 +203,13 @@ def cross_validate(
         )
         (evaluation,) = _evaluations(cross_fitting, later, [learn(earlier)], [limited])
         subject = replace(subject, name="the policy learned from the log's earlier half")
-        return Estimate(Estimand.of(subject, evaluation))
+        return Estimate(Estimand.of(subject, evaluation, baseline=against(cross_fitting, later)))
     repeats = _repeats(repeats, log, max(_MOST_FITS // whole_number(folds, "folds", 2), 1))
     cross_fitting = CrossFitting.of(log, oracle, seed, folds, repeats, n_jobs, propensity)
+    reference = against(cross_fitting, log)  # first, so that a bad rule is refused before the fits
     targets, tables = cross_fitting.cross_fit(learn, limited)
     evaluation = PolicyEvaluation(cross_fitting, targets, tables, limited, learned=True)
-    return Estimate(Estimand.of(subject, evaluation))
+    return Estimate(Estimand.of(subject, evaluation, baseline=reference))
 
 
 def _usable(log: Log, caller: str) -> Log:
@@ -198,7 +219,8 @@ def _usable(log: Log, caller: str) -> Log:
 
 
 def _estimates(
-    given: list[Any],
+    named: Mapping[Any, Any],
+    baseline: Any,
     log: Log,
     oracle: Any,
     seed: int,
@@ -208,7 +230,7 @@ def _estimates(
     repeats: int | None,
     n_jobs: int | None,
 ) -> list[Estimate]:
-    given = [each if (regime := _regime(each, log.schema)) is None else regime for each in given]
+    given = [each if (regime := _regime(each, log.schema)) is None else regime for each in named.values()]
     policies = [each for each in given if isinstance(each, Policy)]
     if capacity is not None and not policies:
         raise InputError(
@@ -218,12 +240,31 @@ def _estimates(
         _check_unseen(policy, log)
     judged = _as_judged(log, policies)
     limited = [_limits(each, capacity, judged.schema) for each in given]
+    is_name = baseline is not None and isinstance(baseline, str | int | float) and baseline in named
+    subjects = [_subject(each, log.schema) for each in given]
+    if not is_name and (rival := _baseline(baseline, log, judged.schema)) is not None:
+        given, limited = [*given, rival], [*limited, _limits(rival, None, judged.schema)]
+        subjects.append(_subject(rival, log.schema, "baseline "))
     cross_fitting = CrossFitting.of(judged, oracle, seed, folds, _repeats(repeats, log), n_jobs, propensity)
-    evaluations = _evaluations(cross_fitting, log, given, limited)
-    return [
-        Estimate(Estimand.of(_subject(each), evaluation, ALPHA / len(given)))
-        for each, evaluation in zip(given, evaluations, strict=True)
-    ]
+    found = list(map(Estimand.of, subjects, _evaluations(cross_fitting, log, given, limited)))
+    reference = found.pop() if len(found) > len(named) else None
+    if is_name:
+        reference = replace(found[list(named).index(baseline)], subject=Subject(repr(baseline)))
+    return [Estimate(replace(each, alpha=ALPHA / len(named), baseline=reference)) for each in found]
+
+
+def _baseline(given: Any, log: Log, schema: Schema) -> Any:
+    """As a policy or a rule; None for logged practice."""
+    if given is None or (
+        isinstance(given, str) and given == "practice" and given not in schema.space.actions
+    ):
+        return None
+    if isinstance(given, Policy):
+        _check_unseen(given, log)
+    elif np.isscalar(given):
+        action = schema.space.actions[schema.space.action_index(given, "`baseline`")[0]]
+        given = [action] * schema.space.horizon
+    return _regime(given, schema) or given
 
 
 def _evaluations(
@@ -258,10 +299,14 @@ def _regime(given: Any, schema: Schema) -> tuple | None:
     return None if actions is None else tuple(schema.space.actions[action] for action in actions)
 
 
-def _subject(given: Any) -> Subject:
+def _subject(given: Any, schema: Schema, role: str = "") -> Subject:
     if isinstance(given, tuple):
-        return Subject(f"the fixed regime {listed(given)}", regime=given)
-    return Subject("the policy", given) if isinstance(given, Policy) else Subject("the rule")
+        name = always(given[0], schema) if len(set(given)) == 1 else f"the fixed regime {listed(given)}"
+        return Subject(name, regime=given)
+    if not isinstance(given, Policy):
+        return Subject(f"the {role}rule")
+    guarded = given.report.guardrails if isinstance(given.report, GuardrailReport) else ()
+    return Subject(f"the {role}policy", given, guardrails=guarded)
 
 
 def _check_unseen(policy: Policy, log: Log) -> None:

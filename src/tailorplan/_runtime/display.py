@@ -13,12 +13,14 @@ _WIDTH = 80
 class Table:
     header: tuple[str, ...]
     rows: Sequence[tuple[str, ...]]
+    note: str = ""  # under it, such as what was left out
 
     def text(self, justify: Callable[[str, int], str] = str.ljust) -> str:
         lines = [tuple(map(printable, row)) for row in [self.header, *self.rows]]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, tuple("-" * width for width in widths))
-        return "\n".join("  ".join(map(justify, line, widths)).rstrip() for line in lines)
+        shown = ["  ".join(map(justify, line, widths)).rstrip() for line in lines]
+        return "\n".join(shown + textwrap.wrap(printable(self.note), _WIDTH))
 
     def html(self) -> str:
         def row(cells: tuple[str, ...], tag: str) -> str:
@@ -26,7 +28,8 @@ class Table:
             return f"<tr>{inner}</tr>"
 
         body = "".join(row(cells, "td") for cells in self.rows)
-        return f"<table><thead>{row(self.header, 'th')}</thead><tbody>{body}</tbody></table>"
+        note = f"<p>{escape(self.note)}</p>" if self.note else ""
+        return f"<table><thead>{row(self.header, 'th')}</thead><tbody>{body}</tbody></table>{note}"
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,12 @@ class Displayed(ABC):
 def number(value: float, digits: int = 3) -> str:
     """A few significant digits, and no exponent for a large number."""
     return f"{value:z,.0f}" if abs(value) >= 10**digits - 1 else f"{value:z.{digits}g}"
+
+
+def short(label: str, most: int = 30) -> str:
+    """Cut in the middle, since long names often differ only at the end."""
+    text = printable(label)
+    return text if len(text) <= most else text[: most // 2] + "…" + text[1 - most // 2 :]
 
 
 def printable(text: str) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tailorplan.cli.guardrails import Guardrails, guardrails
 from tailorplan.cli.log_options import Reading, Spec, with_log_options
 from tailorplan.cli.options import Learners, PolicyOutput, Seed, Shares, all_items, refuse_overwriting, shares
 from tailorplan.cli.several_logs import read_all
@@ -28,6 +29,7 @@ def fit(
     spec: Spec = None,
     learner: Learners = None,
     capacity: Shares = None,
+    guardrail: Guardrails = None,
     seed: Seed = 0,
 ) -> None:
     """Learn a policy from a log of past cases.
@@ -39,13 +41,15 @@ def fit(
 
     refuse_overwriting(output, *logs)
     check_target(output)
-    limits = shares(capacity)
+    limits, guarded = shares(capacity), guardrails(guardrail)
     episodes = read_all(logs, reading, spec)
     typer.echo(episodes)
     _refuse_blind_refit(episodes, output)
-    policy = tp.fit(episodes, seed=seed, learner=all_items(learner or ["auto"]), capacity=limits)
+    policy = tp.fit(
+        episodes, seed=seed, learner=all_items(learner or ["auto"]), capacity=limits, guardrails=guarded
+    )
     policy.save(output)
-    if outcome := policy.report.outcome:
+    if outcome := policy.report if guarded else policy.report.outcome:
         typer.echo(f"\n{outcome}\n")
     typer.echo(f"Saved the policy to {output}.")
 

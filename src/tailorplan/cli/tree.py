@@ -25,6 +25,9 @@ def tree(
         Path | None, Option("--output", "-o", metavar="TREE", help="Save the tree, as a policy.")
     ] = None,
     sql: Annotated[bool, Option("--sql", help="Print one SQL expression in place of the rules.")] = False,
+    alone: Annotated[
+        bool, Option("--alone", help="With --sql: the table has one row for each case, so it needs no ids.")
+    ] = False,
     allow_pickle: AllowPickle = False,
 ) -> None:
     """Turn a policy into a few rules, in words or in SQL.
@@ -37,6 +40,8 @@ def tree(
     from tailorplan.persistence.archive import check_target
     from tailorplan.policy import TreePolicy
 
+    if alone and not sql:
+        raise InputError("--alone is about the SQL. Give --sql too, or leave it out.")
     if output is not None:
         refuse_overwriting(output, policy, log)
         check_target(output)
@@ -45,7 +50,7 @@ def tree(
         found = found.approximate(read(log, reading, spec, found._schema.reading), leaves=leaves)
     if not isinstance(found, TreePolicy):
         raise InputError(f"{policy} holds no cases to grow a tree on. Give a LOG after it.")
-    shown = found.to_sql() if sql else str(found)
+    shown = found.to_sql(alone=alone) if sql else str(found)
     if output is not None:
         found.save(output)
         typer.echo(f"Saved the tree to {output}.", err=True)

@@ -9,7 +9,7 @@ from tailorplan.data.labels import listed
 from tailorplan.errors import InputError
 from tailorplan.evaluation.analyses.risks import checked_times, risk_outcome
 from tailorplan.evaluation.analyses.secondary_outcomes import Change, changes
-from tailorplan.evaluation.results import Findings, estimand_of
+from tailorplan.evaluation.results import Findings, estimand_of, lead
 from tailorplan.off_policy.intervals import ALPHA, Interval, ratio
 
 F = TypeVar("F", bound=Findings)
@@ -49,13 +49,7 @@ class Compared(Mapping[Any, F]):
             `value`, `low` and `high`. With costs too, a positive value means that the first is better.
         """
         ours, theirs = (estimand_of(self[name]).evaluation for name in (first, second))
-        if all(a.decides_as(b) for a, b in zip(ours.targets, theirs.targets, strict=True)):
-            return Interval(0.0, 0.0, 0.0)
-        sides = [(ours, theirs), (theirs, ours)]
-        forward, backward = (a.policy.against(b.policy.scores).interval(alpha=self._alpha) for a, b in sides)
-        both = Interval(forward.value, min(forward.low, -backward.high), max(forward.high, -backward.low))
-        values = [self[name].worth.signed(ours.rows.schema.sign) for name in (first, second)]
-        return both.moved(values[0].value - values[1].value)
+        return lead(ours, theirs, estimand_of(self[first]).among, self._alpha)
 
     def ratio(self, first: Any, second: Any) -> Interval:
         """The first one's value over the second's. It is not known unless the second is clear of 0."""
@@ -70,7 +64,7 @@ class Compared(Mapping[Any, F]):
     def risk(self, time: float, first: Any, second: Any) -> Change:
         """As `Estimate.risk`, with the first as `policy` and the second in place of `logged`."""
         ours, theirs = (estimand_of(self[name]) for name in (first, second))
-        times, at = checked_times(ours.evaluation, [time]), partial(risk_outcome, ours.evaluation, False)
+        times, at = checked_times(ours.evaluation.rows, [time]), partial(risk_outcome, ours.evaluation, False)
         return next(changes(ours.evaluation, ours.among, times, at, theirs.evaluation, self._alpha))
 
     @property

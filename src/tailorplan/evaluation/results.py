@@ -12,9 +12,12 @@ from tailorplan.data.schema import Schema
 from tailorplan.data.spec import names_in
 from tailorplan.evaluation.analyses import capacity_curves, risks, sample_size, secondary_outcomes, subgroups
 from tailorplan.evaluation.analyses.sensitivity import Benchmark, least_odds_ratio, strongest_column
+from tailorplan.evaluation.analyses.single_action import SingleAction, best_single_action
 from tailorplan.evaluation.diagnostics import Diagnostics, diagnose
 from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
+from tailorplan.evaluation.targets.target import Target
 from tailorplan.ingest.log import Log
+from tailorplan.off_policy.doubly_robust import Scores
 from tailorplan.off_policy.intervals import ALPHA, Contrast, Interval
 from tailorplan.policy import Policy
 
@@ -23,10 +26,11 @@ from tailorplan.policy import Policy
 class Subject:
     """What was judged."""
 
-    name: str  # as in "the gain of ..."
+    name: str  # as in "better than ..."
     source: Callable[[], Policy] | Policy | None = None
     regime: tuple[Label, ...] | None = None
     cross_validated: bool = False
+    guardrails: tuple[Any, ...] = ()  # the `Guardrail`s that it was fitted under
 
     @cached_property
     def policy(self) -> Policy | None:
@@ -41,11 +45,27 @@ class Estimand:
     evaluation: PolicyEvaluation
     among: np.ndarray  # (n,) bool
     alpha: float  # of the gain's interval
+    baseline: "Estimand | None" = None  # what the gain is over, unless that is logged practice
 
     @classmethod
-    def of(cls, subject: Subject, evaluation: PolicyEvaluation, alpha: float = ALPHA) -> "Estimand":
+    def of(
+        cls,
+        subject: Subject,
+        evaluation: PolicyEvaluation,
+        alpha: float = ALPHA,
+        baseline: "Estimand | None" = None,
+    ) -> "Estimand":
         """Over all episodes."""
-        return cls(subject, evaluation, np.ones(len(evaluation.cross_fitting.log), bool), alpha)
+        return cls(subject, evaluation, np.ones(len(evaluation.cross_fitting.log), bool), alpha, baseline)
+
+    @property
+    def rival(self) -> PolicyEvaluation | None:
+        """The baseline's evaluation; None for logged practice."""
+        return None if self.baseline is None else self.baseline.evaluation
+
+    @property
+    def baseline_scores(self) -> list[Scores]:
+        return self.evaluation.logged if self.rival is None else self.rival.policy.scores
 
     @property
     def schema(self) -> Schema:
@@ -63,10 +83,16 @@ class Findings:
         evaluation, among = estimand.evaluation, estimand.among
         self._estimand, self._evaluation, self._among = estimand, evaluation, among
         worth = evaluation.reported(evaluation.policy.unpaired, among)
-        gain = evaluation.difference(evaluation.policy, evaluation.logged, among, estimand.alpha)
         self.value, self.low, self.high = worth.value, worth.low, worth.high
+        self.logged = self.baseline = evaluation.reported(Contrast.of(evaluation.logged), among)
+        self.gain_over_logged = gain = evaluation.difference(
+            evaluation.policy, evaluation.logged, among, estimand.alpha
+        )
+        self._rival = estimand.rival
+        if self._rival is not None:
+            self.baseline = self._rival.reported(self._rival.policy.unpaired, among)
+            gain = lead(evaluation, self._rival, among, estimand.alpha)
         self.gain, self.gain_low, self.gain_high = gain.value, gain.low, gain.high
-        self.logged = evaluation.reported(Contrast.of(evaluation.logged), among)
 
     @property
     def log(self) -> Log:
@@ -95,7 +121,7 @@ class Findings:
         return Interval(self.value, self.low, self.high)
 
     @property
-    def gain_over_logged(self) -> Interval:
+    def gain_over_baseline(self) -> Interval:
         """`gain`, `gain_low` and `gain_high` together."""
         return Interval(self.gain, self.gain_low, self.gain_high)
 
@@ -112,10 +138,18 @@ class Findings:
             self._evaluation.policy, rival.scores, self._among, self._estimand.alpha, rival.dependence
         )
 
+    @cached_property
+    def best_single_action(self) -> SingleAction | None:
+        """The `action` that does best if every case always gets it, and its `worth`.
+
+        None if the log can judge no action that is open to all and free of limits.
+        """
+        return best_single_action(self._evaluation, self._among, self._rival)
+
     @property
     def outcome(self) -> str:
-        """Against logged practice: "gain", "loss", "no evidence" or "cannot tell"."""
-        return outcome_of(self.gain_over_logged)
+        """Against the baseline: "gain", "loss", "no evidence" or "cannot tell"."""
+        return outcome_of(self.gain_over_baseline)
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
@@ -160,18 +194,21 @@ class Findings:
             {term: its coefficient}: "intercept", a numeric column's name, and "column=level" for each level
             of a category but its first. A term that follows from those before it has an infinite interval.
         """
-        gain = self._evaluation.policy.against(self._evaluation.logged)
+        gain = self._evaluation.policy.against(self._estimand.baseline_scores)
         return subgroups.projection(gain, self._among, names_in(columns))
 
     @cached_property
     def other_outcomes(self) -> dict[str, secondary_outcomes.Change]:
         """The sum per case of each column in `read_log`'s `outcomes`, discounted like the reward."""
-        return secondary_outcomes.other_outcomes(self._evaluation, self._among)
+        return secondary_outcomes.other_outcomes(self._evaluation, self._among, self._rival)
 
     @cached_property
     def action_use(self) -> dict[Label, secondary_outcomes.Change]:
-        """How often a case gets each action, discounted like the reward."""
-        return secondary_outcomes.action_use(self._evaluation, self._among)
+        """How often a case gets each action, discounted like the reward.
+
+        Of over 12 actions it lists the 12 whose use changes most. Any other can be looked up.
+        """
+        return secondary_outcomes.ActionUse(self._evaluation, self._among, self._rival)
 
     def curve(self, outcome: str | None = None, *, state: Any = None) -> dict[Any, secondary_outcomes.Change]:
         """A mean at each step: by default the share of the cases that are still there, such as alive.
@@ -188,7 +225,7 @@ class Findings:
         by_time = schema.follow_up and (schema.space.horizon == 1 or not canonical.completion.times.timed)
         if by_time and outcome is None and state is None:
             return self.survival()
-        return secondary_outcomes.curve(self._evaluation, self._among, outcome, state)
+        return secondary_outcomes.curve(self._evaluation, self._among, self._rival, outcome, state)
 
     def risk(self, time: float) -> secondary_outcomes.Change:
         """The probability of the event by some time. A competing event rules it out.
@@ -202,23 +239,28 @@ class Findings:
         """
         return next(iter(self.risks([time]).values()))
 
-    def risks(self, times: Sequence[float] | None = None) -> dict[float, secondary_outcomes.Change]:
+    def risks(self, times: float | Sequence[float] | None = None) -> dict[float, secondary_outcomes.Change]:
         """The cumulative incidence: {time: its `risk`}, by default at about ten times up to the follow-up."""
-        return risks.risks(self._evaluation, self._among, times, survival=False)
+        return risks.risks(self._evaluation, self._among, self._rival, times, survival=False)
 
-    def survival(self, times: Sequence[float] | None = None) -> dict[float, secondary_outcomes.Change]:
+    def survival(
+        self, times: float | Sequence[float] | None = None
+    ) -> dict[float, secondary_outcomes.Change]:
         """As `risks`, for the share of the cases that have had no event of any kind."""
-        return risks.risks(self._evaluation, self._among, times, survival=True)
+        return risks.risks(self._evaluation, self._among, self._rival, times, survival=True)
 
     @cached_property
     def capacity_curves(self) -> tuple[capacity_curves.CapacityCurve, ...]:
         """For each limit that the policy was judged under, the gain with less of it and with more."""
-        return capacity_curves.capacity_curves(self._evaluation, self._among)
+        return capacity_curves.capacity_curves(self._evaluation, self._among, self._estimand.baseline_scores)
 
     @cached_property
     def sensitivity(self) -> float:
         """The least odds ratio of hidden confounding that could undo the verdict; 1 if there is none."""
-        return least_odds_ratio(self._evaluation.policy.scores[0], self.gain_over_logged, self._among)
+        rival = None if self._rival is None else self._rival.policy.scores[0]
+        return least_odds_ratio(
+            self._evaluation.policy.scores[0], self.gain_over_baseline, self._among, rival
+        )
 
     @cached_property
     def strongest_column(self) -> Benchmark | None:
@@ -233,13 +275,33 @@ class Findings:
         """
         if self.outcome in ("gain", "loss"):
             return None
-        gain = self._evaluation.policy.against(self._evaluation.logged)
+        gain = self._evaluation.policy.against(self._estimand.baseline_scores)
         return sample_size.episodes_needed(gain, self._among, self._estimand.alpha)
 
 
 def estimand_of(findings: Findings) -> Estimand:
     """For the reports. It is no attribute, since users see those and it may change in any release."""
     return findings._estimand
+
+
+def lead(ours: PolicyEvaluation, theirs: PolicyEvaluation, among: np.ndarray, alpha: float) -> Interval:
+    """How much better one policy is than another, paired by episode. Swapping them only changes its sign."""
+    inside = among[ours.rows.episodes.case]
+    if all(_decide_alike(a, b, inside) for a, b in zip(ours.targets, theirs.targets, strict=True)):
+        return Interval(0.0, 0.0, 0.0)
+    forward, backward = (
+        a.policy.against(b.policy.scores, b.policy.dependence).interval(among, alpha)
+        for a, b in [(ours, theirs), (theirs, ours)]
+    )
+    both = Interval(forward.value, min(forward.low, -backward.high), max(forward.high, -backward.low))
+    first, second = (each.reported(each.policy.unpaired, among).value for each in (ours, theirs))
+    return both.moved(ours.rows.schema.sign * (first - second))
+
+
+def _decide_alike(first: Target, second: Target, inside: np.ndarray) -> bool:
+    if first.mixture is None and second.mixture is None:
+        return np.array_equal(first.action[inside], second.action[inside])
+    return first.decides_as(second)
 
 
 def outcome_of(gain: Interval) -> str:

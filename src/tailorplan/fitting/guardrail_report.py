@@ -66,12 +66,19 @@ class GuardrailReport(Displayed):
         """The trial of the learners is not about the priced policy."""
 
     def sheet(self) -> Sheet:
+        side = "better" if self.gain.value >= 0 else "worse"
+        size = _ranged(self.gain.signed(1 if side == "better" else -1))
+        chance = ", which chance could explain" * (self.gain.low <= 0 <= self.gain.high)
         parts: list[str | Table] = [
-            f"On held-out episodes, its gain over logged practice is {_ranged(self.gain)}."
+            f"On held-out cases, it does {side} than logged practice by {size} per case{chance}."
+            if self.gain.known
+            else "The log cannot tell how it compares with logged practice."
         ]
         for name, points in self.trade_offs.items():
+            outcomes, values = _column([p.outcome for p in points]), _column([p.value for p in points])
             rows = [
-                (number(p.price), _ranged(p.outcome), _ranged(p.value), "chosen" * p.chosen) for p in points
+                (number(p.price), outcome, value, "chosen" * p.chosen)
+                for p, outcome, value in zip(points, outcomes, values, strict=True)
             ]
             parts.append(Table((f"Price of {name}", name, "Value", ""), rows))
         return Sheet(f"It keeps {' and '.join(map(str, self.guardrails))}, with 95% confidence.", parts)
@@ -95,6 +102,16 @@ def guardrails_of(given: Any, outcomes: dict[str, np.ndarray]) -> tuple[Guardrai
         value = None if parts[2] == "practice" else float(parts[2])
         found.append(Guardrail(names[folded(str(name))], -1 if parts[1] == ">" else 1, value))
     return tuple(found)
+
+
+def _column(found: list[Interval]) -> list[str]:
+    """All to the same places, which give the largest three or four digits."""
+    largest = max((abs(each.value) for each in found if each.known), default=0) or 1
+    form = f"z,.{max(2 - int(np.floor(np.log10(largest))), 0) + (1 <= largest < 10)}f"
+    return [
+        f"{each.value:{form}} ({each.low:{form}} to {each.high:{form}})" if each.known else "cannot tell"
+        for each in found
+    ]
 
 
 def _ranged(each: Interval) -> str:

@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
+from tailorplan._runtime.display import short
 from tailorplan.data.transitions import Transitions
 from tailorplan.evaluation.analyses.subgroups import OTHERS, levels, recorded
 from tailorplan.evaluation.results import Estimand
 from tailorplan.regression.columns import commonest
-from tailorplan.report.drawing import COLOURS, GREY, PANELS, image, label_steps, panels, short
+from tailorplan.report.drawing import COLOURS, GREY, PANELS, label_steps, panels
+from tailorplan.report.naming import action_name
 
 _MOST_ROWS = 20_000
 _MOST_BARS = 5
@@ -31,11 +35,15 @@ class Choices:
         colour = np.full(len(actions) + 1, len(COLOURS))
         colour[named] = range(len(named))
         self.done, self.wanted = colour[done], colour[wanted]
-        self.legend = [(str(actions[a]), COLOURS[colour[a]]) for a in named]
+        labels = [
+            each if isinstance(each, str) else action_name(each, self.rows.schema)
+            for each in (actions[a] for a in named)
+        ]
+        self.legend = [(label, COLOURS[colour[a]]) for a, label in zip(named, labels, strict=True)]
         self.legend += [("other actions", GREY)] * (len(named) < len(np.union1d(wanted, done)))
         self.columns = sorted(self._columns(), key=lambda each: -each[0])
 
-    def by_step(self) -> str:
+    def by_step(self) -> Figure:
         """The log's actions beside those that were judged."""
         (figure, plots), schema = panels(2, 2.4), self.rows.schema
         step, steps = self.rows.episodes.step[self.sample], np.arange(len(self.rows.by_step))
@@ -45,11 +53,13 @@ class Choices:
             _stack(axes, step, colours, len(steps))
             axes.set_title(title)
             label_steps(axes, (steps if schema.ongoing else schema.space.step_labels(steps)).tolist())
-            if schema.ongoing:
+            if len(steps) == 1:
+                axes.set(xticks=[], xlabel="")
+            elif schema.ongoing:
                 axes.set_xlabel("Steps since the case's first row")
-        return image(figure)
+        return figure
 
-    def by_column(self) -> str | None:
+    def by_column(self) -> Figure | None:
         """The judged actions along the columns on which they depend most; None if on none."""
         if not (top := [each for each in self.columns[:PANELS] if each[0] > _LEAST_ASSOCIATION]):
             return None
@@ -61,7 +71,17 @@ class Choices:
             )
             axes.set_xticks(range(len(labels)), labels, fontsize=7, rotation=30 * crowded)
             axes.set_title(short(name))
-        return image(figure)
+        return figure
+
+    def with_legend(self, figure: Figure | None) -> Figure | None:
+        """For a figure that stands alone. A page has the legend as text."""
+        if figure is not None:
+            patches, labels = (
+                [Patch(color=c) for _, c in self.legend],
+                [short(name) for name, _ in self.legend],
+            )
+            figure.legend(patches, labels, loc="outside right center", frameon=False)
+        return figure
 
     def _columns(self) -> Iterator[tuple[float, str, list[str], np.ndarray]]:
         """Each column's association with the actions, its name, its bars' labels and each row's bar."""

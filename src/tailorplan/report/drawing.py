@@ -1,4 +1,4 @@
-"""What the report's plots share. Each plot ends as the address of an inline SVG image."""
+"""What the report's plots share."""
 
 import base64
 import io
@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tailorplan._runtime.atomic import replacing
-from tailorplan._runtime.display import printable
+from tailorplan._runtime.display import short
 from tailorplan.errors import InputError
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
@@ -26,6 +26,7 @@ PANELS = 3
 _WIDTH = 8.0
 _STYLE: Any = {
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # TrueType, since journals refuse Type 3
     "svg.hashsalt": "tailorplan",
     "text.parse_math": False,
     "text.usetex": False,
@@ -45,9 +46,10 @@ def style() -> Iterator[None]:
 
 
 def panels(count: int, height: float) -> tuple[Figure, Sequence[Axes]]:
-    """A figure with `count` plots side by side."""
-    figure = Figure((_WIDTH, height), layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+    """A figure with `count` plots, in rows of that height."""
+    rows = -(-count // PANELS)
+    figure = Figure((_WIDTH, rows * height), layout="constrained")
+    return figure, [figure.add_subplot(rows, min(count, PANELS), place + 1) for place in range(count)]
 
 
 def label_steps(axes: Axes, labels: Sequence[Any]) -> None:
@@ -59,21 +61,22 @@ def label_steps(axes: Axes, labels: Sequence[Any]) -> None:
     axes.set_xlabel("Step")
 
 
-def short(label: str, most: int = 30) -> str:
-    """Cut in the middle, since long names often differ only at the end."""
-    text = printable(label)
-    return text if len(text) <= most else text[: most // 2] + "…" + text[1 - most // 2 :]
+def check_format(path: str | os.PathLike[str]) -> str:
+    """The format that a figure's name asks for."""
+    if (suffix := Path(path).suffix.lower()) not in (".png", ".svg", ".pdf"):
+        raise InputError(f"Cannot write a figure to {path}. Use a name that ends in .png, .svg or .pdf.")
+    return suffix[1:]
 
 
 def save(figure: Figure, path: str | os.PathLike[str]) -> None:
     """Atomically, in the format of the name's suffix."""
-    if (suffix := Path(path).suffix.lower()) not in (".png", ".svg", ".pdf"):
-        raise InputError(f"Cannot write a figure to {path}. Use a name that ends in .png, .svg or .pdf.")
+    kind = check_format(path)
     with replacing(path) as scratch:
-        figure.savefig(scratch, format=suffix[1:], dpi=200)
+        figure.savefig(scratch, format=kind, dpi=300)
 
 
 def image(figure: Figure) -> str:
+    """The address of an inline SVG image."""
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,7 +1,7 @@
 """Plots of the estimates, and of what they rest on."""
 
 from collections.abc import Mapping, Sequence
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -9,31 +9,38 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
-from tailorplan.evaluation.analyses.secondary_outcomes import Change
+from tailorplan._runtime.display import short
 from tailorplan.evaluation.diagnostics import Diagnostics
 from tailorplan.evaluation.results import Findings, estimand_of, outcome_of
-from tailorplan.fitting.guardrail_report import TradeOff
+from tailorplan.fitting.guardrail_report import GuardrailReport, TradeOff
 from tailorplan.off_policy.intervals import Interval
 from tailorplan.off_policy.overlap import LEAST_EFFECTIVE
-from tailorplan.report.drawing import COLOURS, GREY, PANELS, TONES, image, label_steps, panels, short
-from tailorplan.report.tables import REMAINING, worst_balanced
+from tailorplan.report import tables
+from tailorplan.report.drawing import COLOURS, GREY, TONES, label_steps, panels
+from tailorplan.report.naming import baseline_of, capitalised, distinct, is_baseline, measure_of
 
+MOST_BANDS = 4
 _GOOD_BALANCE = 0.1
 
 
 def forest(
-    lines: Sequence[tuple[str, Interval | None]], cost: bool, overall: float | None = None
-) -> str | None:
-    """Gains with their intervals, against zero. None is a heading. There is no plot if none is known."""
+    lines: Sequence[tuple[str, Interval | None]],
+    estimate: Findings,
+    than: str = "",
+    overall: float | None = None,
+) -> Figure | None:
+    """Gains, drawn in the outcome's own direction. None is a heading. There is no plot if none is known."""
     if not any(gain and gain.known for _, gain in lines):
         return None
     figure, (axes,) = panels(1, 0.9 + 0.24 * len(lines) + 0.5 * (len(lines) < 3))
+    sign = estimand_of(estimate).schema.sign
     for height, (_, gain) in enumerate(lines):
         if gain and gain.known:
             colour = TONES.get(outcome_of(gain), GREY)
-            axes.plot([gain.low, gain.high], [height] * 2, color=colour, linewidth=5, alpha=0.45)
-            axes.plot(gain.value, height, "o", color=colour, markersize=7)
+            axes.plot(
+                [sign * gain.low, sign * gain.high], [height] * 2, color=colour, linewidth=5, alpha=0.45
+            )
+            axes.plot(sign * gain.value, height, "o", color=colour, markersize=7)
         elif gain:
             where = axes.get_yaxis_transform()
             axes.text(
@@ -41,59 +48,67 @@ def forest(
             )
     axes.axvline(0, color="black", linewidth=0.8)
     if overall is not None:
-        axes.axvline(overall, color=GREY, linewidth=0.8, linestyle="--")
-    axes.set_yticks(range(len(lines)), [short(label, 46) for label, _ in lines])
+        axes.axvline(sign * overall, color=GREY, linewidth=0.8, linestyle="--")
+    axes.set_yticks(range(len(lines)), [short(label, 50) for label, _ in lines])
     axes.tick_params(axis="y", length=0)
     for text, (_, gain) in zip(axes.get_yticklabels(), lines, strict=True):
         text.set_fontweight("normal" if gain else "bold")
-    axes.set(
-        ylim=(len(lines) - 0.4, -0.6), xlabel=f"{'Saving' if cost else 'Gain'} per case (right is better)"
-    )
-    return image(figure)
-
-
-def curves(found: Mapping[str, Mapping[Any, Change]]) -> list[str]:
-    """Outcomes by step, under the policy and as logged, a few to an image."""
-    names, images = list(found), []
-    for first in range(0, len(names), PANELS):
-        figure, plots = panels(len(some := names[first : first + PANELS]), 2.8)
-        for axes, name in zip(plots, some, strict=True):
-            points, places = found[name].values(), range(len(found[name]))
-            _band(axes, places, [each.policy for each in points], COLOURS[0], "Would be")
-            _band(axes, places, [each.logged for each in points], GREY, "Was")
-            axes.set_title(short(name))
-            label_steps(axes, list(found[name]))
-            if name == REMAINING:
-                axes.yaxis.set_major_formatter(PercentFormatter(1))
-        plots[0].legend(frameon=False)
-        images.append(image(figure))
-    return images
-
-
-def risks(estimates: Mapping[Any, Findings]) -> Figure:
-    """Each one's cumulative incidence, and that of logged practice."""
-    figure, (axes,) = panels(1, 3.6)
-    for colour, (name, estimate) in zip(cycle(COLOURS), estimates.items(), strict=False):
-        points, nothing = estimate.risks(), Interval(0.0, 0.0, 0.0)
-        _band(
-            axes,
-            [0, *points],
-            [nothing, *(each.policy for each in points.values())],
-            colour,
-            short(str(name)),
-        )
-    _band(axes, [0, *points], [nothing, *(each.logged for each in points.values())], GREY, "What was done")
-    schema = estimand_of(estimate).schema
-    axes.set(xlabel=short(schema.names.reward) if schema.follow_up else "Steps", ylabel="Risk of the event")
-    axes.set(xlim=(0, None), ylim=(0, None))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(axes.lines, [str(line.get_label()) for line in axes.lines], frameon=False)
+    better = "right" if sign > 0 else "left"
+    axes.set(ylim=(len(lines) - 0.4, -0.6), xlabel=f"{_difference(estimate, than)}\n({better} is better)")
     return figure
 
 
-def trade_off(name: str, points: Sequence[TradeOff], limit: float | None, measure: str) -> Figure:
-    """The value against one guarded outcome, as its price changes."""
-    figure, (axes,) = panels(1, 3.2)
+def curves(estimate: Findings) -> Figure | None:
+    """Outcomes by step, under the policy and under the baseline."""
+    if not (found := tables.curves(estimate)):
+        return None
+    figure, plots = panels(len(found), 2.8)
+    ours, theirs = tables.sides(estimate)
+    for axes, (name, points) in zip(plots, found.items(), strict=True):
+        _band(axes, range(len(points)), [each.policy for each in points.values()], COLOURS[0], ours)
+        _band(axes, range(len(points)), [each.logged for each in points.values()], GREY, theirs)
+        axes.set_title(short(name))
+        label_steps(axes, list(points))
+        if name == tables.REMAINING:
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+    plots[0].legend(frameon=False)
+    return figure
+
+
+def risks(estimates: Mapping[Any, Findings]) -> Figure:
+    """Each one's cumulative incidence, and the baseline's. Many bands would hide each other, so they go."""
+    figure, (axes,) = panels(1, max(3.6, 0.2 * len(estimates)))
+    names, nothing, banded = distinct(estimates, 40), Interval(0.0, 0.0, 0.0), len(estimates) <= MOST_BANDS
+    looks = cycle(product(("-", "--", ":", "-."), COLOURS))
+    for (dashes, colour), (name, estimate) in zip(looks, estimates.items(), strict=False):
+        points = estimate.risks()
+        _band(
+            axes, [0, *points], [nothing, *(p.policy for p in points.values())], colour, names[name], banded
+        )
+        axes.lines[-1].set_linestyle(dashes)  # type: ignore[arg-type]
+    if not any(map(is_baseline, estimates.values())):
+        label = capitalised(baseline_of(estimate))
+        _band(axes, [0, *points], [nothing, *(p.logged for p in points.values())], GREY, label, banded)
+    schema = estimand_of(estimate).schema
+    event = short(schema.names.event or schema.names.ended or "the event")
+    axes.set(xlabel=short(schema.names.reward) if schema.follow_up else "Steps", ylabel=f"Risk of {event}")
+    axes.set(xlim=(0, None), ylim=(0, None))
+    axes.yaxis.set_major_formatter(lambda risk, _: f"{100 * risk:g}%")
+    labels = [str(line.get_label()) for line in axes.lines]
+    figure.legend(axes.lines, labels, loc="outside right upper", frameon=False)
+    return figure
+
+
+def trade_offs(report: GuardrailReport, measure: str) -> Figure:
+    """The value against each guarded outcome, as its price changes."""
+    figure, plots = panels(len(report.guardrails), 3.2)
+    for axes, rail in zip(plots, report.guardrails, strict=True):
+        _trade_off(axes, rail.outcome, report.trade_offs[rail.outcome], rail.limit, measure)
+    figure.legend(*plots[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    return figure
+
+
+def _trade_off(axes: Axes, name: str, points: Sequence[TradeOff], limit: float | None, measure: str) -> None:
     known = [point for point in points if point.value.known and point.outcome.known]
     axes.plot([p.outcome.value for p in known], [p.value.value for p in known], color=GREY, linewidth=1)
     for point in known:
@@ -104,24 +119,31 @@ def trade_off(name: str, points: Sequence[TradeOff], limit: float | None, measur
     if limit is not None:
         axes.axvline(limit, color="black", linewidth=0.8, linestyle="--", label="The limit")
     axes.set(xlabel=f"{short(name)} per case", ylabel=f"{short(measure)} per case")
-    axes.legend(frameon=False)
+
+
+def capacity(estimate: Findings) -> Figure | None:
+    """The difference from the baseline against each limit."""
+    if not (estimate.worth.known and estimate.capacity_curves):
+        return None
+    figure, plots = panels(len(estimate.capacity_curves), 2.8)
+    for axes, curve in zip(plots, estimate.capacity_curves, strict=True):
+        _band(
+            axes,
+            curve.amounts,
+            [each.signed(estimand_of(estimate).schema.sign) for each in curve.gains],
+            COLOURS[0],
+        )
+        axes.axhline(0, color="black", linewidth=0.8)
+        axes.axvline(curve.current, color=GREY, linewidth=0.8, linestyle="--")
+        unit = "as a share of the cases" if curve.is_share else "per case"
+        axes.set_xlabel(f"{capitalised(short(curve.limit, 40))},\n{unit}")
+        if curve.is_share:
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+    plots[0].set_ylabel(f"Difference in {measure_of(estimate)}")
     return figure
 
 
-def capacity(curve: CapacityCurve, cost: bool) -> str:
-    """The gain against one limit."""
-    figure, (axes,) = panels(1, 2.8)
-    _band(axes, curve.amounts, curve.gains, COLOURS[0])
-    axes.axhline(0, color="black", linewidth=0.8)
-    axes.axvline(curve.current, color=GREY, linewidth=0.8, linestyle="--")
-    unit = "as a share of the cases" if curve.is_share else "per case"
-    axes.set(xlabel=f"{short(curve.limit, 50)}, {unit}", ylabel=f"{'Saving' if cost else 'Gain'} per case")
-    if curve.is_share:
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-    return image(figure)
-
-
-def evidence(facts: Diagnostics) -> str:
+def evidence(facts: Diagnostics) -> Figure:
     """Rows and effective sample sizes by step."""
     figure, (axes,) = panels(1, 2.6)
     lines: dict[str, tuple[list[float], str]] = {
@@ -137,12 +159,12 @@ def evidence(facts: Diagnostics) -> str:
     axes.minorticks_off()
     label_steps(axes, [step.step for step in facts.steps])
     figure.legend(loc="outside right center", frameon=False)
-    return image(figure)
+    return figure
 
 
-def balance(facts: Diagnostics) -> str | None:
+def balance(facts: Diagnostics) -> Figure | None:
     """Each column's imbalance before and after weighting. None if there is no column."""
-    if not (worst := worst_balanced(facts)):
+    if not (worst := tables.worst_balanced(facts)):
         return None
     figure, (axes,) = panels(1, 1 + 0.2 * len(worst))
     heights = range(len(worst))
@@ -154,13 +176,13 @@ def balance(facts: Diagnostics) -> str | None:
     axes.set_yticks(heights, [short(each.column) for each in worst])
     axes.set(xlim=(0, None), ylim=(len(worst) - 0.5, -0.5), xlabel="Difference, in standard deviations")
     figure.legend(loc="outside right center", frameon=False)
-    return image(figure)
+    return figure
 
 
-def calibration(facts: Diagnostics, cost: bool) -> str | None:
+def calibration(facts: Diagnostics, column: str) -> Figure | None:
     """Predictions against what happened. None if nothing varies."""
     titles = {
-        "Cost of a step" if cost else "Reward of a step": facts.rewards,
+        f"{short(column)} at a step": facts.rewards,
         "Chance of the likeliest next state": facts.transitions,
     }
     found = {title: curve for title, curve in titles.items() if curve is not None}
@@ -171,10 +193,21 @@ def calibration(facts: Diagnostics, cost: bool) -> str | None:
         axes.errorbar(curve.predicted, curve.observed, curve.margin, fmt="o", markersize=4, color=COLOURS[0])
         axes.axline((curve.predicted[0], curve.predicted[0]), slope=1, color=GREY, linewidth=0.8)
         axes.set(title=title, xlabel="Predicted", ylabel="Observed")
-    return image(figure)
+    return figure
 
 
-def _band(axes: Axes, x: Sequence[float], found: Sequence[Interval], colour: str, label: str = "") -> None:
+def _difference(estimate: Findings, than: str) -> str:
+    return f"Difference in {measure_of(estimate)} per case" + f", from {than}" * bool(than)
+
+
+def _band(
+    axes: Axes,
+    x: Sequence[float],
+    found: Sequence[Interval],
+    colour: str,
+    label: str = "",
+    banded: bool = True,
+) -> None:
     value, low, high = np.array([(i.value, i.low, i.high) if i.known else (np.nan,) * 3 for i in found]).T
-    axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+    axes.fill_between(x, low, high, color=colour, alpha=0.15 * banded, linewidth=0)
     axes.plot(x, value, "o-", markersize=4, color=colour, label=label)

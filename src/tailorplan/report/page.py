@@ -8,17 +8,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tailorplan._runtime.atomic import check_writable, replacing
-from tailorplan.data.spec import names_in
 from tailorplan.errors import InputError
 from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.results import Findings, estimand_of
 from tailorplan.explaining.tree import Tree
-from tailorplan.fitting.guardrail_report import GuardrailReport
-from tailorplan.off_policy.intervals import Interval
 from tailorplan.report import drawing, figures, sentences, tables
-from tailorplan.report.choices import Choices
-
-_MOST_LEVELS = 12
+from tailorplan.report.naming import baseline_of, measure_of
+from tailorplan.report.plots import Plots, gain_figure
 
 
 def write_report(
@@ -27,8 +23,8 @@ def write_report(
     """Write a report as one HTML page, atomically. The page loads and runs nothing.
 
     Args:
-        estimate: What `evaluate`, `cross_validate` or `compare` gave. A comparison's report goes on with
-            the details of the one that has the best estimate.
+        estimate: What `evaluate`, `cross_validate` or `compare` gave. A comparison's report has a section for
+            each strategy.
         path: Where to write it. An existing file is replaced only if its name ends in .html or .htm.
         by: Columns whose subgroups the forest plot shows, with the gain's projection on them. By default
             it shows the three on which the actions depend most.
@@ -55,12 +51,8 @@ def write_report(
         trim_blocks=True,
     )
     with drawing.style():
-        compared = _compared(estimate) if isinstance(estimate, Compared) else None
-        shown = estimate[estimate.ranking[0]] if isinstance(estimate, Compared) else estimate
-        risks = drawing.image(figures.risks(tables.by_name(estimate))) if tables.risks(shown) else None
-        page = templates.get_template("page.html").render(
-            compared=compared, risk_figure=risks, **_judged(shown, by)
-        )
+        templates.filters["image"] = drawing.image
+        page = templates.get_template("page.html").render(_page(estimate, by))
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
 
@@ -75,70 +67,52 @@ def check_report_path(path: str | os.PathLike[str]) -> None:
         )
 
 
-def _compared(comparison: Compared) -> dict[str, Any]:
-    best = comparison.ranking[0]
-    lines = [(str(name), comparison[name].gain_over_logged) for name in comparison.ranking]
+def _page(found: Findings | Compared, by: str | Sequence[str] | None) -> dict[str, Any]:
+    named = tables.by_name(found)
+    best = next(iter(named.values()))
+    comparison = found if isinstance(found, Compared) else None
     return {
-        "verdict": sentences.comparison_verdict(comparison),
-        "figure": figures.forest(lines, estimand_of(comparison[best]).schema.cost),
-        "tables": [tables.ranking(comparison), tables.differences(comparison)],
-        "best": str(best),
+        "verdict": sentences.verdict(best)
+        if comparison is None
+        else sentences.comparison_verdict(comparison),
+        "tone": best.outcome if comparison is None or best.outcome == "loss" else "",
+        "compared": comparison and [tables.ranking(comparison), tables.differences(comparison)],
+        "gain_figure": gain_figure(found),
+        "risk_figure": figures.risks(named) if tables.risks(best) else None,
+        "banded": len(named) <= figures.MOST_BANDS,
+        "baseline": baseline_of(best),
+        "measure": measure_of(best),
+        "cost": estimand_of(best).schema.cost,
+        "cases": f"{estimand_of(best).episodes:,}",
+        "meaning": sentences.meaning(best),
+        "single_action": sentences.single_action(best, valued=comparison is None),
+        "strategies": [{"name": str(name), **_judged(each, by)} for name, each in named.items()],
     }
 
 
 def _judged(estimate: Findings, by: str | Sequence[str] | None) -> dict[str, Any]:
-    estimand, facts, known = estimand_of(estimate), estimate.diagnostics, estimate.worth.known
-    cost, choices = estimand.schema.cost, Choices(estimand)
-    gains = [
-        ("Over what was done", estimate.gain_over_logged),
-        ("Over the best policy that ignores the context", estimate.gain_over_blind),
-    ]
-    columns = [name for _, name, _, _ in choices.columns[: drawing.PANELS]] if by is None else names_in(by)
+    facts, known, plots = estimate.diagnostics, estimate.worth.known, Plots(estimate, by)
+    report = plots.guardrail_report
     return {
         "verdict": sentences.verdict(estimate),
         "outcome": estimate.outcome,
-        "subject": estimand.subject.name,
-        "basis": sentences.basis(estimate),
-        "cost": cost,
         "cross_validated": estimate.cross_validated,
-        "gain_figure": figures.forest(gains, cost),
+        "plots": plots,
         "values": tables.values(estimate),
-        "what_next": sentences.what_next(estimate),
-        "subgroup_figure": figures.forest(_subgroups(estimate, columns, by is None), cost, estimate.gain)
-        if known
-        else None,
-        "subgroups": [tables.subgroups(estimate, columns), tables.projection(estimate, columns)]
-        if by
-        else [],
-        "legend": choices.legend,
-        "step_figure": choices.by_step(),
-        "column_figure": choices.by_column(),
+        "risks": tables.changes("Risk by the time", tables.risks(estimate), estimate),
+        "subgroups": [each(estimate, plots.columns) for each in (tables.subgroups, tables.projection) if by],
         "tree": _tree(estimate),
         "costs": tables.costs(estimate) if known else None,
-        "curve_figures": figures.curves(tables.curves(estimate)),
+        "guardrails": sentences.guardrails(estimate),
+        "trade_offs": report.sheet().parts[1:] if report else [],
         "capacities": [
-            (figures.capacity(each, cost), sentences.capacity(each), tables.capacity(each))
+            (sentences.capacity(each, estimate), tables.capacity(each, estimate))
             for each in (estimate.capacity_curves if known else ())
         ],
-        "trade_offs": _trade_offs(estimate),
-        "notes": sentences.notes(estimate),
-        "evidence_figure": figures.evidence(facts),
-        "balance_figure": figures.balance(facts),
-        "calibration_figure": figures.calibration(facts, cost),
+        "cautions": sentences.cautions(estimate),
+        "notes": [sentences.basis(estimate), *sentences.sensitivity(estimate), *sentences.notes(estimate)],
         "details": [tables.steps(facts), tables.balance(facts), tables.checks(facts)],
     }
-
-
-def _trade_offs(estimate: Findings) -> list[tuple[str, Any]]:
-    """A figure and a table for each of the policy's guardrails."""
-    if not (estimate.policy and isinstance(report := estimate.policy.report, GuardrailReport)):
-        return []
-    measure = estimand_of(estimate).schema.names.reward
-    drawn = (
-        figures.trade_off(g.outcome, report.trade_offs[g.outcome], g.limit, measure)
-        for g in report.guardrails
-    )
-    return list(zip(map(drawing.image, drawn), report.sheet().parts[1:], strict=True))
 
 
 def _tree(estimate: Findings) -> Tree | None:
@@ -146,19 +120,3 @@ def _tree(estimate: Findings) -> Tree | None:
     log = estimate.log
     shows_enough = len(log) > 1 and (log.schema.space.horizon == 1 or log.episodes.step.any())
     return estimate.policy.approximate(log) if estimate.policy and shows_enough else None
-
-
-def _subgroups(
-    estimate: Findings, columns: Sequence[str], unasked: bool
-) -> list[tuple[str, Interval | None]]:
-    """A forest plot's lines. Unasked, it leaves out a column with one level or with many."""
-    lines: list[tuple[str, Interval | None]] = []
-    for column in columns:
-        found = estimate.by(column)
-        if not unasked or 1 < len(found) <= _MOST_LEVELS:
-            lines.append((column, None))
-            lines += [
-                (f"{level} ({estimand_of(each).episodes:,})", each.gain_over_logged)
-                for level, each in found.items()
-            ]
-    return lines

@@ -1,119 +1,220 @@
 """An estimate in plain words."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from tailorplan._runtime.display import number
+from tailorplan._runtime.display import number, short
 from tailorplan.data.labels import listed
 from tailorplan.data.propensities import about_treatment
+from tailorplan.deciding.capacity import Resource
 from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
 from tailorplan.evaluation.analyses.sensitivity import LARGEST
 from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.diagnostics import Diagnostics
-from tailorplan.evaluation.results import Findings, estimand_of, outcome_of
+from tailorplan.evaluation.results import Estimand, Findings, estimand_of, outcome_of
 from tailorplan.off_policy.intervals import ALPHA, Interval
 from tailorplan.off_policy.overlap import LEAST_EFFECTIVE, MOST_VIOLATED
+from tailorplan.report.naming import (
+    action_name,
+    baseline_of,
+    difference_of,
+    is_baseline,
+    measure_of,
+    subject_of,
+)
 
 _NOTED_SHARE = 0.1  # of an interval's width
 _HEADLINES = {
-    "gain": "Better than logged practice.",
-    "loss": "Worse than logged practice.",
-    "no evidence": "No evidence of gain.",
-    "cannot tell": "This log cannot tell.",
+    "gain": "Better than {}",
+    "loss": "Worse than {}",
+    "no evidence": "No evidence of gain",
+    "cannot tell": "This log cannot tell",
 }
 _OVER_BLIND = {
     "gain": "Personalising helps: it beats the best policy that ignores the context by {}.",
-    "loss": "The best policy that ignores the context does better; the gain over it is {}.",
+    "loss": "The best policy that ignores the context does better, by {}.",
     "same": "It decides as the best policy that ignores the context does.",
-    "no evidence": "There is no evidence of gain over the best policy that ignores the context: {}.",
-    "cannot tell": "The log cannot tell how it compares with the best policy that ignores the context.",
+    "no evidence": "There is no evidence that personalising helps.",
+    "cannot tell": "The log cannot tell whether personalising helps.",
 }
 
 
 def verdict(estimate: Findings) -> list[str]:
     """A headline, and the sentences that back it."""
     estimand = estimand_of(estimate)
-    gain, who, limited = estimate.gain_over_logged, estimand.subject.name, estimand.evaluation.limited
-    better, worse = ("saves", "costs an extra") if estimand.schema.cost else ("gains", "loses")
-    if not gain.known:
-        body = _why_unknown(estimate)
-    elif gain.high < 0:
-        body = f"Compared with what was done, {who} {worse} {ranged(gain.signed(-1))} per case."
-    elif gain.low > 0:
-        body = f"Compared with what was done, {who} {better} {ranged(gain)} per case."
-    else:
-        body = f"The gain of {who} over what was done is {ranged(gain)} per case, which chance could explain."
-    said = [_HEADLINES[outcome_of(gain)].removesuffix(".") + _substitution(estimate) + ".", body]
-    if limited:
-        amounts = [f"{each.name} ({number(each.amount)} per case and step)" for each in limited]  # type: ignore[arg-type]
-        said.append(f"It keeps to {' and '.join(amounts)}; logged practice is taken as it was.")
-    if gain.known and estimand.subject.source is not None:
+    if is_baseline(estimate):
+        return [f"This is the baseline{_substitution(estimand)}."]
+    headline = _HEADLINES[estimate.outcome].format(baseline_of(estimate))
+    if estimand.baseline is not None and estimate.outcome == "no evidence":
+        headline += f" over {baseline_of(estimate)}"
+    said = [headline + _substitution(estimand) + ".", effect(estimate, subject_of(estimate))]
+    if estimand.baseline is not None and (changed := _substitution(estimand.baseline)):
+        said.append(f"The baseline is taken{changed.removeprefix(',')}.")
+    if limited := estimand.evaluation.limited:
+        amounts = [f"{short(each.name, 50)} ({_amount(each)})" for each in limited]
+        said.append(f"It keeps to {' and '.join(amounts)}, which {baseline_of(estimate)} need not.")
+    if estimate.gain_over_baseline.known and estimand.subject.source and not estimand.subject.guardrails:
         blind = estimate.gain_over_blind
-        said.append(_OVER_BLIND["same" if _is_nothing(blind) else outcome_of(blind)].format(ranged(blind)))
+        form = _OVER_BLIND["same" if is_nothing(blind) else outcome_of(blind)]
+        said.append(form.format(ranged(blind.signed(1 if blind.value > 0 else -1), "")))
     return said
 
 
-def comparison_verdict(comparison: Compared) -> list[str]:
-    """A headline, and the sentences that back it."""
+def effect(estimate: Findings, who: str) -> str:
+    """What it does to the user's outcome, in that column's own direction."""
+    change, measure = difference_of(estimate), measure_of(estimate)
+    if not change.known:
+        return _why_unknown(estimate)
+    than = baseline_of(estimate) if estimand_of(estimate).baseline else "what was done"
+    if is_nothing(change):
+        did = f"makes no difference to {measure}"
+    elif estimate.outcome == "no evidence":
+        did = f"changes {measure} by {ranged(change)} per case, which chance could explain"
+    elif change.value > 0:
+        did = f"raises {measure} by {ranged(change)} per case"
+    else:
+        did = f"lowers {measure} by {ranged(change.signed(-1))} per case"
+    return f"Compared with {than}, {who} {did}."
+
+
+def comparison_verdict(
+    comparison: Compared, names: Mapping[Any, Any] | None = None, most: int = 12
+) -> list[str]:
+    """A headline, and the sentences that back it. They call `most` strategies at a time by their `names`."""
     best, *others = comparison.ranking
+    names = names or {name: name for name in comparison}
     if not comparison[best].worth.known:
-        return [_HEADLINES["cannot tell"], _why_unknown(comparison[best])]
+        return [f"{_HEADLINES['cannot tell']}.", _why_unknown(comparison[best])]
+    if not others:
+        return verdict(comparison[best])[:2]
     found: dict[str, list] = {}
     for name in others:
-        found.setdefault(outcome_of(comparison.difference(best, name)), []).append(name)
-    said = [
-        f"{best!r} is the best." if list(found) == ["gain"] else "No clear winner.",
-        f"{best!r} has the best estimate, with a gain over what was done of "
-        f"{ranged(comparison[best].gain_over_logged)} per case.",
-    ]
+        found.setdefault(outcome_of(comparison.difference(best, name)), []).append(names[name])
+    headline = f"{names[best]!r} is the best" if list(found) == ["gain"] else "No clear winner"
+    if comparison[best].outcome == "loss":
+        headline += f". Even the best is worse than {baseline_of(comparison[best])}"
+    if changed := [
+        names[name] for name in comparison.ranking if _substitution(estimand_of(comparison[name]))
+    ]:
+        headline += f", where {listed(changed, most)} take the only action on offer if their own is not"
+    said = [f"{headline}.", f"{names[best]!r} has the best estimate."]
     forms = {
         "gain": "It is better than {}.",
         "no evidence": "Chance could explain its lead over {}.",
         "cannot tell": "The log cannot tell how it compares with {}.",
     }
-    said += [form.format(listed(found[kind])) for kind, form in forms.items() if kind in found]
-    if changed := [name for name in comparison.ranking if _substitution(comparison[name])]:
-        said[0] = (
-            f"{said[0].removesuffix('.')}, where {listed(changed)} take the only action on offer "
-            "if their own is not."
+    said += [form.format(listed(found[kind], most)) for kind, form in forms.items() if kind in found]
+    return said + [effect(comparison[best], "it")] * (not is_baseline(comparison[best]))
+
+
+def single_action(estimate: Findings, valued: bool = True) -> list[str]:
+    """The best single action, if the log can name one."""
+    if (best := estimate.best_single_action) is None:
+        return []
+    estimand = estimand_of(estimate)
+    which = "The best single action" + " that has no limit" * bool(estimand.evaluation.limited)
+    which += ", ignoring the guardrails," * bool(estimand.subject.guardrails)
+    action = action_name(best.action, estimand.schema)
+    value = cells(best.worth, estimate.gain_over_baseline)[0]
+    return [f"{which} is {action}" + f", with {measure_of(estimate)} {value} per case" * valued + "."]
+
+
+def guardrails(estimate: Findings) -> list[str]:
+    """Whether each limit that the policy was fitted under holds on these cases."""
+    estimand, said = estimand_of(estimate), []
+    for rail in estimand.subject.guardrails:
+        change = estimate.other_outcomes.get(rail.outcome)
+        if change is None or (rail.limit is None and estimand.baseline is not None):
+            continue
+        over = (
+            change.difference if rail.limit is None else change.policy.moved(change.policy.value - rail.limit)
         )
+        state = {"gain": "is broken", "loss": "holds"}.get(outcome_of(over.signed(rail.sign)))
+        state = state or "is within the margin of error, so it may or may not hold"
+        said.append(f"The guardrail, {short(str(rail), 60)}, {state if over.known else 'cannot be checked'}.")
     return said
 
 
-def _substitution(estimate: Findings) -> str:
+def meaning(estimate: Findings) -> list[str]:
+    """What the measure is, where its name does not say."""
+    schema, measure = estimand_of(estimate).schema, measure_of(estimate)
+    if schema.follow_up:
+        return [f"Here {measure} is the time to the event, counted up to {schema.follow_up:g}."]
+    return [f"Each later step is discounted by {schema.discount:g}."] if schema.discount < 1 else []
+
+
+def cautions(estimate: Findings) -> list[str]:
+    """What could undo the answer, the weightiest first. `notes` has these in the method's terms, and more."""
+    facts, estimand = estimate.diagnostics, estimand_of(estimate)
+    chances = repr(short(estimand.schema.names.propensity))
+    if not facts.estimated_propensities:
+        said = [f"This holds if the actions were drawn with the chances in {chances}."]
+    elif estimate.outcome not in ("gain", "loss"):
+        said = ["If actions were chosen on grounds that the log does not record, the numbers may be wrong."]
+    elif estimate.sensitivity >= LARGEST:
+        said = ["No unrecorded cause of any likely strength could undo this."]
+    else:
+        strongest = estimate.strongest_column
+        beside = (
+            f" (recorded: at most {strongest.odds_ratio:.1f}, by {short(strongest.column)!r})"
+            if strongest
+            else ""
+        )
+        said = [
+            "Unless the actions were drawn at random, something unrecorded could undo this, if it "
+            f"changed their odds by a factor of {number(estimate.sensitivity)}{beside}."
+        ]
+    if estimand.evaluation.cross_fitting.behaviour.treatment is not None:
+        said.append(f"{chances} holds the chance of one treatment, and not of each row's own action.")
+    elif facts.contradicted_propensities:
+        said.append(f"{chances} contradicts how often the actions occur, and was set aside.")
+    if facts.forbidden:
+        said.append(f"It calls for an action that is not permitted in {facts.forbidden:,} rows.")
+    if estimand.schema.ongoing:
+        said.append("The future is taken to work as the logged periods did.")
+    elif facts.censored:
+        said.append(f"Like cases stand in for the {facts.censored:,} whose outcome was not seen in full.")
+    if estimate.worth.known and (uncovered := max(step.uncovered for step in facts.steps)):
+        said.append(f"For {share(uncovered)} of cases the log does not show what would happen.")
+    if facts.shared_by:
+        said.append(
+            f"Cases with the same {short(facts.shared_by)!r} got their action together, and count as one."
+        )
+    if facts.copies:
+        said.append(f"Cases that repeat another ({facts.copies:,}) add no evidence.")
+    return said
+
+
+def _amount(limit: Resource) -> str:
+    assert isinstance(limit.amount, float)
+    if limit.use.sum() == limit.use.max() == 1:
+        return f"{100 * limit.amount:.3g}% of cases at a step"
+    return f"{number(limit.amount)} per case and step"
+
+
+def _substitution(estimand: Estimand) -> str:
     """For a headline: how the rule that was judged differs from the one that was stated."""
-    estimand = estimand_of(estimate)
     target, labels = estimand.evaluation.targets[0], estimand.schema.space.action_labels
     if not target.substituted:
         return ""
     return (
-        f", with {listed(labels[target.stand_ins].tolist())} in place of the rule's action in "
+        f", with {short(listed(labels[target.stand_ins].tolist()), 60)} in place of the rule's action in "
         f"{target.substituted:,} rows where that was the one possible action"
     )
 
 
-def what_next(estimate: Findings) -> list[str]:
-    """What hidden confounding could do to a verdict, or how many episodes would give one."""
-    if estimate.outcome in ("gain", "loss"):
-        return _sensitivity(estimate)
-    if (needed := estimate.episodes_needed) is not None:
-        return [
-            f"If the gain is as estimated ({number(estimate.gain, 2)}), about {needed:,} episodes in all "
-            "would show it four times in five. Half that gain would take four times as many."
-        ]
-    if estimate.outcome == "cannot tell":
-        return ["More episodes of the same practice would not settle it."]
-    return ["The estimated gain is so near zero that no log of a likely size would show it."]
-
-
-def capacity(curve: CapacityCurve) -> str:
+def capacity(curve: CapacityCurve, estimate: Findings) -> str:
     """What a little more would buy."""
-    ten = curve.slope.times(10)
+    ten = curve.slope.times(10).signed(estimand_of(estimate).schema.sign)
     if not ten.known:
         return f"The log cannot tell what raising {curve.limit} would add."
     more = "ten cases" if curve.is_share else "ten"
-    return f"Raising {curve.limit} by {more} at every step would gain about {ranged(ten)} in all."
+    change = f"change {measure_of(estimate)} by {ranged(ten)} in all"
+    return f"Raising {curve.limit} by {more} at every step would {change}."
 
 
 def notes(estimate: Findings) -> list[str]:
@@ -187,16 +288,16 @@ def basis(estimate: Findings) -> str:
     weighted = "" if rows.episodes.weight is None else ", with sampling weights"
     repeats = f", drawn {facts.repeats} times" if facts.repeats > 1 else ""
     discounted = f" Each later step is discounted by {discount:g}." if discount < 1 else ""
-    return f"{facts.episodes:,} episodes{clusters}{weighted}; {facts.folds} folds{repeats}.{discounted}"
+    return f"{facts.episodes:,} cases{clusters}{weighted}; {facts.folds} folds{repeats}.{discounted}"
 
 
 def cells(each: Interval, like: Interval | None = None) -> tuple[str, str]:
     """The estimate and the interval, with the places that give two digits to its half-width, or `like`'s."""
     if not each.known:
         return "unknown", "cannot tell"
-    if _is_nothing(each):
+    if is_nothing(each):
         return "0", "0 to 0"
-    like = like if like is not None and like.known and not _is_nothing(like) else each
+    like = like if like is not None and like.known and not is_nothing(like) else each
     half = (like.high - like.low) / 2
     places = max(1 - math.floor(math.log10(max(half, 1e-300))), 0)
     form = f"z,.{places}f" if places <= 6 and half > 1e-5 * abs(each.value) else "z.3g"
@@ -213,12 +314,15 @@ def share(part: float) -> str:
     return "under 1%" if 0 < part < 0.005 else f"{part:.0%}"
 
 
-def _is_nothing(each: Interval) -> bool:
+def is_nothing(each: Interval) -> bool:
     """Whether it is zero but for rounding error."""
     return 1e3 * abs(each.value) <= each.high - each.low < 1e-6
 
 
-def _sensitivity(estimate: Findings) -> list[str]:
+def sensitivity(estimate: Findings) -> list[str]:
+    """What hidden confounding could do to a verdict, if there is one."""
+    if estimate.outcome not in ("gain", "loss"):
+        return []
     ratio, strongest = estimate.sensitivity, estimate.strongest_column
     said = [
         "No unrecorded cause of any likely strength could undo this verdict."
@@ -261,7 +365,9 @@ def _on_history(facts: Diagnostics) -> list[str]:
 
 def _why_unknown(estimate: Findings) -> str:
     facts, estimand = estimate.diagnostics, estimand_of(estimate)
-    who = estimand.subject.name
+    if estimand.baseline is not None and estimate.worth.known and not estimate.baseline.known:
+        return _why_unknown(Findings(replace(estimand.baseline, among=estimand.among)))
+    who = subject_of(estimate)
     step = next((step for step in facts.steps if step.uncovered > MOST_VIOLATED), None)
     if step is None and (limit := estimand_of(estimate).schema.follow_up):
         return f"Too few such cases were followed as far as {limit:g}. Give a shorter `follow_up`."
@@ -269,7 +375,7 @@ def _why_unknown(estimate: Findings) -> str:
         return "Too few cases were followed to the end, or treated alike, to show what happens to the rest."
     if facts.forbidden:
         return f"For some cases, {who} calls for an action that is not permitted."
-    where = "In this log" if estimand.schema.ongoing else f"At step {step.step}"
+    where = "In this log" if len(facts.steps) == 1 else f"At step {short(str(step.step))}"
     if step.matching and step.effective < LEAST_EFFECTIVE:
         return (
             f"{where}, the cases treated as {who} would treat them count "

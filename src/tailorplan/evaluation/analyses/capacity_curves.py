@@ -1,10 +1,12 @@
 """What would more staff or money buy?"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
+from tailorplan.off_policy.doubly_robust import Scores
 from tailorplan.off_policy.intervals import Interval
 
 _MULTIPLES = np.array([0, 0.5, 1, 1.5, 2, 4])
@@ -13,7 +15,7 @@ _FROM_NOTHING = 0.05  # of the cases: the scale of the curve for a limit of 0
 
 @dataclass(frozen=True)
 class CapacityCurve:
-    """The gain over logged practice as one limit changes and the others stay.
+    """The gain over the baseline as one limit changes and the others stay.
 
     Attributes:
         limit: Which one, in words.
@@ -32,12 +34,16 @@ class CapacityCurve:
     slope: Interval
 
 
-def capacity_curves(evaluation: PolicyEvaluation, among: np.ndarray) -> tuple[CapacityCurve, ...]:
+def capacity_curves(
+    evaluation: PolicyEvaluation, among: np.ndarray, baseline: Sequence[Scores]
+) -> tuple[CapacityCurve, ...]:
     """One for each limit. The policy is not learned anew: it serves more or fewer of the cases it ranks."""
-    return tuple(_curve(evaluation, among, position) for position in range(len(evaluation.limited)))
+    return tuple(_curve(evaluation, among, baseline, position) for position in range(len(evaluation.limited)))
 
 
-def _curve(evaluation: PolicyEvaluation, among: np.ndarray, position: int) -> CapacityCurve:
+def _curve(
+    evaluation: PolicyEvaluation, among: np.ndarray, baseline: Sequence[Scores], position: int
+) -> CapacityCurve:
     limit = evaluation.limited[position]
     assert isinstance(limit.amount, float)
     most = limit.use.max()
@@ -50,7 +56,7 @@ def _curve(evaluation: PolicyEvaluation, among: np.ndarray, position: int) -> Ca
         return evaluation if amount == limit.amount else evaluation.under(changed)
 
     scored = [at(amount).policy for amount in amounts.tolist()]
-    gains = tuple(each.against(evaluation.logged).interval(among) for each in scored)
+    gains = tuple(each.against(baseline).interval(among) for each in scored)
     here = int(np.searchsorted(amounts, limit.amount))
     less, more = max(here - 1, 0), min(here + 1, len(amounts) - 1)
     rise = scored[more].against(scored[less].scores).interval(among)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.spells import EVENT, EXIT, STOP
+from tailorplan.data.transitions import Transitions
 from tailorplan.errors import InputError, as_float
 from tailorplan.evaluation.analyses.secondary_outcomes import Change, Outcome, changes
 from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
@@ -15,16 +16,24 @@ from tailorplan.off_policy.censored_times import CAUSES
 _POINTS = 12
 
 
-def risks(evaluation: PolicyEvaluation, among: np.ndarray, times: Any, survival: bool) -> dict[float, Change]:
+def risks(
+    evaluation: PolicyEvaluation,
+    among: np.ndarray,
+    rival: PolicyEvaluation | None,
+    times: Any,
+    survival: bool,
+) -> dict[float, Change]:
     """By default at even steps up to the follow-up. With `survival`, the complement of any event's risk."""
-    times = checked_times(evaluation, times)
-    found: Iterator[Change] = changes(evaluation, among, times, partial(risk_outcome, evaluation, survival))
+    times = checked_times(evaluation.rows, times)
+    found: Iterator[Change] = changes(
+        evaluation, among, times, partial(risk_outcome, evaluation, survival), rival
+    )
     return dict(zip(times, found, strict=True))
 
 
-def checked_times(evaluation: PolicyEvaluation, times: Any) -> Sequence[float]:
-    schema = evaluation.rows.schema
-    if evaluation.rows.episodes.spell is None:
+def checked_times(rows: Transitions, times: Any) -> Sequence[float]:
+    schema = rows.schema
+    if rows.episodes.spell is None:
         raise InputError(
             "This log has no event to give a risk of. Read it with `event` for a time to an event, or with "
             "`ended` for an event at a step."

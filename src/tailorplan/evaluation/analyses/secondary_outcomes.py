@@ -12,6 +12,8 @@ from tailorplan.evaluation.policy_evaluation import PolicyEvaluation, possible_s
 from tailorplan.off_policy.doubly_robust import Scores
 from tailorplan.off_policy.intervals import ALPHA, Contrast, Interval, paired, ratio
 
+MOST_ACTIONS = 12
+"""Nothing is worked out unasked for more actions than this."""
 _MOST_NUMBERS = 4_000_000
 _MOST_POINTS = 24
 Bounds = tuple[float, float]
@@ -23,7 +25,7 @@ class Change:
 
     Attributes:
         policy: Under the policy.
-        logged: Under logged practice.
+        logged: Under logged practice, or under the `baseline` if one was given.
         difference: The first less the second, paired. Its sign does not say which is better.
         ratio: The first over the second. It is not known unless the second is clear of 0.
     """
@@ -43,21 +45,51 @@ class Outcome:
     unseen: np.ndarray  # (m,) the share of each cell that rests on no uncensored rows like its own
 
 
-def other_outcomes(evaluation: PolicyEvaluation, among: np.ndarray) -> dict[str, Change]:
+def other_outcomes(
+    evaluation: PolicyEvaluation, among: np.ndarray, rival: PolicyEvaluation | None
+) -> dict[str, Change]:
     """The sums of the log's other outcomes."""
     outcomes = evaluation.cross_fitting.log.outcomes
-    return _sums(evaluation, among, list(outcomes), outcomes.__getitem__)
+    return _sums(evaluation, among, rival, list(outcomes), outcomes.__getitem__)
 
 
-def action_use(evaluation: PolicyEvaluation, among: np.ndarray) -> dict[Label, Change]:
-    """How often a case gets each action."""
-    actions, taken = evaluation.rows.schema.space.actions, evaluation.rows.episodes.action
-    found = _sums(evaluation, among, range(len(actions)), lambda action: (taken == action) * 1.0)
-    return dict(zip(actions, found.values(), strict=True))
+class ActionUse(dict[Label, Change]):
+    """How often a case gets each action. Of many, it lists those whose use changes most.
+
+    Each costs one more outcome to estimate, so any other is worked out when it is looked up.
+    """
+
+    def __init__(
+        self, evaluation: PolicyEvaluation, among: np.ndarray, rival: PolicyEvaluation | None
+    ) -> None:
+        self._about, rows = (evaluation, among, rival), evaluation.rows
+        inside, count = among[rows.episodes.case], len(rows.schema.space.actions)
+        before = rows.episodes.action if rival is None else rival.targets[0].action
+        ours, theirs = (
+            np.bincount(each[inside & (each >= 0)], minlength=count)
+            for each in (evaluation.targets[0].action, before)
+        )
+        moved = np.argsort(-np.abs(ours - theirs), kind="stable")[:MOST_ACTIONS]
+        super().__init__(self._of(sorted(moved.tolist())))
+
+    def __missing__(self, action: Label) -> Change:
+        actions = self._about[0].rows.schema.space.actions
+        if action not in actions:
+            raise KeyError(action)
+        return self._of([actions.index(action)])[action]
+
+    def _of(self, positions: list[int]) -> dict[Label, Change]:
+        rows = self._about[0].rows
+        found = _sums(*self._about, positions, lambda action: (rows.episodes.action == action) * 1.0)
+        return {rows.schema.space.actions[position]: each for position, each in found.items()}
 
 
 def curve(
-    evaluation: PolicyEvaluation, among: np.ndarray, outcome: str | None, state: Any
+    evaluation: PolicyEvaluation,
+    among: np.ndarray,
+    rival: PolicyEvaluation | None,
+    outcome: str | None,
+    state: Any,
 ) -> dict[Any, Change]:
     """A mean at each step, or at evenly spaced ones of a long horizon. See `Estimate.curve`."""
     rows, schema, step = evaluation.rows, evaluation.rows.schema, evaluation.rows.episodes.step
@@ -73,7 +105,11 @@ def curve(
         return Outcome(column * counted / schema.discount**rows.stage, bounds, unseen * counted)
 
     return dict(
-        zip(schema.space.step_labels(steps).tolist(), changes(evaluation, among, steps, at), strict=True)
+        zip(
+            schema.space.step_labels(steps).tolist(),
+            changes(evaluation, among, steps, at, rival),
+            strict=True,
+        )
     )
 
 
@@ -97,13 +133,17 @@ def _by_row(evaluation: PolicyEvaluation, outcome: str | None, state: Any) -> tu
 
 
 def _sums(
-    evaluation: PolicyEvaluation, among: np.ndarray, keys: Sequence[Any], column: Callable[[Any], np.ndarray]
+    evaluation: PolicyEvaluation,
+    among: np.ndarray,
+    rival: PolicyEvaluation | None,
+    keys: Sequence[Any],
+    column: Callable[[Any], np.ndarray],
 ) -> dict[Any, Change]:
     def at(key: Any) -> Outcome:
         completed, unseen = evaluation.cross_fitting.canonical.completion.outcome(cells := column(key))
         return Outcome(completed, possible_sums(evaluation.rows, cells), unseen)
 
-    return dict(zip(keys, changes(evaluation, among, keys, at), strict=True))
+    return dict(zip(keys, changes(evaluation, among, keys, at, rival), strict=True))
 
 
 def changes(

@@ -29,19 +29,15 @@ class Benchmark:
     odds_ratio: float
 
 
-def least_odds_ratio(scores: Scores, gain: Interval, among: np.ndarray) -> float:
-    """The Γ at which the bias would bring the gain's interval to zero: 1 if it holds zero already."""
+def least_odds_ratio(scores: Scores, gain: Interval, among: np.ndarray, rival: Scores | None = None) -> float:
+    """The Γ at which the bias would bring the gain's interval to zero: 1 if it holds zero already.
+
+    rival: a baseline other than logged practice, whose value may be biased the other way.
+    """
     if (margin := max(gain.low, -gain.high)) <= 0:
         return 1.0
-    behaviour, log = scores.scorer.behaviour, scores.scorer.behaviour.rows
-    future = np.sign(gain.value) * scores.scorer.td_residual[:, :1]
-    for rows in reversed(log.by_step):
-        future[rows] += log.schema.discount * log.at_next_row(future, rows)
-    weight = scores.weights.final * log.schema.discount**log.stage * among[log.episodes.case]
-    unseen = weight * (1 - behaviour.propensity) / (log.case_weight @ among)
-    used = [rows[unseen[rows] > 0] for rows in log.stages]
-    ordered = [rows[np.argsort(future[rows, 0])] for rows in used if len(rows)]
-    stages = [(future[rows, 0], unseen[rows], np.cumsum(unseen[rows])) for rows in ordered]
+    stages = _futures(scores, np.sign(gain.value), among)
+    stages += [] if rival is None else _futures(rival, -np.sign(gain.value), among)
 
     def excess(log_ratio: float) -> float:
         share, loss = 1 / (1 + np.exp(log_ratio)), 0.0
@@ -51,6 +47,19 @@ def least_odds_ratio(scores: Scores, gain: Interval, among: np.ndarray) -> float
         return 2 * np.sinh(log_ratio) * loss - margin
 
     return float(np.exp(brentq(excess, 0, np.log(LARGEST))) if excess(np.log(LARGEST)) > 0 else LARGEST)
+
+
+def _futures(scores: Scores, sign: float, among: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+    """For each stage: the return's residuals in order, the unseen mass that each stands for, and its sum."""
+    behaviour, log = scores.scorer.behaviour, scores.scorer.behaviour.rows
+    future = sign * scores.scorer.td_residual[:, :1]
+    for rows in reversed(log.by_step):
+        future[rows] += log.schema.discount * log.at_next_row(future, rows)
+    weight = scores.weights.final * log.schema.discount**log.stage * among[log.episodes.case]
+    unseen = weight * (1 - behaviour.propensity) / (log.case_weight @ among)
+    used = [rows[unseen[rows] > 0] for rows in log.stages]
+    ordered = [rows[np.argsort(future[rows, 0])] for rows in used if len(rows)]
+    return [(future[rows, 0], unseen[rows], np.cumsum(unseen[rows])) for rows in ordered]
 
 
 def strongest_column(behaviour: Behaviour) -> Benchmark | None:
