@@ -142,7 +142,7 @@ class Findings:
     def best_single_action(self) -> SingleAction | None:
         """The `action` that does best if every case always gets it, and its `worth`.
 
-        None if the log can judge no action that is open to all and free of limits.
+        None with over 12 actions, or if the log can judge no action that is open to all and free of limits.
         """
         return best_single_action(self._evaluation, self._among, self._rival)
 

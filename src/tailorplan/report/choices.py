@@ -10,8 +10,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from tailorplan._runtime.display import short
+from tailorplan.data.schema import Schema
 from tailorplan.data.transitions import Transitions
-from tailorplan.evaluation.analyses.subgroups import OTHERS, levels, recorded
+from tailorplan.evaluation.analyses.secondary_outcomes import MOST_ACTIONS
+from tailorplan.evaluation.analyses.subgroups import OTHERS, levels, quartiles, recorded
 from tailorplan.evaluation.results import Estimand
 from tailorplan.regression.columns import commonest
 from tailorplan.report.drawing import COLOURS, GREY, PANELS, label_steps, panels
@@ -29,18 +31,12 @@ class Choices:
         self.rows: Transitions = estimand.evaluation.rows
         inside = np.flatnonzero(estimand.among[self.rows.episodes.case])
         self.sample = np.random.default_rng(0).permutation(inside)[:_MOST_ROWS]
-        actions, done = self.rows.schema.space.actions, self.rows.episodes.action[self.sample]
-        wanted = estimand.evaluation.targets[0].action[self.sample]
-        named = np.sort(commonest(np.concatenate([wanted[wanted >= 0], np.unique(done)]), len(COLOURS)))
-        colour = np.full(len(actions) + 1, len(COLOURS))
-        colour[named] = range(len(named))
+        done, wanted = (
+            self.rows.episodes.action[self.sample],
+            estimand.evaluation.targets[0].action[self.sample],
+        )
+        colour, self.legend = _colours(self.rows.schema, done, wanted)
         self.done, self.wanted = colour[done], colour[wanted]
-        labels = [
-            each if isinstance(each, str) else action_name(each, self.rows.schema)
-            for each in (actions[a] for a in named)
-        ]
-        self.legend = [(label, COLOURS[colour[a]]) for a, label in zip(named, labels, strict=True)]
-        self.legend += [("other actions", GREY)] * (len(named) < len(np.union1d(wanted, done)))
         self.columns = sorted(self._columns(), key=lambda each: -each[0])
 
     def by_step(self) -> Figure:
@@ -93,6 +89,24 @@ class Choices:
             texts = [_bar_label(labels[code]) for code in shown] + [OTHERS] * (len(shown) < len(labels))
             shares, sizes = _shares(bars, self.wanted, len(texts)), np.bincount(bars) / len(bars)
             yield float(sizes @ np.abs(shares - sizes @ shares).sum(1) / 2), name, texts, bars
+
+
+def _colours(
+    schema: Schema, done: np.ndarray, wanted: np.ndarray
+) -> tuple[np.ndarray, list[tuple[str, str]]]:
+    """(A + 1,) each action's colour, the last for an unknown one, and the legend. Amounts go by quartile."""
+    actions, other = schema.space.actions, len(COLOURS)
+    if len(actions) > MOST_ACTIONS and all(isinstance(each, float) for each in actions) and np.ptp(done):
+        edges, labels = quartiles(np.array(actions)[done])
+        colour = np.append(np.searchsorted(edges, np.array(actions)), other)
+        labels = [f"{short(schema.names.action, 12)} {label}" for label in labels]
+    else:
+        named = np.sort(commonest(np.concatenate([wanted[wanted >= 0], np.unique(done)]), other))
+        colour = np.full(len(actions) + 1, other)
+        colour[named] = range(len(named))
+        labels = [a if isinstance(a := actions[each], str) else action_name(a, schema) for each in named]
+    rest = [("other actions", GREY)] if other in colour[np.union1d(wanted, done)] else []
+    return colour, [*zip(labels, COLOURS, strict=False), *rest]
 
 
 def _bar_label(label: Any) -> str:

@@ -12,6 +12,7 @@ from tailorplan.data.labels import listed
 from tailorplan.data.propensities import about_treatment
 from tailorplan.deciding.capacity import Resource
 from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
+from tailorplan.evaluation.analyses.secondary_outcomes import MOST_ACTIONS
 from tailorplan.evaluation.analyses.sensitivity import LARGEST
 from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.diagnostics import Diagnostics
@@ -56,12 +57,18 @@ def verdict(estimate: Findings) -> list[str]:
         said.append(f"The baseline is taken{changed.removeprefix(',')}.")
     if limited := estimand.evaluation.limited:
         amounts = [f"{short(each.name, 50)} ({_amount(each)})" for each in limited]
-        said.append(f"It keeps to {' and '.join(amounts)}, which {baseline_of(estimate)} need not.")
-    if estimate.gain_over_baseline.known and estimand.subject.source and not estimand.subject.guardrails:
+        said.append(f"It keeps to {' and '.join(amounts)}; the baseline need not.")
+    if estimate.gain_over_baseline.known and estimand.subject.source and shows_blind(estimate):
         blind = estimate.gain_over_blind
         form = _OVER_BLIND["same" if is_nothing(blind) else outcome_of(blind)]
         said.append(form.format(ranged(blind.signed(1 if blind.value > 0 else -1), "")))
     return said
+
+
+def shows_blind(estimate: Findings) -> bool:
+    """The best context-free policy keeps to no guardrail, and takes a pass over the log for each action."""
+    estimand = estimand_of(estimate)
+    return not estimand.subject.guardrails and len(estimand.schema.space.actions) <= MOST_ACTIONS
 
 
 def effect(estimate: Findings, who: str) -> str:

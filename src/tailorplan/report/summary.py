@@ -66,12 +66,12 @@ def _of_comparison(comparison: Compared) -> Sheet:
         return _percent(estimate.risk(end))[side : side + 1] if end else ()
 
     rows = [
-        (names[name], *risk(each, 0), cells(each.worth)[0], *tables.standing(each))
+        (names[name], *risk(each, 0), cells(each.worth, best.worth)[0], *tables.standing(each))
         for name, each in ranked.items()
     ]
     if not any(map(is_baseline, ranked.values())):
         name = short(capitalised(baseline_of(best)), width)
-        rows.append((name, *risk(best, 1), cells(best.baseline)[0], "baseline", ""))
+        rows.append((name, *risk(best, 1), cells(best.baseline, best.worth)[0], "baseline", ""))
     first, *cautions = sentences.cautions(best)
     items = [
         *_as(_ANSWER, said[:2]),

@@ -102,7 +102,7 @@ def worths(estimate: Findings) -> dict[str, Interval]:
     found["Logged practice"] = estimate.logged
     if best := estimate.best_single_action:
         found[f"Best single action: {action_name(best.action, estimand_of(estimate).schema)}"] = best.worth
-    if estimand_of(estimate).subject.guardrails:  # which `blind` does not keep to
+    if not sentences.shows_blind(estimate):
         return found
     return found | {"Best policy that ignores the context": estimate.blind}
 
@@ -110,7 +110,7 @@ def worths(estimate: Findings) -> dict[str, Interval]:
 def gains(estimate: Findings) -> dict[str, Interval]:
     """{what it is over: the gain}."""
     found = {baseline_of(estimate): estimate.gain_over_baseline, "logged practice": estimate.gain_over_logged}
-    if estimand_of(estimate).subject.guardrails:
+    if not sentences.shows_blind(estimate):
         return found
     return found | {"the best policy that ignores the context": estimate.gain_over_blind}
 

@@ -11,10 +11,12 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logit
 
+from tailorplan.evaluation.analyses.secondary_outcomes import MOST_ACTIONS
 from tailorplan.evaluation.analyses.subgroups import levels, recorded
 from tailorplan.off_policy.behaviour import Behaviour
 from tailorplan.off_policy.doubly_robust import Scores
 from tailorplan.off_policy.intervals import Interval
+from tailorplan.regression.columns import commonest
 
 LARGEST = 1000.0
 """The odds ratio at which the search stops."""
@@ -66,9 +68,11 @@ def strongest_column(behaviour: Behaviour) -> Benchmark | None:
     """The largest ratio between an action's odds in one level or quartile of a column, and in all rows.
 
     It is the Γ that the column would amount to, if it were the one thing that drove the actions and had
-    not been recorded. Steps are compared with themselves. None if nothing is recorded.
+    not been recorded. Steps are compared with themselves, and of many actions the commonest count.
+    None if nothing is recorded.
     """
-    log, probabilities = behaviour.rows, behaviour.probabilities
+    log = behaviour.rows
+    probabilities = behaviour.probabilities[:, commonest(log.episodes.action, MOST_ACTIONS)]
     sizes = np.maximum(np.bincount(log.stage), 1)
     usual = np.column_stack([np.bincount(log.stage, each) / sizes for each in probabilities.T])[log.stage]
 

@@ -29,16 +29,14 @@ def best_single_action(
 ) -> SingleAction | None:
     """Among those that are open to all, use no limited resource, and that the log can judge.
 
-    Of many actions, only the one that the best context-free policy takes most often is tried.
+    Each costs one evaluation, and the best of many would mostly be chance, so of many none is named.
     """
     rows, schema = evaluation.rows, evaluation.rows.schema
     candidates = np.asarray(rows.bare.permitted.all(0))
     for limit in evaluation.limited:
         candidates &= limit.use == 0
     if len(candidates) > MOST_ACTIONS:
-        taken = evaluation.context_free.scores[0].scorer.nuisances.action
-        counts = np.bincount(taken[taken >= 0], minlength=len(candidates)) if taken is not None else 0
-        candidates &= np.arange(len(candidates)) == np.argmax(counts * candidates)
+        return None
     found = []
     for action in np.flatnonzero(candidates):
         target = Target(np.full(len(rows), action), True)

@@ -50,7 +50,7 @@ def levels(
         values = np.unique(cells[known])
         labels = [int(each) if each == int(each) else each for each in values.tolist()]
         if len(values) > most:
-            values, labels = _quartiles(cells[known])
+            values, labels = quartiles(cells[known])
         codes = np.where(known, np.searchsorted(values, cells), len(labels))
     count = len(labels) + 1  # with the gaps
     once = codes if case is None else np.unique(case * count + codes) % count
@@ -94,7 +94,7 @@ def _terms(name: str, cells: np.ndarray, among: np.ndarray) -> dict[str, np.ndar
     return {name: np.where(gaps, 0, cells)} | ({f"{name}={MISSING}": gaps} if gaps[among].any() else {})
 
 
-def _quartiles(numbers: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def quartiles(numbers: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Upper edges, rounded to as few digits as keep them apart, and each range's label."""
     edges = np.unique(np.quantile(numbers, [0.25, 0.5, 0.75], method="lower"))
     edges = edges[edges < numbers.max()] if edges[0] < numbers.max() else np.unique(numbers)[-2:-1]
