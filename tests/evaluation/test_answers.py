@@ -97,6 +97,14 @@ def test_a_cost_is_shown_in_its_own_direction():
     assert found.table()["difference"] == pytest.approx([-found.gain])
 
 
+def test_a_guardrail_that_new_cases_break_is_in_the_headline():
+    policy = tp.fit(read(campaign(600)), learner="tabular", guardrails={"harm": 0.15})
+    later = campaign(600, seed=1)
+    found = tp.evaluate(policy, read(later.assign(harm=later.action == "mail")), baseline="none", **QUICK)
+    assert said(found).startswith("Better than always 'none', and it breaks a guardrail.")
+    assert "'harm' at most 0.15, is broken" in said(found)
+
+
 def test_many_long_names_fit_and_the_cut_is_stated(tmp_path):
     frame = campaign(400).rename(columns={"spend": LONG + "spend"}).replace({"mail": LONG + "mail"})
     others = [f"{LONG}{j} {LONG}".strip() for j in range(9)]

@@ -1,15 +1,14 @@
 """Plots of the estimates, and of what they rest on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import cycle, product
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from tailorplan._runtime.display import short
+from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.diagnostics import Diagnostics
 from tailorplan.evaluation.results import Findings, estimand_of, outcome_of
 from tailorplan.fitting.guardrail_report import GuardrailReport, TradeOff
@@ -70,13 +69,14 @@ def curves(estimate: Findings) -> Figure | None:
         axes.set_title(short(name))
         label_steps(axes, list(points))
         if name == tables.REMAINING:
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(_percent)
     plots[0].legend(frameon=False)
     return figure
 
 
-def risks(estimates: Mapping[Any, Findings]) -> Figure:
+def risks(found: Findings | Compared) -> Figure:
     """Each one's cumulative incidence, and the baseline's. Many bands would hide each other, so they go."""
+    estimates = found if isinstance(found, Compared) else tables.by_name(found)
     figure, (axes,) = panels(1, max(3.6, 0.2 * len(estimates)))
     names, nothing, banded = distinct(estimates, 40), Interval(0.0, 0.0, 0.0), len(estimates) <= MOST_BANDS
     looks = cycle(product(("-", "--", ":", "-."), COLOURS))
@@ -87,13 +87,13 @@ def risks(estimates: Mapping[Any, Findings]) -> Figure:
         )
         axes.lines[-1].set_linestyle(dashes)  # type: ignore[arg-type]
     if not any(map(is_baseline, estimates.values())):
-        label = capitalised(baseline_of(estimate))
+        label = capitalised(baseline_of(estimate)) if estimand_of(estimate).baseline else "What was done"
         _band(axes, [0, *points], [nothing, *(p.logged for p in points.values())], GREY, label, banded)
     schema = estimand_of(estimate).schema
     event = short(schema.names.event or schema.names.ended or "the event")
     axes.set(xlabel=short(schema.names.reward) if schema.follow_up else "Steps", ylabel=f"Risk of {event}")
     axes.set(xlim=(0, None), ylim=(0, None))
-    axes.yaxis.set_major_formatter(lambda risk, _: f"{100 * risk:g}%")
+    axes.yaxis.set_major_formatter(_percent)
     labels = [str(line.get_label()) for line in axes.lines]
     figure.legend(axes.lines, labels, loc="outside right upper", frameon=False)
     return figure
@@ -138,8 +138,8 @@ def capacity(estimate: Findings) -> Figure | None:
         unit = "as a share of the cases" if curve.is_share else "per case"
         axes.set_xlabel(f"{capitalised(short(curve.limit, 40))},\n{unit}")
         if curve.is_share:
-            axes.xaxis.set_major_formatter(PercentFormatter(1))
-    plots[0].set_ylabel(f"Difference in {measure_of(estimate)}")
+            axes.xaxis.set_major_formatter(_percent)
+    plots[0].set_ylabel(f"Difference in\n{short(measure_of(estimate), 28)}")
     return figure
 
 
@@ -194,6 +194,10 @@ def calibration(facts: Diagnostics, column: str) -> Figure | None:
         axes.axline((curve.predicted[0], curve.predicted[0]), slope=1, color=GREY, linewidth=0.8)
         axes.set(title=title, xlabel="Predicted", ylabel="Observed")
     return figure
+
+
+def _percent(part: float, _: object) -> str:
+    return f"{100 * part:z.3g}%"
 
 
 def _difference(estimate: Findings, than: str) -> str:

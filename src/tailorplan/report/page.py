@@ -70,15 +70,16 @@ def check_report_path(path: str | os.PathLike[str]) -> None:
 def _page(found: Findings | Compared, by: str | Sequence[str] | None) -> dict[str, Any]:
     named = tables.by_name(found)
     best = next(iter(named.values()))
+    bad = best.outcome == "loss" or sentences.breaks_a_guardrail(best)
     comparison = found if isinstance(found, Compared) else None
     return {
         "verdict": sentences.verdict(best)
         if comparison is None
         else sentences.comparison_verdict(comparison),
-        "tone": best.outcome if comparison is None or best.outcome == "loss" else "",
+        "tone": "loss" if bad else best.outcome * (comparison is None),
         "compared": comparison and [tables.ranking(comparison), tables.differences(comparison)],
         "gain_figure": gain_figure(found),
-        "risk_figure": figures.risks(named) if tables.risks(best) else None,
+        "risk_figure": figures.risks(found) if tables.risks(best) else None,
         "banded": len(named) <= figures.MOST_BANDS,
         "baseline": baseline_of(best),
         "measure": measure_of(best),

@@ -136,7 +136,7 @@ def save_all(found: Findings | Compared, folder: Path, kind: str, by: By) -> lis
 
 
 def _makers(found: Findings | Compared, by: By) -> dict[str, Callable[[], Figure | None]]:
-    shared = {"gain": lambda: gain_figure(found), "risks": lambda: figures.risks(tables.by_name(found))}
+    shared = {"gain": lambda: gain_figure(found), "risks": lambda: figures.risks(found)}
     if isinstance(found, Compared):
         return shared | {"subgroups": lambda: _all_subgroups(found, by)}
     own = "subgroups curves capacity guardrails actions actions_by_column evidence balance calibration"

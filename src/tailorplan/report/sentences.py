@@ -12,7 +12,7 @@ from tailorplan.data.labels import listed
 from tailorplan.data.propensities import about_treatment
 from tailorplan.deciding.capacity import Resource
 from tailorplan.evaluation.analyses.capacity_curves import CapacityCurve
-from tailorplan.evaluation.analyses.secondary_outcomes import MOST_ACTIONS
+from tailorplan.evaluation.analyses.secondary_outcomes import MOST_ACTIONS, other_outcomes
 from tailorplan.evaluation.analyses.sensitivity import LARGEST
 from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.diagnostics import Diagnostics
@@ -35,6 +35,12 @@ _HEADLINES = {
     "no evidence": "No evidence of gain",
     "cannot tell": "This log cannot tell",
 }
+_GUARDRAIL = {
+    "gain": "holds",
+    "loss": "is broken",
+    "no evidence": "is within the margin of error, so it may or may not hold",
+    "cannot tell": "cannot be checked in this log",
+}
 _OVER_BLIND = {
     "gain": "Personalising helps: it beats the best policy that ignores the context by {}.",
     "loss": "The best policy that ignores the context does better, by {}.",
@@ -52,6 +58,7 @@ def verdict(estimate: Findings) -> list[str]:
     headline = _HEADLINES[estimate.outcome].format(baseline_of(estimate))
     if estimand.baseline is not None and estimate.outcome == "no evidence":
         headline += f" over {baseline_of(estimate)}"
+    headline += ", and it breaks a guardrail" * breaks_a_guardrail(estimate)
     said = [headline + _substitution(estimand) + ".", effect(estimate, subject_of(estimate))]
     if estimand.baseline is not None and (changed := _substitution(estimand.baseline)):
         said.append(f"The baseline is taken{changed.removeprefix(',')}.")
@@ -132,18 +139,28 @@ def single_action(estimate: Findings, valued: bool = True) -> list[str]:
 
 def guardrails(estimate: Findings) -> list[str]:
     """Whether each limit that the policy was fitted under holds on these cases."""
-    estimand, said = estimand_of(estimate), []
+    return [
+        f"The guardrail, {short(name, 60)}, {_GUARDRAIL[kind]}." for name, kind in _margins(estimate).items()
+    ]
+
+
+def breaks_a_guardrail(estimate: Findings) -> bool:
+    return "loss" in _margins(estimate).values()
+
+
+def _margins(estimate: Findings) -> dict[str, str]:
+    """{a guardrail in words: what the room left under its limit shows}."""
+    estimand, found = estimand_of(estimate), {}
     for rail in estimand.subject.guardrails:
-        change = estimate.other_outcomes.get(rail.outcome)
-        if change is None or (rail.limit is None and estimand.baseline is not None):
-            continue
-        over = (
-            change.difference if rail.limit is None else change.policy.moved(change.policy.value - rail.limit)
-        )
-        state = {"gain": "is broken", "loss": "holds"}.get(outcome_of(over.signed(rail.sign)))
-        state = state or "is within the margin of error, so it may or may not hold"
-        said.append(f"The guardrail, {short(str(rail), 60)}, {state if over.known else 'cannot be checked'}.")
-    return said
+        change, over = estimate.other_outcomes.get(rail.outcome), Interval(0.0, -np.inf, np.inf)
+        if change is not None and rail.limit is not None:
+            over = change.policy.moved(change.policy.value - rail.limit)
+        elif change is not None and estimand.baseline is None:
+            over = change.difference
+        elif change is not None:
+            over = other_outcomes(estimand.evaluation, estimand.among, None)[rail.outcome].difference
+        found[str(rail)] = outcome_of(over.signed(-rail.sign))
+    return found
 
 
 def meaning(estimate: Findings) -> list[str]:
