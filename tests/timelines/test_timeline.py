@@ -160,3 +160,8 @@ def test_an_action_with_no_effect_earns_what_doing_nothing_does(within):
     given = {"action": tp.Events(offers), "reward": tp.Events(orders, within=within)}
     log = tp.read_log(made({"id": range(n)}, start=0, until=14, every=7, steps=2, **given), []).episodes
     assert log.reward[log.action == 0].mean() == pytest.approx(log.reward[log.action == 1].mean(), rel=0.04)
+
+
+def test_ends_that_came_before_any_action_of_their_period_are_counted():
+    table = made(start="2024-01-01", every="30d", steps=1, end=tp.Events(events(("b", 3, 1))))
+    assert "1 cases ended in a period before any action" in " ".join(str(table).split())

@@ -160,6 +160,12 @@ def timeline(
         f"{len(decisions):,} decisions of {decisions.last.sum():,} cases, up to "
         f"{str(ends)[:19].removesuffix('T00:00:00')}. {censored.sum():,} cases are censored."
     )
+    cut_off = (decisions.action == NOTHING) & (cohort.end[decisions.case] < decisions.next)
+    if cut_off.any() and (decisions.acted > decisions.time).any():
+        heading += (
+            f" {cut_off.sum():,} cases ended in a period before any action, so those ends count against "
+            "doing nothing, or for it. If they are many, shorten `every`."
+        )
     return Timeline(table | {"censored": censored}, _summary(uses), heading)
 
 
