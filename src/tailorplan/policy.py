@@ -19,6 +19,7 @@ from tailorplan.deciding.drift_reference import DriftReference
 from tailorplan.deciding.within_limits import WithinLimits
 from tailorplan.errors import InputError, number_between
 from tailorplan.explaining import decisions, growing, summary, tree
+from tailorplan.ingest.action_spaces import in_catalogue
 from tailorplan.ingest.cases import Asked, read_cases
 from tailorplan.ingest.log import Log
 from tailorplan.learners.action_values import ActionValues
@@ -97,6 +98,7 @@ class Policy(Displayed):
         *,
         capacity: Given | None = None,
         mask: Any = None,
+        catalogue: Any = None,
         n_jobs: int | None = None,
     ) -> np.ndarray:
         """The best action for each row.
@@ -109,11 +111,16 @@ class Policy(Displayed):
             step: Likewise. By default the rows' own column, or else their order.
             capacity: {action: the most of these cases that may get it}, a `Capacity`, or a list of those.
             mask: (A,) or (n, A) the actions that are open now, such as a simulator's `info["action_mask"]`.
+            catalogue: Today's items with their features, which may be new. By default the log's.
             n_jobs: How many of joblib's workers share the rows.
 
         Returns:
             Labels (n,), each chosen from what was known before that row's own action.
         """
+        if catalogue is not None:
+            return self.with_catalogue(catalogue).act(
+                contexts, state, step, capacity=capacity, mask=mask, n_jobs=n_jobs
+            )
         asked = self._ask(contexts, state, step, mask)
         if capacity is not None:
             return self._within_limits(capacity, n_jobs).actions(asked)
@@ -128,6 +135,7 @@ class Policy(Displayed):
         *,
         capacity: Given | None = None,
         mask: Any = None,
+        catalogue: Any = None,
         n_jobs: int | None = None,
     ) -> Decisions:
         """The actions of `act`, with a flag on each one that the data does not fully support.
@@ -139,6 +147,10 @@ class Policy(Displayed):
             The actions, their flags and which follow practice; and under `capacity` each case's priority and
             next-best action.
         """
+        if catalogue is not None:
+            return self.with_catalogue(catalogue).decide(
+                contexts, state, step, capacity=capacity, mask=mask, n_jobs=n_jobs
+            )
         asked = self._ask(contexts, state, step, mask)
         if capacity is not None:
             within_limits = self._within_limits(capacity, n_jobs)
@@ -196,6 +208,20 @@ class Policy(Displayed):
         drawn = exploring.explore(self._learned, asked.obs, asked.ids(episode), seed, cap)
         return answers.exploration(self._schema, *drawn, asked.idle, answers.flags(asked, self._training))
 
+    def with_catalogue(self, catalogue: Any) -> "Policy":
+        """The policy for other items, to decide with, explore, save or serve.
+
+        Args:
+            catalogue: A file or a frame with the columns of the log's catalogue. Its items may be new.
+
+        Returns:
+            A policy that chooses among these items. Rules that name an item hold if it is still there.
+        """
+        schema = in_catalogue(self._schema, catalogue, keep=self._learned.uses_history)
+        assert schema.space.features is not None
+        learned = self._learned.among(schema.space.features.values)
+        return Policy(schema, learned, self.report, _training=self._training)
+
     def regret_bound(self, delta: float = 0.05) -> float:
         """An estimated upper bound, with confidence 1 - delta, on the mean loss against the best policy.
 
@@ -212,7 +238,12 @@ class Policy(Displayed):
         return self._regret().bound(number_between(delta, "delta", 0, 1))
 
     def _regret(self) -> bound.PosteriorRegret:
-        if self._posterior_regret is None and self.log is not None and len(self.log):
+        if (
+            self._posterior_regret is None
+            and self._schema.space.features is None
+            and self.log is not None
+            and len(self.log)
+        ):
             vars(self)["_posterior_regret"] = regret_of(self._learned, self._schema, self.log.paid.episodes)
         return self._posterior_regret or bound.NO_EVIDENCE
 

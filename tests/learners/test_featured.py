@@ -5,12 +5,12 @@ from itertools import product
 import numpy as np
 import pytest
 
-from tailorplan.data.tags import CLASSES, SAVED_NAMES, TAGS
+from tailorplan.data.tags import CLASSES
 from tailorplan.learners.featured.caution import AmountCaution
 from tailorplan.learners.featured.iteration import Iteration, Steps, lambda_returns
-from tailorplan.learners.featured.response import Curve, Response, shapes
-from tailorplan.learners.featured.surface import Surface, fit_surface
-from tailorplan.off_policy.amount_density import AmountDensity, fit_amount_density
+from tailorplan.learners.featured.response import shapes
+from tailorplan.learners.featured.surface import fit_surface
+from tailorplan.off_policy.amount_density import fit_amount_density
 from tailorplan.persistence import archive
 
 GRID = np.linspace(0, 100, 101)
@@ -54,14 +54,7 @@ def test_draws_spread_about_as_far_as_the_errors(dosed):
     assert 0.4 < spread / error < 2.5
 
 
-def test_the_fits_come_back_from_a_file(dosed, tmp_path, monkeypatch):
-    for cls in {Surface, Response, Curve, AmountDensity} - set(TAGS):
-        for table, key, value in (
-            (CLASSES, cls.__name__, cls),
-            (TAGS, cls, cls.__name__),
-            (SAVED_NAMES, cls, {}),
-        ):
-            monkeypatch.setitem(table, key, value)
+def test_the_fits_come_back_from_a_file(dosed, tmp_path):
     x, dose, surface = dosed
     archive.write(tmp_path / "fits", (surface, practice := fit_amount_density(x, dose.clip(10))))
     again, same = archive.read(tmp_path / "fits", CLASSES.get, lambda *_: None)

@@ -62,6 +62,14 @@ _GROUPS: dict[str, dict[str, Any]] = {
     },
     "What was done, and what came of it": {
         "action": _one("The action taken. By default 'action'."),
+        "continuous": _switch("continuous", "The action is an amount, such as a dose or a price."),
+        "action_range": _one("The lowest and highest amounts to give. By default the log's.", "LOW,HIGH"),
+        "action_step": _one("Give only multiples of this amount.", "AMOUNT", float),
+        "max_change": _one("The most that the amount may change between steps.", "AMOUNT", float),
+        "catalogue": _one(
+            "A table with a row for each action: the action's column, and its features.", "FILE"
+        ),
+        "offered": _one("The items on offer at each row, as in a|b|c."),
         "propensity": _one("The logged action's probability. By default 'propensity', if any."),
         "reward": _one("What to maximise. By default 'reward'."),
         "cost": _one("What to minimise, in place of --reward."),
@@ -153,6 +161,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "bins": _mapping("--bins COLUMN=CUTS", _cuts),
     "missing": _mapping("--missing COLUMN=CODE,CODE", items),
     "action_costs": _mapping("--action-costs ACTION=COST", _number_or_name),
+    "action_range": lambda text: [_number_or_name(end) for end in items(text)],
     "wide": options.wide_columns,
     "visits": labels,
     "allowed": _mapping("--allowed STATE=ACTION,ACTION", items),

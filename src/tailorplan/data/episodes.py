@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tailorplan.data.action_features import rows_of
 from tailorplan.data.spells import CENSORED, EXIT, STOP
 
 ENDED = -1
@@ -43,6 +44,8 @@ class Episodes:
     when: np.ndarray | None = None  # (m,) the user's times (dates in days), where steps only order the rows
     spell: np.ndarray | None = None  # (m, 4) as in `spells`, where episodes may end in an event
     completion: np.ndarray | None = None  # (m, 5) where `reward` holds pseudo-outcomes; see `RAW`
+    amount: np.ndarray | None = None  # (m,) exactly, where `action` is the nearest on a grid
+    offered: np.ndarray | None = None  # (m, A) bool, where a catalogue's items on offer differ by row
 
     def __post_init__(self) -> None:
         width = self.measurements.shape[1]
@@ -130,7 +133,8 @@ class Episodes:
         rows = self.rows(chosen)
         arrays = {f.name: getattr(self, f.name) for f in fields(self)}
         taken: dict = {
-            name: a if a is None else a[rows if name in _BY_ROW else chosen] for name, a in arrays.items()
+            name: a if a is None else rows_of(a, rows if name in _BY_ROW else chosen)
+            for name, a in arrays.items()
         }
         return Episodes(**taken)
 
@@ -166,6 +170,8 @@ class Episodes:
 
 
 _BY_ROW = {
+    "amount",
+    "offered",
     "step",
     "state",
     "action",

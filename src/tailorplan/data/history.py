@@ -4,12 +4,13 @@ A row's features follow from those of the row before, that row's action and rewa
 So nothing later can reach them, and a simulation can carry them forward one step at a time.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from tailorplan._runtime.compiling import kernel
+from tailorplan.data.action_features import distinct_rows
 from tailorplan.data.encoding import FEWEST_CASES
 from tailorplan.data.episodes import Episodes
 from tailorplan.data.observations import Observations, Past
@@ -29,6 +30,7 @@ MOST_GRADES = 7
 
 _SERIES_RELEVANCE = np.array([3, 0.5, 0.3, 1.2, 0.6, 0.4, 0.5, 0.05])
 _ACTION_RELEVANCE = np.array([1.2, 1.0, 0.5, 0.2])
+_MOST_EMBEDDED = 8
 _FADING = 0.6
 _LONGEST_WAIT = 12
 
@@ -55,6 +57,9 @@ class History:
     remembers: bool = True  # False where the present tells all, or a simulator's rows come one at a time
     # (g, 2) the inner values of grades, which each get an indicator: the series, and the scaled value
     grades: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
+    # (A, p) a few of the actions' features from 0 to 1, which then stand in for their indicators
+    embedding: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    spans: np.ndarray = field(default_factory=lambda: np.empty((2, 0)))  # the ends of those features' ranges
 
     @classmethod
     def learn(cls, schema: Schema, episodes: Episodes, remembers: bool = True) -> "History":
@@ -70,11 +75,11 @@ class History:
         kept[:, [WAIT, SEEN]] = gappy[:, None]
         kept[-1, [LAG, CHANGE]] = False
         kept[:, 1:] &= horizon > 1 and remembers
-        return cls(
+        history = cls(
             Scaling.learn(contexts, tails, bend=False),
             bent,
             Scaling.learn(contexts[:, bent], Tails.of(contexts[:, bent], contexts[:, bent])),
-            np.flatnonzero(~episodes.eligible.all(0)),
+            np.flatnonzero(~distinct_rows(episodes.eligible).all(0)),
             scaling := Scaling.learn(measured, Tails.of_rows(episodes, measured)),
             Scaling.learn(reward, Tails.of_rows(episodes, reward), bend=False),
             kept,
@@ -84,6 +89,20 @@ class History:
             schema.ongoing,
             remembers,
             _grades(scaling(measured), episodes.case),
+        )
+        if schema.space.features is None:
+            return history
+        values = schema.space.features.values
+        history = replace(history, spans=np.quantile(values[:, :_MOST_EMBEDDED], (0, 1), 0)).embedding_of(
+            values
+        )
+        return replace(history, shares=history.shares @ history.embedding)
+
+    def embedding_of(self, features: np.ndarray) -> "History":
+        """For actions with these features (A, g)."""
+        low, high = self.spans
+        return replace(
+            self, embedding=((features[:, : len(low)] - low) / (high - low).clip(1e-300)).clip(0, 1)
         )
 
     @property
@@ -196,6 +215,7 @@ class History:
             self.series,
             self.actions,
             self.shares,
+            self.embedding,
             self.fixed,
             self.horizon**-0.5,
             out,
@@ -238,6 +258,7 @@ def _extend(
     series: np.ndarray,
     actions: np.ndarray,
     shares: np.ndarray,
+    embedding: np.ndarray,
     fixed: int,
     unit: float,
     out: np.ndarray,
@@ -268,7 +289,10 @@ def _extend(
                 if series[c, k] >= 0:
                     out[row, series[c, k]] = kept[k]
         for a in range(len(actions)):
-            taken = np.float32(shares[a] * (steps > 0) if action[row] < 0 else action[row] == a)
+            if action[row] < 0:
+                taken = np.float32(shares[a] * (steps > 0))
+            else:
+                taken = np.float32(embedding[action[row], a] if len(embedding) else action[row] == a)
             j = actions[a, 0]
             if source >= 0:
                 for k in range(4):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailorplan.data.action_features import rows_of
+
 
 @dataclass(frozen=True, eq=False)
 class Observations:
@@ -30,7 +32,7 @@ class Observations:
         return self.history
 
     def take(self, rows: slice | np.ndarray) -> "Observations":
-        arrays: dict = {name: None if a is None else a[rows] for name, a in vars(self).items()}
+        arrays: dict = {name: None if a is None else rows_of(a, rows) for name, a in vars(self).items()}
         return Observations(**arrays)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data import rules
+from tailorplan.data.action_features import rows_of
 from tailorplan.data.clock import Clock
 from tailorplan.data.column import Column
 from tailorplan.data.encoding import Encoder
@@ -125,6 +126,11 @@ class Schema:
         return cls(space, encoder, rules.allowed_mask(space, allowed), eligibility=eligibility, **fields)
 
     @property
+    def looks_back(self) -> bool:
+        """Whether some rule on the actions reads a case's earlier rows."""
+        return bool(self.past_rules or (self.space.features and self.space.features.max_change))
+
+    @property
     def sign(self) -> int:
         """Multiplies a reward or a value into the user's units."""
         return -1 if self.cost else 1
@@ -142,6 +148,11 @@ class Schema:
             keywords |= {"state": rule.columns, "bins": {name: e for name, e in bins if e is not None}}
         if self.clock:
             keywords |= {"timed": True, "date_format": self.clock.date_format}
+        if (features := space.features) and features.encoder:
+            items = {self.names.action: labels} | features.encoder.decode(features.values)
+            keywords |= {"catalogue": items, "offered": features.offered}
+        elif features:
+            keywords |= {"continuous": True, "max_change": features.max_change}
         measured = [name for name in _categories(self.measured) if name in self.names.measurements]
         allowed = zip(space.states, self.allowed, strict=True)
         return LogSpec(
@@ -189,6 +200,7 @@ class Schema:
         """Every column that deciding may read."""
         names, roles = self.names, ("episode", "step", "state", "action", "reward")
         columns = [*self.encoder.columns, *self.measured.columns, *(name for _, name in self.eligibility)]
+        columns += filter(None, [self.space.features.offered] if self.space.features else [])
         columns += [cost for _, cost in self.action_costs if isinstance(cost, str)]
         columns += self.state_rule.columns if self.state_rule else ()
         columns += [*(getattr(names, role) for role in roles), *roles, *filter(None, [names.ended])]
@@ -198,7 +210,10 @@ class Schema:
         """Read a frame (by name), a mapping, or an array of one case or many."""
         table = as_table(contexts, self.encoder.columns)
         encoded = self.encoder.encode(table)
-        eligible = np.ones((len(table), len(self.space.actions)), bool)
+        eligible = np.broadcast_to(
+            np.ones(len(self.space.actions), bool), (len(table), len(self.space.actions))
+        )
+        eligible = eligible if self.space.features and not self.eligibility else eligible.copy()
         for action, name in self.eligibility:
             column = table.column(name, f"It says who is eligible for {self.space.actions[action]!r}.")
             eligible[:, action] &= rules.eligible_rows(column)
@@ -207,13 +222,14 @@ class Schema:
 
     def situations(self, episodes: Episodes) -> tuple[Observations, Past]:
         """A log's rows as they stood when each action was chosen."""
-        eligible, previous = episodes.eligible[episodes.case], np.arange(len(episodes.step)) - 1
+        eligible, previous = rows_of(episodes.eligible, episodes.case), np.arange(len(episodes.step)) - 1
         previous[episodes.first] = -1
         past, contexts = (
             Past(previous, episodes.action, episodes.raw_reward),
             episodes.contexts[episodes.case],
         )
         permitted = self.permitted(eligible, episodes.state, episodes.measurements, past)
+        permitted = permitted if episodes.offered is None else permitted & episodes.offered
         obs = Observations(
             contexts, eligible, episodes.state, episodes.step, permitted, episodes.measurements
         )
@@ -223,7 +239,13 @@ class Schema:
         self, eligible: np.ndarray, state: np.ndarray, measurements: np.ndarray, past: Past | None = None
     ) -> np.ndarray:
         """(m, A) the actions open at each row. Without `past`, the rules on the past are left out."""
+        features = self.space.features
+        by_row = self.row_eligibility or self.past_rules or (features and features.max_change)
+        if len(self.allowed) == 1 and len(eligible) and not (eligible.strides[0] or by_row):
+            return np.broadcast_to(eligible[0] & self.allowed[0], eligible.shape)
         permitted = eligible & self.allowed[state]
+        if features and features.max_change and past is not None:
+            permitted &= features.within_change(np.append(past.action, -1)[past.previous])
         for action, position in self.row_eligibility:
             permitted[:, action] &= measurements[:, position] >= 0.5
         if self.past_rules and past is not None:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tailorplan.data.action_features import MAX_ITEMS, ActionFeatures, Nearest
 from tailorplan.data.cells import plain
 from tailorplan.data.column import as_column
 from tailorplan.data.labels import Finder, Label, listed
@@ -35,6 +36,7 @@ class Space:
         ordered: Declares that the states, and the actions, are listed along a scale. Otherwise an order
             is learned.
         visits: What the steps are called, in order, unless they are numbered one by one.
+        features: What `read_log` made of `continuous` or `catalogue`.
 
     Examples:
         >>> Space(["ill", "well"], ["wait", "treat"], horizon=3, visits=[0, 3, 6]).shape
@@ -50,6 +52,7 @@ class Space:
     first_step: int
     ordered: bool
     visits: tuple[Label, ...] = ()
+    features: ActionFeatures | None = field(default=None, compare=False, repr=False)
 
     def __init__(
         self,
@@ -62,6 +65,7 @@ class Space:
         first_step: int = 0,
         ordered: bool = False,
         visits: Iterable[Any] = (),
+        features: ActionFeatures | None = None,
     ) -> None:
         if whole_number(horizon, "horizon", 1) > MAX_HORIZON:
             raise InputError(
@@ -75,7 +79,8 @@ class Space:
             reward_range = (float(reward_range[0]), float(reward_range[1]))
         vars(self).update(
             states=_labels(states, "states", MAX_STATES),
-            actions=_labels(actions, "actions", MAX_ACTIONS),
+            actions=_labels(actions, "actions", 2 * MAX_ITEMS if features else MAX_ACTIONS),
+            features=features,
             horizon=int(horizon),
             reward_range=reward_range,
             first_step=int(first_step),
@@ -121,7 +126,22 @@ class Space:
 
     @cached_property
     def action_finder(self) -> Finder:
-        return Finder(self.actions)
+        return (Nearest if self.has_amounts else Finder)(self.actions)
+
+    @property
+    def has_amounts(self) -> bool:
+        """Whether the actions are a grid of amounts."""
+        return self.features is not None and self.features.are_amounts
+
+    @property
+    def actions_in_words(self) -> str:
+        if self.has_amounts:
+            return f"{len(self.actions):,} amounts from {self.actions[0]:g} to {self.actions[-1]:g}"
+        return (
+            f"{len(self.actions):,} items, such as {listed(self.actions[:3])}"
+            if self.features
+            else listed(self.actions)
+        )
 
     def state_index(self, labels: Any, where: str = "`state`") -> np.ndarray:
         """Positions (n,) of one state label or many."""

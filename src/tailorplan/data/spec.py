@@ -55,6 +55,12 @@ class LogSpec:
     timed: bool = False
     date_format: str | None = None
     action: str = "action"
+    continuous: bool = False
+    action_range: Any = None
+    action_step: float | None = None
+    max_change: float | None = None
+    catalogue: Any = None
+    offered: str | None = None
     propensity: Any = ...
     reward: str | None = "reward"
     cost: str | None = None
@@ -94,7 +100,7 @@ class LogSpec:
         )  # as in TOML
         if not isinstance(self.space, Space | None):
             raise InputError(f"`space` must be a Space(states, actions, horizon), found {self.space!r}.")
-        for name in ("timed", "ongoing", "outcome_at_end"):
+        for name in ("timed", "ongoing", "continuous", "outcome_at_end"):
             if not isinstance(switch := getattr(self, name), bool | np.bool_ | None):
                 raise InputError(f"`{name}` must be True or False, found {switch!r}.")
         if self.ongoing and (self.outcome_at_end or self.is_survival):
@@ -108,6 +114,7 @@ class LogSpec:
         if self.follow_up is not None:
             vars(self)["follow_up"] = number_between(self.follow_up, "follow_up", 0, np.inf)
         self._check_outcome()
+        self._check_actions()
         vars(self).update(
             wide=wide_lists(self.wide),
             bins=mapping(self.bins, "`bins` must be {column: edges or a number of bins}"),
@@ -118,6 +125,23 @@ class LogSpec:
             ongoing=bool(self.ongoing),
             discount=discount_of(self.discount, self.ongoing),
         )
+
+    def _check_actions(self) -> None:
+        if self.continuous and self.catalogue is not None:
+            raise InputError("Give either `continuous` or `catalogue`, not both.")
+        for name in ("action_range", "action_step", "max_change"):
+            if vars(self)[name] is not None and not self.continuous:
+                raise InputError(f"`{name}` is for an amount. Pass continuous=True (--continuous) too.")
+        for name in ("action_step", "max_change"):
+            if vars(self)[name] is not None:
+                vars(self)[name] = number_between(vars(self)[name], name, 0, np.inf)
+        if (given := self.action_range) is not None:
+            ends = tuple(map(as_float, given)) if np.iterable(given) else ()
+            if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
+                raise InputError(f"`action_range` must be a finite (lowest, highest), found {given!r}.")
+            vars(self)["action_range"] = ends
+        if self.offered and self.catalogue is None:
+            raise InputError("`offered` lists each row's items. Give their `catalogue` (--catalogue) too.")
 
     def _check_outcome(self) -> None:
         for name in _CODES:
@@ -178,7 +202,7 @@ class LogSpec:
     def keywords(self) -> dict[str, Any]:
         """Those of `read_log` that build this spec, without the ones at their defaults."""
         usual = vars(LogSpec(...))
-        return {name: value for name, value in vars(self).items() if value != usual[name]}
+        return {n: v for n, v in vars(self).items() if (v is not None if usual[n] is None else v != usual[n])}
 
 
 def _days(given: Any) -> float:

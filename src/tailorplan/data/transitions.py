@@ -237,7 +237,7 @@ class Transitions:
     @property
     def has_only_states(self) -> bool:
         """Whether the state and the context may tell all: nothing is measured, and no rule reads the past."""
-        return not (self.schema.measured.width or self.schema.past_rules)
+        return not (self.schema.measured.width or self.schema.past_rules or self.schema.space.features)
 
     def at_next_row(self, column: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """`column` (m, any) at the next row of each of `rows`; 0 where there is none."""

@@ -17,6 +17,8 @@ from tailorplan.learners.action_values import ActionValues
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _CASES, _ROWS = 4_000, 20_000  # of the training log that are described
 _STATES = 50  # more are grouped into so many bins of consecutive states
+_BINS = 8  # of consecutive amounts or items
+_VALUES = 20_000_000  # rows times actions
 _STEPS = 12  # whose gaps are counted apart; later ones count with the last
 _FEATURES, _ACTIONS = 32, 8  # whose products with the residuals are kept
 
@@ -37,6 +39,7 @@ class Sample:
         cls, schema: Schema, learned: ActionValues, episodes: Episodes, cases: int, rows: int
     ) -> "Sample":
         """A random sample of at most so many cases, with about so many rows at most."""
+        rows = min(rows, _VALUES // len(schema.space.actions))
         order = np.random.default_rng(0).permutation(len(episodes))[:cases]
         episodes = episodes.take(order[: np.searchsorted(episodes.lengths[order].cumsum(), rows) + 1])
         obs = learned.situate(*schema.situations(episodes))
@@ -56,6 +59,17 @@ class Sample:
     def chosen(self) -> np.ndarray:
         """(m,) the policy's actions."""
         return self.learned.choose(self.obs).actions
+
+    @cached_property
+    def bins(self) -> np.ndarray:
+        """(A,) where each action is counted: a label alone, and an amount or an item with its neighbours."""
+        actions = np.arange(len(self.schema.space.actions))
+        return actions * min(_BINS, len(actions)) // len(actions) if self.schema.space.features else actions
+
+    def named(self, bin_: int | np.integer) -> str:
+        """The actions of one of the `bins`."""
+        first, last = (self.schema.space.actions[a] for a in np.flatnonzero(self.bins == bin_)[[0, -1]])
+        return repr(first) if first == last else f"{first!r} to {last!r}"
 
     @cached_property
     def forecast(self) -> tuple[np.ndarray, np.ndarray]:
@@ -111,8 +125,8 @@ class DriftReference:
         ended = not episodes.censored.any() and bool((episodes.lengths < schema.space.horizon).any())
         rows = Sample.of_log(schema, learned, episodes, _CASES, _ROWS)
         assert rows.episodes is not None
-        counts = np.zeros((1 if schema.ongoing else rows.obs.step.max() + 1, len(schema.space.actions)))
-        np.add.at(counts, (rows.obs.step.clip(max=len(counts) - 1), rows.episodes.action), 1)
+        counts = np.zeros((1 if schema.ongoing else rows.obs.step.max() + 1, rows.bins[-1] + 1))
+        np.add.at(counts, (rows.obs.step.clip(max=len(counts) - 1), rows.bins[rows.episodes.action]), 1)
         residuals, lead = rows.forecast
         bounds = np.nan_to_num(Tails.of_rows(rows.episodes, residuals[:, None]).range()[:, 0])
         spread = float(np.nanstd(np.append(residuals.clip(*bounds) + lead, 0))) or 1.0
@@ -122,18 +136,18 @@ class DriftReference:
 
     def describe(self, rows: Sample) -> dict[str, np.ndarray]:
         """The `Sample.moments` of each family of statistics. `taken` and `outcomes` need a log."""
-        n_states, n_actions = rows.schema.space.shape[1:]
+        n_states, by_bin = len(rows.schema.space.states), np.eye(rows.bins[-1] + 1)[rows.bins]
         runs = min(n_states, _STATES)
         found = {
             "columns": self._columns(rows),
             "states": rows.moments(np.eye(runs)[rows.obs.state * runs // n_states], rows.opening),
-            "chosen": rows.moments(np.eye(n_actions)[rows.chosen], rows.opening),
+            "chosen": rows.moments(by_bin[rows.chosen], rows.opening),
         }
         if rows.schema.measured.width and len(self.shares) > 1:
             found["gaps"] = self._gaps(rows)
         if rows.episodes is not None:
-            found["taken"] = rows.moments(np.eye(n_actions)[rows.episodes.action] - self.usual(rows))
-            found["outcomes"] = self._outcomes(rows, rows.episodes.action)
+            found["taken"] = rows.moments(by_bin[rows.episodes.action] - self.usual(rows))
+            found["outcomes"] = self._outcomes(rows, rows.bins[rows.episodes.action])
         return found
 
     def usual(self, rows: Sample) -> np.ndarray:
@@ -147,7 +161,8 @@ class DriftReference:
 
     def check_saved(self, schema: Schema) -> None:
         width = len(schema.encoder.sources) + schema.measured.width
-        if (len(self.edges), self.shares.shape[1]) != (width, len(schema.space.actions)):
+        bins = min(len(schema.space.actions), _BINS if schema.space.features else np.inf)
+        if (len(self.edges), self.shares.shape[1]) != (width, bins):
             raise ValueError("its baseline does not match its columns and actions")
 
     def _below(self, rows: Sample, j: int) -> np.ndarray:
@@ -172,7 +187,9 @@ class DriftReference:
         measured = rows.schema.measured
         for name, steps in measured.unmeasured:
             gaps[np.isin(rows.obs.step, steps), measured.places[name]] = np.nan
-        before = np.full(len(gaps), -1) if rows.episodes is None else np.roll(rows.episodes.action, 1)
+        before = (
+            np.full(len(gaps), -1) if rows.episodes is None else np.roll(rows.bins[rows.episodes.action], 1)
+        )
         found = np.zeros((3, last, 1 + len(self.commonest), measured.width))
         for step in range(last):
             at = rows.obs.step.clip(max=last) == step + 1

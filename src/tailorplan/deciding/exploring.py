@@ -14,7 +14,7 @@ from tailorplan.errors import InputError, as_float, whole_number
 from tailorplan.learners.action_values import ActionValues
 
 _RULED_OUT = 6.0  # standard deviations behind the leader
-_CASES_AT_ONCE = 20_000
+_CASES_AT_ONCE, _VALUES_AT_ONCE = 20_000, 1_000_000
 
 
 def explore(
@@ -73,8 +73,9 @@ def check_cap(cap: float) -> None:
 
 def _by_block(work: Callable[[Observations], np.ndarray], obs: Observations) -> np.ndarray:
     found = np.empty(obs.permitted.shape)
-    for first in range(0, len(obs), _CASES_AT_ONCE):
-        block = slice(first, first + _CASES_AT_ONCE)
+    size = min(_CASES_AT_ONCE, _VALUES_AT_ONCE // obs.permitted.shape[-1] + 1)
+    for first in range(0, len(obs), size):
+        block = slice(first, first + size)
         found[block] = work(obs.take(block))
     return found
 

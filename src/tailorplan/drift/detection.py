@@ -176,7 +176,7 @@ def _later_gaps(
     evidence = _t_ratio(old, new, -np.inf, fair - old[0] + np.minimum(fair, (1 - fair) / 2) + _SHARE)
     for step, i, j in sorted(np.argwhere(evidence > 1).tolist(), key=lambda at: evidence[*at]):
         name, space = measured.columns[measured.sources[j]], seen.schema.space
-        after = f" after {space.actions[baseline.commonest[i - 1]]!r}" if i else ""
+        after = f" after {seen.named(baseline.commonest[i - 1])}" if i else ""
         where = f"At step {space.step_labels(np.array([step + 1]))[0]}{after}"
         yield (
             name,
@@ -220,25 +220,26 @@ def _chance_if_rare(training: Training, count: int, among: int, rarities: int = 
 def _chosen(baseline: DriftReference, seen: Sample, found: dict[str, np.ndarray]) -> Iterator[str]:
     old, new = baseline.moments["chosen"], found["chosen"]
     for a in np.flatnonzero(np.abs(_t_ratio(old, new, -_SHARE, _SHARE)) > 1):
-        yield f"The policy chooses {seen.schema.space.actions[a]!r} in {_now_and_then(new[0, a], old[0, a])}."
+        yield f"The policy chooses {seen.named(a)} in {_now_and_then(new[0, a], old[0, a])}."
 
 
 def _taken(baseline: DriftReference, seen: Sample, found: dict[str, np.ndarray]) -> Iterator[str]:
     """The logged mix may move toward the policy's as far as the log follows it, and toward uniform."""
     if (episodes := seen.episodes) is None:
         return
-    usual, permitted = baseline.usual(seen), seen.obs.permitted
-    by_chance = usual[np.arange(len(usual)), seen.chosen].mean()
-    adherence = np.clip((np.mean(episodes.action == seen.chosen) - by_chance) / (1 - by_chance + 1e-9), 0, 1)
+    usual, chosen, taken = baseline.usual(seen), seen.bins[seen.chosen], seen.bins[episodes.action]
+    permitted = np.add.reduceat(seen.obs.permitted, np.unique(seen.bins, return_index=True)[1], 1, int)
+    by_chance = usual[np.arange(len(usual)), chosen].mean()
+    adherence = np.clip((np.mean(taken == chosen) - by_chance) / (1 - by_chance + 1e-9), 0, 1)
     starts = [usual.mean(0)]
     if not np.isnan(episodes.propensity).any():
         starts.append((permitted / permitted.sum(1, keepdims=True)).mean(0))
-    target = np.bincount(seen.chosen, minlength=usual.shape[1]) / len(usual)
+    target = np.bincount(chosen, minlength=usual.shape[1]) / len(usual)
     fair = np.vstack([starts, starts + adherence * (target - starts)]) - starts[0]
     evidence = _t_ratio(baseline.moments["taken"], found["taken"], fair.min(0) - _SHARE, fair.max(0) + _SHARE)
     for a in np.flatnonzero(np.abs(evidence) > 1):
-        shares = _now_and_then(np.mean(episodes.action == a), starts[0][a])
-        yield f"{seen.schema.space.actions[a]!r} was given in {shares}, and not for following the policy."
+        shares = _now_and_then(np.mean(taken == a), starts[0][a])
+        yield f"{seen.named(a)} was given in {shares}, and not for following the policy."
 
 
 def _outcomes(baseline: DriftReference, seen: Sample, new: np.ndarray) -> Iterator[str]:
@@ -258,7 +259,7 @@ def _outcomes(baseline: DriftReference, seen: Sample, new: np.ndarray) -> Iterat
     evidence = _t_ratio(old, new, -_RESIDUAL, _RESIDUAL)
     i, j = np.unravel_index(np.abs(evidence).argmax(), evidence.shape)
     if abs(evidence[i, j]) > 1:
-        after = f" after {seen.schema.space.actions[baseline.commonest[i - 1]]!r}" if i else ""
+        after = f" after {seen.named(baseline.commonest[i - 1])}" if i else ""
         how = "better" if evidence[i, j] > 0 else "worse"
         if j:
             where = f"where {feature_columns(seen.schema)[j - 1]!r} is high than where it is low"

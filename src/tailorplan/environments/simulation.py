@@ -38,6 +38,7 @@ class Simulation:
         belief: `belief(cases)` gives a few numbers (n, f) that sum up each case's rows so far.
         drop_out: `drop_out(cases)` gives each case's probability of being lost to the log before its
             next row.
+        reading: The keywords of `read_log` that make its actions amounts or a catalogue's items.
 
     Examples:
         >>> import tailorplan as tp
@@ -58,6 +59,7 @@ class Simulation:
     behaviour: Callable[[Columns, int], np.ndarray] = field(repr=False)
     belief: Callable[[Columns], np.ndarray] = field(repr=False)
     drop_out: Callable[[Columns], Any] = field(default=lambda cases: 0.0, repr=False)
+    reading: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def table(self, episodes: int, seed: int = 0) -> Columns:
         """Past practice as {column: values}, with a row for each case and step.
@@ -80,9 +82,8 @@ class Simulation:
         """The `table` of so many episodes, as `read_log` reads it."""
         from tailorplan.ingest.reading import read_log
 
-        return read_log(
-            self.table(episodes, seed), self.context, measurements=self.measurements, short_episodes="ended"
-        )
+        table, measured = self.table(episodes, seed), self.measurements or None
+        return read_log(table, self.context, measurements=measured, short_episodes="ended", **self.reading)
 
     def batched(self) -> "_Cases":
         """The problem as a batched environment, in which nobody drops out."""

@@ -13,6 +13,7 @@ from tailorplan.data.transitions import Transitions
 from tailorplan.deciding.capacity import Resource
 from tailorplan.errors import InputError, whole_number
 from tailorplan.evaluation.canonical import Canonical
+from tailorplan.evaluation.nuisances.featured_q import FeaturedQ
 from tailorplan.evaluation.nuisances.fitted_q_evaluation import FittedQ
 from tailorplan.evaluation.nuisances.tabular import TabularEstimates, read_fold
 from tailorplan.evaluation.targets.policies import policy_target
@@ -20,6 +21,7 @@ from tailorplan.evaluation.targets.target import ByState, Target
 from tailorplan.ingest.log import Log
 from tailorplan.learners.tabular.fitting import fit_model, split_oracle
 from tailorplan.off_policy.behaviour import FOLDS, Behaviour, MarkovBehaviour
+from tailorplan.off_policy.featured_behaviour import AmountBehaviour, FeaturedBehaviour, ItemBehaviour
 from tailorplan.policy import Policy
 from tailorplan.regression.estimator import is_classifier
 from tailorplan.regression.folds import group_kfold
@@ -55,7 +57,13 @@ class CrossFitting:
             )
         folds = min(whole_number(folds, "folds", 2), count)
         splits = [group_kfold(rows.unit, folds, rng) for _ in range(whole_number(repeats, "repeats", 1))]
-        behaviour = Behaviour(rows, group_kfold(rows.unit, min(folds, FOLDS), rng), seed, classifier)
+        space = log.schema.space
+        kind = AmountBehaviour if space.has_amounts else ItemBehaviour if space.features else Behaviour
+        if space.features and not (oracle is None and classifier is None):
+            raise InputError(
+                "`oracle` and `propensity` are for actions that are plain labels. Leave them out."
+            )
+        behaviour = kind(rows, group_kfold(rows.unit, min(folds, FOLDS), rng), seed, classifier)
         return cls(canonical, behaviour, splits, oracle, checked_jobs(n_jobs))
 
     @property
@@ -72,6 +80,8 @@ class CrossFitting:
 
     @cached_property
     def by_history(self) -> FittedQ:
+        if isinstance(self.behaviour, FeaturedBehaviour):
+            return FeaturedQ(self.behaviour, self.rows.known)
         return FittedQ(self.behaviour, self.rows.known, self._regressor)
 
     def tabulate(self, targets: Sequence[Target]) -> list[list[TabularEstimates] | None]:

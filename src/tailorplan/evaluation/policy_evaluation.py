@@ -77,8 +77,9 @@ class PolicyEvaluation:
             return score(
                 [Scorer(self.cross_fitting.behaviour, each.context_free) for each in self._tabular], True
             )
-        penalised = map(self._fitted.context_free, self.cross_fitting.splits)
-        targets = [self._within_limits(Target(each.argmax(1), True, priorities=each)) for each in penalised]
+        targets = [
+            self._within_limits(self._fitted.context_free(split)) for split in self.cross_fitting.splits
+        ]
         return score(self._scorers(self._fitted, targets), True)
 
     @property

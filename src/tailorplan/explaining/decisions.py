@@ -27,7 +27,7 @@ class Explanation(Displayed):
         states: (n,) labels.
         steps: (n,) labels.
         actions: (n,) labels, as `act` gives them.
-        runner_up: (n,) the next best action, or None where there is no other to choose.
+        runner_up: (n,) the next best action, or None where there is no other. For an amount, practice's.
         values: (n, A) as `action_values` gives them.
         now: (n, A) the part of each value that is expected at this step.
         later: (n, A) and after it.
@@ -87,8 +87,9 @@ class Explanation(Displayed):
         space, cases = self.schema.space, np.arange(len(self))
         chosen, measure = (cases, space.action_finder(self.actions)), "cost" if self.schema.cost else "reward"
         values = np.where(np.isfinite(self.values), self.values, np.nan)
+        each = () if space.features else enumerate(space.actions)
         return {
-            **{f"value_{action}": values[:, a] for a, action in enumerate(space.actions)},
+            **({f"value_{action}": values[:, a] for a, action in each} or {"action_value": values[chosen]}),
             "runner_up": self.runner_up,
             "action_margin": self.margin,
             "action_margin_sd": self.margin_sd,
@@ -129,16 +130,18 @@ class Explanation(Displayed):
             said.append(f"The case lies outside the training range in {outside}.")
         if self.flags[case] and not self.flags[case].startswith("outside"):
             said.append(f"It is flagged: {self.flags[case]}.")
+        space = self.schema.space
+        pair = space.action_finder([self.actions[case], self.runner_up[case]])
         rows = [
             (
-                str(action),
+                str(space.actions[a]),
                 *(
                     number(x[case, a]) if np.isfinite(x[case, a]) else "-"
                     for x in (self.values, self.now, self.later)
                 ),
                 *(f"{x[case, a]:,}" for x in (self.rows, self.rows_at_step)),
             )
-            for a, action in enumerate(self.schema.space.actions)
+            for a in (pair[pair >= 0] if space.features else range(len(space.actions)))
         ]
         header = ("Action", "Cost" if self.schema.cost else "Value", "Now", "Later", "Rows", "At this step")
         return [" ".join(said), Table(header, rows)]
@@ -154,6 +157,8 @@ def explain(learned: ActionValues, training: Training | None, read: Asked, flags
     chosen, values = learned.choose(obs).actions, learned.values(obs)
     values[asked.idle] = np.nan
     others = np.where(np.arange(values.shape[1]) == chosen[:, None], -np.inf, values)
+    if (rival := learned.usual(obs)).max(initial=-1) >= 0:  # an amount's neighbour would say nothing
+        others[(np.arange(values.shape[1]) != rival[:, None]) & (rival != chosen)[:, None]] = -np.inf
     second, contested = others.argmax(1), np.isfinite(others).any(1)
 
     def margin(of: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from tailorplan.learners.action_values import ActionValues, masked
 
 _HELD_OUT = 4  # one case in so many
 _TRIALS = 60  # for up to eight leaves; a larger tree gets fewer, since each takes longer
-_MOST_LEAVES = 100
+_MOST_LEAVES, _MOST_ITEMS = 100, 2_500
 _DEPARTURE, _MOST_DEPARTURES = 0.6, 6  # a logged row's weight falls so for each earlier action of another's
 _NUDGE = 0.02  # of a typical gap between actions: it is plainer to name an action that is open
 
@@ -71,6 +71,11 @@ def approximate(
     log: shows what follows an action, where the action values do not. Without it, the loss is then NaN.
     """
     leaves = min(whole_number(leaves, "leaves", 2), _MOST_LEAVES)
+    if schema.space.features and len(schema.space.actions) > _MOST_ITEMS:
+        raise InputError(
+            f"A tree chooses among at most {_MOST_ITEMS:,} items; found {len(schema.space.actions):,}. Give "
+            f"the policy a shorter list with `with_catalogue`, and `approximate` some cases."
+        )
     rng, firsts = np.random.default_rng(0), np.flatnonzero(past.previous < 0)
     held, seen = (firsts[part] for part in _split(firsts if ids is None else ids, rng))
     obs = learned.situate(obs, past)
@@ -94,7 +99,7 @@ def approximate(
         if lasts:
             samples.append(sample(seen, _grown(schema, learned, samples, leaves, 0)))
         branches = _grown(schema, learned, samples, leaves, _TRIALS * 8 // max(leaves, 8))
-        if simulated or not lasts:
+        if simulated or not lasts or schema.space.features:
             loss = _advantages(learned, branches, sample(held, branches))
         else:
             loss = np.nan if log is None else _simulated_loss(schema, learned, branches, obs.take(held), log)

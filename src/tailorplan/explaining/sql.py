@@ -44,6 +44,10 @@ def expression(schema: Schema, branches: Branches, alone: bool = False) -> str:
             "This tree keeps to action masks that were learned from a simulator, which SQL cannot express. "
             "Use its `act` or `decide`."
         )
+    if (features := schema.space.features) and (features.max_change or features.offered):
+        raise InputError(
+            "SQL cannot keep to this tree's `max_change` or `offered`. Use its `act` or `decide`."
+        )
     if not schema.wide:
         return _Decision(LongRow(schema, alone), branches).action("")
     listed = len(by_step(schema.wide, schema.names.action))

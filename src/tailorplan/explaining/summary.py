@@ -15,7 +15,7 @@ def policy_sheet(schema: Schema, report: Displayed | None) -> Sheet:
         ("Steps", "no last one" if schema.ongoing else f"{first} to {last}"),
         ("States", listed(space.states, 8)),
         ("Terminal", listed(space.terminal, 8) or "none"),
-        ("Actions", listed(space.actions, 8)),
+        ("Actions", space.actions_in_words if space.features else listed(space.actions, 8)),
         ("Context", listed(schema.encoder.columns, 8) or "none"),
     ]
     rows += [("Measurements", listed(schema.measured.columns, 8))] * bool(schema.measured.columns)

@@ -14,6 +14,7 @@ from tailorplan.fitting.pricing import with_prices
 from tailorplan.ingest.log import Log, check_log
 from tailorplan.learners.action_values import ActionValues
 from tailorplan.learners.choice import fit_values
+from tailorplan.learners.featured.featured_fit import fit_featured
 from tailorplan.off_policy.completion import Completion
 from tailorplan.policy import Policy
 
@@ -70,6 +71,10 @@ def fit(
 
     def fitted(schema: Schema, episodes: Episodes, cautious: bool = True) -> tuple[ActionValues, Any]:
         schema, episodes = _for_learning(schema, episodes, seed)
+        if schema.space.features:
+            return fit_featured(
+                schema, episodes, seed, cautious, oracle=oracle, dynamics=dynamics, learner=learner
+            )
         return fit_values(
             schema, episodes, oracle, seed, dynamics=dynamics, learner=learner, cautious=cautious
         )

@@ -4,12 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tailorplan.data.action_features import ActionFeatures, Nearest
 from tailorplan.data.column import Column
 from tailorplan.data.episodes import ENDED
 from tailorplan.data.labels import Label
 from tailorplan.data.space import MAX_ACTIONS, Space
+from tailorplan.data.spec import LogSpec
 from tailorplan.data.table import Table
 from tailorplan.errors import InputError
+from tailorplan.ingest.action_spaces import amount_space, amounts_in, catalogue_space, item_positions
 from tailorplan.ingest.endings import Stops, settle, terminal_states
 from tailorplan.ingest.outcomes import Outcomes
 from tailorplan.ingest.states import States
@@ -26,6 +29,7 @@ class Steps:
     lengths: np.ndarray  # (n,)
     censored: np.ndarray  # (n,)
     action: np.ndarray  # (m,)
+    amount: np.ndarray | None  # (m,)
     next_state: np.ndarray  # (m,)
     propensity: np.ndarray  # (m,)
 
@@ -52,21 +56,25 @@ def read_steps(table: Table, courses: Outcomes, states: States, timing: Timing, 
     stops = Stops(states.reached[last], (acted < horizon) | spec.ongoing, np.where(courses.unpaid, 1, said))
     starts = np.unique(states.here[order.first])
     start = states.labels[starts[0]] if len(starts) == 1 else None
+    labels, features = _labels_and_features(actions, roles.action, spec)
     if space is None:
         seen = np.bincount(states.here[acting], minlength=len(states.labels)) > 0
         terminal = terminal_states(stops, seen, len(order.rows) - len(last), short_episodes)
         space = Space(
             states.labels,
-            _action_labels(actions),
+            labels,
             horizon,
             [states.labels[state] for state in np.flatnonzero(terminal)],
             start=start,
             first_step=timing.first_step or 0,
             ordered=states.is_scale,
             visits=timing.visits,
+            features=features,
         )
     else:
-        space = _fitted(replace(space, horizon=horizon), start, timing, table, courses)
+        space = _fitted(
+            replace(space, horizon=horizon, actions=labels, features=features), start, timing, table, courses
+        )
         advice = "Remove the rows that follow an episode's end, or take the state out of `terminal`."
         states.column.take(acting).require(
             ~space.is_terminal[states.here[acting]], "a state to act in", advice
@@ -76,14 +84,22 @@ def read_steps(table: Table, courses: Outcomes, states: States, timing: Timing, 
     next_state = states.reached.copy()
     episode = Column.of(order.ids, lambda case: table.place(roles.episode, order.rows[last[case]]))
     next_state[last], censored = settle(stops, space.is_terminal, short_episodes, episode)
+    amount = amounts_in(actions) if space.has_amounts else None
+    if amount is not None:
+        positions = Nearest(labels).positions(amount)
+    else:
+        positions = (
+            item_positions(actions, space) if features else actions.positions(space.action_finder, "action")
+        )
     return Steps(
         space,
         acting,
         acted,
         censored | np.isnan(courses.reward[last]),
-        actions.positions(space.action_finder, "action"),
+        positions,
+        amount,
         next_state[acting],
-        _propensities(table, roles.propensity, order.rows[acting]),
+        _propensities(table, None if space.has_amounts else roles.propensity, order.rows[acting]),
     )
 
 
@@ -128,11 +144,21 @@ def _censoring(courses: Outcomes, timing: Timing, states: States) -> np.ndarray:
     return np.where(present & (np.isnan(said) | (not marks_tell)), 1, said)
 
 
-def _action_labels(column: Column) -> tuple[Label, ...]:
-    advice = "Group similar actions, or cut a dose or a price into a few levels."
+def _labels_and_features(
+    column: Column, name: str, spec: LogSpec
+) -> tuple[tuple[Label, ...], ActionFeatures | None]:
+    """A catalogue's, or else a declared space's, or else those of the logged actions."""
+    if spec.catalogue is not None:
+        items, features = catalogue_space(spec.catalogue, name)
+        return items, replace(features, offered=spec.offered)
+    if spec.space is not None and (spec.space.has_amounts or not spec.continuous):
+        return spec.space.actions, spec.space.features
+    if spec.continuous:
+        return amount_space(column, spec)
+    advice = "For a dose or a price, pass continuous=True (--continuous). For items, give their `catalogue`."
     labels, codes = column.labels("actions", MAX_ACTIONS, advice)
     column.require(codes >= 0, "an action", "Doing nothing needs a label too, such as 'none'.")
-    return labels
+    return labels, None
 
 
 def _fitted(space: Space, start: Label | None, timing: Timing, table: Table, courses: Outcomes) -> Space:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.action_features import distinct_rows, rows_of
 from tailorplan.data.column import Column, as_column
 from tailorplan.data.labels import whole
 from tailorplan.data.masks import narrowed
@@ -16,6 +17,7 @@ from tailorplan.data.rules import eligible_rows
 from tailorplan.data.schema import Cases, Schema
 from tailorplan.data.table import ArrayTable, Table, as_table
 from tailorplan.errors import InputError
+from tailorplan.ingest.action_spaces import offered_items
 from tailorplan.ingest.case_states import UNFLAGGED, acting_states, states_in, with_argument
 from tailorplan.ingest.covariates import elapsed
 from tailorplan.ingest.histories import Links
@@ -48,7 +50,7 @@ class Asked:
         past = Past(np.full(len(rows), -1), self.past.action[rows], self.past.reward[rows])
         cases = Cases(
             cases.contexts[rows],
-            cases.eligible[rows],
+            rows_of(cases.eligible, rows),
             cases.novel[rows],
             cases.filled[rows],
             Rows(cases.table, rows),
@@ -158,16 +160,18 @@ def read_cases(
     rows = slice(None) if one_each else case
     states, idle = acting_states(links, states, case)
     idle |= links.leading[rows]
-    looks_back = history or bool(schema.past_rules)
+    looks_back = history or schema.looks_back
     past = links.past() if looks_back and one_each else Past.unknown(len(case))
     measurements, blank, novel = _measurements(links, measuring, steps, idle, history)
-    eligible = cases.eligible[rows]
+    eligible = rows_of(cases.eligible, rows)
     permitted = schema.permitted(eligible, states, measurements, past)
-    permitted[idle] = True
+    if (offered := offered_items(table, schema.space)) is not None:
+        permitted = permitted & offered
+    permitted = permitted | idle[:, None] if idle.any() else permitted
     obs = narrowed(
         schema.masks, Observations(cases.contexts[rows], eligible, states, steps, permitted, measurements)
     )
-    if not (possible := obs.permitted.any(1)).all():
+    if not (possible := distinct_rows(obs.permitted).any(1)).all():
         row = possible.argmin()
         raise InputError(f"{cases.place(case[row])}: {schema.no_action(states[row])}")
     flagged = {"missing value": cases.filled, "missing measurement": blank}

@@ -15,6 +15,7 @@ from tailorplan.data.table import MappingTable, Table, matches
 from tailorplan.errors import InputError
 from tailorplan.ingest import covariates
 from tailorplan.ingest.action_costs import costs_of, declared_costs, with_quoted_costs
+from tailorplan.ingest.action_spaces import offered_items
 from tailorplan.ingest.actions import read_steps
 from tailorplan.ingest.before_start import SUFFIX, WithEarlier, leading_rows
 from tailorplan.ingest.log import Log
@@ -104,6 +105,8 @@ def convert(table: Table, spec: LogSpec) -> Log:
         final=measurements.final,
         when=None if timing.when is None else timing.when[rows],
         spell=courses.spell,
+        amount=steps.amount,
+        offered=offered_items(Rows(table, rows), steps.space),
     )
     _refuse_stuck(schema, episodes, Rows(table, rows))
     outcomes = {name: values[steps.kept] for name, values in courses.outcomes.items()}

@@ -36,6 +36,12 @@ def read_log(
     date_format: str | None = None,
     # What was done, and what came of it
     action: str = "action",
+    continuous: bool = False,
+    action_range: tuple[float, float] | None = None,
+    action_step: float | None = None,
+    max_change: float | None = None,
+    catalogue: Any = None,
+    offered: str | None = None,
     propensity: str | EllipsisType | None = ...,
     reward: str | None = "reward",
     cost: str | None = None,
@@ -79,7 +85,7 @@ def read_log(
     """Read a log with a row for each case and step, in any order, or with `wide` a row for each case.
 
     Args:
-        source: The path of a file, a pandas or polars frame, or a mapping of columns.
+        source: The path of a file, a pandas or polars frame, a mapping of columns, or a list of those.
         context: Names or globs of the features fixed at an episode's start; [] for none.
         measurements: Names or globs of numbers or categories taken before each row's action. They may
             change and have gaps.
@@ -96,6 +102,12 @@ def read_log(
         timed: The steps are only times: each case starts at its own first row, and none is missing.
         date_format: The form of the steps' dates, as for `strptime`, unless they start with the year.
         action: What was done.
+        continuous: The action is an amount, such as a dose or a price.
+        action_range: The lowest and highest amounts that a policy may give. By default the log's.
+        action_step: A policy gives only multiples of this. By default it is about a 200th of the range.
+        max_change: The most that an amount may change from one step to the next.
+        catalogue: A file or a frame with a row for each action: the action's column, and its features.
+        offered: A column that lists the items on offer at each row, as in "a|b|c".
         propensity: The logged action's probability. By default a column of this name, if any.
         reward: What the row paid.
         cost: A column to minimise, in place of `reward`.
@@ -149,6 +161,6 @@ def read_log(
     keywords = dict(locals())
     spec = LogSpec(**{field.name: keywords[field.name] for field in fields(LogSpec)})
     dialect = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "skip": skip, "sheet": sheet}
-    with opened(source, spec.columns, dialect) as table:
+    with opened(source, spec.columns, dialect, spec) as table:
         log = convert(table, spec)
     return replace(log, source=Path(source).resolve()) if isinstance(source, str | os.PathLike) else log

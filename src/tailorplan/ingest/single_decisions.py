@@ -28,7 +28,7 @@ def single_decisions(
     columns = {name: Column.of(x[rows], str).typed(x.dtype == object) for name, x in cells.items()}
     encoder, zero = Encoder.learn(columns, list(columns)), np.zeros(m, np.int64)
     single = Schema.declare(
-        Space(1, space.actions, 1),
+        Space(1, space.actions, 1, features=space.features),
         encoder,
         cost=schema.cost,
         names=replace(ColumnNames(), action=names.action, reward=names.reward),
@@ -44,6 +44,7 @@ def single_decisions(
         state=zero,
         action=episodes.action[rows],
         reward=episodes.reward[rows],
+        amount=None if episodes.amount is None else episodes.amount[rows],
         next_state=zero + UNKNOWN,
         propensity=episodes.propensity[rows],
         weight=None if episodes.weight is None else episodes.weight[episodes.case[rows]],

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tailorplan.data.action_features import Nearest
 from tailorplan.data.column import Column
 from tailorplan.data.encoding import Encoder, Feature
 from tailorplan.data.episodes import ENDED, UNKNOWN, Episodes
@@ -58,7 +59,12 @@ def translate(episodes: Episodes, own: Schema, schema: Schema) -> Episodes:
         eligible=cases.eligible,
         censored=censored,
         state=state,
-        action=actions.positions(space.action_finder, "action"),
+        action=actions.positions(space.action_finder, "action")
+        if episodes.amount is None
+        else Nearest(space.actions).positions(episodes.amount),
+        offered=None
+        if episodes.offered is None
+        else np.pad(episodes.offered, ((0, 0), (0, 1)))[:, own.space.action_finder(space.actions)],
         next_state=next_state,
         measurements=measurements,
         final=schema.measured.encode(given, episodes.lengths).features,
@@ -72,6 +78,10 @@ def case_columns(schema: Schema, episodes: Episodes) -> dict[str, np.ndarray]:
 
 
 def _refuse_other_problem(episodes: Episodes, own: Schema, schema: Schema) -> None:
+    if schema.space.has_amounts != own.space.has_amounts:
+        raise InputError(
+            "Only one of the policy and the log has amounts. Read both with `continuous`, or neither."
+        )
     if schema.cost != own.cost:
         raise InputError(
             f"The policy {'minimises a cost' if schema.cost else 'maximises a reward'}, but the log was "

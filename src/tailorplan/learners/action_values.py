@@ -11,6 +11,7 @@ import numpy as np
 from tailorplan.data.history import History
 from tailorplan.data.observations import Observations, Past
 from tailorplan.data.transitions import Transitions
+from tailorplan.errors import InputError
 
 _DRAWS = 16
 
@@ -84,6 +85,14 @@ class ActionValues(ABC):
     def favourite(self, obs: Observations) -> np.ndarray:
         """(m,) the action that logged practice clearly favours at each row, or -1."""
         return np.full(len(obs), -1)
+
+    def usual(self, obs: Observations) -> np.ndarray:
+        """(m,) practice's usual amount, where actions are amounts; else -1."""
+        return np.full(len(obs), -1)
+
+    def among(self, candidates: np.ndarray) -> "ActionValues":
+        """The same for other items, with these features (A, g)."""
+        raise InputError("This policy cannot take another catalogue. Fit one to a log of these items.")
 
     def immediate(self, obs: Observations) -> np.ndarray:
         """(m, A) the part of each value that is expected at this step; NaN if that is not modelled."""

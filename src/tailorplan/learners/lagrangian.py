@@ -90,6 +90,14 @@ class Lagrangian(ActionValues):
     def favourite(self, obs: Observations) -> np.ndarray:
         return self._flat[0].favourite(self._own(obs, 0))
 
+    def usual(self, obs: Observations) -> np.ndarray:
+        return self._flat[0].usual(self._own(obs, 0))
+
+    def among(self, candidates: np.ndarray) -> "Lagrangian":
+        return replace(
+            self, fits=tuple(tuple(fit.among(candidates) for fit in fold) for fold in self.fits), prices=None
+        )
+
     def counts(self, obs: Observations) -> tuple[np.ndarray, np.ndarray]:
         return self._flat[0].counts(self._own(obs, 0))
 

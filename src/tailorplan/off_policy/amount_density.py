@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import expit
 
 from tailorplan.data.sampling import scattered
+from tailorplan.data.tags import saveable
 from tailorplan.errors import InputError
 from tailorplan.regression.boosting import Forest, fit_forest
 from tailorplan.regression.regressor import Regression, fit_regression
@@ -23,6 +24,7 @@ _MISSING = 12.0  # the rows that the density must expect beyond a line, where th
 _NARROWEST = 1e-3  # scale, as a share of the range
 
 
+@saveable("amount-density")
 @dataclass(frozen=True, eq=False)
 class AmountDensity:
     """Rows are (m, f) finite inputs. Amounts are in their own units."""
@@ -141,6 +143,13 @@ def fit_amount_density(
     for atom in atoms:
         odds.append(fit(amount == atom, rest, logistic=True))
         rest &= amount != atom
+    unit = 10.0 ** np.floor(
+        np.log10(high - low) - 1
+    )  # rounded outwards, so that no case's own amount is kept
+    low, high = (
+        end if end in atoms else float(out(end / unit) * unit)
+        for end, out in ((low, np.floor), (high, np.ceil))
+    )
     share = (amount - low) / (high - low)
     left = share - (location := fit(share, rest)).predict(x)
     forest = fit_forest(x[rest], left[rest], relevance, seed) if rest.any() else Forest.joined([])

@@ -104,7 +104,14 @@ class Scores:
         return self._overlap(np.ones(len(self.values), bool))
 
     def _overlap(self, among: np.ndarray) -> Overlap:
-        return overlap(self.scorer.behaviour, self.weights, self.scorer.suspect, self.scorer.floored, among)
+        log, mixture = self.scorer.behaviour.rows, self.scorer.nuisances.mixture
+        found = overlap(self.scorer.behaviour, self.weights, self.scorer.suspect, self.scorer.floored, among)
+        if mixture is None or mixture.unseen is None:
+            return found
+        weight = self.weights.prior * among[log.episodes.case]
+        whole = weight.sum() if log.schema.ongoing else log.case_weight @ among
+        beyond = np.bincount(log.stage, weight * mixture.unseen, len(log.stages)) / whole
+        return replace(found, violated=np.maximum(found.violated, beyond))
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,10 +178,6 @@ class Scorer:
         discounts, sampled = log.schema.discount**log.stage, log.weight
         influence = weights.implied * discounts
         starts = (self.nuisances.value + correction)[episodes.first]
-        if (natural := self.nuisances.natural) is not None:
-            starts = starts + np.add.reduceat(
-                (weights.prior * discounts / sampled)[:, None] * natural, episodes.first
-            )
         advantages, found = self.nuisances.value - self.nuisances.expected, []
         columns = starts, self.nuisances.outcome, residual, self.td_residual, advantages
         for noise, start, paid, left, raw, advantage in zip(
@@ -260,9 +263,20 @@ class Scorer:
     def _summaries(self) -> np.ndarray:
         """(m, any). The sum of earlier residuals is a proxy for a case's unmodelled effect."""
         log, nuisances = self.behaviour.rows, self.nuisances
-        columns = [nuisances.value[:, 0], nuisances.summaries]
+        columns = [
+            nuisances.value[:, 0] if nuisances.prior_value is None else nuisances.prior_value,
+            nuisances.summaries,
+        ]
         if not log.schema.ongoing:
-            columns.append(log.episodes.before(self.td_residual[:, 0]))
+            known = self.td_residual[:, 0]
+            if nuisances.prior_value is not None:  # nor may the last residual know of this row's action
+                known = (
+                    known
+                    - log.schema.discount
+                    * log.at_next_row(nuisances.value - nuisances.prior_value[:, None])[:, 0]
+                    / self.behaviour.stay
+                )
+            columns.append(log.episodes.before(known))
         return np.column_stack(columns).astype(np.float32)
 
     def _basis(self, rows: np.ndarray) -> Basis:

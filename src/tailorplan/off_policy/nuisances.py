@@ -16,6 +16,10 @@ class Mixture:
     ratio: np.ndarray  # (m,) the logged action's probability or density, over that under practice
     suspect: np.ndarray  # (m,) bool: it favours actions that practice seldom or never takes there
     natural: np.ndarray | None = None  # (m,) what a shift makes of the logged action
+    logged: np.ndarray | None = (
+        None  # (m,) what the logged amounts count as, where they are judged by windows
+    )
+    unseen: np.ndarray | None = None  # (m,) the share of it that lies beyond all logged actions
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,5 +35,5 @@ class Nuisances:
     summaries: np.ndarray  # (m, any) predictions that the weights should balance,
     features: Features | None  # as they should these; None for the context alone
     mixture: Mixture | None = None  # in place of `action`
-    # (m, J) Q(row, the mixture's `natural`) less V(row): a shift's correction for the model of practice
-    natural: np.ndarray | None = None
+    # (m,) V(row) before the logged action is known, which a shift's own `value` depends on
+    prior_value: np.ndarray | None = None

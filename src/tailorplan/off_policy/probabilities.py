@@ -150,7 +150,7 @@ class Choices:
         """(m, K) out-of-fold `probabilities`, made to agree with how often each option was chosen."""
         probabilities = probabilities.copy()
         for k, rows in enumerate(self.open.T):
-            probabilities[rows, k] = _calibrated(probabilities[rows, k], self.made[rows] == k)
+            probabilities[rows, k] = calibrated(probabilities[rows, k], self.made[rows] == k)
         return among_open(probabilities, self.open)
 
 
@@ -170,7 +170,7 @@ def _log_odds(shares: np.ndarray) -> np.ndarray:
     return np.log(shares / (1 - shares))
 
 
-def _calibrated(predicted: np.ndarray, happened: np.ndarray) -> np.ndarray:
+def calibrated(predicted: np.ndarray, happened: np.ndarray) -> np.ndarray:
     """Isotonic calibration. It undoes a model's shrinkage toward the mean, and sharpens a threshold."""
     from scipy.optimize import isotonic_regression
 

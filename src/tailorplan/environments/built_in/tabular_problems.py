@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 
 from tailorplan.data.labels import listed
 from tailorplan.data.space import Space
+from tailorplan.environments.built_in.featured_problems import bookshop, thyroid
 from tailorplan.environments.built_in.measured_problems import fermenter, wound
 from tailorplan.environments.known_problem import Problem
 from tailorplan.environments.programme import Programme
@@ -22,13 +23,13 @@ def problem(name: str, seed: int = 0) -> Any:
 
     Args:
         name: "tutoring", "maintenance", "irrigation", "collections" or "migraine", which have discrete
-            states; "wound" or "fermenter", which have measurements; or "saplings", which has no horizon
-            and limited actions.
+            states; "wound" or "fermenter", which have measurements; "thyroid", whose action is a dose;
+            "bookshop", which has a catalogue; or "saplings", which has no horizon and limited actions.
         seed: Varies the problem's coefficients.
 
     Returns:
-        A `Problem`, a `Simulation` or a `Programme`, for those three kinds. Each has `log` to draw past
-        cases, and `value` and `regret` to score a policy.
+        A `Problem` for discrete states, a `Programme` for "saplings", and otherwise a `Simulation`. Each has
+        `log` to draw past cases, and `value` and `regret` to score a policy.
 
     Examples:
         >>> import tailorplan as tp
@@ -264,4 +265,6 @@ BUILT_IN: dict[str, Callable[[int], Problem | Simulation | Programme]] = {
     "wound": wound,
     "fermenter": fermenter,
     "saplings": saplings,
+    "thyroid": thyroid,
+    "bookshop": bookshop,
 }

@@ -97,18 +97,20 @@ class FittedQ:
         if target is None:
             taken = chosen = self._under_practice
         else:
-            taken = inputs(self._logged)
+            taken = inputs(self._logged if mixture is None or mixture.logged is None else mixture.logged)
             chosen = inputs(target.action) if mixture is None else _averaged(inputs, mixture)
-        shifted = None if mixture is None or mixture.natural is None else inputs(mixture.natural)
-        value, expected, ahead, natural = np.zeros((4, *outcome.shape))
+        before = chosen
+        if mixture is not None and mixture.natural is not None:
+            chosen = inputs(mixture.natural)
+        value, expected, ahead, prior = np.zeros((4, *outcome.shape))
         for rows in filter(len, reversed(self.behaviour.rows.stages)):
             stage = _Stage(self, rows, fold, taken[rows])
             ahead[rows] = stage.ahead(value, outcome)
             fits = stage.fit(outcome, value, ahead, chosen[rows])
             expected[rows], value[rows] = (stage.predict(fits, each[rows]) for each in (taken, chosen))
-            natural[rows] = 0 if shifted is None else stage.predict(fits, shifted[rows]) - value[rows]
+            prior[rows] = 0 if before is chosen else stage.predict(fits, before[rows])
         action = None if target is None or mixture else target.action
-        summaries = chosen[:, : chosen.shape[1] - len(self._named) * (target is not None)]
+        summaries = before[:, : before.shape[1] - len(self._named) * (target is not None)]
         return Nuisances(
             action,
             outcome,
@@ -119,7 +121,7 @@ class FittedQ:
             summaries,
             self.features.condensed,
             mixture,
-            None if shifted is None else natural,
+            None if before is chosen else prior[:, 0],
         )
 
     @property
@@ -144,8 +146,8 @@ class FittedQ:
             found, self.forecasts.shape[2], target.values[np.arange(len(action)), action], axis=1
         )
 
-    def context_free(self, fold: np.ndarray) -> np.ndarray:
-        """(m, A) penalised values by stage and state alone, each from the other folds' rewards."""
+    def context_free(self, fold: np.ndarray) -> Target:
+        """By values by stage and state alone, each from the other folds' rewards."""
         all_rows, n_actions = self.behaviour.rows, self.forecasts.shape[1]
         episodes, outcome = all_rows.episodes, all_rows.episodes.reward[:, None]
         penalised, value = np.zeros((len(all_rows), n_actions)), np.zeros(outcome.shape)
@@ -171,7 +173,7 @@ class FittedQ:
                 penalised[rows] = np.where(all_rows.bare.permitted[rows], found, -np.inf)
                 action = penalised[rows].argmax(1)
             value[rows] = stage.predict(fits, of(action))
-        return penalised
+        return Target(penalised.argmax(1), True, priorities=penalised)
 
     @cached_property
     def _named(self) -> np.ndarray:

@@ -4,16 +4,20 @@ from functools import partial
 
 import numpy as np
 
+from tailorplan.evaluation.targets.featured_mixtures import featured_target
 from tailorplan.evaluation.targets.random_rules import Randomised, Shift
 from tailorplan.evaluation.targets.target import Target
 from tailorplan.evaluation.targets.user_rules import Asking, Known, actions_in
 from tailorplan.off_policy.behaviour import Behaviour
+from tailorplan.off_policy.featured_behaviour import FeaturedBehaviour
 from tailorplan.off_policy.nuisances import Mixture
 from tailorplan.off_policy.overlap import MOST_VIOLATED
 
 
 def mixture_target(rule: Shift | Randomised, asking: Asking, behaviour: Behaviour) -> Target:
     """Its `action` is the likeliest, or for a shift what it makes of the logged one."""
+    if isinstance(behaviour, FeaturedBehaviour):
+        return featured_target(rule, asking, behaviour)
     episodes, usual = behaviour.rows.episodes, behaviour.probabilities.astype(float)
     rows, natural = np.arange(len(usual)), None
     if isinstance(rule, Randomised):

@@ -27,6 +27,8 @@ def policy_target(policy: Policy, source: Log, judged: Log, limited: Sequence[Re
         found[:, labels[labels >= 0]] = by_action[:, labels >= 0]
         return found
 
+    if space.features and not limited:  # its values would be many, and the estimator has its own
+        return Target(labels[learned.choose(obs).actions], False)
     values = relabelled(learned.values(obs))
     worst = np.where(np.isfinite(values), values, np.inf).min(1, keepdims=True)
     values = np.nan_to_num(np.maximum(values, worst), posinf=0)

@@ -79,7 +79,7 @@ def rule_target(given: Any, asking: "Asking") -> Target:
     else:
         choose = partial(_by_table, _table(given, schema))
         action, markov = choose(rows.bare, episodes.case), True
-    only = only_actions(rows, action)
+    only = np.full(len(action), -1) if schema.space.features else only_actions(rows, action)
     substituted, action = (only >= 0) & (only != action), np.where(only >= 0, only, action)
     if (action < 0).any():
         row = int(np.where(action < 0, place[episodes.case], len(place)).argmin())
@@ -155,7 +155,9 @@ class Asking:
         schema, names = rows.schema, rows.schema.names
         columns = _columns(schema, rows.bare, episodes.ids[episodes.case]) | {names.step: self.steps}
         past = {name: columns[name] for name in (names.state, *schema.measured.columns) if name in columns}
-        past[names.action] = schema.space.action_labels[episodes.action]
+        past[names.action] = (
+            schema.space.action_labels[episodes.action] if episodes.amount is None else episodes.amount
+        )
         past[names.reward] = schema.sign * episodes.reward
 
         def shifted(cells: np.ndarray, some: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """JSON Lines and SQLite, whose cells each have a type of their own."""
 
 import json
+import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
@@ -52,8 +53,12 @@ def _record(text: str, where: str) -> dict[str, Any]:
 @contextmanager
 def read_sqlite(path: Path, request: Request) -> Iterator[Source]:
     """The table or view that `sheet` names, or else the one called 'log', or else the only one."""
+    # SQLite cannot make its working files in a read-only folder. With no journal, the file is whole.
+    sealed = "&immutable=1" * (
+        not os.access(path.resolve().parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    )
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro{sealed}", uri=True)) as connection:
             query = (
                 "select name from sqlite_master where type in ('table', 'view') and name not glob 'sqlite_*'"
             )

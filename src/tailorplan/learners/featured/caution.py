@@ -17,6 +17,11 @@ class AmountCaution:
     evidence: float = 2.0  # posterior standard deviations
     draws: int = 16
 
+    def is_tight(self, practice: AmountDensity, x: np.ndarray) -> np.ndarray:
+        """(m,) for the rows (m, f)."""
+        usual, reach = practice.usual(x), self.window * (practice.high - practice.low)
+        return practice.probability(x, usual - reach, usual + reach) >= self.share
+
     def penalties(
         self, surface: Surface, practice: AmountDensity, x: np.ndarray, amounts: np.ndarray, seed: int = 0
     ) -> np.ndarray:
@@ -34,7 +39,7 @@ class AmountCaution:
         """
         usual, reach = practice.usual(x), self.window * (practice.high - practice.low)
         penalties = np.where(practice.supported(x, amounts), 0, np.inf)
-        tight = np.flatnonzero(practice.probability(x, usual - reach, usual + reach) >= self.share)
+        tight = np.flatnonzero(self.is_tight(practice, x))
         if len(tight):
             own = np.arange(len(tight)), np.abs(amounts - usual[tight, None]).argmin(1)
             rng, mean = np.random.default_rng(seed), surface.q(x[tight], amounts[:, None])

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tailorplan.data.sampling import scattered
-from tailorplan.learners.featured.factored import term_values
 from tailorplan.regression.basis import ORDER
+from tailorplan.regression.factored import term_values
 from tailorplan.regression.regressor import Regression
 
 LEVEL, CENTRE, HEIGHT, SHAPE = range(4)

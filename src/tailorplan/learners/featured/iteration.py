@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tailorplan.learners.featured.surface import Schedule, Surface, blocks, fit_surface
+from tailorplan.learners.featured.surface import Schedule, Surface, fit_surface
+from tailorplan.regression.factored import blocks
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tailorplan.learners.featured.factored import predict_each
+from tailorplan.data.tags import saveable
+from tailorplan.regression.factored import predict_each
 from tailorplan.regression.regressor import Regression
 
 SHAPES = 11
@@ -35,6 +36,7 @@ def shapes(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(values).T, np.array(slopes).T
 
 
+@saveable("response-curve")
 @dataclass(frozen=True, eq=False)
 class Curve:
     feature: int  # of the action
@@ -60,6 +62,7 @@ class Curve:
         return self.factor(x)[:, None] * np.interp(distances, grid, shapes(grid)[0] @ self.weights)
 
 
+@saveable("response")
 @dataclass(frozen=True, eq=False)
 class Response:
     terms: Regression  # of the row and then the action

@@ -7,14 +7,14 @@ import numpy as np
 from tailorplan.data.ranges import Tails
 from tailorplan.data.sampling import scattered
 from tailorplan.data.scaling import Scaling
+from tailorplan.data.tags import saveable
 from tailorplan.learners.featured.effects import CENTRE, HEIGHT, LEVEL, Dictionary, Slot
-from tailorplan.learners.featured.factored import predict_each
 from tailorplan.learners.featured.gauss_newton import Fitted, GaussNewton
 from tailorplan.learners.featured.response import Response
 from tailorplan.regression.boosting import Forest, Grower
+from tailorplan.regression.factored import blocks, predict_each
 from tailorplan.regression.regressor import Regression, fit_regression
 
-_CELLS = 2_000_000  # rows times candidates in a block
 _MOST_ROWS, _MOST_INPUTS, _MOST_FEATURES = 40_000, 48, 24  # that the responses see
 _GRADED = 5  # the distinct values from which a feature may carry a curve
 _LEAST_WEIGHT, _FOLDS = 0.05, 3
@@ -25,12 +25,7 @@ _MOST_TREES, _PATIENCE, _RATE = 40, 3, 0.25
 _EVIDENCE = 2.0  # for a split; low, since an interaction shows only below a split that gains little
 
 
-def blocks(rows: int, candidates: int) -> list[slice]:
-    """Runs of rows whose values for all candidates take a few megabytes."""
-    size = max(_CELLS // max(candidates, 1), 1)
-    return [slice(first, first + size) for first in range(0, rows, size)]
-
-
+@saveable("surface")
 @dataclass(frozen=True, eq=False)
 class Surface:
     """Rows are (m, f) finite inputs of order 1. Actions are finite features in their own units."""

@@ -5,6 +5,14 @@ import numpy as np
 from tailorplan.regression.basis import ORDER
 from tailorplan.regression.regressor import Regression
 
+_CELLS = 2_000_000  # rows times candidates in a block
+
+
+def blocks(rows: int, candidates: int) -> list[slice]:
+    """Runs of rows whose values for all candidates take a few megabytes."""
+    size = max(_CELLS // max(candidates, 1), 1)
+    return [slice(first, first + size) for first in range(0, rows, size)]
+
 
 def term_values(fit: Regression, inputs: np.ndarray, first: int = 0) -> np.ndarray:
     """(m, p) each term's product over the ramps that read `inputs` (m, f), numbered from `first`."""
