@@ -28,6 +28,7 @@ def fit(
     dynamics: Any = None,
     capacity: Given | None = None,
     guardrails: Mapping[str, float | str] | None = None,
+    n_jobs: int | None = None,
 ) -> Policy:
     """Learn a policy from a log.
 
@@ -48,8 +49,8 @@ def fit(
         capacity: {action: the share of the cases that can get it at a step}, or a `Capacity` for one case.
             The policy charges each limited action a price that keeps to it on average, and plans with that.
         guardrails: {one of the log's `outcomes`: the most that its mean sum for each case may be}. A limit
-        may
-            be "practice", for no more than was logged, or a floor such as ">= 0.8" or ">= practice".
+            may be "practice", for no more than was logged, or a floor such as ">= 0.8" or ">= practice".
+        n_jobs: joblib workers for the candidates and their folds. Results depend on it only by rounding.
 
     Returns:
         The policy. Its `report` says how it was learned, and `report.candidates` what was tried. With
@@ -76,7 +77,14 @@ def fit(
                 schema, episodes, seed, cautious, oracle=oracle, dynamics=dynamics, learner=learner
             )
         return fit_values(
-            schema, episodes, oracle, seed, dynamics=dynamics, learner=learner, cautious=cautious
+            schema,
+            episodes,
+            oracle,
+            seed,
+            dynamics=dynamics,
+            learner=learner,
+            cautious=cautious,
+            n_jobs=n_jobs,
         )
 
     model, report = None, None

@@ -123,6 +123,14 @@ class AmountBehaviour(FeaturedBehaviour):
         suspect = (shares * (usual < 2 * self.floor)).sum(1) > MOST_VIOLATED / 10
         return Mixture(candidates, shares, parts.sum(1), suspect, logged=judged)
 
+    def supports(self, amounts: np.ndarray) -> np.ndarray:
+        """(m, K) whether practice often comes within the window of each amount (K,). One always counts."""
+        ones = np.ones(len(self.rows))
+        found = np.array(
+            [self._between(ones * (a - self.window), ones * (a + self.window)) for a in amounts]
+        ).T
+        return found >= found.max(1, keepdims=True).clip(max=4 * self.floor)
+
     def shifted(self, natural: np.ndarray, of_usual: np.ndarray) -> Mixture:
         """From what a shift makes (m,) of the logged amounts, and of the usual ones."""
         rows, known = self.rows, self.rows.known

@@ -79,7 +79,10 @@ def bookshop(seed: int) -> Simulation:
         }
 
     def advance(c: Columns, step: int, a: np.ndarray, rng: np.random.Generator) -> Advanced:
-        liking = 1.5 * (c["reads_crime"] == (books["genre"][a] == "crime")) - np.abs(c["usual_pages"] - books["pages"][a]) / 200
+        liking = (
+            1.5 * (c["reads_crime"] == (books["genre"][a] == "crime"))
+            - np.abs(c["usual_pages"] - books["pages"][a]) / 200
+        )
         bought = rng.random(len(a)) < expit(liking - 0.12 * c["thrifty"] * (books["price"][a] - 12))
         return c, 1.0 * bought, np.zeros(len(a), bool)
 

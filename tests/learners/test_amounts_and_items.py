@@ -1,0 +1,155 @@
+"""Amounts and catalogues, from `read_log` to decisions and estimates."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tailorplan as tp
+
+ITEMS = pd.DataFrame({"action": list("abcdefgh"), "made_for": np.linspace(-1, 1, 8)})
+
+
+def doses(n=600, seed=0):
+    """The best dose is 5 + 2x. Practice gives about 4 + x, so it falls short by 1 + x."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-1, 1, n)
+    dose = 4 + x + rng.normal(0, 1.5, n)
+    return pd.DataFrame({"x": x, "action": dose, "reward": -((dose - 5 - 2 * x) ** 2) + rng.normal(size=n)})
+
+
+def shown(n=800, seed=0):
+    rng = np.random.default_rng(seed)
+    x, item = rng.uniform(-1, 1, n), rng.integers(8, size=n)
+    reward = -((x - ITEMS.made_for.to_numpy()[item]) ** 2) + rng.normal(0, 0.2, n)
+    return pd.DataFrame({"x": x, "action": ITEMS.action.to_numpy()[item], "reward": reward})
+
+
+def read(table, **options):
+    return tp.read_log(
+        table, "x", episode=None, **(options if "catalogue" in options else {"continuous": True, **options})
+    )
+
+
+@pytest.fixture(scope="module")
+def dosing():
+    return tp.fit(read(doses()))
+
+
+@pytest.fixture(scope="module")
+def recommender():
+    return tp.fit(read(shown(), catalogue=ITEMS))
+
+
+def test_it_finds_the_best_amount(dosing):
+    assert dosing.act({"x": [-0.8, 0, 0.8]}) == pytest.approx([3.4, 5, 6.6], abs=0.25)
+
+
+def test_amounts_keep_to_their_bounds_and_step():
+    policy = tp.fit(read(doses(), action_range=(4, 6), action_step=0.5))
+    assert policy.act({"x": [-0.9, 0, 0.3, 0.9]}).tolist() == [4, 5, 5.5, 6]
+
+
+def test_a_lump_at_zero_is_chosen_exactly():
+    table, rng = doses(), np.random.default_rng(1)
+    none = rng.random(len(table)) < 0.3
+    table = table.assign(
+        action=table.action.clip(0.5) * ~none, reward=np.where(none, -6 * table.x, table.reward)
+    )
+    first, second = tp.fit(read(table)).act({"x": [-0.8, 0.8]})
+    assert (first, second) == (0, pytest.approx(6.6, abs=0.5))
+
+
+def test_no_amount_is_advised_beyond_those_of_such_cases():
+    table = doses()
+    table["action"] = 10 * table.x + np.random.default_rng(1).uniform(-1, 1, len(table))
+    x = np.linspace(-0.8, 0.8, 9)
+    ahead = tp.fit(read(table.assign(reward=table.action))).act({"x": x}) - 10 * x
+    assert (ahead > 0).all()
+    assert (ahead < 1.3).all()
+
+
+def test_over_several_steps_it_keeps_to_the_largest_change():
+    problem = tp.problem("thyroid")
+    options = {"context": problem.context, "measurements": "marker", **problem.reading}
+    assert problem.value(tp.fit(problem.log(300)), 500) > problem.behaviour_value + 2
+    policy = tp.fit(tp.read_log(problem.table(300), **options, max_change=10))
+    rows = pd.DataFrame(problem.table(30, seed=1))
+    change = policy.act(rows) - rows.groupby("episode").action.shift()
+    assert change.abs().max() == pytest.approx(10)
+
+
+def test_an_item_that_is_new_today_is_chosen_by_its_features(recommender):
+    today = {"action": ["low", "middle", "high"], "made_for": [-0.7, 0, 0.7]}
+    assert recommender.act({"x": [0.8, -0.8, 0]}, catalogue=today).tolist() == ["high", "low", "middle"]
+    assert recommender.act({"x": [-1, 1]}).tolist() == ["a", "h"]
+
+
+def test_only_what_a_row_is_offered_is_chosen():
+    table = shown().assign(menu="")
+    policy = tp.fit(read(table, catalogue=ITEMS, offered="menu"))
+    assert policy.act({"x": [1, 1, 1], "menu": ["a|b", "c | f", ""]}).tolist() == ["b", "f", "h"]
+
+
+def test_combinations_of_treatments_share_strength():
+    parts = pd.DataFrame([(f"{k:03b}", *map(int, f"{k:03b}")) for k in range(8)], columns=["action", *"pqr"])
+    parts["action"] = "c" + parts.action
+    rng = np.random.default_rng(0)
+    given, x = parts.iloc[rng.integers(7, size=700)], rng.uniform(-1, 1, 700)  # never all three
+    table = given.assign(x=x, reward=given.p + given.q + x * given.r + rng.normal(0, 0.5, 700))
+    assert tp.fit(read(table, catalogue=parts)).act({"x": [-0.9, 0.9]}).tolist() == ["c110", "c111"]
+
+
+@pytest.mark.parametrize("kind", ["dosing", "recommender"])
+def test_the_policy_is_saved_explained_explored_checked_and_approximated(kind, request, tmp_path):
+    policy, cases = request.getfixturevalue(kind), {"x": np.linspace(-0.9, 0.9, 7)}
+    actions, table = policy.act(cases).tolist(), (doses if kind == "dosing" else shown)(seed=1)
+    policy.save(tmp_path / "policy.tplan")
+    assert tp.load(tmp_path / "policy.tplan").act(cases).tolist() == actions
+    assert policy.explain(cases).actions.tolist() == actions
+    assert policy.explore(cases, episode=range(7)).probabilities.sum(1) == pytest.approx(1)
+    assert not tp.check(policy, table).moved
+    assert tp.check(policy, table.assign(reward=-table.reward)).outcomes
+    assert 0 < policy.approximate(leaves=6).loss < policy.approximate(leaves=2).loss
+
+
+def test_a_shift_is_estimated_near_its_truth():
+    table = doses(1500)
+    truth = np.mean(-2 * (table.action - 5 - 2 * table.x) - 1)  # what one more unit does to -(gap ** 2)
+    found = tp.evaluate(tp.Shift(lambda rows, usual: usual + 1), read(table), repeats=1)
+    assert found.gain == pytest.approx(truth, abs=0.1)
+    assert found.gain_high - found.gain_low < 0.8
+
+
+def test_a_shift_far_beyond_the_log_cannot_be_told():
+    found = tp.evaluate(tp.Shift(lambda rows, usual: usual + 20), read(doses()), repeats=1)
+    assert found.gain_low == -np.inf
+
+
+def test_learned_policies_are_judged_near_their_truths(dosing, recommender):
+    found = tp.evaluate(dosing, read(doses(1500, 1)), repeats=1)
+    assert found.low < 0.1
+    assert found.high > -0.2
+    assert found.outcome == "gain"
+    found = tp.evaluate(recommender, read(shown(seed=1), catalogue=ITEMS), repeats=1)
+    assert -0.15 < found.low < -0.007 < found.high < 0.15
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        (doses(40).assign(action=3), {}, "3 in every row"),
+        (doses(40).assign(action=["two", *range(39)]), {}, "'two'"),
+        (shown(40), {"catalogue": ITEMS[1:]}, "an item of the catalogue"),
+        (shown(40), {"catalogue": pd.concat([ITEMS, ITEMS[:1]])}, "'a' is repeated"),
+        (shown(40), {"catalogue": ITEMS[["action"]]}, "no features"),
+        (shown(40).assign(menu="a|z"), {"catalogue": ITEMS, "offered": "menu"}, "lacks 'z'"),
+    ],
+)
+def test_bad_actions_are_refused(table, options, message):
+    with pytest.raises(tp.InputError, match=message):
+        read(table, **options)
+
+
+def test_a_learner_for_labels_says_that_it_cannot_take_amounts():
+    with pytest.raises(tp.InputError, match="plain labels"):
+        tp.fit(read(doses(60)), learner="tabular")
