@@ -22,6 +22,9 @@ nav:
       - from-a-simulator.md
       - live-batches.md
       - programmes.md
+      - profit.md
+      - survival.md
+      - doses.md
       - judging.md
       - own-oracle.md
       - scaling-up.md
