@@ -79,7 +79,7 @@ class _Worded(ABC):
 
         Args:
             name: "gain", "subgroups" or "risks". An `Estimate` also has "curves", "capacity", "guardrails",
-                "actions", "actions_by_column", "evidence", "balance" and "calibration".
+                "response", "actions", "actions_by_column", "evidence", "balance" and "calibration".
             path: Where to save it too, as PNG, SVG or PDF.
             by: The columns for "subgroups"; by default those on which the actions depend most.
         """

@@ -24,6 +24,7 @@ from tailorplan.evaluation.targets.user_rules import Asking, regime_of, rule_tar
 from tailorplan.evaluation.time_split import earlier_and_later
 from tailorplan.fitting.from_log import fit
 from tailorplan.fitting.guardrail_report import GuardrailReport, guardrails_of
+from tailorplan.ingest.action_spaces import catalogue_of
 from tailorplan.ingest.log import Log, check_log
 from tailorplan.off_policy.intervals import ALPHA
 from tailorplan.policy import Policy
@@ -176,7 +177,7 @@ def cross_validate(
         'gain'
     """
     log = _usable(log, "cross_validate")
-    limited = () if capacity is None else resources(capacity, log.schema.space, per_case=True)
+    limited = () if capacity is None else resources(capacity, log.schema, per_case=True)
     learn = partial(
         fit,
         oracle=oracle,
@@ -230,7 +231,7 @@ def _estimates(
     repeats: int | None,
     n_jobs: int | None,
 ) -> list[Estimate]:
-    given = [each if (regime := _regime(each, log.schema)) is None else regime for each in named.values()]
+    given = [_regime(each, log.schema) or _among_items(each, log.schema) for each in named.values()]
     policies = [each for each in given if isinstance(each, Policy)]
     if capacity is not None and not policies:
         raise InputError(
@@ -299,6 +300,15 @@ def _regime(given: Any, schema: Schema) -> tuple | None:
     return None if actions is None else tuple(schema.space.actions[action] for action in actions)
 
 
+def _among_items(given: Any, schema: Schema) -> Any:
+    """A policy with a catalogue chooses among the items of the log that judges it."""
+    if not isinstance(given, Policy) or given._schema.space.features is None:
+        return given
+    items = catalogue_of(schema)
+    same = items is None or set(schema.space.actions) == set(given.actions)
+    return given if same else given.with_catalogue(items)
+
+
 def _subject(given: Any, schema: Schema, role: str = "") -> Subject:
     if isinstance(given, tuple):
         name = always(given[0], schema) if len(set(given)) == 1 else f"the fixed regime {listed(given)}"
@@ -341,5 +351,5 @@ def _limits(given: Any, capacity: Given | None, schema: Schema) -> Sequence[Reso
     if not isinstance(given, Policy):
         return ()
     if capacity is not None:
-        return resources(capacity, schema.space, per_case=True)
+        return resources(capacity, schema, per_case=True)
     return limits_at(given._capacity, given._schema.space.action_finder(schema.space.actions))

@@ -352,7 +352,7 @@ class Policy(Displayed):
         return asked.situated(self._learned.situate)
 
     def _within_limits(self, capacity: Given, n_jobs: int | None = None) -> WithinLimits:
-        limited = resources(capacity, self._schema.space)
+        limited = resources(capacity, self._schema)
         return WithinLimits(self._schema, self._learned, self._training, limited, n_jobs)
 
     @property

@@ -153,3 +153,26 @@ def test_bad_actions_are_refused(table, options, message):
 def test_a_learner_for_labels_says_that_it_cannot_take_amounts():
     with pytest.raises(tp.InputError, match="plain labels"):
         tp.fit(read(doses(60)), learner="tabular")
+
+
+def test_the_response_curve_follows_the_truth_where_the_log_supports_it(tmp_path):
+    found = tp.evaluate([5], read(doses(1500)), repeats=1)
+    supported = {dose: point.value for dose, point in found.response().items() if point.support > 0.99}
+    assert len(supported) >= 5
+    for dose, value in supported.items():
+        assert value.value == pytest.approx(-((dose - 5) ** 2) - 4 / 3, abs=value.high - value.low)
+    assert found.amount_given.policy.value == pytest.approx(5, abs=0.1)
+    tp.write_report(found, tmp_path / "report.html")
+    assert "judged as those within" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_budget_is_spent_by_the_amounts(dosing):
+    given = dosing.act({"x": np.linspace(-0.5, 0.5, 10)}, capacity=tp.Capacity(budget=40))
+    assert 39.5 < given.sum() <= 40 + 1e-9
+    assert given == pytest.approx(4 + np.linspace(-1, 1, 10), abs=0.3)
+
+
+def test_a_policy_is_judged_among_the_items_of_a_later_log(recommender):
+    names = {"action": {"g": "new", "h": "newer"}}
+    later = read(shown(seed=2).replace(names), catalogue=ITEMS.replace(names))
+    assert tp.evaluate(recommender, later, repeats=1).value == pytest.approx(0, abs=0.08)

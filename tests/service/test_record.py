@@ -323,3 +323,37 @@ def test_a_log_of_the_release_keeps_its_unpaid_episodes_with_no_server(tmp_path)
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("update decisions set outcome = '{}' where step = '0'")
     assert tp.read_log(path, "age", missing_reward=0).episodes.reward.tolist() == [0, 0, 2, 0]
+
+
+def test_the_rows_that_are_left_out_of_a_served_log_are_counted(once, tmp_path):
+    with service(once, path := tmp_path / "log") as (decide, pay, _):
+        decide({"episode": "a", "step": 0} | OLD, {"episode": "b", "step": 1} | OLD)
+        pay({"episode": "a", "reward": 1})
+    assert "an earlier step is not in the log: 1 rows" in str(tp.read_log(path, "age"))
+
+
+def test_an_unseen_combination_of_states_joins_the_space_at_a_refit(tmp_path):
+    rows = visits(200).query("step == 0 and (age > 50 or site == 's')")
+    policy = fitted(rows, [], state=["age", "site"], bins={"age": [50]})
+    with service(policy, path := tmp_path / "log") as (decide, pay, _):
+        decide({"episode": "a", "age": 30, "site": "n"})
+        pay({"episode": "a", "reward": 1})
+    log = tp.read_log(path, [], **policy._schema.declarations)
+    assert log.columns()["state"].tolist() == ["age<50 & site=n"] and len(log.schema.space.states) == 4
+
+
+def test_a_code_that_the_policys_log_did_not_have_is_refused(tmp_path):
+    rows = lifetimes().query("t0 == 0").drop(columns="t0").replace({"died": {0: "lebt", 1: "tot"}})
+    with service(fitted(rows, reward="time", event="died", event_codes="tot"), tmp_path / "log") as (
+        decide,
+        pay,
+        _,
+    ):
+        decide({"episode": "a", "age": 30})
+        with pytest.raises(tp.InputError, match="not declared"):
+            pay({"episode": "a", "time": 1, "died": "Tod"})
+
+
+def test_a_budget_in_a_request_takes_the_policys_costs():
+    policy = fitted(visits(200).query("step == 0"), action_costs={"pill": 0.25})
+    assert policy.act({"age": [79] * 5}, capacity=tp.Capacity(budget=0.6)).tolist().count("pill") == 2

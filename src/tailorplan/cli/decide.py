@@ -28,6 +28,8 @@ from tailorplan.errors import InputError
 if TYPE_CHECKING:
     from tailorplan.deciding.capacity import Capacity
 
+_LISTED = 20
+
 
 def decide(
     policy: Annotated[Path, Argument(metavar="POLICY", help="A saved policy.")],
@@ -48,6 +50,9 @@ def decide(
     ],
     column: Annotated[
         str | None, Option(metavar="NAME", help="The output's column for the actions. By default 'action'.")
+    ] = None,
+    catalogue: Annotated[
+        Path | None, Option(metavar="FILE", help="Today's items with their features. By default the log's.")
     ] = None,
     capacity: Annotated[
         list[str] | None,
@@ -140,6 +145,9 @@ def decide(
     refuse_overwriting(output, policy)
     limits = _limits(capacity, budget, cost, by, total_capacity)
     loaded = load(policy, allow_pickle=allow_pickle)
+    if catalogue is not None:
+        refuse_overwriting(output, catalogue)
+        loaded = loaded.with_catalogue(catalogue)
     dialect = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "skip": skip, "sheet": sheet}
     with on_cluster(scheduler):
         summary = decide_file(
@@ -163,8 +171,10 @@ def decide(
     for flag, count in summary.flags.most_common():
         typer.echo(f"Warning: the flag {flag!r} is on {count:,} of the rows.", err=True)
     typer.echo(f"Wrote {summary.actions.total():,} decisions to {output}.")
-    for action, count in summary.actions.most_common():
+    for action, count in summary.actions.most_common(_LISTED):
         typer.echo(f"  {action!r}: {count:,}")
+    if len(summary.actions) > _LISTED:
+        typer.echo(f"  and {len(summary.actions) - _LISTED:,} rarer actions")
 
 
 def _limits(

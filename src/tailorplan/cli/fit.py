@@ -7,7 +7,17 @@ import typer
 
 from tailorplan.cli.guardrails import Guardrails, guardrails
 from tailorplan.cli.log_options import Reading, Spec, with_log_options
-from tailorplan.cli.options import Learners, PolicyOutput, Seed, Shares, all_items, refuse_overwriting, shares
+from tailorplan.cli.options import (
+    Jobs,
+    Learners,
+    PolicyOutput,
+    Scheduler,
+    Seed,
+    Shares,
+    all_items,
+    refuse_overwriting,
+    shares,
+)
 from tailorplan.cli.several_logs import read_all
 from tailorplan.errors import InputError
 
@@ -30,6 +40,8 @@ def fit(
     learner: Learners = None,
     capacity: Shares = None,
     guardrail: Guardrails = None,
+    n_jobs: Jobs = None,
+    scheduler: Scheduler = None,
     seed: Seed = 0,
 ) -> None:
     """Learn a policy from a log of past cases.
@@ -37,6 +49,7 @@ def fit(
     Example: tailorplan fit log.csv --context 'x_*' -o policy.tplan
     """
     import tailorplan as tp
+    from tailorplan._runtime.workers import on_cluster
     from tailorplan.persistence.archive import check_target
 
     refuse_overwriting(output, *logs)
@@ -45,9 +58,11 @@ def fit(
     episodes = read_all(logs, reading, spec)
     typer.echo(episodes)
     _refuse_blind_refit(episodes, output)
-    policy = tp.fit(
-        episodes, seed=seed, learner=all_items(learner or ["auto"]), capacity=limits, guardrails=guarded
-    )
+    learners = all_items(learner or ["auto"])
+    with on_cluster(scheduler):
+        policy = tp.fit(
+            episodes, seed=seed, learner=learners, capacity=limits, guardrails=guarded, n_jobs=n_jobs
+        )
     policy.save(output)
     if outcome := policy.report if guarded else policy.report.outcome:
         typer.echo(f"\n{outcome}\n")

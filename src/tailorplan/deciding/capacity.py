@@ -111,7 +111,9 @@ def group_columns(limited: Sequence[Resource], table: Table) -> dict[str, Column
 
 
 def _with_costs(capacity: Capacity, space: Space, costs: Costs) -> Capacity:
-    """A budget with no costs of its own takes the log's."""
+    """A budget with no costs of its own takes the log's, or else is spent by the amounts themselves."""
+    if capacity.costs is None and space.has_amounts and not costs:
+        costs = tuple(enumerate(np.abs(np.array(space.actions, float)).tolist()))
     if capacity.budget is None or capacity.costs is not None or not costs:
         return capacity
     if column := next((cost for _, cost in costs if isinstance(cost, str)), None):
@@ -134,7 +136,7 @@ def _resources(capacity: Capacity, space: Space, per_case: bool) -> Iterator[Res
     for action, count in _by_action(capacity.counts, space, "capacity", "count"):
         name = f"the capacity for {space.actions[action]!r}"
         amount = _amount(count, name, by, "share" if per_case else "count")
-        yield Resource(name, np.eye(n_actions)[action], amount, by)
+        yield Resource(name, 1.0 * (np.arange(n_actions) == action), amount, by)
     if (capacity.budget is None) != (capacity.costs is None):
         raise InputError(
             "`budget` and `costs` (--budget and --cost) go together. Give both, with `costs` as "

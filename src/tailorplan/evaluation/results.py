@@ -10,7 +10,14 @@ import numpy as np
 from tailorplan.data.labels import Label
 from tailorplan.data.schema import Schema
 from tailorplan.data.spec import names_in
-from tailorplan.evaluation.analyses import capacity_curves, risks, sample_size, secondary_outcomes, subgroups
+from tailorplan.evaluation.analyses import (
+    amount_response,
+    capacity_curves,
+    risks,
+    sample_size,
+    secondary_outcomes,
+    subgroups,
+)
 from tailorplan.evaluation.analyses.sensitivity import Benchmark, least_odds_ratio, strongest_column
 from tailorplan.evaluation.analyses.single_action import SingleAction, best_single_action
 from tailorplan.evaluation.diagnostics import Diagnostics, diagnose
@@ -248,6 +255,22 @@ class Findings:
     ) -> dict[float, secondary_outcomes.Change]:
         """As `risks`, for the share of the cases that have had no event of any kind."""
         return risks.risks(self._evaluation, self._among, self._rival, times, survival=True)
+
+    def response(self, step: Any = None) -> dict[float, amount_response.ResponsePoint]:
+        """The mean return against the amount at one step, with practice at the others. It is the log's alone.
+
+        Args:
+            step: Its label. By default the first; in an ongoing log, all.
+
+        Returns:
+            {amount: its `value` and `support`}, for up to 13 amounts across the log's range.
+        """
+        return amount_response.response(self._evaluation.cross_fitting, self._among, step)
+
+    @cached_property
+    def amount_given(self) -> secondary_outcomes.Change | None:
+        """The sum of the amounts per case, discounted like the reward. None for other kinds of action."""
+        return secondary_outcomes.amount_given(self._evaluation, self._among, self._rival)
 
     @cached_property
     def capacity_curves(self) -> tuple[capacity_curves.CapacityCurve, ...]:

@@ -22,7 +22,7 @@ from tailorplan.learners.action_values import ActionValues, masked
 
 _HELD_OUT = 4  # one case in so many
 _TRIALS = 60  # for up to eight leaves; a larger tree gets fewer, since each takes longer
-_MOST_LEAVES, _MOST_ITEMS = 100, 2_500
+_MOST_LEAVES, MOST_ITEMS = 100, 2_500
 _DEPARTURE, _MOST_DEPARTURES = 0.6, 6  # a logged row's weight falls so for each earlier action of another's
 _NUDGE = 0.02  # of a typical gap between actions: it is plainer to name an action that is open
 
@@ -71,9 +71,9 @@ def approximate(
     log: shows what follows an action, where the action values do not. Without it, the loss is then NaN.
     """
     leaves = min(whole_number(leaves, "leaves", 2), _MOST_LEAVES)
-    if schema.space.features and len(schema.space.actions) > _MOST_ITEMS:
+    if schema.space.features and len(schema.space.actions) > MOST_ITEMS:
         raise InputError(
-            f"A tree chooses among at most {_MOST_ITEMS:,} items; found {len(schema.space.actions):,}. Give "
+            f"A tree chooses among at most {MOST_ITEMS:,} items; found {len(schema.space.actions):,}. Give "
             f"the policy a shorter list with `with_catalogue`, and `approximate` some cases."
         )
     rng, firsts = np.random.default_rng(0), np.flatnonzero(past.previous < 0)

@@ -65,7 +65,7 @@ def fit(
         ['rest', 'pill']
     """
     check_log(log, "fit")
-    limited = () if capacity is None else tuple(resources(capacity, log.schema.space, per_case=True))
+    limited = () if capacity is None else tuple(resources(capacity, log.schema, per_case=True))
     schema, episodes = without_rare_categories(log.schema, log.episodes)
     log = log if schema is log.schema else replace(log, schema=schema, episodes=episodes)
     seed, guarded = whole_number(seed, "seed"), guardrails_of(guardrails, log.outcomes)

@@ -101,6 +101,13 @@ def in_catalogue(schema: Schema, source: Any, keep: bool) -> Schema:
     )
 
 
+def catalogue_of(schema: Schema) -> dict[str, np.ndarray] | None:
+    """The table that its items came from, if they have features."""
+    if (features := schema.space.features) is None or features.encoder is None:
+        return None
+    return features.encoder.decode(features.values) | {schema.names.action: schema.space.action_labels}
+
+
 def item_positions(column: Column, space: Space) -> np.ndarray:
     """(m,) of the logged items."""
     positions = column.find(space.action_finder)

@@ -155,7 +155,10 @@ def _labels_and_features(
         return spec.space.actions, spec.space.features
     if spec.continuous:
         return amount_space(column, spec)
-    advice = "For a dose or a price, pass continuous=True (--continuous). For items, give their `catalogue`."
+    advice = (
+        "For a dose or a price, pass continuous=True (--continuous). For items, give their `catalogue`. "
+        "Group similar actions of any other kind."
+    )
     labels, codes = column.labels("actions", MAX_ACTIONS, advice)
     column.require(codes >= 0, "an action", "Doing nothing needs a label too, such as 'none'.")
     return labels, None

@@ -48,7 +48,7 @@ def convert(table: Table, spec: LogSpec) -> Log:
     table, courses, timing = _courses(table, roles, spec)
     order, roles = courses.order, courses.roles
     states = read_states(table, order, roles.state, roles.next_state, spec.bins, spec.space, spec.ongoing)
-    steps = read_steps(table, courses, states, timing, spec.space)
+    steps = read_steps(table, courses, states, timing, states.widened(spec.space))
 
     contexts = covariates.read_contexts(table, courses)
     opening = {
@@ -81,13 +81,14 @@ def convert(table: Table, spec: LogSpec) -> Log:
         follow_up=courses.spec.follow_up,
         missing=missing,
         action_costs=costs,
-        outcome_keywords=spec.outcome_keywords,
+        outcome_keywords=courses.spec.outcome_keywords,
         short_episodes=spec.short_episodes,
         stepless=roles.step is None and not wide,
         anonymous=spec.episode is None and steps.space.horizon == 1,
     )
     fixed = by_case | contexts
     cases, rows = schema.cases(MappingTable(fixed or {"episode": steps.lengths})), order.rows[steps.kept]
+    paid = courses.reward[steps.kept]
     episodes = Episodes(
         contexts=cases.contexts,
         eligible=cases.eligible,
@@ -98,7 +99,7 @@ def convert(table: Table, spec: LogSpec) -> Log:
         step=order.step[steps.kept],
         state=states.here[steps.kept],
         action=steps.action,
-        reward=schema.sign * courses.reward[steps.kept] - costs_of(costs, Rows(table, rows), steps.action),
+        reward=schema.sign * paid - costs_of(costs, Rows(table, rows), steps.action, ~np.isnan(paid)),
         next_state=steps.next_state,
         propensity=steps.propensity,
         measurements=measurements.values,

@@ -161,6 +161,8 @@ def read_log(
     keywords = dict(locals())
     spec = LogSpec(**{field.name: keywords[field.name] for field in fields(LogSpec)})
     dialect = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "skip": skip, "sheet": sheet}
-    with opened(source, spec.columns, dialect, spec) as table:
+    notes: list[str] = []
+    with opened(source, spec.columns, dialect, spec, notes) as table:
         log = convert(table, spec)
+    log = replace(log, notes=(*notes, *log.notes))
     return replace(log, source=Path(source).resolve()) if isinstance(source, str | os.PathLike) else log

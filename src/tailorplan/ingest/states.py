@@ -32,6 +32,12 @@ class States:
     column: Column  # (m,) as the user wrote them
     rule: StateRule | None = None
 
+    def widened(self, space: Space | None) -> Space | None:
+        """The declared space, with the combinations that the rule made beyond it."""
+        if space is None or len(self.labels) == len(space.states):
+            return space
+        return replace(space, states=self.labels, ordered=False)
+
     @property
     def is_scale(self) -> bool:
         """Whether the states are the bins of one measurement, in order."""
@@ -56,6 +62,10 @@ def read_states(
     if len(names) > 1 or bins:
         rule = _rule(table, order, names, bins)
         column, after = _combined(table, order, rule, next_names, learning=space is None)
+        if space is not None:  # a combination that a policy has not seen is decided, and so comes back
+            made = [label for each in (column, after) if each is not None for label in each.distinct()[0]]
+            new = [label for label, at in zip(made, space.state_finder(made), strict=True) if at < 0]
+            space = replace(space, states=(*space.states, *dict.fromkeys(new))) if new else space
     else:
         column = (
             cells_at(table.column(names[0]), order.rows)

@@ -143,6 +143,19 @@ def capacity(estimate: Findings) -> Figure | None:
     return figure
 
 
+def response(estimate: Findings) -> Figure | None:
+    """The value against the amount at the first step, over the share of the cases that support it."""
+    if not (schema := estimand_of(estimate).schema).space.has_amounts:
+        return None
+    (figure, (axes, below)), points = panels(2, 2.8), estimate.response()
+    _band(axes, list(points), [each.value for each in points.values()], COLOURS[0])
+    axes.set(xlabel=short(schema.names.action), ylabel=f"{short(measure_of(estimate), 28)} per case")
+    below.fill_between(list(points), [each.support for each in points.values()], color=GREY, alpha=0.4)
+    below.set(xlabel=short(schema.names.action), ylabel="Cases that the log supports", ylim=(0, 1.02))
+    below.yaxis.set_major_formatter(_percent)
+    return figure
+
+
 def evidence(facts: Diagnostics) -> Figure:
     """Rows and effective sample sizes by step."""
     figure, (axes,) = panels(1, 2.6)

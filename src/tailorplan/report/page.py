@@ -11,6 +11,7 @@ from tailorplan._runtime.atomic import check_writable, replacing
 from tailorplan.errors import InputError
 from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.results import Findings, estimand_of
+from tailorplan.explaining.growing import MOST_ITEMS
 from tailorplan.explaining.tree import Tree
 from tailorplan.report import drawing, figures, sentences, tables
 from tailorplan.report.naming import baseline_of, measure_of
@@ -120,4 +121,5 @@ def _tree(estimate: Findings) -> Tree | None:
     """None for a rule, and where the log has too little to grow one on."""
     log = estimate.log
     shows_enough = len(log) > 1 and (log.schema.space.horizon == 1 or log.episodes.step.any())
-    return estimate.policy.approximate(log) if estimate.policy and shows_enough else None
+    few = len(log.schema.space.actions) <= MOST_ITEMS
+    return estimate.policy.approximate(log) if few and shows_enough and estimate.policy else None

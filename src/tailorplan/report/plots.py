@@ -70,6 +70,9 @@ class Plots:
     def capacity(self) -> Figure | None:
         return figures.capacity(self.estimate)
 
+    def response(self) -> Figure | None:
+        return figures.response(self.estimate)
+
     def guardrails(self) -> Figure | None:
         report = self.guardrail_report
         return None if report is None else figures.trade_offs(report, measure_of(self.estimate))
@@ -139,7 +142,9 @@ def _makers(found: Findings | Compared, by: By) -> dict[str, Callable[[], Figure
     shared = {"gain": lambda: gain_figure(found), "risks": lambda: figures.risks(found)}
     if isinstance(found, Compared):
         return shared | {"subgroups": lambda: _all_subgroups(found, by)}
-    own = "subgroups curves capacity guardrails actions actions_by_column evidence balance calibration"
+    own = (
+        "subgroups curves capacity response guardrails actions actions_by_column evidence balance calibration"
+    )
     plots = Plots(found, by)
     return shared | {name: getattr(plots, name) for name in own.split()}
 

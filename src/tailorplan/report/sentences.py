@@ -16,7 +16,9 @@ from tailorplan.evaluation.analyses.secondary_outcomes import MOST_ACTIONS, othe
 from tailorplan.evaluation.analyses.sensitivity import LARGEST
 from tailorplan.evaluation.comparison import Compared
 from tailorplan.evaluation.diagnostics import Diagnostics
+from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
 from tailorplan.evaluation.results import Estimand, Findings, estimand_of, outcome_of
+from tailorplan.off_policy.featured_behaviour import AmountBehaviour
 from tailorplan.off_policy.intervals import ALPHA, Interval
 from tailorplan.off_policy.overlap import LEAST_EFFECTIVE, MOST_VIOLATED
 from tailorplan.report.naming import (
@@ -258,6 +260,7 @@ def notes(estimate: Findings) -> list[str]:
         )
     else:
         said.append("The logged propensities were used.")
+    said += _on_windows(estimand.evaluation)
     if facts.floored_propensities:
         said.append(
             f"Tiny estimated propensities were raised in {share(facts.floored_propensities)} of rows. "
@@ -302,6 +305,13 @@ def notes(estimate: Findings) -> list[str]:
         "record, these estimates may be wrong."
     )
     return said
+
+
+def _on_windows(evaluation: PolicyEvaluation) -> list[str]:
+    behaviour, mixture = evaluation.cross_fitting.behaviour, evaluation.targets[0].mixture
+    if not isinstance(behaviour, AmountBehaviour) or (mixture and mixture.natural is not None):
+        return []
+    return [f"Each amount is judged as those within {behaviour.window:g} of it, spread as in practice."]
 
 
 def basis(estimate: Findings) -> str:

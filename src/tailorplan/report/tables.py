@@ -190,7 +190,10 @@ def projection(estimate: Findings, by: Sequence[str]) -> Table:
 
 def costs(estimate: Findings) -> Table:
     """The other outcomes, and the use of the actions."""
-    schema, use = estimand_of(estimate).schema, estimate.action_use
+    schema = estimand_of(estimate).schema
+    if (given := estimate.amount_given) is not None:
+        return changes("Per case", estimate.other_outcomes | {schema.names.action: given}, estimate)
+    use = estimate.action_use
     used = {f"Uses of {action_name(action, schema)}": _rounded(each) for action, each in use.items()}
     note = _cut(len(use), len(schema.space.actions), "actions", "those whose use changes most")
     return replace(changes("Per case", estimate.other_outcomes | used, estimate), note=note)

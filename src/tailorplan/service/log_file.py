@@ -141,17 +141,6 @@ class LogFile:
         return Path(name)
 
 
-def left_out(path: Path) -> list[tuple[str, int]]:
-    """Why rows of a service's log are not in its view `log`, with their counts. Any other file has none."""
-    address = f"{path.resolve().as_uri()}?mode=ro"
-    if not path.is_file():
-        return []
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
-        if database.execute("pragma application_id").fetchone() == (APPLICATION,):
-            return database.execute("select reason, count(*) from left_out group by reason").fetchall()
-    return []
-
-
 def _size(path: Path) -> int:
     with suppress(OSError):
         return path.stat().st_size

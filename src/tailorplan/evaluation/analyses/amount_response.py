@@ -1,6 +1,7 @@
 """The mean return against the amount given at one step, with practice at the others."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -27,15 +28,14 @@ class ResponsePoint:
     support: float
 
 
-def response_evaluations(
-    cross_fitting: CrossFitting, stage: int
-) -> dict[float, tuple[PolicyEvaluation, np.ndarray]]:
-    """For each of a few amounts, its evaluation, and the episodes (k,) that support it."""
+def response(cross_fitting: CrossFitting, among: np.ndarray, step: Any) -> dict[float, ResponsePoint]:
+    """For the episodes `among` (n,), at a few quantiles of the amounts at a step, by default the first."""
     if not isinstance(behaviour := cross_fitting.behaviour, AmountBehaviour):
         raise InputError("A response is to an amount. Read the log with `continuous=True`.")
     rows, finder = behaviour.rows, behaviour.rows.schema.space.action_finder
-    if not (here := rows.stage == stage).any():
-        raise InputError("No case reaches that step. Name an earlier one.")
+    here = rows.stage == (0 if step is None else rows.schema.space.step_index(step)[0])
+    if not (counted := here & among[rows.episodes.case]).any():
+        raise InputError(f"No case has a row at step {step!r}. Leave `step` out, for the first.")
     amounts = behaviour.of_positions(np.unique(finder(np.quantile(behaviour.logged[here], _POINTS))))
     supported, found = behaviour.supports(amounts), {}
     for k, amount in enumerate(amounts.tolist()):
@@ -49,7 +49,7 @@ def response_evaluations(
             natural=np.where(here, given, behaviour.logged),
             logged=np.where(here, np.asarray(window.logged), behaviour.logged),
         )
-        target = Target(finder(given), False, mixture=mixture)
-        evaluation = PolicyEvaluation(cross_fitting, [target], cross_fitting.tabulate([target])[0], ())
-        found[amount] = evaluation, rows.episodes.case[here & supported[:, k]]
+        judged = PolicyEvaluation(cross_fitting, [Target(finder(given), False, mixture=mixture)], None)
+        value = judged.reported(judged.policy.unpaired, among)
+        found[amount] = ResponsePoint(value, float(supported[counted, k].mean()))
     return found

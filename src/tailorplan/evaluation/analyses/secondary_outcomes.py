@@ -53,6 +53,14 @@ def other_outcomes(
     return _sums(evaluation, among, rival, list(outcomes), outcomes.__getitem__)
 
 
+def amount_given(
+    evaluation: PolicyEvaluation, among: np.ndarray, rival: PolicyEvaluation | None
+) -> Change | None:
+    """The sum of the amounts, where the actions are such."""
+    amounts = evaluation.rows.episodes.amount
+    return None if amounts is None else _sums(evaluation, among, rival, [0], lambda _: amounts)[0]
+
+
 class ActionUse(dict[Label, Change]):
     """How often a case gets each action. Of many, it lists those whose use changes most.
 

@@ -16,7 +16,6 @@ from tailorplan.evaluation.analyses.subgroups import levels, recorded
 from tailorplan.off_policy.behaviour import Behaviour
 from tailorplan.off_policy.doubly_robust import Scores
 from tailorplan.off_policy.intervals import Interval
-from tailorplan.regression.columns import commonest
 
 LARGEST = 1000.0
 """The odds ratio at which the search stops."""
@@ -72,7 +71,8 @@ def strongest_column(behaviour: Behaviour) -> Benchmark | None:
     None if nothing is recorded.
     """
     log = behaviour.rows
-    probabilities = behaviour.probabilities[:, commonest(log.episodes.action, MOST_ACTIONS)]
+    probabilities = behaviour.probabilities
+    probabilities = probabilities[:, np.sort(np.argsort(-probabilities.sum(0), kind="stable")[:MOST_ACTIONS])]
     sizes = np.maximum(np.bincount(log.stage), 1)
     usual = np.column_stack([np.bincount(log.stage, each) / sizes for each in probabilities.T])[log.stage]
 
