@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from sklearn.linear_model import Ridge
 
 import tailorplan as tp
-from benchmarks import toy_text
+from benchmarks import public, toy_text
+from benchmarks.textbook.tables import tabulated
 
 TUTORING = tp.problem("tutoring")
 
@@ -123,3 +124,33 @@ def test_frozen_lake_is_nearly_solved_in_500_episodes():
         [toy_text.values(make(x), horizon, t) for x, t in zip(contexts[::4], tables, strict=True)], 0
     )
     assert ours > 0.95 * best
+
+
+def lock(length):
+    """One action in four leads on, and the last cell pays 1. The others go back, for a trifle."""
+    key = np.random.default_rng(0).integers(4, size=length)
+
+    def outcomes(cell, action):
+        if action != key[cell]:
+            return [(1.0, 0, 0.005 * (cell == 0))]
+        return [(1.0, cell, 1.0)] if cell == length - 1 else [(0.9, cell + 1, 0.0), (0.1, cell, 0.0)]
+
+    return tabulated(range(length), 4, outcomes, {0: 1.0}, length + 20)
+
+
+def test_a_low_bound_stops_nothing_while_there_is_more_to_explore():
+    mdp = lock(40)
+    with pytest.warns(UserWarning, match="tried fewer than 10 times"):
+        early = tp.learn(public.Batched(mdp), 120, epsilon=0.5)
+    assert early.regret_bound() < 0.5 and not early.report.reached and "may be too low" in str(early.report)
+    policy = tp.learn(public.Batched(mdp), 4000, epsilon=0.5)
+    names = public.labels(mdp, False, np.random.default_rng(0))
+    assert policy.report.reached and len(policy.log) < 4000
+    assert mdp.value(mdp.optimal) - mdp.value(public.probabilities_of(policy, mdp, *names)) < 0.5
+
+
+def test_with_too_many_sequences_of_actions_the_bound_is_the_range_of_returns():
+    with pytest.warns(UserWarning, match="every sequence of actions"):
+        policy = tp.learn("wound", 30, epsilon=1000)
+    assert not policy.report.reached
+    assert policy.regret_bound(0.5) == policy.regret_bound() > 0.7 * np.ptp(policy.log.episodes.returns)

@@ -15,7 +15,7 @@ from tailorplan.environments.rollout import Behave, rollout, uniform
 from tailorplan.environments.simulator import Simulator
 from tailorplan.ingest.log import Log
 from tailorplan.learners.choice import fit_values
-from tailorplan.learners.tabular.bound import posterior_regret
+from tailorplan.learners.tabular.bound import FEWEST_TRIES, escape_probability, posterior_regret
 from tailorplan.learners.tabular.fitting import FitReport, check_choices, fit_model
 from tailorplan.learners.tabular.model import Model
 from tailorplan.online.explorer import Explorer
@@ -28,6 +28,7 @@ _DRAWS = 4
 _GROWTH = 1.4
 _BUDGET_OVER_FIRST_BATCH = 60
 _SLOW_FITS = 4
+_TOO_MANY_SEQUENCES = "the episodes do not show every sequence of actions"
 
 
 @saveable("adaptive-report")
@@ -41,6 +42,7 @@ class AdaptiveReport(Displayed):
     epsilon: float | None
     delta: float
     fit: Displayed  # the last one's own report
+    doubt: str = ""  # why the last bound cannot be trusted, if it cannot
 
     @property
     def candidates(self) -> tuple[Any, ...]:
@@ -49,13 +51,18 @@ class AdaptiveReport(Displayed):
 
     @property
     def reached(self) -> bool:
-        """Whether the bound fell below `epsilon`."""
-        return self.epsilon is not None and bool(self.bounds[-1] < self.epsilon)
+        """Whether a bound that can be trusted fell below `epsilon`."""
+        return self.epsilon is not None and not self.doubt and bool(self.bounds[-1] < self.epsilon)
 
     @property
     def warnings(self) -> tuple[str, ...]:
         if self.epsilon is None or self.reached:
             return ()
+        if self.doubt:
+            return (
+                f"The budget of {self.episodes:,} episodes ran out before the regret could be shown to be "
+                f"below epsilon = {self.epsilon:g}: {self.doubt}. Go on with `resume`.",
+            )
         return (
             f"The budget of {self.episodes:,} episodes ran out with the regret bound at "
             f"{number(self.bounds[-1])}, above epsilon = {self.epsilon:g}. Go on with `resume`.",
@@ -67,9 +74,15 @@ class AdaptiveReport(Displayed):
             f"Regret is estimated to be at most {number(self.bounds[-1])}, with "
             f"{100 * (1 - self.delta):.4g}% confidence.{stopped} "
             "The estimate assumes that the model can express the problem."
-            if np.isfinite(self.bounds[-1])
-            else "Every reward so far was the same, so the regret cannot be bounded."
         )
+        if not np.isfinite(self.bounds[-1]):
+            bound = "Every reward so far was the same, so the regret cannot be bounded."
+        elif self.doubt == _TOO_MANY_SEQUENCES:
+            bound = (
+                f"The regret has no bound but the range of returns, {number(self.bounds[-1])}: {self.doubt}."
+            )
+        elif self.doubt:
+            bound = f"The regret bound is {number(self.bounds[-1])}, but it may be too low: {self.doubt}."
         title = f"Explored {self.episodes:,} episodes adaptively."
         return Sheet(title, [bound, *self.warnings, *self.fit.sheet().parts])
 
@@ -107,15 +120,15 @@ def learn_adaptively(
             rollout(env, size, behave, seed, n_jobs=n_jobs)
             log, last = env.log, total == before + episodes
             if not last:
-                behave, curve[total] = learner.guide(log, rng, delta)
-            if last or (curve[total] < goal and total >= _FEWEST_TO_STOP):
+                behave, curve[total] = learner.guide(log, rng, delta, goal)
+            if last or (curve[total] < goal and total >= _FEWEST_TO_STOP and not learner.doubt(log, delta)):
                 policy = learner.policy(log)  # it must meet epsilon itself
-                curve[total] = policy.regret_bound(delta)
-                if last or curve[total] < goal:
+                curve[total], doubt = policy.regret_bound(delta), learner.doubt(log, delta)
+                if last or (curve[total] < goal and not doubt):
                     break
             advance(size, f"regret bound {number(curve[total])}")
     sizes, bounds = np.array(list(curve)), np.array(list(curve.values()))
-    report = AdaptiveReport(len(env) - before, sizes, bounds, epsilon, delta, policy.report)
+    report = AdaptiveReport(len(env) - before, sizes, bounds, epsilon, delta, policy.report, doubt)
     return replace(policy, report=report)
 
 
@@ -126,12 +139,13 @@ class _Fitter:
     oracle: Any
     dynamics: Any
     seed: int
+    latest: Any = None  # the last fit
 
     def stops(self, totals: list[int], epsilon: float | None) -> Iterable[int]:
         """A fit takes seconds, so only every other batch gets one."""
         return totals[::-2][: None if epsilon else _SLOW_FITS][::-1]
 
-    def guide(self, log: Log, rng: np.random.Generator, delta: float) -> tuple[Behave, float]:
+    def guide(self, log: Log, rng: np.random.Generator, delta: float, goal: float) -> tuple[Behave, float]:
         policy = self.policy(log)
         draws = policy._learned.draws(_DRAWS, int(rng.integers(2**63)))
         return Thompson(log.schema, policy._learned, draws), policy.regret_bound(delta)
@@ -140,35 +154,60 @@ class _Fitter:
         fitted = fit_values(
             log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics, cautious=False
         )
-        return Policy(log.schema, *fitted, log=log)
+        self.latest = Policy(log.schema, *fitted, log=log)
+        return self.latest
+
+    def doubt(self, log: Log, delta: float) -> str:
+        """Why the latest fit's regret bound cannot be trusted, or ""."""
+        if (model := self.latest._learned.table_model) is not None:
+            return _unexplored(model, log, delta)
+        return "" if len(self.latest._regret().drawn) else _TOO_MANY_SEQUENCES
 
 
 @dataclass
 class _ByState(_Fitter):
     """Fits the tabular model, which a simulator's states are taken to suffice for."""
 
-    model: Model | None = None
-
     def stops(self, totals: list[int], epsilon: float | None) -> Iterator[int]:
         """The log's sizes at which to fit. Counts are quick, so they get one more inside each batch."""
         yield totals[0]
         for first, end in pairwise(totals):
-            if self.model and self.model.constant and (between := isqrt(first * end)) > first:
+            if self.latest and self.latest.constant and (between := isqrt(first * end)) > first:
                 yield between
             yield end
 
-    def guide(self, log: Log, rng: np.random.Generator, delta: float) -> tuple[Behave, float]:
-        """The next batch's behaviour and the regret bound, from a quick fit that starts at the last one."""
-        self.model = model = self._fit(log, warm=self.model, cautious=False)[0]
+    def guide(self, log: Log, rng: np.random.Generator, delta: float, goal: float) -> tuple[Behave, float]:
+        """The next batch's behaviour and the regret bound, from a quick fit that starts at the last one.
+
+        Once the bound meets the `goal`, all that is left is to make it trustworthy.
+        """
+        self.latest = model = self._fit(log, warm=self.latest, cautious=False)[0]
         draws = model.draws(_DRAWS, int(rng.integers(2**63)))
-        return Explorer.of(model, draws, rng), posterior_regret(model, log.episodes, draws).bound(delta)
+        explorer, bound = (
+            Explorer.of(model, draws, rng),
+            posterior_regret(model, log.episodes, draws).bound(delta),
+        )
+        return Explorer.escaping(model, rng) if bound < goal and self.doubt(log, delta) else explorer, bound
 
     def policy(self, log: Log) -> Policy:
         """Fitted afresh and validated."""
-        return Policy(log.schema, *self._fit(log), log=log)
+        self.latest, report = self._fit(log)
+        return Policy(log.schema, self.latest, report, log=log)
+
+    def doubt(self, log: Log, delta: float) -> str:
+        return _unexplored(self.latest, log, delta)
 
     def _fit(self, log: Log, **options: Any) -> tuple[Model, FitReport]:
         return fit_model(log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics, **options)
+
+
+def _unexplored(model: Model, log: Log, delta: float) -> str:
+    if (chance := escape_probability(model, log.episodes)) <= delta:
+        return ""
+    return (
+        f"some policy has a {chance:.0%} chance of coming to a state and action that were tried fewer than "
+        f"{FEWEST_TRIES} times, and a larger reward may lie there"
+    )
 
 
 def _totals(before: int, episodes: int, epsilon: float | None) -> list[int]:

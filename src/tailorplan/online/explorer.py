@@ -6,12 +6,14 @@ import numpy as np
 
 from tailorplan.environments.recording import Turn
 from tailorplan.environments.rollout import Choose
+from tailorplan.learners.tabular.bound import FEWEST_TRIES
 from tailorplan.learners.tabular.model import Model, over_blocks
 from tailorplan.planning.induction import plan, unpaid
 from tailorplan.planning.mdps import MDPs
 
 _RANDOM_ACTIONS = (0.3, 1.0)  # in an episode, for the strategies that seek value
 _EPSILON = 0.03  # the probability of one at each step, for those that seek reach
+_ESCAPING = 16  # strategies
 _OPTIMISM = 0.2  # of the rewards' range, for a pair of a model of counts
 
 
@@ -73,6 +75,13 @@ class Explorer:
             noise = min(_RANDOM_ACTIONS[turn % len(_RANDOM_ACTIONS)] / steps, 0.5)
             strategies.append(Strategy(draw, optimism(), True, noise))
         return cls(tuple(strategies))
+
+    @classmethod
+    def escaping(cls, model: Model, rng: np.random.Generator) -> "Explorer":
+        """Every strategy seeks the pairs that were seldom tried, each in an order of its own."""
+        due, shape = (FEWEST_TRIES - model.visits.sum(0)).clip(0), model.visits.shape
+        bonuses = (due * rng.exponential(size=shape) for _ in range(_ESCAPING))
+        return cls(tuple(Strategy(model, bonus, False, _EPSILON) for bonus in bonuses))
 
     def __call__(self, contexts: np.ndarray, ids: np.ndarray) -> Choose:
         horizon, n_states, n_actions = self.strategies[0].bonus.shape

@@ -13,10 +13,12 @@ from tailorplan.data.ranges import envelope
 from tailorplan.data.tags import saveable
 from tailorplan.learners.tabular.backup_errors import Block, blocks, missed_error, rescaled, standard_errors
 from tailorplan.learners.tabular.model import Model
-from tailorplan.planning.induction import plan
+from tailorplan.planning.induction import plan, unpaid
 from tailorplan.planning.mdps import MDPs, Steps
 
 DRAWS = 24
+FEWEST_TRIES = 10
+"""With fewer, an outcome that comes one time in four may well not have been seen (0.75 ** 10 is 6%)."""
 _CASES = 192
 _MODEL_ERROR = 0.42  # how far the log of the true regret strays from that of the draws, on known problems
 _MOST_RESCALED = 500_000  # steps times edges
@@ -27,13 +29,16 @@ _MOST_RESCALED = 500_000  # steps times edges
 class PosteriorRegret:
     """The policy's mean regret in each draw of its model, on cases like those that it was learned from."""
 
-    drawn: np.ndarray  # (draws,)
+    drawn: np.ndarray  # (draws,), or none where the log supports no bound
     most: float  # the widest gap between two returns, possible or else seen
 
     def bound(self, delta: float) -> float:
-        """The 1 - delta quantile of the draws, or of a log-normal law around the typical one if higher."""
-        if not np.isfinite(self.most):
-            return np.inf
+        """The 1 - delta quantile of the draws, or of a log-normal law around the typical one if higher.
+
+        With no draws, it is the range of returns.
+        """
+        if not len(self.drawn) or not np.isfinite(self.most):
+            return self.most
         stretch = np.exp(-NormalDist().inv_cdf(delta) * _MODEL_ERROR)
         return float(min(max(np.median(self.drawn) * stretch, np.quantile(self.drawn, 1 - delta)), self.most))
 
@@ -68,6 +73,23 @@ def posterior_regret(model: Model, episodes: Episodes, draws: list[Model]) -> Po
         drawn += np.vstack(list(regrets)) @ weight[block.cases] / weight.sum()
     seen = np.ptp(envelope(episodes.discounted(model.discount), np.arange(len(episodes))))
     return PosteriorRegret(drawn, float(min(max(seen, drawn.max()), limits[1, 0] - limits[0, 0])))
+
+
+def escape_probability(model: Model, episodes: Episodes) -> float:
+    """The highest chance that any policy has of meeting a pair that was seldom tried.
+
+    No draw knows of a reward larger than any seen, which may lie beyond such a pair. While this is high
+    there is more to explore, as in E³ (Kearns and Singh, 2002).
+    """
+    sample, total = episodes.take(np.random.default_rng(0).permutation(len(episodes))[:_CASES]), 0.0
+    seldom = model.visits.sum(0) < FEWEST_TRIES
+    for block in blocks(model, sample):
+        step, state, _, mdp = (index[block.episodes.first] for index in block.cells)
+        mdps = replace(_ended(unpaid(block.mdps), seldom), permitted=model.permitted(block.eligible, True))
+        total += (
+            plan(mdps, bonus=np.broadcast_to(1.0 * seldom, model.visits.shape)).values[step, state, mdp].sum()
+        )
+    return float(total / len(sample))
 
 
 @dataclass(frozen=True, eq=False)
