@@ -26,9 +26,10 @@ from tailorplan.learners.reports import EnsembleReport
 from tailorplan.learners.tabular.fitting import FitReport, check_choices, fit_model
 from tailorplan.learners.tabular.learner import Tabular, has_own_measurements
 from tailorplan.learners.tabular.model import Model
-from tailorplan.learners.trial import Trial
+from tailorplan.learners.trial import Choosing, Trial
 
 _TRIAL_ROWS_BY_STATE = 30_000  # the tabular model itself is fitted to the whole log
+_QUICK_ROWS = 12_000
 _TABULAR_ALONE = 0.7  # the weight from which a state that failed the Markov test is still used alone
 _BY_STATE = ("tabular", "imitation", "fixed-action")
 
@@ -51,11 +52,15 @@ def fit_values(
     """
     n_jobs = checked_jobs(n_jobs)
     check_choices(schema, oracle, None)
-    known = catalogue.built_in(oracle, dynamics)
+    quick = catalogue.spelled(learner) == ["quick"]
+    known = (catalogue.quick if quick else catalogue.built_in)(oracle, dynamics)
+    choosing = Choosing(most_folds=1) if quick else Choosing()
     asked = catalogue.named(learner, schema, known)
     learners = asked or [each for each in known.values() if not catalogue.refusal(each, schema)]
     if not len(episodes):
         return fit_model(schema, episodes, oracle, seed, dynamics=dynamics)
+    if quick:
+        episodes = episodes.take(blocks_of(episodes, _QUICK_ROWS, seed)[0])
     tabular = None
     if any(isinstance(each, Tabular) for each in learners):
         tabular = fit_model(schema, episodes, oracle, seed, dynamics=dynamics)
@@ -78,7 +83,7 @@ def fit_values(
         rows = rows_of(schema, episodes, first, None, remembers)
         ours = oracle is None and not callable(dynamics) and all(each.name in known for each in learners)
         with one_blas_thread(), progress.task("Trying the learners"):
-            chosen = Trial(learners, rows, seed, threaded=ours, n_jobs=n_jobs).run(cautious)
+            chosen = Trial(learners, rows, seed, ours, choosing, n_jobs).run(cautious)
             outcome = chosen.outcome
             if tabular and not reason and outcome.weights["tabular"] == 1:
                 model = replace(tabular[0], practice=chosen.practice.for_model(rows) if cautious else None)

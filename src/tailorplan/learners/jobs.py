@@ -34,10 +34,9 @@ class Jobs:
     threaded: bool
     n_jobs: int | None = 1
 
-    def held_out(self, own_rules: bool) -> dict[Job, HeldOut]:
-        """For each learner and fold."""
-        folds = range(len(folds_of(self.rows, self.seed)))
-        return self._run([(k, fold) for k in range(len(self.learners)) for fold in folds], own_rules)
+    def held_out(self, folds: int, own_rules: bool) -> dict[Job, HeldOut]:
+        """For each learner, and each of the first `folds`."""
+        return self._run([(k, fold) for k in range(len(self.learners)) for fold in range(folds)], own_rules)
 
     def fits(self, used: list[int]) -> dict[int, QFunction]:
         """These learners', to all the rows."""

@@ -27,6 +27,7 @@ class Choosing:
     practice_trace: float = 0.2  # of those that compare a policy with practice
     significant: float = 3.0  # standard errors
     least_reach: float = 1.5  # odds so near to even that they need no evidence
+    most_folds: int = 2
 
     def reach(self, evidence: float) -> float:
         """The longest odds that a policy may go against: 3 with no evidence, and 21 if significant."""
@@ -56,7 +57,7 @@ class Trial:
     def run(self, cautious: bool) -> Chosen:
         """Without `cautious`, practice is no guide, and the policy takes its best guess."""
         critic = None
-        if folds := folds_of(self.rows, self.seed):
+        if folds := folds_of(self.rows, self.seed)[: self.config.most_folds]:
             predictions = self._held_out(folds)
             fits, weights = self._stack(predictions)
             shrunk = weights / max(weights.sum(), 1)
@@ -115,7 +116,7 @@ class Trial:
         tested = np.any([fold.held_out for fold in folds], 0)
         rows, own = self.rows if tested.all() else self.rows.take(tested), dict[int, np.ndarray]()
         q = np.empty((len(self.learners), *nuisances_of(rows, self.seed).open.shape))
-        for (k, fold), found in self._jobs.held_out(self._stackable.sum() == 1).items():
+        for (k, fold), found in self._jobs.held_out(len(folds), self._stackable.sum() == 1).items():
             here = folds[cast(int, fold)].held_out[tested][rows.episodes.case]
             q[k, here] = found.q
             if found.actions is not None:

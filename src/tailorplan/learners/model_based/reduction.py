@@ -48,3 +48,21 @@ class ModelBased:
 
     def _rough_plan(self, rows: Transitions, seed: int) -> ValueNetworks:
         return plan(self.dynamics(rows, seed), rows, nuisances_of(rows, seed).practice, self.rough, seed)
+
+
+@dataclass(frozen=True)
+class FittedOnce:
+    """For a first look: the rough plan of the first training fold also stands for all the rows."""
+
+    oracles: Oracles
+    name: str = "model-based"
+    prior_weight: float = 0.7
+
+    def fit(self, rows: Transitions, seed: int) -> ValueNetworks:
+        folds = folds_of(rows.whole or rows, seed)
+        return (folds[0].training if folds and rows.whole is None else rows).shared(self._plan, seed)
+
+    def _plan(self, rows: Transitions, seed: int) -> ValueNetworks:
+        return plan(
+            fit_dynamics(rows, self.oracles, seed), rows, nuisances_of(rows, seed).practice, ROUGH, seed
+        )
