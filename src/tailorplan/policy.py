@@ -208,16 +208,17 @@ class Policy(Displayed):
         drawn = exploring.explore(self._learned, asked.obs, asked.ids(episode), seed, cap)
         return answers.exploration(self._schema, *drawn, asked.idle, answers.flags(asked, self._training))
 
-    def with_catalogue(self, catalogue: Any) -> "Policy":
+    def with_catalogue(self, catalogue: Any, *, decimal: str | None = None) -> "Policy":
         """The policy for other items, to decide with, explore, save or serve.
 
         Args:
             catalogue: A file or a frame with the columns of the log's catalogue. Its items may be new.
+            decimal: As in `read_log`.
 
         Returns:
             A policy that chooses among these items. Rules that name an item hold if it is still there.
         """
-        schema = in_catalogue(self._schema, catalogue, keep=self._learned.uses_history)
+        schema = in_catalogue(self._schema, catalogue, decimal, keep=self._learned.uses_history)
         assert schema.space.features is not None
         learned = self._learned.among(schema.space.features.values)
         return Policy(schema, learned, self.report, _training=self._training)

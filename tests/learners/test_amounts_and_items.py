@@ -74,8 +74,9 @@ def test_over_several_steps_it_keeps_to_the_largest_change():
     assert problem.value(tp.fit(problem.log(300)), 500) > problem.behaviour_value + 2
     policy = tp.fit(tp.read_log(problem.table(300), **options, max_change=10))
     rows = pd.DataFrame(problem.table(30, seed=1))
+    rows["action"] += np.random.default_rng(0).uniform(-2, 2, len(rows))
     change = policy.act(rows) - rows.groupby("episode").action.shift()
-    assert change.abs().max() == pytest.approx(10)
+    assert 9.5 < change.abs().max() <= 10
 
 
 def test_an_item_that_is_new_today_is_chosen_by_its_features(recommender):

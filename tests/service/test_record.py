@@ -357,3 +357,30 @@ def test_a_code_that_the_policys_log_did_not_have_is_refused(tmp_path):
 def test_a_budget_in_a_request_takes_the_policys_costs():
     policy = fitted(visits(200).query("step == 0"), action_costs={"pill": 0.25})
     assert policy.act({"age": [79] * 5}, capacity=tp.Capacity(budget=0.6)).tolist().count("pill") == 2
+
+
+def test_an_amount_that_was_really_given_is_logged_exactly_and_limits_the_next(tmp_path):
+    problem, path = tp.problem("thyroid"), tmp_path / "doses.db"
+    options = {"context": problem.context, "measurements": "marker", "continuous": True}
+    policy = tp.fit(tp.read_log(problem.table(150), **options, max_change=10))
+    case = {"episode": 1, "age": 50, "weight": 90, "antacid": 1, "weak_heart": 0, "marker": 1.5}
+    with service(policy, path) as (decide, pay, _):
+        assert decide(case | {"step": 0})[0] > 120
+        pay({"episode": 1, "step": 0, "reward": 1, "action": 100.37})
+        assert 108 < (second := decide(case | {"step": 1})[0]) <= 110.37
+        pay({"episode": 1, "step": 1, "reward": 1})
+    assert tp.read_log(path, **options).columns()["action"].tolist() == [100.37, second]
+
+
+def test_a_served_catalogue_is_refitted_from_its_log(tmp_path):
+    problem, path = tp.problem("bookshop"), tmp_path / "books.db"
+    policy, cases = (
+        tp.fit(problem.log(300)),
+        pd.DataFrame(problem.table(40, 1))[["episode", *problem.context]],
+    )
+    with service(policy, path) as (decide, pay, _):
+        shown = decide(*cases.to_dict("records"), explore=True)
+        pay(*({"episode": k, "reward": k % 2} for k in range(40)))
+    log = tp.read_log(path, problem.context, **problem.reading)
+    assert log.columns()["action"].tolist() == shown
+    assert set(tp.fit(log).act(cases)) <= set(policy.actions)

@@ -147,7 +147,7 @@ def decide(
     loaded = load(policy, allow_pickle=allow_pickle)
     if catalogue is not None:
         refuse_overwriting(output, catalogue)
-        loaded = loaded.with_catalogue(catalogue)
+        loaded = loaded.with_catalogue(catalogue, decimal=decimal)
     dialect = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "skip": skip, "sheet": sheet}
     with on_cluster(scheduler):
         summary = decide_file(

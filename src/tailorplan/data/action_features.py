@@ -27,11 +27,9 @@ class ActionFeatures:
         return self.encoder is None
 
     def within_change(self, last: np.ndarray) -> np.ndarray:
-        """(m, A) the amounts that may follow each row's `last` (m,) action, or -1."""
-        grid = self.values[:, 0]
-        return (last[:, None] < 0) | (
-            np.abs(grid - grid[last, None]) <= (self.max_change or np.inf) * (1 + 1e-9)
-        )
+        """(m, A) the amounts that may follow each row's `last` (m,), or NaN. The nearest always may."""
+        change = np.abs(self.values[:, 0] - last[:, None])
+        return ~(change > change.min(1, keepdims=True).clip((self.max_change or np.inf) * (1 + 1e-9)))
 
 
 class Nearest(Finder):

@@ -49,6 +49,9 @@ class Past:
     previous: np.ndarray  # (m,) the position of the case's row one step earlier; -1 if that is not given
     action: np.ndarray  # (m,) -1 where it is not known
     reward: np.ndarray  # (m,) higher is better; NaN where it is not known
+    amount: np.ndarray | None = (
+        None  # (m,) the action itself where it is an amount, which may be off the grid
+    )
 
     @classmethod
     def unknown(cls, m: int) -> "Past":

@@ -225,7 +225,7 @@ class Schema:
         eligible, previous = rows_of(episodes.eligible, episodes.case), np.arange(len(episodes.step)) - 1
         previous[episodes.first] = -1
         past, contexts = (
-            Past(previous, episodes.action, episodes.raw_reward),
+            Past(previous, episodes.action, episodes.raw_reward, episodes.amount),
             episodes.contexts[episodes.case],
         )
         permitted = self.permitted(eligible, episodes.state, episodes.measurements, past)
@@ -244,8 +244,8 @@ class Schema:
         if len(self.allowed) == 1 and len(eligible) and not (eligible.strides[0] or by_row):
             return np.broadcast_to(eligible[0] & self.allowed[0], eligible.shape)
         permitted = eligible & self.allowed[state]
-        if features and features.max_change and past is not None:
-            permitted &= features.within_change(np.append(past.action, -1)[past.previous])
+        if features and features.max_change and past is not None and past.amount is not None:
+            permitted &= features.within_change(np.append(past.amount, np.nan)[past.previous])
         for action, position in self.row_eligibility:
             permitted[:, action] &= measurements[:, position] >= 0.5
         if self.past_rules and past is not None:

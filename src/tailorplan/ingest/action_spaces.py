@@ -56,10 +56,10 @@ def amount_space(column: Column, spec: LogSpec) -> tuple[tuple[Label, ...], Acti
 
 
 def catalogue_space(
-    source: Any, action: str, encoder: Encoder | None = None
+    source: Any, action: str, decimal: str | None, encoder: Encoder | None = None
 ) -> tuple[tuple[Label, ...], ActionFeatures]:
     """A table with a row for each item: the column `action`, and features, by default all other columns."""
-    with opened(source, [action], {}) as table:
+    with opened(source, [action], {"decimal": decimal}) as table:
         table.title = table.title.replace("The frame", "The catalogue").replace("The table", "The catalogue")
         name = table.resolve(action, "A catalogue has the log's column of actions, and then their features.")
         found, codes = (column := table.column(name)).distinct()
@@ -73,13 +73,13 @@ def catalogue_space(
         return tuple(found[code] for code in codes), ActionFeatures(encoder.encode(table).features, encoder)
 
 
-def in_catalogue(schema: Schema, source: Any, keep: bool) -> Schema:
+def in_catalogue(schema: Schema, source: Any, decimal: str | None, keep: bool) -> Schema:
     """The schema for a table's items. With `keep`, its earlier ones follow them, for cases' pasts alone."""
     if (features := (space := schema.space).features) is None or features.are_amounts:
         raise InputError(
             "This policy has no catalogue. Read its log with `catalogue` to give actions features."
         )
-    labels, new = catalogue_space(source, schema.names.action, features.encoder)
+    labels, new = catalogue_space(source, schema.names.action, decimal, features.encoder)
     moved = Finder(labels)(space.actions)
     old = np.flatnonzero((moved < 0) & (keep or schema.looks_back))
     allowed = np.ones((len(space.states), len(labels)), bool)

@@ -149,7 +149,7 @@ def _labels_and_features(
 ) -> tuple[tuple[Label, ...], ActionFeatures | None]:
     """A catalogue's, or else a declared space's, or else those of the logged actions."""
     if spec.catalogue is not None:
-        items, features = catalogue_space(spec.catalogue, name)
+        items, features = catalogue_space(spec.catalogue, name, column.decimal)
         return items, replace(features, offered=spec.offered)
     if spec.space is not None and (spec.space.has_amounts or not spec.continuous):
         return spec.space.actions, spec.space.features

@@ -170,6 +170,10 @@ class Links:
         earlier = self.previous[self.previous >= 0]
         if (actions := schema.column_in(self.table, "action")) is not None:
             past.action[earlier] = actions.find(schema.space.action_finder)[earlier]
+            if schema.space.has_amounts:
+                amount = np.full(len(self.table), np.nan)
+                amount[earlier] = actions.take(earlier).numbers(truths=False)
+                past = replace(past, amount=amount)
         if schema.outcome_at_end:
             past.reward[earlier] = 0
         elif (rewards := schema.column_in(self.table, "reward")) is not None:

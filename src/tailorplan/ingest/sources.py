@@ -37,7 +37,7 @@ def opened(
             tables = [stack.enter_context(opened(each, expected, dialect, spec, notes)) for each in source]
             yield tables[0] if len(tables) == 1 else stacked(tables, spec or LogSpec(()))
     elif (table := named_table(source)) is not None:
-        table.decimal = dialect.get("decimal") or "."
+        table.decimal = dialect["decimal"] or "."
         yield table
     else:
         raise InputError(

@@ -294,8 +294,9 @@ def _outcomes(schema: Schema, table: Table) -> list[Cells]:
 
     if (column := schema.column_in(table, "action")) is not None:
         known = ~column.gaps()
-        taken = column.take(np.flatnonzero(known)).positions(space.action_finder, "action")
-        add(ACTION, known, space.action_labels[taken])
+        given = column.take(np.flatnonzero(known))
+        taken = space.action_labels[given.positions(space.action_finder, "action")]
+        add(ACTION, known, given.numbers(truths=False) if space.has_amounts else taken)
     if (column := schema.column_in(table, "reward")) is not None:
         rewards, (low, high) = column.numbers(), space.reward_range or (-np.inf, np.inf)
         low = max(low, 0) if schema.follow_up else low  # a time to an event

@@ -29,7 +29,7 @@ def specification(schema: Schema, max_body: int, token: bool) -> Json:
     """OpenAPI 3.1: the models' own schemas, and those of the records, which depend on the policy."""
     names, case, example = schema.names, _case(schema), example_case(schema)
     key = {name: case[name] for name in (names.episode, names.step) if name in case}
-    action = {"enum": [*schema.space.actions, None]}
+    action = _action(schema)
     outcome = key | {
         names.reward: _field(
             ["number", "null"], "What the step cost." if schema.cost else "What the step paid."
@@ -141,7 +141,7 @@ def _case(schema: Schema) -> Json:
         known[name] = _field(_CELL, "Optional: the case's rows before its first action give it.")
     for name in case_columns(schema):
         case[name] = known.get(name, _field(_CELL, "As in the policy's log."))
-    case[names.action] = {"enum": [*space.actions, None], "description": "On an earlier row: what was done."}
+    case[names.action] = _action(schema) | {"description": "On an earlier row: what was done."}
     case[names.reward] = _field(["number", "null"], "On an earlier row: its outcome.")
     for name, columns in schema.wide:
         for step, column in enumerate(columns, 1):
@@ -159,6 +159,12 @@ def _feature(feature: Feature, meaning: str) -> Json:
     levels = [level for level in feature.levels if level != ""]
     seen = ", ".join(map(repr, levels))
     return _field(_CELL, f"{meaning} One of {seen}; any other is flagged.", *levels[:1] or ["other"])
+
+
+def _action(schema: Schema) -> Json:
+    if schema.space.features is None:
+        return {"enum": [*schema.space.actions, None]}
+    return {"type": ["number", "null"] if schema.space.has_amounts else _CELL}
 
 
 def _field(kind: str | list[str], meaning: str, *examples: Any) -> Json:
