@@ -34,7 +34,7 @@ def built_in(oracle: Any, dynamics: Any) -> dict[str, Learner]:
 def quick(oracle: Any, dynamics: Any) -> dict[str, Learner]:
     """For a first look: the cheaper learners, with less effort."""
     known = built_in(oracle, dynamics)
-    cheaper = {
+    cheaper: dict[str, Learner] = {
         "model-based": FittedOnce(Oracles.of(oracle)),
         "latent-state": LatentState(starts=2),
     }
