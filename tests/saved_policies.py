@@ -62,6 +62,16 @@ def policies():
     log, rows = tp.read_log(habits(600, rng), "age"), rows_of(habits(12, rng))
     yield "cautious-tabular", tp.fit(log), rows
     yield "fixed-action", tp.fit(log, learner="fixed-action"), rows
+    table = habits(600, rng) | {"action": rng.choice(["a", "b"], 600)}
+    table |= {"reward": table["reward"] + table["age"] / 40 * (table["action"] == "a")}
+    table |= {"harm": 1 * (table["action"] == "a"), "time": rng.exponential(np.exp(table["reward"] / 2))}
+    log = tp.read_log(table, "age", outcomes="harm", action_costs={"a": 0.3})
+    yield "guarded", tp.fit(log, learner="myopic", guardrails={"harm": 0.4}), rows
+    log = tp.read_log(table | {"died": rng.random(600) < 0.8}, "age", reward="time", event="died", follow_up=2)
+    yield "survival", tp.fit(log, learner="myopic"), rows
+    for name, cases in (("thyroid", 200), ("bookshop", 1500)):
+        problem = tp.problem(name)
+        yield name, tp.fit(problem.log(cases)), rows_of(problem.table(4, seed=1))
 
 
 def answers(policy, stored):

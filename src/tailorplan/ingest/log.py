@@ -114,7 +114,7 @@ class Log:
         """The log as a table with the usual column names: `pandas.DataFrame(log.columns())`, say.
 
         Returns:
-            {name: an array with a value for each case and step}.
+            {name: an array with a value for each case and step}. Rewards are net of any `action_costs`.
         """
         schema, space, episodes, case = self.schema, self.schema.space, self.episodes, self.episodes.case
         ids = episodes.ids if len(set(episodes.ids.tolist())) == len(self) else np.arange(len(self))
