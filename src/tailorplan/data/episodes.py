@@ -154,12 +154,16 @@ class Episodes:
             return self.censored
         return (self.spell[self.last, EXIT] == CENSORED) & (self.spell[self.last, STOP] < follow_up)
 
+    def by_row(self, kept: np.ndarray) -> dict:
+        """The fields that have a value for each row, at the rows `kept` (m,)."""
+        return {name: a[kept] for name in _BY_ROW if (a := getattr(self, name)) is not None}
+
     def without_last(self, cut: np.ndarray) -> "Episodes":
         """Without the last rows of the censored episodes `cut` (n,), nor the episodes that had no other."""
         if not cut.any():
             return self
         kept = self.followed | ~cut[self.case]
-        by_row: dict = {name: a[kept] for name in _BY_ROW if (a := getattr(self, name)) is not None}
+        by_row = self.by_row(kept)
         final = np.where(cut[:, None], self.measurements[self.last], self.final)
         return replace(self, lengths=self.lengths - cut, final=final, **by_row).take(self.lengths > cut)
 

@@ -33,19 +33,7 @@ def _of_rows(log: Log, kept: np.ndarray) -> Log:
     lengths = np.bincount(whole.case[kept], minlength=len(whole))
     part, kept = log.take(lengths > 0), kept[lengths[whole.case] > 0]
     episodes, lengths = part.episodes, lengths[lengths > 0]
-    names = (
-        "state",
-        "action",
-        "reward",
-        "next_state",
-        "propensity",
-        "measurements",
-        "when",
-        "spell",
-        "amount",
-        "offered",
-    )
-    by_row = {name: cells[kept] for name in names if (cells := getattr(episodes, name)) is not None}
+    by_row = episodes.by_row(kept)
     by_row["step"] = np.arange(kept.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     cut_short = ~kept[episodes.last]
     censored, final = episodes.censored | cut_short, np.where(cut_short[:, None], np.nan, episodes.final)
