@@ -67,7 +67,9 @@ def policies():
     table |= {"harm": 1 * (table["action"] == "a"), "time": rng.exponential(np.exp(table["reward"] / 2))}
     log = tp.read_log(table, "age", outcomes="harm", action_costs={"a": 0.3})
     yield "guarded", tp.fit(log, learner="myopic", guardrails={"harm": 0.4}), rows
-    log = tp.read_log(table | {"died": rng.random(600) < 0.8}, "age", reward="time", event="died", follow_up=2)
+    log = tp.read_log(
+        table | {"died": rng.random(600) < 0.8}, "age", reward="time", event="died", follow_up=2
+    )
     yield "survival", tp.fit(log, learner="myopic"), rows
     for name, cases in (("thyroid", 200), ("bookshop", 1500)):
         problem = tp.problem(name)
