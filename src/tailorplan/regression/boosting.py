@@ -55,9 +55,12 @@ class Forest:
         """(m, K) for rows (m, f), each with each of K sets of further inputs (K, g). Fastest in "F" order."""
         if self.feature.max(initial=-1) >= x.shape[1] + more.shape[1]:
             raise ValueError("a tree reads an input that is not there")
+        if not len(self):
+            return np.zeros((len(x), len(more)), np.float32)
         read, feature = self._inputs
         own = read < x.shape[1]
-        columns = np.ascontiguousarray(x.T[read[own]], np.float32)
+        columns = x.T[read[own]] if x.flags.f_contiguous else _columns(np.ascontiguousarray(x), read[own])
+        columns = np.ascontiguousarray(columns, np.float32)
         further = np.ascontiguousarray(more.T[read[~own] - x.shape[1]], np.float32)
         return _sum_leaves(columns, further, feature, self.threshold, self.remaining, self._by_remainder).T
 
@@ -164,6 +167,19 @@ def _forest(trees: list[dict], scale: float = 1.0) -> Forest:
 
 
 @kernel
+def _columns(x: np.ndarray, read: np.ndarray) -> np.ndarray:
+    """`x.T[read]`, a few rows at a time, so that each row comes from memory once."""
+    columns = np.empty((len(read), len(x)), np.float32)
+    for first in range(0, len(x), 64):
+        rows = x[first : first + 64]
+        for j in range(len(read)):
+            column, source = columns[j, first : first + 64], np.uint64(read[j])
+            for i in range(len(rows)):
+                column[i] = rows[i, source]
+    return columns
+
+
+@kernel
 def _sum_leaves(
     columns: np.ndarray,
     further: np.ndarray,
@@ -181,6 +197,8 @@ def _sum_leaves(
             for split in range(feature.shape[1]):
                 j, cut = feature[t, split], threshold[t, split]
                 low, high = remaining[t, split, 0], remaining[t, split, 1]
+                if low == high and split:  # the tree has fewer splits
+                    break
                 if j < len(columns):
                     inputs, leaves = columns[j, first : first + size], of_rows
                 else:

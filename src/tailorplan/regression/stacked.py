@@ -32,16 +32,22 @@ class Stacked:
 
     def members(self, x: np.ndarray) -> np.ndarray:
         """(2, n, K) each one's log probabilities for rows (n, f)."""
-        sparse = _sparse_scores(self.sparse, x, len(self.base))
-        boosted, inputs = np.tile(self.base, (len(x), 1)), np.hstack([x, sparse]) if self.forests else x
-        for k, forest in enumerate(self.forests):
-            boosted[:, k] += forest.predict(inputs)
-        return np.array([sparse, log_shares(boosted)], np.float32)
+        sparse, boosted = self._scores(x)
+        return np.array([sparse.T, log_shares(boosted, 0).T], np.float32)
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         """(n, K) log probabilities, but for a number for each row."""
-        sparse, boosted = self.members(x)
-        return self.weights[0] * sparse + self.weights[1] * boosted
+        sparse, boosted = self._scores(x)
+        return (self.weights[0] * sparse + self.weights[1] * boosted).T
+
+    def _scores(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(K, n) twice. Classes come first, since sums over a short last axis are slow."""
+        sparse = _sparse_scores(self.sparse, x, len(self.base)).T
+        boosted = np.repeat(self.base[:, None], len(x), 1)
+        inputs = np.hstack([x, sparse.T]) if self.forests else x
+        for k, forest in enumerate(self.forests):
+            boosted[k] += forest.predict(inputs)
+        return sparse, boosted
 
     def weighed(self, weights: np.ndarray) -> "Stacked":
         return replace(self, forests=self.forests if weights[1] else (), weights=tuple(weights.tolist()))

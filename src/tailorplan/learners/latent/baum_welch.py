@@ -234,7 +234,7 @@ def _plan(frame: Latent, rows: Transitions, seed: int) -> np.ndarray:
     averaged over the beliefs that the log's cases had there.
     """
     some, episodes, schema = scattered(len(rows), 4_000), rows.episodes, rows.schema
-    beliefs = np.asarray(frame.situate(rows.obs, rows.past).beliefs)[some]
+    beliefs = np.hstack([each[some] for each in frame.beliefs(rows.obs, rows.past)])
     bias, actions = nuisances_of(rows, seed).open[some], rows.history.n_actions
     kind = frame.classes(episodes.reward)
     usual = np.bincount(kind, episodes.reward, _CLASSES) / np.bincount(kind, None, _CLASSES).clip(1)

@@ -1,12 +1,14 @@
 """Action values from a belief about the hidden state, which each row updates by Bayes' rule."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tailorplan._runtime.compiling import kernel
+from tailorplan._runtime.compiling import inlined, kernel
+from tailorplan._runtime.simd import WIDTH, decay, load, padded, spread, store, where_above
 from tailorplan.data.observations import Observations, Past
 from tailorplan.data.tags import saveable
 from tailorplan.learners.protocol import QFunction
@@ -33,25 +35,27 @@ class Chain:
 
     def likelihoods(self, readings: np.ndarray, last: np.ndarray) -> np.ndarray:
         """(m, K) of the readings (m, d) after the actions `last` (m,), but for a factor for each row."""
-        found = np.empty((len(readings), len(self.start)), np.float32)
+        found = np.empty((len(readings), self._coefficients.shape[1]), np.float32)
         for some in chunks(len(readings)):
             terms = polynomial(readings[some], self.shifts, last[some], self.curvatures is not None)
             np.matmul(terms, self._coefficients, out=found[some])
-            np.exp(_below_the_best(found[some]), out=found[some])
-        return found
+            _over_the_best(found[some])
+        return np.ascontiguousarray(found[:, : len(self.start)])
 
     @cached_property
     def _coefficients(self) -> np.ndarray:
         parts = [self.offsets, self.slopes] + ([] if self.curvatures is None else [self.curvatures])
-        return np.vstack(parts, dtype=np.float32)
+        return padded(np.vstack(parts), np.float32)
 
     def beliefs(self, readings: np.ndarray, step: np.ndarray, past: Past, paid: np.ndarray) -> np.ndarray:
         """(m, K) given each row and those before it. paid (m,): each reward's class, or -1."""
         last = np.append(past.action, -1)[past.previous]
         survived = self.classes * self.going
         survived = np.concatenate([survived, survived.sum(1, keepdims=True)], 1)
-        found, order = self.likelihoods(readings, last), np.argsort(step, kind="stable")
-        _filter(found, order, past.previous, last, paid, self.start, survived, self.moves)
+        found, order = self.likelihoods(readings, last), np.arange(len(step))
+        if (past.previous >= order).any():
+            order = np.argsort(step, kind="stable")
+        _filter(found, order, past.previous, last, paid, self.start, survived, padded(self.moves))
         return found
 
 
@@ -76,20 +80,28 @@ class Latent(QFunction):
         """(m,) -1 for a reward that is not known."""
         return np.where(np.isnan(reward), -1, np.searchsorted(self.edges, reward))
 
-    def situate(self, obs: Observations, past: Past) -> Observations:
+    def beliefs(self, obs: Observations, past: Past) -> Iterator[np.ndarray]:
+        """(m, K) for each chain."""
         readings, paid = self.readings(obs), self.classes(past.reward)
-        return replace(
-            obs, beliefs=np.hstack([c.beliefs(readings, obs.step, past, paid) for c in self.chains])
-        )
+        return (chain.beliefs(readings, obs.step, past, paid) for chain in self.chains)
+
+    def situate(self, obs: Observations, past: Past) -> Observations:
+        """Of the beliefs, only the action values that they expect are kept, which take far less memory."""
+        assert self.values is not None
+        q, first = np.zeros(obs.permitted.shape), 0
+        steps = obs.step.clip(max=len(self.values) - 1)
+        by_step = [(step, np.flatnonzero(steps == step)) for step in np.flatnonzero(np.bincount(steps))]
+        for beliefs in self.beliefs(obs, past):
+            values, first = self.values[:, first : first + beliefs.shape[1]], first + beliefs.shape[1]
+            for step, rows in by_step:
+                q[rows] += beliefs.take(rows, 0) @ values[step]
+        return replace(obs, beliefs=q / len(self.chains))
 
     def q(self, obs: Observations) -> np.ndarray:
         """A simulated row has no beliefs, and is read alone."""
-        beliefs = self.situate(obs, Past.unknown(len(obs))).beliefs if obs.beliefs is None else obs.beliefs
-        assert beliefs is not None and self.values is not None
-        q, steps = np.empty(obs.permitted.shape), obs.step.clip(max=len(self.values) - 1)
-        for step in np.unique(steps):
-            q[steps == step] = beliefs[steps == step] @ self.values[step] / len(self.chains)
-        return q
+        return np.array(
+            self.situate(obs, Past.unknown(len(obs))).beliefs if obs.beliefs is None else obs.beliefs
+        )
 
     def check_saved(self, schema: Any) -> None:
         """The kernel checks no bounds."""
@@ -126,15 +138,33 @@ def polynomial(readings: np.ndarray, shifts: np.ndarray, last: np.ndarray, quadr
 
 
 @kernel
-def _below_the_best(scores: np.ndarray) -> np.ndarray:
-    """Take each row's greatest from it, in place. No state is ruled out altogether."""
-    for row in scores:
-        best = row[0]
-        for score in row:
-            best = score if score > best else best
-        for k in range(len(row)):
-            row[k] = max(row[k] - best, np.float32(-25))
-    return scores
+def _over_the_best(scores: np.ndarray) -> None:
+    """Turn padded log-likelihoods into ratios to each row's greatest, in place. None is ruled out."""
+    tops = np.empty((1, WIDTH), np.float32)
+    for row in range(len(scores)):
+        highest = load(scores, (row, 0))
+        for k in range(WIDTH, scores.shape[1], WIDTH):
+            highest = where_above(load(scores, (row, k)), highest, load(scores, (row, k)), highest)
+        store(tops, (0, 0), highest)
+        best = tops[0, 0]
+        for k in range(1, WIDTH):
+            best = tops[0, k] if tops[0, k] > best else best
+        for k in range(0, scores.shape[1], WIDTH):
+            below = load(scores, (row, k)) - best
+            store(scores, (row, k), decay(where_above(below, -25.0, below, -25.0)))
+
+
+@inlined
+def _weighted_rows(shares: np.ndarray, tables: np.ndarray, which: int, out: np.ndarray) -> None:
+    """`out[0] = shares @ tables[which]`, for a padded last axis. Two vectors at a time share the loads."""
+    for k in range(0, tables.shape[2], 2 * WIDTH):
+        beside = min(k + WIDTH, tables.shape[2] - WIDTH)
+        one = two = spread(out, 0.0)
+        for j in range(len(shares)):
+            one += load(tables, (which, j, k)) * shares[j]
+            two += load(tables, (which, j, beside)) * shares[j]
+        store(out, (0, k), one)
+        store(out, (0, beside), two)
 
 
 @kernel
@@ -148,16 +178,19 @@ def _filter(
     survived: np.ndarray,
     moves: np.ndarray,
 ) -> None:
-    """Turn the likelihoods `beliefs` into beliefs, in place."""
-    prior = np.empty(len(start), np.float32)
+    """Turn the likelihoods `beliefs` into beliefs, in place. The last axis of `moves` is padded."""
+    room, shares = np.empty((1, moves.shape[2]), np.float32), np.empty(len(start), np.float32)
+    prior = room[0, : len(start)]
     for row in order:
         before, action = previous[row], last[row]
-        for k in range(len(prior)):
-            prior[k] = start[k] if action < 0 else 0
-        for j in range(len(prior) * (action >= 0)):
-            share, onward = beliefs[before, j] * survived[action, paid[before], j], moves[action, j]
+        if action < 0:
             for k in range(len(prior)):
-                prior[k] += share * onward[k]
+                prior[k] = start[k]
+        else:
+            belief, chances = beliefs[before], survived[action, paid[before]]
+            for j in range(len(shares)):
+                shares[j] = belief[j] * chances[j]
+            _weighted_rows(shares, moves, action, room)
         total = np.float32(1e-37)
         for k in range(len(prior)):
             prior[k] *= beliefs[row, k]
