@@ -119,3 +119,15 @@ def test_a_tight_practice_is_left_only_on_evidence_and_within_its_support(slope)
     penalties = AmountCaution().penalties(surface, fit_amount_density(x, dose), x, GRID)
     moved = GRID[(surface.q(x, GRID[:, None]) - penalties).argmax(1)] - 50 - 40 * x[:, 0]
     assert 4 < moved.mean() < 9 if slope else np.abs(moved).mean() < 1
+
+
+def test_it_follows_a_response_with_two_peaks():
+    rng = np.random.default_rng(0)
+    x, dose = rng.uniform(-1, 1, (800, 3)), rng.uniform(0, 100, 800)
+    low, high = (np.exp(-(((dose - peak) / 15) ** 2)) for peak in (20, 70))
+    y = 3 * low * (1 + x[:, 0]) + 3 * high * (1 - x[:, 0]) + rng.normal(size=800)
+    grid = np.linspace(0, 100, 101)
+    best = grid[
+        fit_surface(x, dose[:, None], y).q(np.array([[0.6, 0, 0], [-0.6, 0, 0]]), grid[:, None]).argmax(1)
+    ]
+    assert best == pytest.approx([20, 70], abs=4)

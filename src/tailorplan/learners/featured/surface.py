@@ -21,6 +21,7 @@ _LEAST_WEIGHT, _FOLDS = 0.05, 3
 # A response's held-out errors are linearised ones. Its leverages count for more, since its effects were
 # chosen on the same rows, as in Friedman's (1991) generalised cross-validation.
 _SEARCH_COST = 2.0
+_BUMPS, _BUMP_WIDTH = np.linspace(-1.8, 1.8, 9), 0.45  # in standard deviations
 _MOST_TREES, _PATIENCE, _RATE = 40, 3, 0.25
 _EVIDENCE = 2.0  # for a split; low, since an interaction shows only below a split that gains little
 
@@ -42,7 +43,7 @@ class Surface:
         """(m, K) for candidates (K, g), which may be new. For a large answer, ask in `blocks`."""
         actions, out = self._scaled(candidates), np.empty((len(x), len(candidates)))
         for some in blocks(*out.shape):
-            values = predict_each(self.sparse, x[some], actions)
+            values = predict_each(self.sparse, x[some], _with_bumps(actions))
             if len(self.forest):
                 values += self.forest.predict_each(x[some], actions)
             for weight, each in zip(self.weights, self.responses, strict=True):
@@ -54,7 +55,9 @@ class Surface:
         """(m,) for each row's own action (m, g)."""
         inputs = np.hstack([x, actions := self._scaled(actions)])
         stacked = self.weights @ [each.predict(x, actions) for each in self.responses]
-        return self.mean + self.spread * (stacked + self.sparse.predict(inputs) + self.forest.predict(inputs))
+        return self.mean + self.spread * (
+            stacked + self.sparse.predict(np.hstack([x, _with_bumps(actions)])) + self.forest.predict(inputs)
+        )
 
     def drawn(self, rng: np.random.Generator) -> "Surface":
         """A draw from the approximate posterior: one response, by its weight, with drawn parameters.
@@ -123,11 +126,13 @@ def fit_surface(
     fold = np.random.default_rng(seed).permutation(len(y)) % _FOLDS
     errors = [each.residual / (1 - _SEARCH_COST * each.leverage).clip(0.2) for each in fits]
     sparse, forests, held_out = [], [], np.empty((2, len(y)))
+    wider = np.hstack([x, _with_bumps(actions)])
+    of_wider = np.append(relevance, np.full(wider.shape[1] - inputs.shape[1], 0.5))
     for k in range(_FOLDS):
         held = fold == k
-        sparse.append(fit_regression(inputs, y, weight * ~held, relevance=relevance, seed=seed))
+        sparse.append(fit_regression(wider, y, weight * ~held, relevance=of_wider, seed=seed))
         forests.append(_boosted(inputs, y, weight, held, relevance, seed))
-        held_out[:, held] = sparse[-1].predict(inputs[held]), forests[-1].predict(inputs[held])
+        held_out[:, held] = sparse[-1].predict(wider[held]), forests[-1].predict(inputs[held])
     *shares, of_sparse, of_forests = _stacking_weights(
         np.vstack([errors, (y - held_out)[:, some]]), weight[some]
     )
@@ -147,6 +152,13 @@ def fit_surface(
         mean,
         spread,
     )
+
+
+def _with_bumps(actions: np.ndarray) -> np.ndarray:
+    """A lone feature (m, 1), and radial basis functions of it, so that a response may have several peaks."""
+    if actions.shape[1] > 1:
+        return actions
+    return np.hstack([actions, np.exp(-(((actions - _BUMPS) / _BUMP_WIDTH) ** 2) / 2)])
 
 
 def _boosted(
