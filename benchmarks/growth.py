@@ -201,6 +201,22 @@ def measurements(given):
         yield peak("`tailorplan decide`", size, deciding, 2)
 
 
+def long_log(given):
+    """Ten million rows with measurements. They are written in parts, so that this process stays small."""
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetWriter
+
+    wound, log, n, rows = tp.problem("wound"), given.folder / "log.parquet", given.count(100_000), 0
+    with ParquetWriter(log, pa.table(wound.table(20)).schema) as writer:
+        for part in range(15):
+            table = wound.table(n, part)
+            writer.write_table(pa.table(table | {"episode": table["episode"] + part * n}))
+            rows += len(table["step"])
+    reading = "--context", ",".join(wound.context), "--measurements", ",".join(wound.measurements)
+    fitting = command("fit", log, *reading, "--short-episodes", "ended", "-o", given.folder / "p.tplan")
+    yield peak("`tailorplan fit`", f"{rows:,} rows with measurements", fitting, 4)
+
+
 def taxi(given):
     """Dense transitions of Taxi's 500 states and 200 steps would take 2.4 GB for one case."""
     name = max(name for name in gym.registry if name.startswith("Taxi-"))
@@ -244,7 +260,9 @@ SECTIONS = {
     "cases": partial(tenfold, "cases"),
     "columns": partial(tenfold, "width"),
     "horizon": partial(tenfold, "horizon"),
-} | {section.__name__: section for section in (features, others, memory, measurements, taxi, workers)}
+} | {
+    section.__name__: section for section in (features, others, memory, measurements, long_log, taxi, workers)
+}
 
 
 def main(arguments=None):

@@ -315,3 +315,10 @@ def test_a_folder_that_fails_changes_nothing(saved, cases, tmp_path):
         assert message in run("decide", saved, cases, "-o", tmp_path / output, "--no-flags", code=2)
     assert contents(tmp_path) == before
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.usefixtures("on_dask")
+def test_a_fit_on_a_cluster_tries_its_candidates_as_one_process_does():
+    log = tp.problem("tutoring").log(150)
+    here, there = (tp.fit(log, n_jobs=n_jobs).report.candidates for n_jobs in (1, None))
+    assert [each.gain for each in there] == pytest.approx([each.gain for each in here], rel=1e-4)

@@ -152,7 +152,7 @@ class _Fitter:
 
     def policy(self, log: Log) -> Policy:
         fitted = fit_values(
-            log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics, cautious=False
+            log.schema, log.episodes, self.oracle, self.seed, dynamics=self.dynamics, cautious=False, n_jobs=1
         )
         self.latest = Policy(log.schema, *fitted, log=log)
         return self.latest
