@@ -1,9 +1,14 @@
 """Values of actions that have features: a stack of responses, a sparse regression and trees."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import call
+from typing import Any
 
 import numpy as np
 
+from tailorplan._runtime.compiling import in_threads
 from tailorplan.data.ranges import Tails
 from tailorplan.data.sampling import scattered
 from tailorplan.data.scaling import Scaling
@@ -120,19 +125,25 @@ def fit_surface(
     actions, y, (f, g) = scaling(actions), (y - mean) / spread, (x.shape[1], actions.shape[1])
     relevance = np.ones(f) if relevance is None else relevance
     relevance = np.append(relevance / (relevance.max(initial=0) or 1), np.ones(g))
-    inputs, some = np.hstack([x, actions]), scattered(len(y), _MOST_ROWS)
-    dictionary = Dictionary(inputs[some], f, _shortlist(inputs, f, y, weight, relevance, seed))
-    fits = _fit_responses(GaussNewton(dictionary, y[some], weight[some]), schedule)
-    fold = np.random.default_rng(seed).permutation(len(y)) % _FOLDS
-    errors = [each.residual / (1 - _SEARCH_COST * each.leverage).clip(0.2) for each in fits]
-    sparse, forests, held_out = [], [], np.empty((2, len(y)))
-    wider = np.hstack([x, _with_bumps(actions)])
+    inputs, wider = np.hstack([x, actions]), np.hstack([x, _with_bumps(actions)])
     of_wider = np.append(relevance, np.full(wider.shape[1] - inputs.shape[1], 0.5))
-    for k in range(_FOLDS):
-        held = fold == k
-        sparse.append(fit_regression(wider, y, weight * ~held, relevance=of_wider, seed=seed))
-        forests.append(_boosted(inputs, y, weight, held, relevance, seed))
-        held_out[:, held] = sparse[-1].predict(wider[held]), forests[-1].predict(inputs[held])
+    some, held_out = scattered(len(y), _MOST_ROWS), np.empty((2, len(y)))
+    fold = np.random.default_rng(seed).permutation(len(y)) % _FOLDS
+
+    def responses() -> list[Fitted]:
+        dictionary = Dictionary(inputs[some], f, _shortlist(inputs, f, y, weight, relevance, seed))
+        return _fit_responses(GaussNewton(dictionary, y[some], weight[some]), schedule)
+
+    def others(held: np.ndarray) -> tuple[Regression, Forest]:
+        fit = fit_regression(wider, y, weight * ~held, relevance=of_wider, seed=seed)
+        forest = _boosted(inputs, y, weight, held, relevance, seed)
+        held_out[:, held] = fit.predict(wider[held]), forest.predict(inputs[held])
+        return fit, forest
+
+    jobs: list[Callable[[], Any]] = [responses, *(partial(others, fold == k) for k in range(_FOLDS))]
+    fits, *by_fold = in_threads(call, jobs)
+    sparse, forests = map(list, zip(*by_fold, strict=True))
+    errors = [each.residual / (1 - _SEARCH_COST * each.leverage).clip(0.2) for each in fits]
     *shares, of_sparse, of_forests = _stacking_weights(
         np.vstack([errors, (y - held_out)[:, some]]), weight[some]
     )
