@@ -11,25 +11,31 @@ theme:
 
 nav:
   - index.md
-  - Guides:
+  - Stories:
+      - story-study.md
+      - story-campaign.md
+      - story-dose.md
+  - Your data:
       - first-look.md
-      - timelines.md
       - from-a-log.md
-      - measurements.md
-      - learners.md
       - layouts.md
       - files.md
-      - from-a-simulator.md
-      - live-batches.md
-      - programmes.md
-      - profit.md
+      - timelines.md
+      - measurements.md
+  - Your question:
       - survival.md
       - doses.md
+      - profit.md
+      - programmes.md
       - judging.md
-      - own-oracle.md
-      - scaling-up.md
+      - from-a-simulator.md
+      - live-batches.md
+  - At work:
       - in-production.md
       - service.md
+      - learners.md
+      - own-oracle.md
+      - scaling-up.md
   - Background:
       - methods.md
       - estimates.md

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from tailorplan.timelines.building import timeline as timeline
     from tailorplan.timelines.events import Events as Events
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "Capacity": "deciding.capacity",
