@@ -234,7 +234,8 @@ class Policy(Displayed):
             delta: The probability that the bound fails.
 
         Returns:
-            The bound, in the units of a return. It is infinite while every reward has been the same.
+            The bound, in the units of a return. It is infinite while every reward has been the same. With
+            measurements, it is the range of returns unless the log shows every sequence of actions.
         """
         return self._regret().bound(number_between(delta, "delta", 0, 1))
 

@@ -15,8 +15,9 @@ Learners = Annotated[
     Option(
         "--learner",
         metavar="NAME",
-        help="By default auto, which tries all that suit the log. Or one or more of: tabular, model-based, "
-        "a-learning, fitted-q, short-fitted-q, myopic, latent-state, imitation, fixed-action.",
+        help="By default auto, which tries all that suit the log; quick gives a first look. Or one or more "
+        "of: tabular, model-based, a-learning, fitted-q, short-fitted-q, myopic, latent-state, imitation, "
+        "fixed-action.",
     ),
 ]
 Seed = Annotated[int, Option(min=0, help="The same seed and input give the same result.")]

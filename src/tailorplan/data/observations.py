@@ -19,7 +19,7 @@ class Observations:
     permitted: np.ndarray  # (m, A) bool: the actions open at this row, under every rule
     measurements: np.ndarray  # (m, k) encoded and unscaled; NaN for a gap
     history: np.ndarray | None = None  # (m, f) features of the case's rows so far, where they are needed
-    beliefs: np.ndarray | None = None  # (m, K) the probabilities of hidden states, for a model that has them
+    beliefs: np.ndarray | None = None  # (m, A) the values expected over hidden states, if a model has them
 
     def __len__(self) -> int:
         return len(self.state)

@@ -41,9 +41,10 @@ def fit(
         oracle: Any scikit-learn estimator or pipeline, or a dict of them under "rewards" and "transitions".
             None is our own.
         seed: The same seed and log give the same policy.
-        learner: "auto" tries those that suit the log. Otherwise one learner's name, a list of names, or an
-            object with the `Learner` protocol. The names are "tabular", "model-based", "a-learning",
-            "fitted-q", "short-fitted-q", "myopic", "latent-state", "imitation" and "fixed-action".
+        learner: "auto" tries those that suit the log, and "quick" the cheaper ones on a sample, for a first
+            look. Otherwise one learner's name, a list of names, or an object with the `Learner` protocol.
+            The names are "tabular", "model-based", "a-learning", "fitted-q", "short-fitted-q", "myopic",
+            "latent-state", "imitation" and "fixed-action".
         dynamics: The moves between states, if they are known: (S, A, S), (H, S, A, S), or a function from
             contexts to (n, H, S, A, S).
         capacity: {action: the share of the cases that can get it at a step}, or a `Capacity` for one case.

@@ -22,6 +22,7 @@ from tailorplan.regression.columns import commonest
 from tailorplan.regression.factored import blocks
 
 _WINDOW = 1.5  # times practice's deviation and the rows to the power -1/5, on either side
+_OFTEN = 4  # times the floor of probabilities. Around a rarer amount the window is twice as wide
 _PARTS = 4
 
 
@@ -81,7 +82,7 @@ class AmountBehaviour(FeaturedBehaviour):
 
     @cached_property
     def propensity(self) -> np.ndarray:
-        return self._between(self.logged - self.window, self.logged + self.window).clip(2 * self.floor)
+        return self._near(self.logged, self.window).clip(2 * self.floor)
 
     @property
     def floor(self) -> float:
@@ -112,10 +113,11 @@ class AmountBehaviour(FeaturedBehaviour):
     def mixture(self, candidates: np.ndarray, shares: np.ndarray) -> Mixture:
         values, counts = np.unique(self.logged, return_counts=True)
         exact = np.isin(candidates, values[counts >= 2 * self.floor * len(self.rows)])
-        reach = np.where(exact, 1e-9, self.window)
-        inside, usual = np.abs(self.logged[:, None] - candidates) <= reach, np.empty(candidates.shape)
+        inside, usual = np.empty(candidates.shape, bool), np.empty(candidates.shape)
         for k, amounts in enumerate(candidates.T):
-            guess = self._between(amounts - self.window, amounts + self.window)
+            reach = self.window * (1 + (self._near(amounts, self.window) < _OFTEN * self.floor))
+            guess = self._near(amounts, reach)
+            inside[:, k] = np.abs(self.logged - amounts) <= np.where(exact[:, k], 1e-9, reach)
             for some in (exact[:, k], ~exact[:, k]):
                 usual[some, k] = calibrated(guess[some], inside[some, k])
         parts = shares * inside / usual.clip(self.floor)
@@ -125,11 +127,8 @@ class AmountBehaviour(FeaturedBehaviour):
 
     def supports(self, amounts: np.ndarray) -> np.ndarray:
         """(m, K) whether practice often comes within the window of each amount (K,). One always counts."""
-        ones = np.ones(len(self.rows))
-        found = np.array(
-            [self._between(ones * (a - self.window), ones * (a + self.window)) for a in amounts]
-        ).T
-        return found >= found.max(1, keepdims=True).clip(max=4 * self.floor)
+        found = np.array([self._near(np.full(len(self.rows), each), self.window) for each in amounts]).T
+        return found >= found.max(1, keepdims=True).clip(max=_OFTEN * self.floor)
 
     def shifted(self, natural: np.ndarray, of_usual: np.ndarray) -> Mixture:
         """From what a shift makes (m,) of the logged amounts, and of the usual ones."""
@@ -155,6 +154,9 @@ class AmountBehaviour(FeaturedBehaviour):
             natural,
             unseen=unseen,
         )
+
+    def _near(self, amounts: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
+        return self._between(amounts - reach, amounts + reach)
 
     def _between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         found = np.empty(len(self.rows))

@@ -31,6 +31,9 @@ class Interval:
     low: float
     high: float
 
+    def __str__(self) -> str:
+        return f"{self.value:.4g} ({self.low:.4g} to {self.high:.4g})" if self.known else "cannot tell"
+
     @property
     def known(self) -> bool:
         """Whether the log can tell."""

@@ -90,8 +90,11 @@ def risks(found: Findings | Compared) -> Figure:
         label = capitalised(baseline_of(estimate)) if estimand_of(estimate).baseline else "What was done"
         _band(axes, [0, *points], [nothing, *(p.logged for p in points.values())], GREY, label, banded)
     schema = estimand_of(estimate).schema
-    event = short(schema.names.event or schema.names.ended or "the event")
-    axes.set(xlabel=short(schema.names.reward) if schema.follow_up else "Steps", ylabel=f"Risk of {event}")
+    event = short(schema.names.event or schema.names.ended or "")
+    axes.set(
+        xlabel=short(schema.names.reward) if schema.follow_up else "Steps",
+        ylabel=f"Risk of the event ({event})" if event else "Risk",
+    )
     axes.set(xlim=(0, None), ylim=(0, None))
     axes.yaxis.set_major_formatter(_percent)
     labels = [str(line.get_label()) for line in axes.lines]
@@ -111,7 +114,7 @@ def trade_offs(report: GuardrailReport, measure: str) -> Figure:
 def _trade_off(axes: Axes, name: str, points: Sequence[TradeOff], limit: float | None, measure: str) -> None:
     known = [point for point in points if point.value.known and point.outcome.known]
     axes.plot([p.outcome.value for p in known], [p.value.value for p in known], color=GREY, linewidth=1)
-    for point in known:
+    for point in sorted(known, key=lambda point: point.chosen):
         x, y = point.outcome, point.value
         down_up, left_right = ([[each.value - each.low], [each.high - each.value]] for each in (y, x))
         colour, label = (COLOURS[1], "The policy") if point.chosen else (COLOURS[0], None)
@@ -153,6 +156,7 @@ def response(estimate: Findings) -> Figure | None:
     below.fill_between(list(points), [each.support for each in points.values()], color=GREY, alpha=0.4)
     below.set(xlabel=short(schema.names.action), ylabel="Cases that the log supports", ylim=(0, 1.02))
     below.yaxis.set_major_formatter(_percent)
+    below.sharex(axes)
     return figure
 
 

@@ -311,7 +311,10 @@ def _on_windows(evaluation: PolicyEvaluation) -> list[str]:
     behaviour, mixture = evaluation.cross_fitting.behaviour, evaluation.targets[0].mixture
     if not isinstance(behaviour, AmountBehaviour) or (mixture and mixture.natural is not None):
         return []
-    return [f"Each amount is judged as those within {behaviour.window:g} of it, spread as in practice."]
+    return [
+        f"Each amount is judged as those within {behaviour.window:g} of it, or twice that where it is rare, "
+        "spread as in practice."
+    ]
 
 
 def basis(estimate: Findings) -> str:

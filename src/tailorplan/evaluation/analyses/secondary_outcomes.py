@@ -35,6 +35,9 @@ class Change:
     difference: Interval
     ratio: Interval
 
+    def __str__(self) -> str:
+        return "\n".join(f"{name:11}{each}" for name, each in vars(self).items())
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:

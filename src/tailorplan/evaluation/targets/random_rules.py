@@ -15,9 +15,8 @@ class Shift:
     """A rule on what practice would have done: a modified treatment policy (Díaz and others, 2023).
 
     Args:
-        rule: A function from {column name: array} and the usual actions to the actions, or an `SqlRule` that
-        may
-            read `usual`. Where it gives None, the usual action stands.
+        rule: A function from {column name: array} and the usual actions to the actions, or an `SqlRule`
+            that may read `usual`. Where it gives None, the usual action stands.
 
     Examples:
         >>> import numpy as np, tailorplan as tp
@@ -42,9 +41,8 @@ class Randomised:
     """A rule that draws its action.
 
     Args:
-        rule: {action: its probability}, or a function from {column name: array} to that, with one number or
-        one
-            for each row. An `SqlRule` gives a struct, such as "{'a': 0.3, 'b': 0.7}".
+        rule: {action: its probability}, or a function from {column name: array} to that, with one number
+            or one for each row. An `SqlRule` gives a struct, such as "{'a': 0.3, 'b': 0.7}".
 
     Examples:
         >>> import numpy as np, tailorplan as tp

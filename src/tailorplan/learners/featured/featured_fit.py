@@ -1,6 +1,6 @@
 """From a log of amounts or items to action values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,11 +39,13 @@ class FeaturedReport(Displayed):
 
 
 def fit_featured(
-    schema: Schema, episodes: Episodes, seed: int, cautious: bool, **unusable: Any
+    schema: Schema, episodes: Episodes, seed: int, cautious: bool, learner: Any, **unusable: Any
 ) -> tuple[FeaturedValues, FeaturedReport]:
     """unusable: the keywords of `fit` that only labels can take, each None or "auto" unless it was given."""
     features = schema.space.features
     assert features is not None
+    quick = isinstance(learner, str) and learner == "quick"
+    unusable["learner"], iteration = None if quick else learner, Iteration()
     for name in (
         name for name, given in unusable.items() if given is not None and given not in ("auto", ["auto"])
     ):
@@ -76,7 +78,10 @@ def fit_featured(
         steps = Steps(
             x, taken, episodes.reward, rows.stage, rows.followed, rows.lost, weight, schema.discount
         )
-        surface = Iteration().fit(steps, candidates[some], permitted, relevance, seed)
+        iteration = (
+            replace(iteration, traces=iteration.traces[::2], last=iteration.early) if quick else iteration
+        )
+        surface = iteration.fit(steps, candidates[some], permitted, relevance, seed)
     visits = np.zeros(schema.space.shape[:2], np.int64)
     np.add.at(visits, (episodes.step, episodes.state), 1)
     values = FeaturedValues(
