@@ -9,7 +9,7 @@ import tailorplan as tp
 PUBLIC = """value low high gain gain_low gain_high logged worth gain_over_logged blind gain_over_blind outcome
 verdict notes log policy regime cross_validated diagnostics scores by projection other_outcomes action_use
 risk risks survival plot_risks baseline gain_over_baseline best_single_action table to_frame to_csv plot
-export
+export response amount_given
 curve capacity_curves sensitivity strongest_column episodes_needed to_dict to_json to_text"""
 
 

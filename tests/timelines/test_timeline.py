@@ -162,6 +162,33 @@ def test_an_action_with_no_effect_earns_what_doing_nothing_does(within):
     assert log.reward[log.action == 0].mean() == pytest.approx(log.reward[log.action == 1].mean(), rel=0.04)
 
 
-def test_ends_that_came_before_any_action_of_their_period_are_counted():
-    table = made(start="2024-01-01", every="30d", steps=1, end=tp.Events(events(("b", 3, 1))))
-    assert "1 cases ended in a period before any action" in " ".join(str(table).split())
+def test_a_case_that_ended_first_gets_the_action_of_those_still_waiting():
+    """b ends on day 3. Only a was still waiting then, since c got its call on day 1."""
+    offers, orders = events(("a", 5, "mail"), ("c", 1, "call")), events(("b", 2, 8))
+    given = {"action": tp.Events(offers, "x"), "reward": tp.Events(orders, "x")}
+    given |= {"start": "2024-01-01", "every": "10d", "steps": 1, "end": tp.Events(events(("b", 3, 1)))}
+    table = made({"id": list("abc")}, **given)
+    assert rows(table, "action", "action_censored") == [["mail", False], ["none", True], ["call", False]]
+    log = tp.read_log(table, [])
+    assert log.columns()["action"].tolist() == ["mail", "mail", "call"]
+    assert log.episodes.reward == pytest.approx([0, 0, 0])
+    assert "1 cases ended while an action could still have come" in str(log)
+
+
+@pytest.mark.parametrize("within", [None, 0.3])
+@pytest.mark.parametrize("confounding", [0, 2])
+def test_an_action_with_no_effect_saves_no_lives(within, confounding):
+    """Frail cases die sooner, and with confounding are treated more. Nobody is treated after death."""
+    rng, n = np.random.default_rng(0), 40_000
+    frail, due = rng.random(n) < 0.5, rng.random(n)
+    death = rng.exponential(np.where(frail, 1, 3))
+    treated = np.flatnonzero((rng.logistic(size=n) < confounding * (frail - 0.5)) & (due < death))
+    deaths = {"id": range(n), "at": death}
+    given = {"action": tp.Events({"id": treated, "at": due[treated]}), "end": tp.Events(deaths)}
+    given |= {"reward": tp.Events(deaths, within=within), "outcomes": {"died": given["end"]}}
+    table = made({"id": range(n), "frail": frail}, start=0, until=2, every=1, steps=1, **given)
+    log = tp.read_log(table, "frail", outcomes="died")
+    action, frail = log.episodes.action == 1, frail[log.episodes.ids]
+    for outcome in (log.episodes.reward, log.outcomes["died"]):
+        gaps = [outcome[action & kind].mean() - outcome[~action & kind].mean() for kind in (frail, ~frail)]
+        assert np.mean(gaps) == pytest.approx(0, abs=0.015)

@@ -153,7 +153,8 @@ def measured(rows):
 @given(worlds())
 def test_a_timeline_is_what_plain_loops_give(world):
     for row, expected in zip(built(world), reference(world), strict=True):
-        row.pop("reward_matched_share", None)  # test_timeline.py solves it by hand
+        for name in ("reward_matched_share", "action_delay", "action_censored"):
+            row.pop(name, None)  # test_timeline.py solves these by hand
         assert row == about(expected)
 
 

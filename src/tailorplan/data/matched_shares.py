@@ -1,4 +1,4 @@
-"""The column by which a timeline makes periods with no action comparable to those with one."""
+"""The columns by which a timeline makes periods with no action comparable to those with one."""
 
 import numpy as np
 
@@ -6,6 +6,8 @@ from tailorplan.data.table import Table
 
 MATCHED_SHARE = "_matched_share"
 """After the reward's name, it names the column with the part of each reward that counts."""
+ACTION_DELAY, ACTION_CENSORED = "_delay", "_censored"
+"""After the action's name: the share of its period that a case waited, and whether it ended first."""
 
 
 def matched_shares(table: Table, reward: str) -> np.ndarray | None:

@@ -267,6 +267,8 @@ def _other_outcome(
     """
     column = rows.column(name, numeric=True)
     refuse_stray_codes(name, column, values := column.numbers())
+    if (shares := matched_shares(rows, name)) is not None:
+        values = values * shares
     if at_end is None:
         at_end = final_outcomes.is_final(column, values, order, acts)
     if at_end and not (np.nan_to_num(values - (latest := order.latest(values))[order.case]) != 0).any():

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tailorplan.data.matched_shares import ACTION_CENSORED, ACTION_DELAY
 from tailorplan.data.table import folded
 from tailorplan.errors import InputError, whole_number
 from tailorplan.timelines.cohort import Cohort, read_cohort
@@ -160,12 +161,8 @@ def timeline(
         f"{len(decisions):,} decisions of {decisions.last.sum():,} cases, up to "
         f"{str(ends)[:19].removesuffix('T00:00:00')}. {censored.sum():,} cases are censored."
     )
-    cut_off = (decisions.action == NOTHING) & (cohort.end[decisions.case] < decisions.next)
-    if cut_off.any() and (decisions.acted > decisions.time).any():
-        heading += (
-            f" {cut_off.sum():,} cases ended in a period before any action, so those ends count against "
-            "doing nothing, or for it. If they are many, shorten `every`."
-        )
+    if period is not None:
+        table |= _waiting(decisions, cohort)
     return Timeline(table | {"censored": censored}, _summary(uses), heading)
 
 
@@ -233,6 +230,15 @@ def _censored(
     cut_short = followed < (until if period is None else NEVER)
     unfinished = cut_short[decisions.case] & (decisions.step + 1 != steps)
     return decisions.last & (awaited | unfinished)
+
+
+def _waiting(decisions: Moments, cohort: Cohort) -> dict[str, np.ndarray]:
+    """The columns on the cases that ended while an action could still have come, if there are any."""
+    delay, ended = decisions.delays(cohort.end)
+    if not (delay[ended] < delay[decisions.action >= 0].max(initial=0)).any():
+        return {}
+    share = np.where(decisions.action == AWAITED, np.nan, delay / (decisions.next - decisions.time))
+    return {"action" + ACTION_DELAY: share, "action" + ACTION_CENSORED: ended}
 
 
 def _labelled(action: np.ndarray, labels: np.ndarray, nothing: Any) -> np.ndarray:

@@ -50,6 +50,11 @@ class Moments:
     def last(self) -> np.ndarray:
         return np.diff(self.case, append=-1) != 0
 
+    def delays(self, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(m,) how long each period of a grid went without an action, and whether its case ended first."""
+        idle, end = self.action == NOTHING, end[self.case]
+        return np.where(idle, np.minimum(end, self.next), self.acted) - self.time, idle & (end < self.next)
+
 
 def read_actions(scanner: Scanner, use: Use, cohort: Cohort) -> tuple[Moments, np.ndarray]:
     """The action events within follow-up, and the labels. Those at one time keep their table's order."""

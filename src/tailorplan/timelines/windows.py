@@ -11,7 +11,7 @@ from tailorplan.errors import InputError
 from tailorplan.io import arrow
 from tailorplan.timelines import as_of
 from tailorplan.timelines.cohort import Cohort
-from tailorplan.timelines.decision_times import AWAITED, Moments
+from tailorplan.timelines.decision_times import AWAITED, NOTHING, Moments
 from tailorplan.timelines.event_cells import as_array, refuse_doubt
 from tailorplan.timelines.event_tables import joined
 from tailorplan.timelines.matching import Matching
@@ -127,22 +127,21 @@ class After(Window):
         super().__init__(scanner, use, decisions, cohort)
         if self.how == "since":
             raise InputError(f"`{use.name}` is an outcome, and how='since' is only for measurements.")
-        closes = np.minimum(decisions.next, np.where(stop == NEVER, cohort.end + 1, NEVER)[decisions.case])
+        planned = decisions.next
         if self.span:
-            closes = np.minimum(closes, self.axis.shifted(decisions.acted, self.span))
+            planned = np.minimum(planned, self.axis.shifted(decisions.acted, self.span))
+        closes = np.minimum(planned, np.where(stop == NEVER, cohort.end + 1, NEVER)[decisions.case])
         # An unfinished period has no outcome even if its window has closed, or only periods with an early
         # action would have one.
         reach = np.where(decisions.next == NEVER, closes, decisions.next)
         self.awaited = (reach > stop[decisions.case]) | (decisions.action == AWAITED)
         self._windows = decisions.acted, closes, self.awaited, cohort.start
         self.matching = None
-        if self.how in ("sum", "count") and (decisions.acted > decisions.time).any():
+        idle = (decisions.action == NOTHING).any()
+        if self.how in ("sum", "count") and idle and (decisions.acted > decisions.time).any():
             idle_close = self.axis.shifted(decisions.time, self.span) if self.span else NEVER
-            lost = (
-                np.minimum(decisions.next, idle_close) - decisions.time - (closes - decisions.acted)
-            ).clip(0)
-            whole = ~self.awaited & (cohort.end[decisions.case] >= decisions.next)
-            self.matching = Matching.of(decisions, lost, closes, whole)
+            lost = np.minimum(decisions.next, idle_close) - decisions.time - (planned - decisions.acted)
+            self.matching = Matching(decisions, lost.clip(0), closes, ~self.awaited, cohort.end)
 
     def _join(self, events: tuple) -> np.ndarray:
         if self.matching:
