@@ -107,8 +107,9 @@ class GaussNewton:
         residual = self.y - values
         precision = self.weight / (noise := self._noise(residual))
         self.effects += self._proposed(slots, gates, precision, residual)
-        jacobian, z = self._jacobian(gates, curves), np.concatenate([each.z for each in self.effects])
-        columns = np.column_stack([jacobian, residual + jacobian @ z]) * np.sqrt(precision)[:, None]
+        z = np.concatenate([each.z for each in self.effects])
+        columns = self._jacobian(gates, curves, np.sqrt(precision))
+        columns[:, -1] = np.sqrt(precision) * residual + columns[:, :-1] @ z
         gram = columns.T @ columns
         self._weigh(gram, noise)
         root = self._root(gram[:-1, :-1])
@@ -116,7 +117,7 @@ class GaussNewton:
             root @ (root.T @ gram[-1, :-1]) - z,
             float(np.sum(root * (gram[:-1, :-1] @ root))),
         )
-        foreseen = precision @ (residual - jacobian @ change) ** 2
+        foreseen = np.sum((columns @ np.append(z + change, -1)) ** 2)
         enough = max(foreseen, precision @ residual**2) + 2
         for length in (1.0, 0.5, 0.25, 0.1):
             for each, places in zip(self.effects, self._places(), strict=True):
@@ -132,9 +133,7 @@ class GaussNewton:
     def fitted(self) -> Fitted:
         """The response so far, with Laplace's approximation to its posterior."""
         values, gates, curves = self._linearised()
-        jacobian = (
-            self._jacobian(gates, curves) * np.sqrt(self.weight / self._noise(self.y - values))[:, None]
-        )
+        jacobian = self._jacobian(gates, curves, np.sqrt(self.weight / self._noise(self.y - values)))[:, :-1]
         root, places = self._root(jacobian.T @ jacobian), self._places()
         fits, roots = [], []
         for part in (LEVEL, CENTRE, HEIGHT, SHAPE):
@@ -154,7 +153,8 @@ class GaussNewton:
                 reach,
             )
         response = Response(fits[LEVEL], curve, np.vstack(roots)[:, root.any(0)].astype(np.float32))
-        return Fitted(response, self.y - values, ((jacobian @ root) ** 2).sum(1))
+        whitened = root[:, root.any(0)].T @ jacobian.T
+        return Fitted(response, self.y - values, np.einsum("ij,ij->j", whitened, whitened))
 
     def _sum(self, effects: list[Effect]) -> np.ndarray:
         return sum((each.basis @ each.z for each in effects), np.zeros(len(self.y)))
@@ -184,15 +184,16 @@ class GaussNewton:
             factor[:, None] * values,
         )
 
-    def _jacobian(self, gates: list[np.ndarray], curves: np.ndarray) -> np.ndarray:
-        return np.vstack(
-            [
-                curves[:, each.key.number]
-                if (part := each.key.slot.part) == SHAPE
-                else each.basis.T * gates[part]
-                for each in self.effects
-            ]
-        ).T
+    def _jacobian(self, gates: list[np.ndarray], curves: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """(m, p + 1) with each row times its `scale`, and a last column left free for a target."""
+        places, gates = self._places(), [gate * scale for gate in gates]
+        found = np.empty((places[-1].stop + 1, len(scale)))
+        for each, own in zip(self.effects, places, strict=True):
+            if (part := each.key.slot.part) == SHAPE:
+                found[own] = curves[:, each.key.number] * scale
+            else:
+                np.multiply(each.basis.T, gates[part], out=found[own])
+        return found.T
 
     def _root(self, gram: np.ndarray) -> np.ndarray:
         """(p, p) times its transpose, the posterior covariance."""
