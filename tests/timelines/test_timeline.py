@@ -162,6 +162,26 @@ def test_an_action_with_no_effect_earns_what_doing_nothing_does(within):
     assert log.reward[log.action == 0].mean() == pytest.approx(log.reward[log.action == 1].mean(), rel=0.04)
 
 
+def test_what_comes_before_an_action_pays_the_decision_before_it():
+    """Both second actions come on day 10, and c's order on day 8 is before its pseudo-time."""
+    offers = events(("a", 0, "mail"), ("a", 10, "mail"), ("b", 10, "mail"))
+    orders = events(("a", 1, 1), ("a", 9, 2), ("a", 11, 4), ("c", 8, 8), ("c", 12, 16))
+    given = {"action": tp.Events(offers, "x"), "reward": tp.Events(orders, "x")}
+    table = made({"id": list("abc")}, start="2024-01-01", every="7d", steps=2, **given)
+    assert table["reward"].tolist() == [1, 4, 0, 0, 0, 24]
+    episodes = tp.read_log(table, []).episodes
+    assert episodes.reward == pytest.approx([3, 4, 0, 0, 8, 16])
+    assert episodes.shown_reward == pytest.approx([1, 4, 0, 0, 0, 16])
+
+
+def test_a_lost_case_carries_what_the_others_do():
+    offers, orders = events(("a", 10, "mail"), ("c", 10, "mail")), events(("a", 9, 2), ("c", 8, 4))
+    given = {"action": tp.Events(offers, "x"), "reward": tp.Events(orders, "x")}
+    given |= {"start": "2024-01-01", "every": "7d", "steps": 2, "lost": tp.Events(events(("b", 8, 1)))}
+    episodes = tp.read_log(made({"id": list("abc")}, **given), []).episodes
+    assert episodes.reward[episodes.first] == pytest.approx([2, 3, 4])
+
+
 def test_a_case_that_ended_first_gets_the_action_of_those_still_waiting():
     """b ends on day 3. Only a was still waiting then, since c got its call on day 1."""
     offers, orders = events(("a", 5, "mail"), ("c", 1, "call")), events(("b", 2, 8))

@@ -153,7 +153,7 @@ def measured(rows):
 @given(worlds())
 def test_a_timeline_is_what_plain_loops_give(world):
     for row, expected in zip(built(world), reference(world), strict=True):
-        for name in ("reward_matched_share", "action_delay", "action_censored"):
+        for name in ("reward_matched_share", "reward_before_action", "action_delay", "action_censored"):
             row.pop(name, None)  # test_timeline.py solves these by hand
         assert row == about(expected)
 

@@ -46,6 +46,7 @@ class Episodes:
     completion: np.ndarray | None = None  # (m, 5) where `reward` holds pseudo-outcomes; see `RAW`
     amount: np.ndarray | None = None  # (m,) exactly, where `action` is the nearest on a grid
     offered: np.ndarray | None = None  # (m, A) bool, where a catalogue's items on offer differ by row
+    carried: np.ndarray | None = None  # (m,) the part of `reward` that came after the next row's measurements
 
     def __post_init__(self) -> None:
         width = self.measurements.shape[1]
@@ -140,8 +141,13 @@ class Episodes:
 
     @property
     def raw_reward(self) -> np.ndarray:
-        """(m,) the rewards that a policy would have been shown."""
+        """(m,) the rewards as they were read."""
         return self.reward if self.completion is None else self.completion[:, RAW]
+
+    @property
+    def shown_reward(self) -> np.ndarray:
+        """(m,) the rewards that a policy would have been shown."""
+        return self.raw_reward if self.carried is None else self.raw_reward - self.carried
 
     @property
     def unpaid(self) -> np.ndarray:
@@ -175,6 +181,7 @@ class Episodes:
 
 _BY_ROW = {
     "amount",
+    "carried",
     "offered",
     "step",
     "state",

@@ -6,6 +6,8 @@ from tailorplan.data.table import Table
 
 MATCHED_SHARE = "_matched_share"
 """After the reward's name, it names the column with the part of each reward that counts."""
+BEFORE_ACTION = "_before_action"
+"""Likewise, the column with what came before the period's action, which the decision before it earned."""
 ACTION_DELAY, ACTION_CENSORED = "_delay", "_censored"
 """After the action's name: the share of its period that a case waited, and whether it ended first."""
 

@@ -225,7 +225,7 @@ class Schema:
         eligible, previous = rows_of(episodes.eligible, episodes.case), np.arange(len(episodes.step)) - 1
         previous[episodes.first] = -1
         past, contexts = (
-            Past(previous, episodes.action, episodes.raw_reward, episodes.amount),
+            Past(previous, episodes.action, episodes.shown_reward, episodes.amount),
             episodes.contexts[episodes.case],
         )
         permitted = self.permitted(eligible, episodes.state, episodes.measurements, past)

@@ -94,7 +94,7 @@ class Transitions:
     @cached_property
     def past(self) -> Past:
         previous = np.where(np.roll(self.followed, 1), np.arange(len(self)) - 1, -1)
-        return Past(previous, self.episodes.action, self.episodes.raw_reward, self.episodes.amount)
+        return Past(previous, self.episodes.action, self.episodes.shown_reward, self.episodes.amount)
 
     @cached_property
     def obs(self) -> Observations:

@@ -18,7 +18,7 @@ from tailorplan.ingest.action_costs import costs_of, declared_costs, with_quoted
 from tailorplan.ingest.action_spaces import offered_items
 from tailorplan.ingest.actions import read_steps
 from tailorplan.ingest.before_start import SUFFIX, WithEarlier, leading_rows
-from tailorplan.ingest.censored_actions import with_imputed_actions
+from tailorplan.ingest.delayed_actions import with_delayed_actions
 from tailorplan.ingest.log import Log
 from tailorplan.ingest.outcomes import Outcomes, acting_rows, read_outcomes
 from tailorplan.ingest.roles import Roles, assign
@@ -112,7 +112,7 @@ def convert(table: Table, spec: LogSpec) -> Log:
     )
     _refuse_stuck(schema, episodes, Rows(table, rows))
     outcomes = {name: values[steps.kept] for name, values in courses.outcomes.items()}
-    log = with_imputed_actions(Log(schema, episodes, outcomes, notes + courses.notes), Rows(table, rows))
+    log = with_delayed_actions(Log(schema, episodes, outcomes, notes + courses.notes), Rows(table, rows))
     return _sampled(log, table, courses)
 
 

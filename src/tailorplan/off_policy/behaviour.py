@@ -173,7 +173,7 @@ class Behaviour:
             self.fold[episodes.case[going]],
         )
         known = rows.present if rows.schema.ongoing else rows.known  # a history would leak the date
-        taken, paid = indicators(episodes.action[going], _MOST_LABELS), episodes.raw_reward[going, None]
+        taken, paid = indicators(episodes.action[going], _MOST_LABELS), episodes.shown_reward[going, None]
         x = np.column_stack([known.values[going], taken, standardised(paid)]).astype(np.float32)
         relevance = np.append(known.relevance, np.full(taken.shape[1] + 1, 2.0))
         stay[going] *= choices.calibrated(self._cross_fit(choices, x, relevance)[1])[:, 1]

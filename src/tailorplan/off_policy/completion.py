@@ -57,7 +57,7 @@ class Completion:
         completion = (
             whole if episodes.completion is None else np.column_stack([zero, episodes.completion[:, 1:]])
         )
-        return replace(episodes, reward=reward, completion=completion)
+        return replace(episodes, reward=reward, completion=completion, carried=None)
 
     @cached_property
     def _rows(self) -> Transitions:

@@ -25,7 +25,8 @@ class Matching:
     ) -> None:
         self._decisions, self._closes, self._idle = decisions, closes, seen & (decisions.action == NOTHING)
         self._longest = int((decisions.next - decisions.time).max()) + 1
-        self._unmatched = np.zeros(len(decisions))
+        self.before = np.zeros(len(decisions))
+        """(m,) the sum of what came before each period's action, or before its pseudo-time."""
         origin, acted = decisions.step * self._longest, np.flatnonzero(seen & (decisions.action >= 0))
         acted = acted[np.argsort(origin[acted] + lost[acted])]
         self._keys = origin[acted] + lost[acted]
@@ -39,16 +40,20 @@ class Matching:
     def add(self, case: np.ndarray, time: np.ndarray, values: np.ndarray, starts: np.ndarray) -> None:
         """Take in a block of events. `starts` has each case's first decision."""
         row = as_of.latest(case, time, starts, self._decisions.time)
+        early = (row >= 0) & (time < self._decisions.acted[row])
+        np.add.at(self.before, row[early], values[early])
         used = (row >= 0) & self._idle[row] & (time < self._closes[row])
         row, time, step = row[used], time[used], self._decisions.step[row[used]]
         come = np.searchsorted(self._keys, step * self._longest + time - self._decisions.time[row], "right")
         come, whole = self._come[come] - self._come[self._bounds[step]], self._whole[step]
         share = np.divide(come, whole, out=np.ones(len(row)), where=whole > 0)
-        np.add.at(self._unmatched, row, values[used] * (1 - share))
+        np.add.at(self.before, row, values[used] * (1 - share))
 
     def shares(self, sums: np.ndarray) -> np.ndarray:
         """(m,) the part of each period's sum that counts."""
-        return 1 - np.divide(self._unmatched, sums, out=np.zeros(len(sums)), where=np.abs(sums) > 0)
+        return 1 - np.divide(
+            self.before, sums, out=np.zeros(len(sums)), where=self._idle & (np.abs(sums) > 0)
+        )
 
 
 def _hazards(waits: np.ndarray, ended: np.ndarray, longest: int, *asked: np.ndarray) -> list[np.ndarray]:

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from tailorplan.data.matched_shares import MATCHED_SHARE
+from tailorplan.data.matched_shares import BEFORE_ACTION, MATCHED_SHARE
 from tailorplan.errors import InputError
 from tailorplan.io import arrow
 from tailorplan.timelines import as_of
@@ -142,6 +142,7 @@ class After(Window):
             idle_close = self.axis.shifted(decisions.time, self.span) if self.span else NEVER
             lost = np.minimum(decisions.next, idle_close) - decisions.time - (planned - decisions.acted)
             self.matching = Matching(decisions, lost.clip(0), closes, ~self.awaited, cohort.end)
+        self._lasts = bool((planned == decisions.next).all())  # every window reaches the next decision
 
     def _join(self, events: tuple) -> np.ndarray:
         if self.matching:
@@ -152,8 +153,12 @@ class After(Window):
         )
 
     def columns(self) -> dict[str, np.ndarray]:
-        """The outcome, and the matched share of it if that is not all."""
+        """The outcome, with its matched share and what came before the action where those matter."""
         found = {self.use.name: (sums := self._aggregates(self.awaited))}
-        if self.matching and ((shares := self.matching.shares(sums)) != 1).any():
+        if not self.matching:
+            return found
+        if ((shares := self.matching.shares(sums)) != 1).any():
             found[self.use.name + MATCHED_SHARE] = shares
+        if self._lasts and self.matching.before[self.decisions.step > 0].any():
+            found[self.use.name + BEFORE_ACTION] = np.where(self.awaited, np.nan, self.matching.before)
         return found
