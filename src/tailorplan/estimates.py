@@ -53,8 +53,8 @@ class _Worded(ABC):
         """One table, unrounded, as {column: cells}. What the log cannot tell is None.
 
         Args:
-            name: "values", "differences", "subgroups", "outcomes", "actions", "risks", "curves", "capacity",
-                "steps" or "balance".
+            name: "values", "differences", "subgroups", "outcomes", "actions", "risks", "curves", "response",
+                "capacity", "steps" or "balance". Of over 12 actions, "actions" has the 12 that change most.
             by: The columns for "subgroups".
             risk: The times for "risks"; by default about ten.
         """
@@ -181,7 +181,7 @@ class Estimate(Findings, _Worded):
         names = [*_HEADLINE, "verdict", "notes", "regime", "cross_validated", "logged", "blind"]
         names += ["gain_over_blind", "sensitivity", "strongest_column", "episodes_needed", "other_outcomes"]
         names += ["action_use", "capacity_curves", "diagnostics"]
-        names += ["baseline", "gain_over_logged", "best_single_action"]
+        names += ["baseline", "gain_over_logged", "best_single_action", "amount_given"]
         data = {name: getattr(self, name) for name in names}
         data |= {
             "measure": "cost" if estimand_of(self).schema.cost else "return",

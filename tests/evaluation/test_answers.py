@@ -11,6 +11,9 @@ from commands import run
 from judged_logs import QUICK
 
 import tailorplan as tp
+from tailorplan.learners.outcome import Candidate, Outcome
+from tailorplan.off_policy.intervals import Interval
+from tailorplan.report.sentences import ranged
 
 JARGON = r"per-decision|marginal|context-blind|dealt|folds|episodes|[Pp]ropensit|Markov|censored|would show"
 LONG = "a name that goes on and on " * 4
@@ -151,6 +154,22 @@ def test_a_figure_is_saved_in_the_format_of_its_name(over_none, tmp_path, kind, 
     assert (tmp_path / f"gain.{kind}").read_bytes().startswith(start) and "spend" in figure.axes[
         0
     ].get_xlabel()
+
+
+def test_a_bound_that_decides_the_verdict_is_not_rounded_to_zero():
+    assert ranged(Interval(-1.37, -2.72, -0.023), "") == "-1.37 (-2.72 to -0.02)"
+    assert ranged(Interval(-1.37, -2.72, 0.023), "") == "-1.4 (-2.7 to 0.0)"
+
+
+def test_a_fit_report_calls_a_loss_worse():
+    tried = Outcome((Candidate("myopic", -0.5, 0.1, 1.0),), -0.5, 0.1, False, 0.0, 0.0)
+    table = tried.parts[0].text()
+    assert "worse by 0.5 ± 0.2" in table and " gain" not in table
+
+
+def test_a_comparison_names_the_outcome_whole_where_there_is_room():
+    log = read(campaign(300).rename(columns={"spend": "spend_in_two_weeks"}), reward="spend_in_two_weeks")
+    assert "Per case spend_in_two_weeks" in said(tp.compare({"all": ["mail"], "no": ["none"]}, log, **QUICK))
 
 
 def test_what_a_result_lacks_is_refused(over_none):

@@ -163,6 +163,8 @@ def test_the_response_curve_follows_the_truth_where_the_log_supports_it(tmp_path
     for dose, value in supported.items():
         assert value.value == pytest.approx(-((dose - 5) ** 2) - 4 / 3, abs=value.high - value.low)
     assert found.amount_given.policy.value == pytest.approx(5, abs=0.1)
+    assert found.table("response")["amount"] == list(found.response())
+    assert found.table("actions")["value"] == [found.to_dict()["amount_given"]["policy"]["value"]]
     tp.write_report(found, tmp_path / "report.html")
     assert "judged as those within" in (tmp_path / "report.html").read_text("utf-8")
 

@@ -69,19 +69,25 @@ class GuardrailReport(Displayed):
         side = "better" if self.gain.value >= 0 else "worse"
         size = _ranged(self.gain.signed(1 if side == "better" else -1))
         chance = ", which chance could explain" * (self.gain.low <= 0 <= self.gain.high)
-        parts: list[str | Table] = [
+        said = (
             f"On held-out cases, it does {side} than logged practice by {size} per case{chance}."
             if self.gain.known
             else "The log cannot tell how it compares with logged practice."
-        ]
+        )
+        title = f"It keeps {' and '.join(map(str, self.guardrails))}, with 95% confidence."
+        return Sheet(title, [said, *self.tables("Value")])
+
+    def tables(self, measure: str) -> list[Table]:
+        """Each curve, with the values under the heading `measure`."""
+        found = []
         for name, points in self.trade_offs.items():
             outcomes, values = _column([p.outcome for p in points]), _column([p.value for p in points])
             rows = [
                 (number(p.price), outcome, value, "chosen" * p.chosen)
                 for p, outcome, value in zip(points, outcomes, values, strict=True)
             ]
-            parts.append(Table((f"Price of {name}", name, "Value", ""), rows))
-        return Sheet(f"It keeps {' and '.join(map(str, self.guardrails))}, with 95% confidence.", parts)
+            found.append(Table((f"Price of {name}", name, measure, ""), rows))
+        return found
 
 
 def guardrails_of(given: Any, outcomes: dict[str, np.ndarray]) -> tuple[Guardrail, ...]:

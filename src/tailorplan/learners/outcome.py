@@ -55,7 +55,7 @@ class Outcome(Displayed):
         )
         if self.restrained >= 0.005:
             departure += f" In {self.restrained:.0%} more, it holds back for lack of evidence."
-        return [Table(("Learner", "Held-out gain", "Weight"), rows), departure, self.verdict]
+        return [Table(("Learner", "Against practice, held out", "Weight"), rows), departure, self.verdict]
 
     @property
     def verdict(self) -> str:
@@ -81,4 +81,7 @@ class Tried:
 
 
 def _gain(value: float, error: float) -> str:
-    return f"{number(value, 2)} ± {number(2 * error, 2)}" if isfinite(error) else "cannot tell"
+    """In words, since a sign would mean the opposite for a cost."""
+    if not isfinite(error):
+        return "cannot tell"
+    return f"{'better' if value >= 0 else 'worse'} by {number(abs(value), 2)} ± {number(2 * error, 2)}"

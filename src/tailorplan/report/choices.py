@@ -1,6 +1,7 @@
 """Plots of who gets which action, at the log's own rows."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from tailorplan.evaluation.analyses.secondary_outcomes import MOST_ACTIONS
 from tailorplan.evaluation.analyses.subgroups import OTHERS, levels, quartiles, recorded
 from tailorplan.evaluation.results import Estimand
 from tailorplan.regression.columns import commonest
-from tailorplan.report.drawing import COLOURS, GREY, PANELS, label_steps, panels
+from tailorplan.report.drawing import COLOURS, GREY, PANELS, SHADES, label_steps, panels
 from tailorplan.report.naming import action_name
 
 _MOST_ROWS = 20_000
@@ -46,7 +47,7 @@ class Choices:
         for axes, title, colours in zip(
             plots, ("What was done", "What would be done"), (self.done, self.wanted), strict=True
         ):
-            _stack(axes, step, colours, len(steps))
+            self._stack(axes, step, colours, len(steps))
             axes.set_title(title)
             label_steps(axes, (steps if schema.ongoing else schema.space.step_labels(steps)).tolist())
             if len(steps) == 1:
@@ -61,7 +62,7 @@ class Choices:
             return None
         figure, plots = panels(len(top), 2.7)
         for axes, (_, name, labels, codes) in zip(plots, top, strict=True):
-            _stack(axes, codes, self.wanted, len(labels))
+            self._stack(axes, codes, self.wanted, len(labels))
             crowded = (
                 max(len(line) for label in labels for line in label.splitlines() or [""]) * len(labels) > 40
             )
@@ -78,6 +79,14 @@ class Choices:
             )
             figure.legend(patches, labels, loc="outside right center", frameon=False)
         return figure
+
+    def _stack(self, axes: Axes, bars: np.ndarray, colours: np.ndarray, count: int) -> None:
+        shares = _shares(bars, colours, count)
+        for share, top, colour in zip_longest(shares.T, shares.cumsum(1).T, [c for _, c in self.legend]):
+            some = np.flatnonzero(share)
+            axes.bar(some, share[some], bottom=(top - share)[some], color=colour or GREY)
+        axes.set(ylim=(0, 1), xlim=(-0.6, count - 0.4))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
 
     def _columns(self) -> Iterator[tuple[float, str, list[str], np.ndarray]]:
         """Each column's association with the actions, its name, its bars' labels and each row's bar."""
@@ -96,17 +105,18 @@ def _colours(
 ) -> tuple[np.ndarray, list[tuple[str, str]]]:
     """(A + 1,) each action's colour, the last for an unknown one, and the legend. Amounts go by quartile."""
     actions, other = schema.space.actions, len(COLOURS)
+    palette: tuple[str, ...] = COLOURS
     if len(actions) > MOST_ACTIONS and all(isinstance(each, float) for each in actions) and np.ptp(done):
         edges, labels = quartiles(np.array(actions)[done])
         colour = np.append(np.searchsorted(edges, np.array(actions)), other)
-        labels = [f"{short(schema.names.action, 12)} {label}" for label in labels]
+        labels, palette = [f"{short(schema.names.action, 12)} {label}" for label in labels], SHADES
     else:
         named = np.sort(commonest(np.concatenate([wanted[wanted >= 0], np.unique(done)]), other))
         colour = np.full(len(actions) + 1, other)
         colour[named] = range(len(named))
         labels = [a if isinstance(a := actions[each], str) else action_name(a, schema) for each in named]
     rest = [("other actions", GREY)] if other in colour[np.union1d(wanted, done)] else []
-    return colour, [*zip(labels, COLOURS, strict=False), *rest]
+    return colour, [*zip(labels, palette, strict=False), *rest]
 
 
 def _bar_label(label: Any) -> str:
@@ -120,12 +130,3 @@ def _shares(bars: np.ndarray, colours: np.ndarray, count: int) -> np.ndarray:
     counts = np.zeros((count, len(COLOURS) + 1))
     np.add.at(counts, (bars, colours), 1)
     return counts / np.maximum(counts.sum(1, keepdims=True), 1)
-
-
-def _stack(axes: Axes, bars: np.ndarray, colours: np.ndarray, count: int) -> None:
-    shares = _shares(bars, colours, count)
-    for share, top, colour in zip(shares.T, shares.cumsum(1).T, [*COLOURS, GREY], strict=True):
-        some = np.flatnonzero(share)
-        axes.bar(some, share[some], bottom=(top - share)[some], color=colour)
-    axes.set(ylim=(0, 1), xlim=(-0.6, count - 0.4))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))

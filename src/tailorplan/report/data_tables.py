@@ -14,11 +14,11 @@ from tailorplan.evaluation.results import Findings, estimand_of, outcome_of
 from tailorplan.io.writing import write_columns
 from tailorplan.off_policy.intervals import Interval
 from tailorplan.report import tables
-from tailorplan.report.naming import baseline_of, difference_of, measure_of
+from tailorplan.report.naming import amount_of, baseline_of, difference_of, measure_of
 
 NAMES = (
     *("values", "differences", "subgroups", "outcomes", "actions"),
-    *("risks", "curves", "capacity", "steps", "balance"),
+    *("risks", "curves", "response", "capacity", "steps", "balance"),
 )
 Row = dict[str, Any]
 
@@ -75,7 +75,12 @@ def _rows(estimate: Findings, name: str, by: Sequence[str], times: Any) -> Itera
         case "outcomes":
             yield from _changes("column", estimate.other_outcomes)
         case "actions":
-            yield from _changes("action", estimate.action_use)
+            given = estimate.amount_given
+            yield from _changes("action", {amount_of(estimate): given} if given else estimate.action_use)
+        case "response":
+            points = estimate.response() if estimand_of(estimate).schema.space.has_amounts else {}
+            for amount, point in points.items():
+                yield {"amount": amount, **_cells("value", point.value), "support": point.support}
         case "risks":
             yield from _changes("time", tables.risks(estimate) if times is None else estimate.risks(times))
         case "curves":

@@ -20,6 +20,7 @@ from tailorplan.errors import InputError
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
+SHADES = ("#c6dbef", "#6baed6", "#2171b5", "#08306b")  # for quartiles, the lowest first
 GREY = "#8a8f98"
 TONES = {"gain": "#14743f", "loss": "#b3261e"}
 PANELS = 3

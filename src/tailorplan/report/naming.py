@@ -34,6 +34,12 @@ def measure_of(estimate: Findings) -> str:
     return "total " * summed + short(schema.names.reward, 40) + costs
 
 
+def amount_of(estimate: Findings) -> str:
+    """What `amount_given` is of."""
+    schema = estimand_of(estimate).schema
+    return "total " * (schema.ongoing or schema.space.horizon > 1) + schema.names.action
+
+
 def subject_of(estimate: Findings) -> str:
     return short(estimand_of(estimate).subject.name, 60)
 

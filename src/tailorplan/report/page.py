@@ -106,7 +106,7 @@ def _judged(estimate: Findings, by: str | Sequence[str] | None) -> dict[str, Any
         "tree": _tree(estimate),
         "costs": tables.costs(estimate) if known else None,
         "guardrails": sentences.guardrails(estimate),
-        "trade_offs": report.sheet().parts[1:] if report else [],
+        "trade_offs": report.tables(measure_of(estimate)) if report else [],
         "capacities": [
             (sentences.capacity(each, estimate), tables.capacity(each, estimate))
             for each in (estimate.capacity_curves if known else ())

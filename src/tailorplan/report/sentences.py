@@ -186,9 +186,7 @@ def cautions(estimate: Findings) -> list[str]:
     else:
         strongest = estimate.strongest_column
         beside = (
-            f" (recorded: at most {strongest.odds_ratio:.1f}, by {short(strongest.column)!r})"
-            if strongest
-            else ""
+            f" ({short(strongest.column)!r} changes them by {strongest.odds_ratio:.1f})" if strongest else ""
         )
         said = [
             "Unless the actions were drawn at random, something unrecorded could undo this, if it "
@@ -203,7 +201,7 @@ def cautions(estimate: Findings) -> list[str]:
     if estimand.schema.ongoing:
         said.append("The future is taken to work as the logged periods did.")
     elif facts.censored:
-        said.append(f"Like cases stand in for the {facts.censored:,} whose outcome was not seen in full.")
+        said.append(f"Similar cases stand in for the {facts.censored:,} whose outcome was not seen in full.")
     if estimate.worth.known and (uncovered := max(step.uncovered for step in facts.steps)):
         said.append(f"For {share(uncovered)} of cases the log does not show what would happen.")
     if facts.shared_by:
@@ -238,6 +236,8 @@ def capacity(curve: CapacityCurve, estimate: Findings) -> str:
     ten = curve.slope.times(10).signed(estimand_of(estimate).schema.sign)
     if not ten.known:
         return f"The log cannot tell what raising {curve.limit} would add."
+    if is_nothing(ten):
+        return f"Raising {curve.limit} a little would make no difference to {measure_of(estimate)}."
     more = "ten cases" if curve.is_share else "ten"
     change = f"change {measure_of(estimate)} by {ranged(ten)} in all"
     return f"Raising {curve.limit} by {more} at every step would {change}."
@@ -337,6 +337,9 @@ def cells(each: Interval, like: Interval | None = None) -> tuple[str, str]:
     like = like if like is not None and like.known and not is_nothing(like) else each
     half = (like.high - like.low) / 2
     places = max(1 - math.floor(math.log10(max(half, 1e-300))), 0)
+    if like.low * like.high > 0:  # a bound that is clear of zero should not be rounded to it
+        nearest = min(abs(like.low), abs(like.high))
+        places += sum(round(nearest, places + more) == 0 for more in range(2))
     form = f"z,.{places}f" if places <= 6 and half > 1e-5 * abs(each.value) else "z.3g"
     value, low, high = (format(bound, form) for bound in (each.value, each.low, each.high))
     return value, f"{low} to {high}"
@@ -387,7 +390,7 @@ def _on_history(facts: Diagnostics) -> list[str]:
             "not. So the estimate adjusts for each case's history."
         )
     elif not facts.markov:
-        said.append("The estimate adjusts for each case's measurements and history.")
+        said.append("The estimate adjusts for all that the log records of a case before each action.")
     if facts.marginal_bias:
         said.append("The narrowest weights showed bias, so weights that follow each case further were used.")
     if facts.memory < 1 and facts.markov:

@@ -62,16 +62,18 @@ def _of_comparison(comparison: Compared) -> Sheet:
     quoted = {name: text if isinstance(name, str) else name for name, text in names.items()}
     headline, *said = sentences.comparison_verdict(comparison, quoted, most=2)
 
-    def risk(estimate: Findings, side: int) -> tuple[str, ...]:
-        return _percent(estimate.risk(end))[side : side + 1] if end else ()
+    def risk(estimate: Findings, side: str) -> list[str]:
+        if not end:
+            return []
+        return [cells(getattr(estimate.risk(end), side).times(100), best.risk(end).policy.times(100))[0]]
 
     rows = [
-        (names[name], *risk(each, 0), cells(each.worth, best.worth)[0], *tables.standing(each))
+        (names[name], *risk(each, "policy"), cells(each.worth, best.worth)[0], *tables.standing(each))
         for name, each in ranked.items()
     ]
     if not any(map(is_baseline, ranked.values())):
         name = short(capitalised(baseline_of(best)), width)
-        rows.append((name, *risk(best, 1), cells(best.baseline, best.worth)[0], "baseline", ""))
+        rows.append((name, *risk(best, "logged"), cells(best.baseline, best.worth)[0], "baseline", ""))
     first, *cautions = sentences.cautions(best)
     items = [
         *_as(_ANSWER, said[:2]),
@@ -85,7 +87,7 @@ def _of_comparison(comparison: Compared) -> Sheet:
     header = (
         "Per case",
         *["% event"] * bool(end),
-        short(measure_of(best), 14),
+        short(measure_of(best), 14 + width - max(len("Per case"), *(len(row[0]) for row in rows))),
         "Difference (95% interval)",
         "",
     )

@@ -17,6 +17,7 @@ from tailorplan.off_policy.intervals import Interval
 from tailorplan.report import sentences
 from tailorplan.report.naming import (
     action_name,
+    amount_of,
     baseline_of,
     capitalised,
     difference_of,
@@ -192,7 +193,7 @@ def costs(estimate: Findings) -> Table:
     """The other outcomes, and the use of the actions."""
     schema = estimand_of(estimate).schema
     if (given := estimate.amount_given) is not None:
-        return changes("Per case", estimate.other_outcomes | {schema.names.action: given}, estimate)
+        return changes("Per case", estimate.other_outcomes | {amount_of(estimate): given}, estimate)
     use = estimate.action_use
     used = {f"Uses of {action_name(action, schema)}": _rounded(each) for action, each in use.items()}
     note = _cut(len(use), len(schema.space.actions), "actions", "those whose use changes most")
@@ -286,7 +287,7 @@ def _rounded(use: Change) -> Change:
     """An action that is never taken gets a use of about 1e-7 from the regressions, which reads badly."""
     sides = (use.policy, use.logged, use.difference)
     policy, logged, difference = (Interval(*(round(x, 4) for x in astuple(each))) for each in sides)
-    return Change(policy, logged, difference, use.ratio)
+    return Change(policy, logged, difference, use.ratio if policy.value else Interval(0.0, 0.0, 0.0))
 
 
 def _result(gain: Interval) -> str:

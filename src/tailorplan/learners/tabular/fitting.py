@@ -58,7 +58,7 @@ class FitReport(Displayed, Tried):
         losses = ("Transitions", "Log loss", self.transitions), ("Rewards", "Squared error", self.rewards)
         tables = [_families_table(part, loss, families) for part, loss, families in losses if families]
         trial = self.outcome.parts if self.outcome else []
-        return Sheet(f"Fitted to {self.episodes:,} episodes.", [*tables, *trial])
+        return Sheet(f"Fitted to {self.episodes:,} episodes.", [*trial, *tables])
 
 
 def _families_table(part: str, loss: str, families: tuple[Validation, ...]) -> Table:
@@ -67,7 +67,7 @@ def _families_table(part: str, loss: str, families: tuple[Validation, ...]) -> T
     for each in families:
         relative = f"{each.loss / context_free - 1:+z.1%}" if context_free > 0 else "-"
         rows.append((each.family, number(each.loss, 4), relative, f"{each.weight:.0%}"))
-    return Table((part, f"{loss}, held out", "Against blind", "Weight"), rows)
+    return Table((part, f"{loss}, held out", "Against no context", "Weight"), rows)
 
 
 @progress.task("Fitting")
