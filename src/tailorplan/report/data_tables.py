@@ -78,8 +78,8 @@ def _rows(estimate: Findings, name: str, by: Sequence[str], times: Any) -> Itera
             given = estimate.amount_given
             yield from _changes("action", {amount_of(estimate): given} if given else estimate.action_use)
         case "response":
-            points = estimate.response() if estimand_of(estimate).schema.space.has_amounts else {}
-            for amount, point in points.items():
+            doses = estimate.response() if estimand_of(estimate).schema.space.has_amounts else {}
+            for amount, point in doses.items():
                 yield {"amount": amount, **_cells("value", point.value), "support": point.support}
         case "risks":
             yield from _changes("time", tables.risks(estimate) if times is None else estimate.risks(times))

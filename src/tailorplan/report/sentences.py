@@ -390,7 +390,7 @@ def _on_history(facts: Diagnostics) -> list[str]:
             "not. So the estimate adjusts for each case's history."
         )
     elif not facts.markov:
-        said.append("The estimate adjusts for all that the log records of a case before each action.")
+        said.append("The estimate adjusts for each case's context, and any measurements and history.")
     if facts.marginal_bias:
         said.append("The narrowest weights showed bias, so weights that follow each case further were used.")
     if facts.memory < 1 and facts.markov:
