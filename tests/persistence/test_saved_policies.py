@@ -47,7 +47,9 @@ def test_a_stored_policy_decides_as_when_it_was_saved(path, saved_again, tmp_pat
     # Kernels work in single precision, and processors round differently.
     np.testing.assert_allclose(found["values"], expected["values"], 1e-4, 1e-4)
     if path.stem != "tree":  # amounts and items have no bound
-        assert policy.regret_bound() >= 0 and np.isinf(policy.regret_bound()) == bool(policy.space.features)
+        assert policy.regret_bound() >= 0 and np.isinf(policy.regret_bound()) == bool(
+            policy._schema.space.features
+        )
 
 
 def test_the_stored_policies_hold_a_network():
