@@ -7,6 +7,7 @@ those prices prove the solution optimal for the cases themselves (aggregation an
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tailorplan._runtime.compiling import kernel
 from tailorplan.errors import InputError
 
 _FEW_CASES = 400  # these start in a bucket each
+_WIDE = 32  # limited actions, from which the simplex method and a search of all rows are too slow
 _MOST_NODES = 2_000  # of the search for whole cases within a budget
 
 
@@ -67,8 +69,8 @@ def assign(penalised: np.ndarray, limits: Sequence[Limit]) -> tuple[np.ndarray, 
     """The best actions (m,) within `limits`, and the dual price (m, A) of each action to each row.
 
     A limited action goes only to rows that gain by it, or have no unlimited one. Counts are met exactly
-    and optimally. A budget is a knapsack: it is never exceeded, and past a few hundred rows the total may
-    fall short of the best by about one row's gain.
+    and optimally. A budget is a knapsack: it is never exceeded, and past a few hundred rows or a few dozen
+    limited actions the total may fall short of the best by about one row's gain.
     """
     limited = is_limited(limits, penalised.shape[1])
     columns, fallback = np.flatnonzero(limited), _best(penalised, ~limited)
@@ -139,7 +141,7 @@ def _solve(gains: np.ndarray, limits: list[Limit]) -> tuple[np.ndarray, list[np.
         counts, prices = programme.relaxed()
         charges = _charges(limits, prices, member)
     if np.abs(counts - counts.round()).max() > 1e-6:
-        counts = programme.whole()
+        counts = programme.whole(counts)
     return _hand_out(bucket, counts.round().astype(np.int64)), prices
 
 
@@ -171,18 +173,27 @@ class _Programme:
         """Counts (B, K) that may be fractions, and each limit's prices (G,)."""
         from scipy.optimize import linprog
 
-        found = linprog(self.loss, self.uses, self.most, self.members, self.sizes, method="highs-ds")
+        method, options = ("highs-ipm", {"presolve": False}) if self.shape[1] > _WIDE else ("highs-ds", {})
+        found = linprog(
+            self.loss, self.uses, self.most, self.members, self.sizes, method=method, options=options
+        )
         counts, ends = self._counts(found), np.cumsum([len(limit.most) for limit in self.limits])
         duals = np.split(-found.ineqlin.marginals.clip(max=0) * self.unit, ends[:-1])
         return counts, [dual / unit for dual, unit in zip(duals, self.units, strict=True)]
 
-    def whole(self) -> np.ndarray:
-        """Counts (B, K) of whole cases."""
+    def whole(self, relaxed: np.ndarray) -> np.ndarray:
+        """Counts (B, K) of whole cases. Of many actions, first try to change only what `relaxed` splits."""
         from scipy.optimize import milp
 
         constraints = [(self.uses, -np.inf, self.most), (self.members, self.sizes, self.sizes)]
         options = {"mip_rel_gap": 1e-6, "node_limit": _MOST_NODES}
-        return self._counts(milp(self.loss, integrality=1, constraints=constraints, options=options))
+        search = partial(milp, self.loss, integrality=1, constraints=constraints, options=options)
+        if self.shape[1] > _WIDE:
+            split = (np.abs(relaxed - relaxed.round()) > 1e-6).any(1, keepdims=True)
+            bounds = [np.where(split, end, relaxed.round())[self.open] for end in (0, np.inf)]
+            if (found := search(bounds=bounds)).x is not None:
+                return self._counts(found)
+        return self._counts(search())
 
     def _counts(self, found: Any) -> np.ndarray:
         if found.x is None:
