@@ -384,3 +384,25 @@ def test_a_served_catalogue_is_refitted_from_its_log(tmp_path):
     log = tp.read_log(path, problem.context, **problem.reading)
     assert log.columns()["action"].tolist() == shown
     assert set(tp.fit(log).act(cases)) <= set(policy.actions)
+
+
+def test_the_items_on_offer_are_obeyed_and_logged(tmp_path):
+    items, size = {"action": list("abc"), "size": [0, 1, 2]}, np.arange(90) % 3
+    table = {"age": np.arange(90), "action": np.array(list("abc"))[size], "reward": size, "menu": [""] * 90}
+    options = {"catalogue": items, "offered": "menu"}
+    policy = tp.fit(tp.read_log(table, "age", episode=None, **options), learner="quick")
+    with service(policy, tmp_path / "log") as (decide, pay, _):
+        cases = [{"episode": k, "age": 50, "menu": menu} for k, menu in enumerate(["a|b", None])]
+        assert decide(*cases) == ["b", "c"]
+        pay({"episode": 0, "reward": 1}, {"episode": 1, "reward": 2})
+    assert tp.read_log(tmp_path / "log", "age", **options).episodes.offered.sum(1).tolist() == [2, 3]
+
+
+def test_a_standing_budget_counts_the_amounts_that_were_really_given(tmp_path):
+    dose = np.random.default_rng(0).uniform(0, 10, 100)
+    table = {"age": np.arange(100), "action": dose, "reward": dose}
+    policy = tp.fit(tp.read_log(table, "age", episode=None, continuous=True, action_step=1), learner="quick")
+    with service(policy, tmp_path / "log", tp.Capacity(budget=15)) as (decide, pay, _):
+        assert decide({"episode": 1, "age": 50}) == [9]
+        pay({"episode": 1, "reward": 1, "action": 11.5})
+        assert decide({"episode": 2, "age": 50}) == [3]

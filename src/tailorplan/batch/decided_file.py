@@ -207,7 +207,7 @@ def _refuse_replacing_logged_actions(job: Job, links: Links) -> None:
     """A command that fills a log's empty actions in place must not replace them all when run again."""
     schema, table = links.schema, links.table
     rewards = schema.column_in(table, "reward")
-    looks_back = job.policy._learned.uses_history or schema.past_rules
+    looks_back = job.policy._learned.uses_history or schema.looks_back
     if (rewards is not None and not rewards.gaps().all()) or (looks_back and links.several):
         raise InputError(
             f"{table.title} has no row that awaits an action, and its actions are a record of what was done, "

@@ -55,7 +55,7 @@ class Question:
         self.cases.require(entries.required_columns(schema), known)
         cases = recalling.recalled(schema, records, sent)
         decisions: list[dict[str, Any]] = [_IDLE] * len(self.cases)
-        looks_back = policy._learned.uses_history or bool(schema.past_rules)
+        looks_back = policy._learned.uses_history or schema.looks_back
         fresh = False
         for rows in recalling.rounds(schema, cases, table, looks_back):
             for entry, answer in zip(rows.entries, self._answers(rows, records), strict=True):

@@ -33,6 +33,10 @@ _GIVEN = "select " + " + ".join(
     f"(select count(*) from {table} where {TAKEN} = ?1 and time > ?2 and policy is not null)"
     for table in ("decisions", "carried")
 )
+_AMOUNTS = " union all ".join(
+    f"select {TAKEN}, count(*) from {table} where time > ?1 and policy is not null group by 1"
+    for table in ("decisions", "carried")
+)
 _WRITE = """
     insert into decisions (episode, step, position, cells, outcome, action, propensity, policy, answer)
     values (?, ?, ?, ?, ?, ?, ?, ?, ?) on conflict do update set outcome = excluded.outcome
@@ -77,7 +81,10 @@ class CaseRecords:
         def given(action: Any, seconds: float) -> int:
             return self._database.execute(_GIVEN, (action, since(seconds))).fetchone()[0]
 
-        return self._limits.left(schema, given) if self._limits else []
+        def amounts(seconds: float) -> list[tuple[Any, int]]:
+            return self._database.execute(_AMOUNTS, (since(seconds),)).fetchall()
+
+        return self._limits.left(schema, given, amounts) if self._limits else []
 
     def refuse_other_calendar(self, schema: Schema, entries: list[Entry]) -> None:
         """Years and dates have no common order."""

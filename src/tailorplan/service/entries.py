@@ -80,7 +80,8 @@ def case_columns(schema: Schema) -> list[str]:
     names, rule = schema.names, schema.state_rule
     state = rule.columns if rule else [names.state] * (len(schema.space.states) > 1)
     measured = (name for name in schema.measured.columns if name != ELAPSED)
-    return list(dict.fromkeys([*state, *fixed_columns(schema), *measured]))
+    offered = filter(None, [schema.space.features.offered if schema.space.features else None])
+    return list(dict.fromkeys([*state, *fixed_columns(schema), *measured, *offered]))
 
 
 def fixed_columns(schema: Schema) -> list[str]:

@@ -139,6 +139,10 @@ def _case(schema: Schema) -> Json:
         known.setdefault(feature.name, _feature(feature, "Measured before this row's action."))
     for name in set(schema.encoder.columns).difference(required_columns(schema)):
         known[name] = _field(_CELL, "Optional: the case's rows before its first action give it.")
+    if space.features and space.features.offered:
+        known[space.features.offered] = _field(
+            _CELL, "The items on offer, as in a|b|c. Null offers all.", None
+        )
     for name in case_columns(schema):
         case[name] = known.get(name, _field(_CELL, "As in the policy's log."))
     case[names.action] = _action(schema) | {"description": "On an earlier row: what was done."}

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tailorplan.data.schema import Schema
+from tailorplan.data.space import Space
 from tailorplan.deciding.capacity import Given, Resource, resources
 from tailorplan.errors import InputError
 from tailorplan.service.entries import storable
@@ -39,12 +42,32 @@ class StandingLimits:
             raise InputError("A limit across requests is for all cases. Give limits by group in a request.")
         return found
 
-    def left(self, schema: Schema, given: Callable[[Any, float], int]) -> list[tuple[Resource, float]]:
-        """What remains of each. `given` counts how often an action was taken in the last so many seconds."""
+    def left(
+        self,
+        schema: Schema,
+        given: Callable[[Any, float], int],
+        amounts: Callable[[float], list[tuple[Any, int]]],
+    ) -> list[tuple[Resource, float]]:
+        """What remains of each.
+
+        given: counts how often an action was taken in the last so many seconds.
+        amounts: lists those taken then, with their counts. They need not lie on this policy's grid.
+        """
         found = []
         for each in self.resources(schema):
-            uses = zip(schema.space.actions, each.use.tolist(), strict=True)
-            spent = sum(use * given(storable(action), self.seconds) for action, use in uses if use)
+            if schema.space.has_amounts:
+                spent = sum(_use(each, schema.space, a) * count for a, count in amounts(self.seconds))
+            else:
+                uses = zip(schema.space.actions, each.use.tolist(), strict=True)
+                spent = sum(use * given(storable(action), self.seconds) for action, use in uses if use)
             assert not isinstance(each.amount, dict)
             found.append((each, max(each.amount - spent, 0)))
         return found
+
+
+def _use(resource: Resource, space: Space, amount: Any) -> float:
+    """The amount itself, for a budget that amounts spend; otherwise that of the nearest on the grid."""
+    if (nearest := space.action_finder([amount])[0]) < 0:
+        return 0.0
+    by_amount = np.array_equal(resource.use, np.abs(space.action_labels))
+    return abs(float(amount)) if by_amount else float(resource.use[nearest])
