@@ -9,22 +9,23 @@ import numpy as np
 
 from tailorplan.data.labels import listed
 from tailorplan.data.schema import Schema
+from tailorplan.data.training import by_label
 from tailorplan.data.transitions import Transitions
-from tailorplan.deciding.capacity import Given, Resource, resources
+from tailorplan.deciding.capacity import Given, Resource, limits_at, resources
 from tailorplan.errors import InputError, one_of, whole_number
 from tailorplan.estimates import Comparison, Estimate
 from tailorplan.evaluation.cross_fitting import CrossFitting
 from tailorplan.evaluation.policy_evaluation import PolicyEvaluation
 from tailorplan.evaluation.results import Estimand, Subject
 from tailorplan.evaluation.targets.mixtures import mixture_target
-from tailorplan.evaluation.targets.policies import limits_at, policy_target
+from tailorplan.evaluation.targets.policies import policy_target
 from tailorplan.evaluation.targets.random_rules import Randomised, Shift
 from tailorplan.evaluation.targets.target import Target
 from tailorplan.evaluation.targets.user_rules import Asking, regime_of, rule_target
 from tailorplan.evaluation.time_split import earlier_and_later
 from tailorplan.fitting.from_log import fit
 from tailorplan.fitting.guardrail_report import GuardrailReport, guardrails_of
-from tailorplan.ingest.action_spaces import catalogue_of
+from tailorplan.ingest.action_spaces import catalogue_of, with_past_items
 from tailorplan.ingest.log import Log, check_log
 from tailorplan.off_policy.intervals import ALPHA
 from tailorplan.policy import Policy
@@ -261,10 +262,9 @@ def _baseline(given: Any, log: Log, schema: Schema) -> Any:
     ):
         return None
     if isinstance(given, Policy):
-        _check_unseen(given, log)
+        _check_unseen(given := _among_items(given, log.schema), log)
     elif np.isscalar(given):
-        action = schema.space.actions[schema.space.action_index(given, "`baseline`")[0]]
-        given = [action] * schema.space.horizon
+        given = schema.space.stated_actions(given, "`baseline`") * schema.space.horizon
     return _regime(given, schema) or given
 
 
@@ -296,17 +296,19 @@ def _repeats(given: int | None, log: Log, most: int = _REPEATS) -> int:
 
 def _regime(given: Any, schema: Schema) -> tuple | None:
     """A list by step in the log's own labels; None for anything else."""
-    actions = None if isinstance(given, Policy | Shift | Randomised) else regime_of(given, schema)
-    return None if actions is None else tuple(schema.space.actions[action] for action in actions)
+    return None if isinstance(given, Policy | Shift | Randomised) else regime_of(given, schema)
 
 
 def _among_items(given: Any, schema: Schema) -> Any:
-    """A policy with a catalogue chooses among the items of the log that judges it."""
+    """A policy chooses among its own items if the log's catalogue has them all, and else among the log's."""
     if not isinstance(given, Policy) or given._schema.space.features is None:
         return given
-    items = catalogue_of(schema)
-    same = items is None or set(schema.space.actions) == set(given.actions)
-    return given if same else given.with_catalogue(items)
+    if (items := catalogue_of(schema)) is None or given._schema.space.has_amounts:
+        return given
+    own = given._schema.space.current_actions
+    if (schema.space.action_finder(own) < 0).any():
+        return given.with_catalogue(items)
+    return given._in_schema(with_past_items(given._schema, items))
 
 
 def _subject(given: Any, schema: Schema, role: str = "") -> Subject:
@@ -321,7 +323,7 @@ def _subject(given: Any, schema: Schema, role: str = "") -> Subject:
 
 def _check_unseen(policy: Policy, log: Log) -> None:
     if policy._training is not None and (
-        seen := policy._training.shared_with(log.paid.episodes_in(policy._schema))
+        seen := policy._training.shared_with(by_label(policy._schema, log.paid.episodes_in(policy._schema)))
     ):
         raise InputError(
             f"The policy was trained on about {seen:,} of the log's {len(log):,} episodes, so its value "
@@ -335,7 +337,9 @@ def _as_judged(log: Log, policies: Sequence[Policy]) -> Log:
     if not policies:
         return log
     own, schema = log.schema, policies[0]._schema
-    if _beyond_context(own) <= _beyond_context(schema):
+    if _beyond_context(own) <= _beyond_context(schema) and not (
+        own.space.has_items and schema.space.has_items
+    ):
         return log.in_schema(replace(schema, encoder=own.encoder, names=own.names, follow_up=own.follow_up))
     if schema.space.horizon > own.space.horizon and not own.ongoing:
         log = log.in_schema(own := replace(own, space=replace(own.space, horizon=schema.space.horizon)))

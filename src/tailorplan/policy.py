@@ -14,7 +14,7 @@ from tailorplan.data.tags import UNSAVED, saveable
 from tailorplan.data.training import Training
 from tailorplan.deciding import answers, choosing, exploring
 from tailorplan.deciding.answers import Decisions, Exploration
-from tailorplan.deciding.capacity import Given, Resource, resources
+from tailorplan.deciding.capacity import Given, Resource, limits_at, resources
 from tailorplan.deciding.drift_reference import DriftReference
 from tailorplan.deciding.within_limits import WithinLimits
 from tailorplan.errors import InputError, number_between
@@ -216,12 +216,21 @@ class Policy(Displayed):
             decimal: As in `read_log`.
 
         Returns:
-            A policy that chooses among these items. Rules that name an item hold if it is still there.
+            A policy that chooses among these items. Rules and limits on an item hold if it is still there.
         """
-        schema = in_catalogue(self._schema, catalogue, decimal, keep=self._learned.uses_history)
+        return self._in_schema(in_catalogue(self._schema, catalogue, decimal, self._learned.uses_history))
+
+    def _in_schema(self, schema: Schema) -> "Policy":
+        """For other items. Each keeps its price and its use of the limits, and a new one is free."""
         assert schema.space.features is not None
-        learned = self._learned.among(schema.space.features.values)
-        return Policy(schema, learned, self.report, _training=self._training)
+        if schema is self._schema:
+            return self
+        learned, was = self._learned.among(schema.space.features.values), self._learned.prices
+        positions = self._schema.space.action_finder(schema.space.actions)
+        if was is not None:
+            learned = learned.priced(np.pad(was, ((0, 0), (0, 1)))[:, positions])
+        limited = tuple(limits_at(self._capacity, positions))
+        return Policy(schema, learned, self.report, _training=self._training, _capacity=limited)
 
     def regret_bound(self, delta: float = 0.05) -> float:
         """An estimated upper bound, with confidence 1 - delta, on the mean loss against the best policy.

@@ -126,6 +126,11 @@ def test_a_shift_far_beyond_the_log_cannot_be_told():
     assert found.gain_low == -np.inf
 
 
+def test_a_shift_must_take_the_usual_action():
+    with pytest.raises(tp.InputError, match="the usual actions"):
+        tp.Shift(lambda rows: 1)
+
+
 def test_learned_policies_are_judged_near_their_truths(dosing, recommender):
     found = tp.evaluate(dosing, read(doses(1500, 1)), repeats=1)
     assert found.low < 0.1
@@ -154,6 +159,8 @@ def test_bad_actions_are_refused(table, options, message):
 def test_a_learner_for_labels_says_that_it_cannot_take_amounts():
     with pytest.raises(tp.InputError, match="plain labels"):
         tp.fit(read(doses(60)), learner="tabular")
+    with pytest.raises(tp.InputError, match="plain labels"):
+        tp.fit(read(doses(60)), dynamics=np.ones((1, 5, 1)))
 
 
 def test_the_response_curve_follows_the_truth_where_the_log_supports_it(tmp_path):
@@ -179,3 +186,85 @@ def test_a_policy_is_judged_among_the_items_of_a_later_log(recommender):
     names = {"action": {"g": "new", "h": "newer"}}
     later = read(shown(seed=2).replace(names), catalogue=ITEMS.replace(names))
     assert tp.evaluate(recommender, later, repeats=1).value == pytest.approx(0, abs=0.08)
+
+
+QUICK = {"folds": 2, "repeats": 1}
+
+
+def test_a_rule_s_amount_is_judged_as_stated_whatever_a_policy_would_keep_to():
+    log = read(doses(), action_range=(4, 6), action_step=1)
+    rules = {"list": [2.5], "function": lambda rows: 2.5, "state": {0: 2.5}, "drawn": tp.Randomised({2.5: 1})}
+    found = tp.compare(rules | {"beyond": [30]}, log, baseline=2.5, **QUICK)
+    for name in rules:
+        assert found[name].low < -(2.5**2) - 4 / 3 < found[name].high < -4
+        assert found[name].gain == pytest.approx(0, abs=1e-6)
+    assert found["beyond"].outcome == "cannot tell"
+
+
+def test_a_policy_is_judged_by_its_own_amounts_beside_one_with_other_bounds(dosing):
+    low = tp.fit(read(doses(100), action_range=(2, 3)), learner=["quick"])
+    assert tp.compare({"low": low, "free": dosing}, read(doses(seed=1)), **QUICK)["free"].value > -1
+
+
+def test_limits_on_amounts_that_no_policy_could_give_are_refused(dosing):
+    with pytest.raises(tp.InputError, match="unknown action 500"):
+        dosing.act({"x": [0]}, capacity={500: 0})
+    with pytest.raises(tp.InputError, match="unknown action 500"):
+        read(doses(40), action_costs={500: 1})
+    with pytest.raises(tp.InputError, match="all outside `action_range`"):
+        read(doses(40), action_range=(200, 500))
+
+
+def test_an_amount_without_support_is_flagged(dosing):
+    only_the_most = np.array(dosing.actions) == max(dosing.actions)
+    assert dosing.decide({"x": [-1]}, mask=only_the_most).flags.tolist() == ["untried action"]
+
+
+def test_a_log_with_no_context_gives_one_amount():
+    policy = tp.fit(tp.read_log(doses(), [], episode=None, continuous=True))
+    assert policy.act({"x": [0]}) == pytest.approx([5.5], abs=1)
+
+
+def test_a_budget_is_shared_among_many_cases_and_amounts(dosing):
+    given = dosing.act({"x": (x := np.linspace(-0.5, 0.5, 500))}, capacity=tp.Capacity(budget=2000.01))
+    assert 1999 < given.sum() <= 2000.01
+    assert given == pytest.approx(4 + 2 * x, abs=0.4)
+
+
+def test_a_short_list_is_judged_as_such(recommender):
+    short, log = recommender.with_catalogue(ITEMS[:2]), read(shown(seed=1), catalogue=ITEMS)
+    found = tp.evaluate(short, log, baseline=recommender, **QUICK)
+    assert found.gain == pytest.approx(-0.83, abs=0.2)
+
+
+def test_the_training_log_is_known_in_another_catalogue(recommender):
+    longer = pd.concat([ITEMS[::-1], ITEMS[:1].assign(action="new")])
+    with pytest.raises(tp.InputError, match="trained on"):
+        tp.evaluate(recommender.with_catalogue(longer), read(shown(), catalogue=longer))
+
+
+def test_a_limit_on_an_item_holds_in_another_catalogue():
+    policy = tp.fit(read(shown(300), catalogue=ITEMS), capacity={"h": 0.0}, learner="quick")
+    assert policy.act({"x": [0.9]}, catalogue=ITEMS[::-1]).tolist() == ["g"]
+
+
+def test_a_withdrawn_item_can_come_back(tmp_path):
+    policy = tp.fit(read(shown(300), catalogue=ITEMS, at_most={"a": 1}), learner="quick")
+    policy.with_catalogue(ITEMS[:4]).save(tmp_path / "policy.tplan")
+    without = tp.load(tmp_path / "policy.tplan")
+    assert without.act({"x": [1]}).tolist() == ["d"]
+    assert without.act({"x": [1]}, catalogue=ITEMS).tolist() == ["h"]
+
+
+def test_items_keep_their_weight_where_practice_ignored_a_restriction():
+    log = read(shown(), catalogue=ITEMS, allowed={0: ["a", "b"]})
+    found = tp.evaluate(["b"], log, **QUICK)
+    assert found.low < -(5**2) / 7**2 - 1 / 3 < found.high < -0.6
+
+
+def test_a_small_amount_is_not_judged_as_the_lump_at_zero():
+    rng = np.random.default_rng(0)
+    dose = rng.uniform(0, 10, 600) * (rng.random(600) < 0.5)
+    table = {"x": rng.random(600), "action": dose, "reward": rng.normal(0, 0.2, 600) - (dose > 0)}
+    found = tp.evaluate([0.5], read(table), **QUICK)
+    assert (found.value, found.outcome) == (pytest.approx(-1, abs=0.15), "loss")

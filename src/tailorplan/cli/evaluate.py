@@ -171,13 +171,13 @@ def _baseline(text: str, log: "Log", allow_pickle: bool) -> Any:
     if text == "practice":
         return text
     try:
-        log.schema.space.action_index([text])
+        log.schema.space.stated_actions([text], "--baseline")
         return text
     except InputError:
         if os.path.isfile(text):  # noqa: PTH113 (`Path` refuses a text as long as a rule may be)
             return tp.load(text, allow_pickle=allow_pickle)
     try:
-        log.schema.space.action_index(items(text), "--baseline")
+        log.schema.space.stated_actions(items(text), "--baseline")
         return items(text)
     except InputError:
         if not re.search(r"[\s(']", text):

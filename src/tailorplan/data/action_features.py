@@ -21,6 +21,7 @@ class ActionFeatures:
     encoder: Encoder | None = None  # of a catalogue's columns
     max_change: float | None = None  # of an amount, from one step to the next
     offered: str | None = None  # the column that lists each row's items
+    withdrawn: int = 0  # so many of the last items are listed only for cases' pasts
 
     @property
     def are_amounts(self) -> bool:

@@ -134,11 +134,21 @@ class Space:
         return self.features is not None and self.features.are_amounts
 
     @property
+    def has_items(self) -> bool:
+        """Whether the actions are those of a catalogue."""
+        return self.features is not None and not self.features.are_amounts
+
+    @property
+    def current_actions(self) -> tuple[Label, ...]:
+        """Without the items that are listed only for cases' pasts."""
+        return self.actions[: len(self.actions) - (self.features.withdrawn if self.features else 0)]
+
+    @property
     def actions_in_words(self) -> str:
         if self.has_amounts:
             return f"{len(self.actions):,} amounts from {self.actions[0]:g} to {self.actions[-1]:g}"
         return (
-            f"{len(self.actions):,} items, such as {listed(self.actions[:3])}"
+            f"{len(self.current_actions):,} items, such as {listed(self.current_actions[:3])}"
             if self.features
             else listed(self.actions)
         )
@@ -148,8 +158,17 @@ class Space:
         return _positions(labels, self.state_finder, "state", where)
 
     def action_index(self, labels: Any, where: str = "`action`") -> np.ndarray:
-        """Positions (n,) of one action label or many."""
-        return _positions(labels, self.action_finder, "action", where)
+        """Positions (n,) of one action label or many. An amount must be one of the grid's."""
+        finder = Finder(self.actions) if self.has_amounts else self.action_finder
+        return _positions(labels, finder, "action", where)
+
+    def stated_actions(self, given: Any, where: str) -> tuple[Label, ...]:
+        """One action of a rule or many, in these labels. An amount stays as it is, even off the grid."""
+        if not self.has_amounts:
+            return tuple(self.actions[action] for action in self.action_index(given, where))
+        amounts = (column := as_column(given, where)).numbers(truths=False)
+        column.require(~np.isnan(amounts), "an amount")
+        return tuple(amounts.tolist())
 
     def step_index(self, steps: Any, where: str = "`step`", endless: bool = False) -> np.ndarray:
         """Positions (n,), from 0, of one step or many. With `endless`, a step may lie past the horizon."""

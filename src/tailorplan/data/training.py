@@ -1,12 +1,12 @@
 """What a policy remembers of its training data: hashes, counts and ranges, but no case's values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from tailorplan.data.episodes import Episodes
-from tailorplan.data.fingerprints import exact_copies, fingerprints_of
+from tailorplan.data.fingerprints import exact_copies, fingerprints_of, hashed_ids
 from tailorplan.data.observations import Observations
 from tailorplan.data.ranges import Tails
 from tailorplan.data.schema import Schema
@@ -30,6 +30,7 @@ class Training:
     @classmethod
     def of(cls, schema: Schema, episodes: Episodes) -> "Training":
         """From at least one episode."""
+        episodes = by_label(schema, episodes)
         x, timed = episodes.contexts, schema.ongoing and episodes.when is not None
         context, measured = Tails.of(x, x), Tails.of_rows(episodes, episodes.measurements)
         numbers = is_number(schema)
@@ -60,6 +61,14 @@ class Training:
     def _fences(self) -> np.ndarray:
         spread = self.high - self.low
         return np.stack([self.low - spread, self.high + spread]) if self.fences is None else self.fences
+
+
+def by_label(schema: Schema, episodes: Episodes) -> Episodes:
+    """To be hashed: with codes for the items that are the same in every catalogue, as positions are not."""
+    if not schema.space.has_items:
+        return episodes
+    codes = hashed_ids(schema.space.action_labels) >> 40  # single precision holds 24 bits
+    return replace(episodes, action=codes.astype(np.int64)[episodes.action])
 
 
 def feature_columns(schema: Schema) -> list[str]:

@@ -98,6 +98,11 @@ def limits(
     return found
 
 
+def limits_at(limited: Sequence[Resource], positions: np.ndarray) -> list[Resource]:
+    """The same limits for another list of actions, given each one's position in theirs, or -1."""
+    return [replace(each, use=np.append(each.use, 0)[positions]) for each in limited]
+
+
 def priorities(learned: ActionValues, limited: Sequence[Resource], obs: Observations) -> np.ndarray:
     """(m, A) the values by which limited actions are allocated. A limit replaces this step's price."""
     return learned.penalised(obs) + learned.price(obs) * (sum(each.use for each in limited) > 0)
@@ -152,9 +157,10 @@ def _resources(capacity: Capacity, space: Space, per_case: bool) -> Iterator[Res
 def _by_action(given: Any, space: Space, name: str, what: str) -> Iterator[tuple[int, Any]]:
     if not isinstance(given, Mapping):
         raise InputError(f"`{name}` must be {{action: {what}}}, found {given!r}.")
+    finder = Finder(space.actions) if space.has_amounts else space.action_finder
     for action, value in given.items():
-        if (position := int(space.action_finder([action])[0])) < 0:
-            raise InputError(f"`{name}`: {space.action_finder.unknown(action, 'action')}")
+        if (position := int(finder([action])[0])) < 0:
+            raise InputError(f"`{name}`: {finder.unknown(action, 'action')}")
         yield position, value
 
 

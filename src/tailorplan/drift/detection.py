@@ -84,7 +84,7 @@ def check(policy: Policy, rows: Any, **options: Any) -> Drift:
     if (baseline := policy._drift_baseline()) is None:
         raise InputError(
             "This policy has no record of its training data to compare with: it was declared with `start`, "
-            "or saved by an earlier release. Fit it again from its log."
+            "saved by an earlier release, or given another catalogue. Fit it again from its log."
         )
     with opened(policy._schema, rows, options) as source:
         try:

@@ -35,6 +35,9 @@ def amount_space(column: Column, spec: LogSpec) -> tuple[tuple[Label, ...], Acti
             -1, f"the amount is {amounts[0]:g} in every row, so the log cannot show what another would do."
         )
     low, high = spec.action_range or (float(amounts.min()), float(amounts.max()))
+    if high < amounts.min() or low > amounts.max():
+        found = f"the amounts run from {amounts.min():g} to {amounts.max():g}"
+        column.fail(-1, f"{found}, all outside `action_range`. Give a range in the same unit.")
     if spec.action_step:
         step = spec.action_step * np.ceil((high - low) / spec.action_step / _MOST_AMOUNTS)
     else:  # a few wild amounts must not make the grid coarse
@@ -83,9 +86,10 @@ def in_catalogue(schema: Schema, source: Any, decimal: str | None, keep: bool) -
     moved = Finder(labels)(space.actions)
     old = np.flatnonzero((moved < 0) & (keep or schema.looks_back))
     allowed = np.ones((len(space.states), len(labels)), bool)
-    allowed[:, moved[moved >= 0]] = schema.allowed[:, moved >= 0]
+    stays = np.flatnonzero(moved[: len(space.current_actions)] >= 0)
+    allowed[:, moved[stays]] = schema.allowed[:, stays]
     moved[old] = len(labels) + np.arange(len(old))
-    features = replace(features, values=np.vstack([new.values, features.values[old]]))
+    features = replace(features, values=np.vstack([new.values, features.values[old]]), withdrawn=len(old))
     by_item: dict = {
         name: tuple((int(moved[a]), value) for a, value in getattr(schema, name) if moved[a] >= 0)
         for name in ("eligibility", "row_eligibility", "action_costs")
@@ -98,6 +102,22 @@ def in_catalogue(schema: Schema, source: Any, decimal: str | None, keep: bool) -
             replace(r, action=int(moved[r.action]), after=int(moved[r.after])) for r in schema.past_rules
         ),
         **by_item,
+    )
+
+
+def with_past_items(schema: Schema, source: Any) -> Schema:
+    """The schema, which also knows a table's other items, for cases' pasts alone."""
+    space, features = schema.space, schema.space.features
+    assert features is not None
+    labels, given = catalogue_space(source, schema.names.action, None, features.encoder)
+    if not len(more := np.flatnonzero(space.action_finder(labels) < 0)):
+        return schema
+    values = np.vstack([features.values, given.values[more]])
+    features = replace(features, values=values, withdrawn=features.withdrawn + len(more))
+    return replace(
+        schema,
+        space=replace(space, actions=(*space.actions, *(labels[a] for a in more)), features=features),
+        allowed=np.pad(schema.allowed, ((0, 0), (0, len(more)))),
     )
 
 

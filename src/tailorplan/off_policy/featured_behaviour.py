@@ -2,15 +2,16 @@
 
 No log shows one exact amount twice. So an amount is judged as a window around it, within which amounts are
 spread as practice spreads them. An amount that many rows have exactly, such as 0, needs no window.
+A lump at 0 is in no other amount's window, since giving nothing may be unlike giving a little.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from tailorplan._runtime.compiling import in_threads
-from tailorplan.data.action_features import ActionFeatures, rows_of
+from tailorplan.data.action_features import ActionFeatures, distinct_rows, rows_of
 from tailorplan.off_policy.amount_density import AmountDensity, fit_amount_density
 from tailorplan.off_policy.behaviour import Behaviour
 from tailorplan.off_policy.item_choice import ItemChoice
@@ -118,12 +119,19 @@ class AmountBehaviour(FeaturedBehaviour):
             reach = self.window * (1 + (self._near(amounts, self.window) < _OFTEN * self.floor))
             guess = self._near(amounts, reach)
             inside[:, k] = np.abs(self.logged - amounts) <= np.where(exact[:, k], 1e-9, reach)
+            inside[:, k] &= (self.logged != 0) | (amounts == 0) | (self._at_zero == 0)
             for some in (exact[:, k], ~exact[:, k]):
                 usual[some, k] = calibrated(guess[some], inside[some, k])
         parts = shares * inside / usual.clip(self.floor)
         judged = np.where(parts.any(1), candidates[np.arange(len(parts)), parts.argmax(1)], self.logged)
         suspect = (shares * (usual < 2 * self.floor)).sum(1) > MOST_VIOLATED / 10
         return Mixture(candidates, shares, parts.sum(1), suspect, logged=judged)
+
+    def stated(self, amounts: np.ndarray, shares: np.ndarray) -> Mixture:
+        """Of a rule's amounts (m, K). No window stands for one beyond the log's range."""
+        low, high = min(each.low for each in self._densities), max(each.high for each in self._densities)
+        unseen = (shares * ((amounts < low) | (amounts > high))).sum(1)
+        return replace(self.mixture(amounts, shares), unseen=unseen)
 
     def supports(self, amounts: np.ndarray) -> np.ndarray:
         """(m, K) whether practice often comes within the window of each amount (K,). One always counts."""
@@ -156,7 +164,13 @@ class AmountBehaviour(FeaturedBehaviour):
         )
 
     def _near(self, amounts: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
-        return self._between(amounts - reach, amounts + reach)
+        spans_zero = (amounts != 0) & (np.abs(amounts) <= reach)
+        return (self._between(amounts - reach, amounts + reach) - self._at_zero * spans_zero).clip(0)
+
+    @cached_property
+    def _at_zero(self) -> np.ndarray:
+        """(m,) the probability of the lump at 0, or 0 if there is none."""
+        return self._between(*np.zeros((2, len(self.rows))))
 
     def _between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         found = np.empty(len(self.rows))
@@ -207,11 +221,23 @@ class ItemBehaviour(FeaturedBehaviour):
         for held, choice in zip(map(np.flatnonzero, self._held), self._choices, strict=True):
             for block in (held[each] for each in blocks(len(held), len(seen))):
                 odds = counts[seen] * np.exp(choice.odds(x[block], self.features.values[seen]).clip(-20, 20))
-                odds *= rows_of(self.rows.bare.permitted, block)[:, seen]
+                odds *= np.where(rows_of(self.rows.bare.permitted, block)[:, seen], 1, self._when_closed)
                 found[block] = np.take_along_axis(odds, place[block], 1) / odds.sum(1, keepdims=True).clip(
                     1e-300
                 )
         return found * (place >= 0)
+
+    @cached_property
+    def _when_closed(self) -> float:
+        """The factor on an item's odds where it is not permitted: 0 if practice keeps to that, 1 if never."""
+        permitted = self.rows.bare.permitted
+        broken = np.mean(~permitted[np.arange(len(permitted)), self.logged])
+        closed = 1 - distinct_rows(permitted).mean(0)[self.logged].mean()
+        return (
+            float(min(broken * (1 - closed) / ((1 - broken) * closed), 1))
+            if 0 < broken < 1
+            else float(broken)
+        )
 
     @cached_property
     def _choices(self) -> list[ItemChoice]:

@@ -11,7 +11,7 @@ from tailorplan.data.sampling import scattered
 from tailorplan.evaluation.nuisances.fitted_q_evaluation import FittedQ
 from tailorplan.evaluation.targets.target import Target
 from tailorplan.learners.featured.surface import Surface, fit_surface
-from tailorplan.off_policy.featured_behaviour import FeaturedBehaviour
+from tailorplan.off_policy.featured_behaviour import AmountBehaviour, FeaturedBehaviour
 from tailorplan.off_policy.nuisances import Nuisances
 from tailorplan.regression.columns import commonest
 
@@ -24,8 +24,12 @@ class FeaturedQ(FittedQ):
 
     def nuisances(self, target: Target | None, fold: np.ndarray, outcome: np.ndarray) -> Nuisances:
         if target is not None and target.mixture is None:
-            actions = self.behaviour.of_positions(target.action)[:, None]
-            target = replace(target, mixture=self.behaviour.mixture(actions, np.ones(actions.shape)))
+            behaviour, whole = self.behaviour, np.ones((len(target.action), 1))
+            if isinstance(behaviour, AmountBehaviour) and target.amounts is not None:
+                mixture = behaviour.stated(target.amounts[:, None], whole)
+            else:
+                mixture = behaviour.mixture(behaviour.of_positions(target.action)[:, None], whole)
+            target = replace(target, mixture=mixture)
         return super().nuisances(target, fold, outcome)
 
     def context_free(self, fold: np.ndarray) -> Target:

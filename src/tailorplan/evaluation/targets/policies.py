@@ -1,12 +1,12 @@
 """A policy as a target. It is reached only through its action values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from tailorplan.data.observations import Observations, Past
-from tailorplan.deciding.capacity import Resource, priorities
+from tailorplan.deciding.capacity import Resource, limits_at, priorities
 from tailorplan.evaluation.targets.target import ByState, Target
 from tailorplan.ingest.log import Log
 from tailorplan.learners.action_values import ActionValues
@@ -28,7 +28,11 @@ def policy_target(policy: Policy, source: Log, judged: Log, limited: Sequence[Re
         return found
 
     if space.features and not limited:  # its values would be many, and the estimator has its own
-        return Target(labels[learned.choose(obs).actions], False)
+        chosen, off_grid = (
+            learned.choose(obs).actions,
+            space.has_amounts and space.actions != schema.space.actions,
+        )
+        return Target(labels[chosen], False, amounts=schema.space.action_labels[chosen] if off_grid else None)
     values = relabelled(learned.values(obs))
     worst = np.where(np.isfinite(values), values, np.inf).min(1, keepdims=True)
     values = np.nan_to_num(np.maximum(values, worst), posinf=0)
@@ -44,11 +48,6 @@ def policy_target(policy: Policy, source: Log, judged: Log, limited: Sequence[Re
     tabulable = same_states and not (learned.uses_history or schema.measured.width) and (action >= 0).all()
     by_state = _PolicyByState(schema, episodes, states, learned, labels) if tabulable else None
     return Target(action, bool(markov), by_state, values)
-
-
-def limits_at(limited: Sequence[Resource], positions: np.ndarray) -> list[Resource]:
-    """The same limits for another list of actions, given each one's position in theirs, or -1."""
-    return [replace(each, use=np.append(each.use, 0)[positions]) for each in limited]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,9 @@
 """Rules that give a distribution of actions: by stated probabilities, or by changing practice's."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -30,10 +32,13 @@ class Shift:
     rule: Callable[[Any, np.ndarray], Any]
 
     def __post_init__(self) -> None:
-        if not callable(self.rule):
+        try:
+            with suppress(ValueError):  # a compiled function may not show its signature
+                signature(self.rule).bind("rows", "usual")
+        except TypeError:
             raise InputError(
                 f"`Shift` needs a function of the rows and the usual actions, found {self.rule!r}."
-            )
+            ) from None
 
 
 @dataclass(frozen=True)

@@ -55,10 +55,13 @@ class Target:
     substituted: int = 0  # rows with one possible action, which stands in for the rule's
     stand_ins: np.ndarray | None = None  # those actions
     mixture: Mixture | None = None  # where it gives a distribution, of which `action` is a typical draw
+    amounts: np.ndarray | None = None  # (m,) as stated, of which `action` is only the nearest on the grid
 
     def decides_as(self, other: "Target") -> bool:
         if self.mixture is None or other.mixture is None:
-            return self.mixture is other.mixture and np.array_equal(self.action, other.action)
+            exact = self.amounts is not None or other.amounts is not None
+            ours, theirs = (np.asarray(each.amounts if exact else each.action) for each in (self, other))
+            return self.mixture is other.mixture and np.array_equal(ours, theirs)
         return all(
             np.array_equal(vars(self.mixture)[n], vars(other.mixture)[n]) for n in ("candidates", "shares")
         )

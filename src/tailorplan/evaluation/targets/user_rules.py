@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tailorplan.data.column import Column, as_column
-from tailorplan.data.labels import listed, suggestion
+from tailorplan.data.labels import Label, listed, suggestion
 from tailorplan.data.observations import Observations
 from tailorplan.data.schema import Schema
 from tailorplan.data.transitions import Transitions
@@ -43,7 +43,7 @@ class Known(dict[str, np.ndarray]):
         return self[name] if name in self else default  # noqa: SIM401 (dict's own skips `__missing__`)
 
 
-def regime_of(given: Any, schema: Schema) -> np.ndarray | None:
+def regime_of(given: Any, schema: Schema) -> tuple[Label, ...] | None:
     """(H,) the actions of a list by step; None for another kind of rule."""
     if callable(given) or isinstance(given, Mapping):
         return None
@@ -58,8 +58,8 @@ def regime_of(given: Any, schema: Schema) -> np.ndarray | None:
             f"The rule's labels, {listed(index)}, may be states or steps. Give its `to_dict()` for an action "
             "by state, or its `tolist()` for one by step."
         )
-    actions, horizon = schema.space.action_index(list(given), "The regime"), schema.space.horizon
-    if schema.ongoing and len(set(actions.tolist())) != 1:
+    actions, horizon = schema.space.stated_actions(list(given), "The regime"), schema.space.horizon
+    if schema.ongoing and len(set(actions)) != 1:
         raise InputError("An ongoing log has no fixed steps. List one action, or give {state: action}.")
     if not schema.ongoing and len(actions) != horizon:
         raise InputError(
@@ -70,9 +70,10 @@ def regime_of(given: Any, schema: Schema) -> np.ndarray | None:
 
 def rule_target(given: Any, asking: "Asking") -> Target:
     """The rule's actions on the log's rows. Where one is not on offer, see `only_actions`."""
-    rows, place = asking.rows, asking.place
-    schema, episodes = rows.schema, rows.episodes
+    rows, schema, episodes = asking.rows, asking.rows.schema, asking.rows.episodes
     choose: Choose
+    if schema.space.has_amounts:
+        return _amount_target(given, asking)
     if callable(given):
         choose = partial(_by_function, given, schema, episodes.ids)
         action, markov = asking.answers(lambda known, some: actions_in(given(known), len(some), schema))
@@ -81,12 +82,7 @@ def rule_target(given: Any, asking: "Asking") -> Target:
         action, markov = choose(rows.bare, episodes.case), True
     only = np.full(len(action), -1) if schema.space.features else only_actions(rows, action)
     substituted, action = (only >= 0) & (only != action), np.where(only >= 0, only, action)
-    if (action < 0).any():
-        row = int(np.where(action < 0, place[episodes.case], len(place)).argmin())
-        raise InputError(
-            f"The rule names no action for episode {episodes.ids[episodes.case[row]]} in state "
-            f"{schema.space.states[episodes.state[row]]!r}. Give one for every case, such as with a default."
-        )
+    _refuse_gaps(action < 0, asking)
     forced = np.full(schema.space.shape[:2], -1)
     forced[rows.stage[substituted], episodes.state[substituted]] = action[substituted]
     by_cell = forced[rows.stage, episodes.state]
@@ -97,6 +93,32 @@ def rule_target(given: Any, asking: "Asking") -> Target:
     return Target(
         action, bool(markov), by_state, substituted=int(met.sum()), stand_ins=np.unique(action[met])
     )
+
+
+def _amount_target(given: Any, asking: "Asking") -> Target:
+    """Its amounts are judged as stated, whatever bounds and step a policy would keep to."""
+    schema, episodes = asking.rows.schema, asking.rows.episodes
+    if callable(given):
+        amounts = asking.answers(lambda known, some: amounts_in(given(known), len(some)))[0]
+    elif (regime := regime_of(given, schema)) is not None:
+        amounts = np.take(np.array(regime, float), episodes.step, mode="clip")
+    else:
+        by_state = np.full(len(schema.space.states), np.nan)
+        states = schema.space.state_index(list(given), "The rule's states")
+        by_state[states] = schema.space.stated_actions(list(given.values()), "The rule's actions")
+        amounts = by_state[episodes.state]
+    _refuse_gaps(np.isnan(amounts), asking)
+    return Target(schema.space.action_finder(amounts), False, amounts=amounts)
+
+
+def _refuse_gaps(gaps: np.ndarray, asking: "Asking") -> None:
+    if gaps.any():
+        space, episodes = asking.rows.schema.space, asking.rows.episodes
+        row = int(np.where(gaps, asking.place[episodes.case], len(asking.place)).argmin())
+        raise InputError(
+            f"The rule names no action for episode {episodes.ids[episodes.case[row]]} in state "
+            f"{space.states[episodes.state[row]]!r}. Give one for every case, such as with a default."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +137,7 @@ def _table(given: Any, schema: Schema) -> np.ndarray:
     """(H or 1, S) for a list by step or a dict by state."""
     space = schema.space
     if (regime := regime_of(given, schema)) is not None:
-        return np.repeat(regime[:, None], len(space.states), 1)
+        return np.repeat(space.action_index(list(regime))[:, None], len(space.states), 1)
     table = np.full((1, len(space.states)), -1)
     states = space.state_index(list(given), "The rule's states")
     table[0, states] = space.action_index(list(given.values()), "The rule's actions")
@@ -208,16 +230,21 @@ def _explaining(known: Known) -> Iterator[None]:
         ) from error
 
 
-def answer_column(answer: Any, count: int) -> Column:
+def _answer_column(answer: Any, count: int) -> Column:
     """A rule's answer for `count` rows."""
     if len(column := as_column(answer, "The rule's answer")) not in (1, count):
         raise InputError(f"The rule gave {len(column):,} actions for {count:,} rows. Give one for each row.")
     return column
 
 
+def amounts_in(answer: Any, count: int) -> np.ndarray:
+    """(count,) with NaN where the rule names no amount."""
+    return np.broadcast_to(_answer_column(answer, count).numbers(truths=False), count)
+
+
 def actions_in(answer: Any, count: int, schema: Schema) -> np.ndarray:
     """(count,) positions, with -1 where the rule names no action."""
-    column = answer_column(answer, count)
+    column = _answer_column(answer, count)
     action, finder = column.find(schema.space.action_finder), schema.space.action_finder
     if len(unknown := np.flatnonzero((action < 0) & ~column.gaps())):
         raise InputError(f"The rule's answer: {finder.unknown(column[unknown[0]], 'action')}")

@@ -38,17 +38,20 @@ class FeaturedReport(Displayed):
         return Sheet(f"Fitted to {self.episodes:,} episodes.", [f"It chooses among {self.actions}."])
 
 
+def _is(given: Any, name: str) -> bool:
+    """The name, alone or as a list of one."""
+    return isinstance(given, str | list | tuple) and given in (name, [name], (name,))
+
+
 def fit_featured(
     schema: Schema, episodes: Episodes, seed: int, cautious: bool, learner: Any, **unusable: Any
 ) -> tuple[FeaturedValues, FeaturedReport]:
     """unusable: the keywords of `fit` that only labels can take, each None or "auto" unless it was given."""
     features = schema.space.features
     assert features is not None
-    quick = isinstance(learner, str) and learner == "quick"
+    quick = _is(learner, "quick")
     unusable["learner"], iteration = None if quick else learner, Iteration()
-    for name in (
-        name for name, given in unusable.items() if given is not None and given not in ("auto", ["auto"])
-    ):
+    for name in (name for name, given in unusable.items() if given is not None and not _is(given, "auto")):
         raise InputError(
             f"`{name}` is for actions that are plain labels. Amounts and catalogues have one learner of "
             f"their own: leave `{name}` out, or read the log without `continuous` and `catalogue`."

@@ -7,6 +7,7 @@ import numpy as np
 
 from tailorplan._runtime.blas import one_blas_thread
 from tailorplan._runtime.compiling import in_threads
+from tailorplan.data.action_features import distinct_rows
 from tailorplan.data.history import History
 from tailorplan.data.observations import Observations, Past
 from tailorplan.data.schema import Schema
@@ -52,7 +53,9 @@ class FeaturedValues(ActionValues):
         return self._in_blocks(self._penalised, obs)
 
     def choose(self, obs: Observations) -> Choice:
-        return Choice(self._in_blocks(lambda part: self._penalised(part).argmax(1), obs))
+        actions = self._in_blocks(lambda part: self._penalised(part).argmax(1), obs)
+        # Only a rule that closes the supported actions can force another.
+        return Choice(actions, {} if distinct_rows(obs.permitted).all() else self.flagged(obs, actions))
 
     def flagged(self, obs: Observations, actions: np.ndarray) -> dict[str, np.ndarray]:
         supported = self._in_blocks(self._supported, obs)

@@ -36,6 +36,11 @@ def shapes(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(values).T, np.array(slopes).T
 
 
+def _of_row(fit: Regression, x: np.ndarray) -> np.ndarray:
+    """A constant term names the first input too, which a log with no context lacks."""
+    return fit.predict(x if x.shape[1] else np.zeros((len(x), 1)))
+
+
 @saveable("response-curve")
 @dataclass(frozen=True, eq=False)
 class Curve:
@@ -46,11 +51,11 @@ class Curve:
     reach: tuple[float, float] = (-np.inf, np.inf)  # the distances that the log shows; it is level beyond
 
     def factor(self, x: np.ndarray) -> np.ndarray:
-        return np.exp(self.height.predict(x).clip(-TALLEST, TALLEST))
+        return np.exp(_of_row(self.height, x).clip(-TALLEST, TALLEST))
 
     def distance(self, x: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """(m,) of each row's own action from its centre."""
-        return actions[:, self.feature] - self.centre.predict(x)
+        return actions[:, self.feature] - _of_row(self.centre, x)
 
     def predict(self, x: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return self.factor(x) * (shapes(self.distance(x, actions).clip(*self.reach))[0] @ self.weights)
@@ -58,7 +63,7 @@ class Curve:
     def predict_each(self, x: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """(m, K), by interpolation in a table of the curve."""
         grid = np.linspace(*self.reach, _TABLE)
-        distances = actions[:, self.feature] - self.centre.predict(x)[:, None]
+        distances = actions[:, self.feature] - _of_row(self.centre, x)[:, None]
         return self.factor(x)[:, None] * np.interp(distances, grid, shapes(grid)[0] @ self.weights)
 
 
