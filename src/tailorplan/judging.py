@@ -25,7 +25,7 @@ from tailorplan.evaluation.targets.user_rules import Asking, regime_of, rule_tar
 from tailorplan.evaluation.time_split import earlier_and_later
 from tailorplan.fitting.from_log import fit
 from tailorplan.fitting.guardrail_report import GuardrailReport, guardrails_of
-from tailorplan.ingest.action_spaces import catalogue_of, with_past_items
+from tailorplan.ingest.action_spaces import catalogue_of, with_amounts, with_past_items
 from tailorplan.ingest.log import Log, check_log
 from tailorplan.off_policy.intervals import ALPHA
 from tailorplan.policy import Policy
@@ -241,12 +241,16 @@ def _estimates(
     for policy in policies:
         _check_unseen(policy, log)
     judged = _as_judged(log, policies)
-    limited = [_limits(each, capacity, judged.schema) for each in given]
+    capacities = [capacity] * len(given)
     is_name = baseline is not None and isinstance(baseline, str | int | float) and baseline in named
     subjects = [_subject(each, log.schema) for each in given]
     if not is_name and (rival := _baseline(baseline, log, judged.schema)) is not None:
-        given, limited = [*given, rival], [*limited, _limits(rival, None, judged.schema)]
+        given, capacities = [*given, rival], [*capacities, None]
         subjects.append(_subject(rival, log.schema, "baseline "))
+    for each in given:  # limits are met on the judged log's grid, which must have the policy's amounts
+        if isinstance(each, Policy) and (each._capacity or capacity is not None):
+            judged = _with_amounts(judged, each._schema)
+    limited = [_limits(*pair, judged.schema) for pair in zip(given, capacities, strict=True)]
     cross_fitting = CrossFitting.of(judged, oracle, seed, folds, _repeats(repeats, log), n_jobs, propensity)
     found = list(map(Estimand.of, subjects, _evaluations(cross_fitting, log, given, limited)))
     reference = found.pop() if len(found) > len(named) else None
@@ -344,6 +348,13 @@ def _as_judged(log: Log, policies: Sequence[Policy]) -> Log:
     if schema.space.horizon > own.space.horizon and not own.ongoing:
         log = log.in_schema(own := replace(own, space=replace(own.space, horizon=schema.space.horizon)))
     return replace(log, schema=replace(own, discount=schema.discount))
+
+
+def _with_amounts(log: Log, other: Schema) -> Log:
+    schema, space = log.schema, log.schema.space
+    if not (space.has_amounts and other.space.has_amounts) or set(other.space.actions) <= set(space.actions):
+        return log
+    return log.in_schema(with_amounts(schema, other.space.action_labels))
 
 
 def _beyond_context(schema: Schema) -> set[str]:

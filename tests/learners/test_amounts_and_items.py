@@ -201,9 +201,11 @@ def test_a_rule_s_amount_is_judged_as_stated_whatever_a_policy_would_keep_to():
     assert found["beyond"].outcome == "cannot tell"
 
 
-def test_a_policy_is_judged_by_its_own_amounts_beside_one_with_other_bounds(dosing):
-    low = tp.fit(read(doses(100), action_range=(2, 3)), learner=["quick"])
-    assert tp.compare({"low": low, "free": dosing}, read(doses(seed=1)), **QUICK)["free"].value > -1
+@pytest.mark.parametrize("capacity", [None, tp.Capacity(budget=4.9)])
+def test_a_policy_is_judged_by_its_own_amounts_beside_one_with_other_bounds(dosing, capacity):
+    low = tp.fit(read(doses(100), action_range=(2, 3), action_step=1), learner=["quick"])
+    found = tp.compare({"low": low, "free": dosing}, read(doses(seed=1)), capacity=capacity, **QUICK)
+    assert found["free"].value > -1 > found["low"].value
 
 
 def test_limits_on_amounts_that_no_policy_could_give_are_refused(dosing):

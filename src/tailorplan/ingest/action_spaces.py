@@ -90,14 +90,31 @@ def in_catalogue(schema: Schema, source: Any, decimal: str | None, keep: bool) -
     allowed[:, moved[stays]] = schema.allowed[:, stays]
     moved[old] = len(labels) + np.arange(len(old))
     features = replace(features, values=np.vstack([new.values, features.values[old]]), withdrawn=len(old))
+    space = replace(space, actions=(*labels, *(space.actions[a] for a in old)), features=features)
+    return _moved(schema, space, np.pad(allowed, ((0, 0), (0, len(old)))), moved)
+
+
+def with_amounts(schema: Schema, amounts: np.ndarray) -> Schema:
+    """The schema with more amounts on its grid."""
+    space, grid = schema.space, np.union1d(schema.space.action_labels, amounts)
+    assert space.features is not None
+    wider = replace(
+        space, actions=tuple(grid.tolist()), features=replace(space.features, values=grid[:, None])
+    )
+    allowed = schema.allowed[:, space.action_finder(wider.actions)]
+    return _moved(schema, wider, allowed, np.searchsorted(grid, space.action_labels))
+
+
+def _moved(schema: Schema, space: Space, allowed: np.ndarray, moved: np.ndarray) -> Schema:
+    """In another space, given each action's position there (A,), or -1."""
     by_item: dict = {
         name: tuple((int(moved[a]), value) for a, value in getattr(schema, name) if moved[a] >= 0)
         for name in ("eligibility", "row_eligibility", "action_costs")
     }
     return replace(
         schema,
-        space=replace(space, actions=(*labels, *(space.actions[a] for a in old)), features=features),
-        allowed=np.pad(allowed, ((0, 0), (0, len(old)))),
+        space=space,
+        allowed=allowed,
         past_rules=tuple(
             replace(r, action=int(moved[r.action]), after=int(moved[r.after])) for r in schema.past_rules
         ),
