@@ -48,6 +48,13 @@ def test_one_wild_reward_changes_no_decision(wild, oracle):
     assert right(fitted(rows, oracle)) >= 0.9
 
 
+def test_a_gain_that_clipped_rewards_could_outweigh_is_not_claimed():
+    rows = trial()
+    assert "point to a gain" in str(fitted(rows).report)
+    rows.loc[:1, "action"], rows.loc[:1, "reward"] = ["up", "down"], 9999
+    assert "no evidence of a gain" in str(fitted(rows).report)
+
+
 def test_real_jackpots_count_in_the_mean():
     rows = trial(3000)
     rows.loc[rows.index[rows.action == "down"][:15], "reward"] = 500

@@ -41,6 +41,12 @@ def test_disasters_that_keep_to_some_rows_stay(rows):
     assert np.array_equal(clipped(y, [ARM], X), y)
 
 
+@pytest.mark.parametrize("cost", [0.1, np.abs(Y) / 10], ids=["a number", "a column"])
+def test_rare_purchases_stay_when_they_are_net_of_costs(cost):
+    y = np.where(np.arange(2000) % 133 == 0, 100, 0) - cost * ARM
+    assert clipped(y, [ARM], X) is y
+
+
 def test_a_wild_value_among_real_jackpots_is_cut_to_their_size():
     y = with_values([1, 3, 5, 7, 9, 11], 500)
     y[13] = 99999

@@ -84,7 +84,8 @@ def fit_values(
         ours = oracle is None and not callable(dynamics) and all(each.name in known for each in learners)
         with one_blas_thread(), progress.task("Trying the learners"):
             chosen = Trial(learners, rows, seed, ours, choosing, n_jobs).run(cautious)
-            outcome = chosen.outcome
+            clipped = episodes.reward[episodes.rows(first)] - rows.episodes.reward
+            outcome = chosen.outcome.widened(float(np.hypot.reduce(clipped)) / len(rows.episodes))
             if tabular and not reason and outcome.weights["tabular"] == 1:
                 model = replace(tabular[0], practice=chosen.practice.for_model(rows) if cautious else None)
                 return model, replace(tabular[1], outcome=outcome)

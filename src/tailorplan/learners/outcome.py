@@ -1,7 +1,7 @@
 """What a trial of the candidates showed."""
 
-from dataclasses import dataclass
-from math import isfinite, isnan
+from dataclasses import dataclass, replace
+from math import hypot, isfinite, isnan
 
 from tailorplan._runtime.display import Displayed, Sheet, Table, number
 from tailorplan.data.tags import saveable
@@ -43,6 +43,14 @@ class Outcome(Displayed):
     @property
     def weights(self) -> dict[str, float]:
         return {each.name: each.weight for each in self.candidates}
+
+    def widened(self, error: float) -> "Outcome":
+        """With a further standard error, from noise that the trial did not see."""
+        candidates = tuple(replace(each, error=hypot(each.error, error)) for each in self.candidates)
+        error = hypot(self.error, error)
+        return replace(
+            self, candidates=candidates, error=error, evident=self.evident and self.gain > 2 * error
+        )
 
     def sheet(self) -> Sheet:
         return Sheet("The learners that were tried:", self.parts)

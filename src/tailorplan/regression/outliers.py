@@ -28,7 +28,7 @@ def clipped(
         x: Features (n, f) that may, within each action.
         row: (m,) each outcome's row of `x`, if they differ.
     """
-    if not (outlying := _outlying(y)).any():
+    if not (outlying := _outlying(y)).any() or _are_the_outcome(outlying, y, groupings[0]):
         return y
     kept, low, high = y.copy(), y[~outlying].min(), y[~outlying].max()
     for side, bound in ((y > high, high), (y < low, low)):
@@ -53,6 +53,14 @@ def _outlying(y: np.ndarray) -> np.ndarray:
     # Where the rest never vary, as with a rare success, there is nothing else to learn from.
     gaps = (rest > 0) & (ranked[others] > rest * np.maximum(1, _FAR / np.sqrt(others)))
     return distance >= ranked[others[gaps.argmax()]] if gaps.any() else np.zeros(len(y), bool)
+
+
+def _are_the_outcome(outlying: np.ndarray, y: np.ndarray, action: np.ndarray) -> bool:
+    """Whether an action pays the same but for several rare events, as where purchases are net of costs."""
+    usual = np.zeros(action.max() + 1)
+    usual[action[~outlying]] = y[~outlying]
+    steady = np.bincount(action, ~outlying & (y != usual[action])) == 0
+    return bool(steady[action[outlying]].sum() > 1)
 
 
 def _explained(
