@@ -113,6 +113,15 @@ def test_the_policy_is_saved_explained_explored_checked_and_approximated(kind, r
     assert 0 < policy.approximate(leaves=6).loss < policy.approximate(leaves=2).loss
 
 
+def test_a_tree_gives_amounts_that_its_cases_were_seen_to_get():
+    """More is better up to just above the usual amount, which runs from 2 to 18."""
+    rng = np.random.default_rng(0)
+    x, extra = rng.uniform(-1, 1, 800), rng.normal(size=800)
+    table = pd.DataFrame({"x": x, "action": 10 + 8 * x + extra, "reward": -((extra - 1) ** 2)})
+    given = tp.fit(read(table)).approximate(leaves=4).act({"x": x})
+    assert np.abs(given - 11 - 8 * x).mean() < 1.5
+
+
 def test_a_shift_is_estimated_near_its_truth():
     table = doses(1500)
     truth = np.mean(-2 * (table.action - 5 - 2 * table.x) - 1)  # what one more unit does to -(gap ** 2)
