@@ -114,12 +114,19 @@ def test_the_policy_is_saved_explained_explored_checked_and_approximated(kind, r
 
 
 def test_a_tree_gives_amounts_that_its_cases_were_seen_to_get():
-    """More is better up to just above the usual amount, which runs from 2 to 18."""
+    """Unsupported doses would lose more than the tree says."""
+    thyroid = tp.problem("thyroid")
+    policy = tp.fit(log := thyroid.log(1000))
+    tree = policy.approximate(log)
+    assert thyroid.value(policy, 500) - thyroid.value(tree, 500) == pytest.approx(tree.loss, abs=0.4)
+
+
+def test_a_rule_far_between_a_few_logged_amounts_cannot_be_judged():
     rng = np.random.default_rng(0)
-    x, extra = rng.uniform(-1, 1, 800), rng.normal(size=800)
-    table = pd.DataFrame({"x": x, "action": 10 + 8 * x + extra, "reward": -((extra - 1) ** 2)})
-    given = tp.fit(read(table)).approximate(leaves=4).act({"x": x})
-    assert np.abs(given - 11 - 8 * x).mean() < 1.5
+    table = pd.DataFrame({"x": rng.normal(size=2000), "action": rng.choice([0.0, 50, 100], 2000)})
+    log = read(table.assign(reward=(table.action == 50) + rng.normal(size=2000)))
+    found = [tp.evaluate(lambda rows, a=a: 0 * rows["x"] + a, log, folds=2, repeats=1) for a in (50, 28)]
+    assert [each.outcome == "gain" for each in found] == [True, False]
 
 
 def test_a_shift_is_estimated_near_its_truth():

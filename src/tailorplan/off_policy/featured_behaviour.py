@@ -107,9 +107,11 @@ class AmountBehaviour(FeaturedBehaviour):
     @cached_property
     def window(self) -> float:
         """On either side. It reaches from any amount to the nearest that the log has, if those are few."""
-        rows = len(self.rows) / len(self.rows.stages)
-        spacing = np.median(np.diff(np.unique(self.logged)))
-        return float(f"{max(_WINDOW * np.std(self.logged - self.usual) * rows**-0.2, 0.55 * spacing):.2g}")
+        return float(f"{max(self._bandwidth, 0.55 * np.median(np.diff(np.unique(self.logged)))):.2g}")
+
+    @property
+    def _bandwidth(self) -> float:
+        return _WINDOW * np.std(self.logged - self.usual) * (len(self.rows) / len(self.rows.stages)) ** -0.2
 
     def mixture(self, candidates: np.ndarray, shares: np.ndarray) -> Mixture:
         values, counts = np.unique(self.logged, return_counts=True)
@@ -128,9 +130,11 @@ class AmountBehaviour(FeaturedBehaviour):
         return Mixture(candidates, shares, parts.sum(1), suspect, logged=judged)
 
     def stated(self, amounts: np.ndarray, shares: np.ndarray) -> Mixture:
-        """Of a rule's amounts (m, K). No window stands for one beyond the log's range."""
+        """Of a rule's amounts (m, K). No window stands for one beyond the log's range, or in a wide gap."""
         low, high = min(each.low for each in self._densities), max(each.high for each in self._densities)
-        unseen = (shares * ((amounts < low) | (amounts > high))).sum(1)
+        near = [np.searchsorted(np.sort(self.logged), amounts + side * self._bandwidth) for side in (-1, 1)]
+        gap = (near[0] == near[1]) & ~np.isin(amounts, self.logged)
+        unseen = (shares * ((amounts < low) | (amounts > high) | gap)).sum(1)
         return replace(self.mixture(amounts, shares), unseen=unseen)
 
     def supports(self, amounts: np.ndarray) -> np.ndarray:
