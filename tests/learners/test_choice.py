@@ -55,6 +55,19 @@ def test_a_clear_practice_is_left_on_evidence(measured):
     assert outcome.departs == pytest.approx(0.5, abs=0.05)
 
 
+def test_a_practice_that_is_often_right_guides_a_blend():
+    """It takes the best of four actions in 62% of rows, which is no clear favourite. Rewards are noisy."""
+    rng, n, right = np.random.default_rng(0), 1000, []
+    age, pulse = rng.uniform(20, 80, n), rng.normal(70, 9, n)
+    best = (age // 15 + 2 * (pulse > 70)).astype(int) % 4
+    action = np.where(rng.random(n) < 0.5, best, rng.integers(4, size=n))
+    table = pd.DataFrame({"episode": range(n), "age": age, "pulse": pulse, "action": action})
+    log = read(table.assign(reward=rng.normal(action == best, 3)), measured=True)
+    for learners in (["myopic", "a-learning"], ["myopic", "a-learning", "imitation"]):
+        right.append(np.mean(tp.fit(log, learner=learners).act(table) == best))
+    assert right[1] > right[0] + 0.2
+
+
 def test_a_trial_gets_the_best_guess_however_faint():
     table = clinic(400, 1, lambda age: 0.15)
     decisions = tp.fit(read(table)).decide(AGES)

@@ -102,9 +102,11 @@ class Trial:
 
     @property
     def _stackable(self) -> np.ndarray:
-        """(k,) bool. The baselines are compared with the ensemble and not stacked, unless they are alone."""
-        found = np.array([not isinstance(each, Imitation | FixedAction) for each in self.learners])
-        return found | ~found.any()
+        """(k,) bool. Baselines are only compared with a lone learner, but imitation may join several."""
+        learns = np.array([not isinstance(each, Imitation | FixedAction) for each in self.learners])
+        if learns.sum() > 1:
+            return np.array([not isinstance(each, FixedAction) for each in self.learners])
+        return learns | ~learns.any()
 
     @property
     def _prior(self) -> np.ndarray:
