@@ -85,7 +85,7 @@ def fit_values(
         with one_blas_thread(), progress.task("Trying the learners"):
             chosen = Trial(learners, rows, seed, ours, choosing, n_jobs).run(cautious)
             clipped = episodes.reward[episodes.rows(first)] - rows.episodes.reward
-            outcome = chosen.outcome.widened(float(np.hypot.reduce(clipped)) / len(rows.episodes))
+            outcome = chosen.outcome.with_noise(float(np.hypot.reduce(clipped)) / len(rows.episodes))
             if tabular and not reason and outcome.weights["tabular"] == 1:
                 model = replace(tabular[0], practice=chosen.practice.for_model(rows) if cautious else None)
                 return model, replace(tabular[1], outcome=outcome)

@@ -1,7 +1,7 @@
 """What a trial of the candidates showed."""
 
 from dataclasses import dataclass, replace
-from math import hypot, isfinite, isnan
+from math import inf, isfinite, isnan
 
 from tailorplan._runtime.display import Displayed, Sheet, Table, number
 from tailorplan.data.tags import saveable
@@ -44,13 +44,12 @@ class Outcome(Displayed):
     def weights(self) -> dict[str, float]:
         return {each.name: each.weight for each in self.candidates}
 
-    def widened(self, error: float) -> "Outcome":
-        """With a further standard error, from noise that the trial did not see."""
-        candidates = tuple(replace(each, error=hypot(each.error, error)) for each in self.candidates)
-        error = hypot(self.error, error)
-        return replace(
-            self, candidates=candidates, error=error, evident=self.evident and self.gain > 2 * error
-        )
+    def with_noise(self, error: float) -> "Outcome":
+        """Given a standard error that the trial did not see. It is not kept, since it may be one case's."""
+        if error <= self.error:
+            return self
+        candidates = tuple(replace(each, error=inf) for each in self.candidates)
+        return replace(self, candidates=candidates, error=inf, evident=self.evident and self.gain > 2 * error)
 
     def sheet(self) -> Sheet:
         return Sheet("The learners that were tried:", self.parts)
