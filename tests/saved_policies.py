@@ -63,7 +63,7 @@ def policies():
     yield "cautious-tabular", tp.fit(log), rows
     yield "fixed-action", tp.fit(log, learner="fixed-action"), rows
     table = habits(600, rng) | {"action": rng.choice(["a", "b"], 600)}
-    table |= {"reward": table["reward"] + table["age"] / 40 * (table["action"] == "a")}
+    table |= {"reward": table["reward"] + (table["age"] - 40) / 20 * (table["action"] == "a")}
     table |= {"harm": 1 * (table["action"] == "a"), "time": rng.exponential(np.exp(table["reward"] / 2))}
     log = tp.read_log(table, "age", outcomes="harm", action_costs={"a": 0.3})
     yield "guarded", tp.fit(log, learner="myopic", guardrails={"harm": 0.4}), rows
