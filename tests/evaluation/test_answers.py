@@ -13,7 +13,7 @@ from judged_logs import QUICK
 import tailorplan as tp
 from tailorplan.learners.outcome import Candidate, Outcome
 from tailorplan.off_policy.intervals import Interval
-from tailorplan.report.sentences import ranged
+from tailorplan.report.rounding import ranged
 
 JARGON = r"per-decision|marginal|context-blind|dealt|folds|episodes|[Pp]ropensit|Markov|censored|would show"
 LONG = "a name that goes on and on " * 4

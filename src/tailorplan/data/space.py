@@ -128,6 +128,11 @@ class Space:
     def action_finder(self) -> Finder:
         return (Nearest if self.has_amounts else Finder)(self.actions)
 
+    @cached_property
+    def exact_finder(self) -> Finder:
+        """As `action_finder`, but an amount must be one of the grid's."""
+        return Finder(self.actions) if self.has_amounts else self.action_finder
+
     @property
     def has_amounts(self) -> bool:
         """Whether the actions are a grid of amounts."""
@@ -159,8 +164,7 @@ class Space:
 
     def action_index(self, labels: Any, where: str = "`action`") -> np.ndarray:
         """Positions (n,) of one action label or many. An amount must be one of the grid's."""
-        finder = Finder(self.actions) if self.has_amounts else self.action_finder
-        return _positions(labels, finder, "action", where)
+        return _positions(labels, self.exact_finder, "action", where)
 
     def stated_actions(self, given: Any, where: str) -> tuple[Label, ...]:
         """One action of a rule or many, in these labels. An amount stays as it is, even off the grid."""

@@ -157,10 +157,9 @@ def _resources(capacity: Capacity, space: Space, per_case: bool) -> Iterator[Res
 def _by_action(given: Any, space: Space, name: str, what: str) -> Iterator[tuple[int, Any]]:
     if not isinstance(given, Mapping):
         raise InputError(f"`{name}` must be {{action: {what}}}, found {given!r}.")
-    finder = Finder(space.actions) if space.has_amounts else space.action_finder
     for action, value in given.items():
-        if (position := int(finder([action])[0])) < 0:
-            raise InputError(f"`{name}`: {finder.unknown(action, 'action')}")
+        if (position := int(space.exact_finder([action])[0])) < 0:
+            raise InputError(f"`{name}`: {space.exact_finder.unknown(action, 'action')}")
         yield position, value
 
 

@@ -48,8 +48,11 @@ class Branches(ActionValues):
         values = np.empty(obs.permitted.shape)
         for leaf, inside in self.sort(obs):
             values[inside] = leaf.values
-        tried = (self.rows[obs.state] > 0) & self.offered_at.take(obs.step, 0, mode="clip")
-        return masked(values, obs.permitted, tried | untried)
+        return masked(values, obs.permitted, self.tried(obs) | untried)
+
+    def tried(self, obs: Observations) -> np.ndarray:
+        """(m, A) the actions that the log shows in each row's state and step."""
+        return self.counts(obs)[1] > 0
 
     def draws(self, count: int, seed: int) -> list["Branches"]:
         """A rule has no uncertainty."""

@@ -140,21 +140,14 @@ def _grown(
 ) -> Branches:
     obs, penalised = joined([s.obs for s in samples]), np.concatenate([s.penalised for s in samples])
     weight, is_open = np.concatenate([s.weight for s in samples]), np.isfinite(penalised)
-    horizon, n_states, n_actions = schema.space.shape
-    in_each_state = replace(obs.take(np.zeros(n_states, np.int64)), state=np.arange(n_states))
-    rows, by_step = learned.counts(in_each_state)[0], np.ones((horizon, n_actions), bool)
-    if step_axis(schema) is not None:
-        could, was = np.zeros((2, horizon, n_actions), bool)
-        np.logical_or.at(could, obs.step, obs.permitted & (rows[obs.state] > 0))
-        np.logical_or.at(was, obs.step, learned.offered(obs))
-        by_step = was | ~could
+    tree = _single_leaf(schema, learned, obs)
     advantages = np.where(is_open, penalised - penalised.max(1, keepdims=True), 0)
     # Naming an action that is closed to a row gets it another, which the overall ranking predicts.
     overall = weight @ advantages / (weight @ is_open).clip(1e-300)
     fallback = penalised[np.arange(len(obs)), np.where(is_open, overall, -np.inf).argmax(1), None]
     nudge = _NUDGE * np.mean(penalised.max(1, keepdims=True) - fallback) + 1e-9 * np.abs(fallback).mean()
     # But a tree cannot tell what the log supports for one row, so it does give that. It counts as the worst.
-    given = obs.permitted & (rows[obs.state] > 0) & by_step.take(obs.step, 0, mode="clip")
+    given = obs.permitted & tree.tried(obs)
     worst = penalised.min(1, keepdims=True, where=is_open, initial=np.inf)
     values = np.where(is_open, penalised, np.where(given, worst, fallback) - nudge)
     offered, questions = menus(schema, obs, gains := weight[:, None] * (values - fallback))
@@ -166,7 +159,20 @@ def _grown(
         said = question.answers(obs)
         return Fork(question, built(split.no, inside & ~said), built(split.yes, inside & said))
 
-    return Branches(built(best_tree(offered, gains, leaves, trials), np.ones(len(obs), bool)), rows, by_step)
+    return replace(tree, root=built(best_tree(offered, gains, leaves, trials), np.ones(len(obs), bool)))
+
+
+def _single_leaf(schema: Schema, learned: ActionValues, obs: Observations) -> Branches:
+    """A tree with no questions yet, which knows the actions that each state and step has."""
+    horizon, n_states, n_actions = schema.space.shape
+    in_each_state = replace(obs.take(np.zeros(n_states, np.int64)), state=np.arange(n_states))
+    rows, by_step = learned.counts(in_each_state)[0], np.ones((horizon, n_actions), bool)
+    if step_axis(schema) is not None:
+        could, was = np.zeros((2, horizon, n_actions), bool)
+        np.logical_or.at(could, obs.step, obs.permitted & (rows[obs.state] > 0))
+        np.logical_or.at(was, obs.step, learned.offered(obs))
+        by_step = was | ~could
+    return Branches(Leaf(np.zeros(n_actions)), rows, by_step)
 
 
 def _fidelity(

@@ -132,8 +132,9 @@ class AmountBehaviour(FeaturedBehaviour):
     def stated(self, amounts: np.ndarray, shares: np.ndarray) -> Mixture:
         """Of a rule's amounts (m, K). No window stands for one beyond the log's range, or in a wide gap."""
         low, high = min(each.low for each in self._densities), max(each.high for each in self._densities)
-        near = [np.searchsorted(np.sort(self.logged), amounts + side * self._bandwidth) for side in (-1, 1)]
-        gap = (near[0] == near[1]) & ~np.isin(amounts, self.logged)
+        logged, reach = np.unique(self.logged), self._bandwidth
+        first, last = np.searchsorted(logged, [amounts - reach, amounts + reach])
+        gap = (first == last) & ~np.isin(amounts, logged)
         unseen = (shares * ((amounts < low) | (amounts > high) | gap)).sum(1)
         return replace(self.mixture(amounts, shares), unseen=unseen)
 

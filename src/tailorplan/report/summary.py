@@ -16,7 +16,7 @@ from tailorplan.report.naming import (
     is_baseline,
     measure_of,
 )
-from tailorplan.report.sentences import cells, ranged
+from tailorplan.report.rounding import cells, ranged
 
 MOST_LINES = 20
 _NAME = 26  # characters, for a table's first column

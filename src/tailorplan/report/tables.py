@@ -25,7 +25,7 @@ from tailorplan.report.naming import (
     measure_of,
     subject_of,
 )
-from tailorplan.report.sentences import cells, ranged, share
+from tailorplan.report.rounding import cells, is_nothing, ranged, share
 
 REMAINING = "share still there"
 _MOST_ROWS = 12
@@ -291,7 +291,7 @@ def _rounded(use: Change) -> Change:
 
 
 def _result(gain: Interval) -> str:
-    return "same" if sentences.is_nothing(gain) else _RESULTS[outcome_of(gain)]
+    return "same" if is_nothing(gain) else _RESULTS[outcome_of(gain)]
 
 
 def _cut(shown: int, count: int, things: str, which: str) -> str:

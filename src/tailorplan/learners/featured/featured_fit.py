@@ -15,6 +15,7 @@ from tailorplan.data.tags import saveable
 from tailorplan.data.transitions import Transitions
 from tailorplan.errors import InputError
 from tailorplan.learners.action_values import masked
+from tailorplan.learners.catalogue import spelled
 from tailorplan.learners.featured.featured_values import FeaturedValues
 from tailorplan.learners.featured.iteration import Iteration, Steps
 from tailorplan.off_policy.amount_density import AmountDensity, fit_amount_density
@@ -38,20 +39,18 @@ class FeaturedReport(Displayed):
         return Sheet(f"Fitted to {self.episodes:,} episodes.", [f"It chooses among {self.actions}."])
 
 
-def _is(given: Any, name: str) -> bool:
-    """The name, alone or as a list of one."""
-    return isinstance(given, str | list | tuple) and given in (name, [name], (name,))
-
-
 def fit_featured(
     schema: Schema, episodes: Episodes, seed: int, cautious: bool, learner: Any, **unusable: Any
 ) -> tuple[FeaturedValues, FeaturedReport]:
-    """unusable: the keywords of `fit` that only labels can take, each None or "auto" unless it was given."""
+    """unusable: the keywords of `fit` that only labels can take, each None unless it was given."""
     features = schema.space.features
     assert features is not None
-    quick = _is(learner, "quick")
-    unusable["learner"], iteration = None if quick else learner, Iteration()
-    for name in (name for name, given in unusable.items() if given is not None and not _is(given, "auto")):
+    quick, iteration = spelled(learner) == ["quick"], Iteration()
+    if quick:
+        iteration = replace(iteration, traces=iteration.traces[::2], last=iteration.early)
+    elif spelled(learner) != ["auto"]:
+        unusable["learner"] = learner
+    for name in (name for name, given in unusable.items() if given is not None):
         raise InputError(
             f"`{name}` is for actions that are plain labels. Amounts and catalogues have one learner of "
             f"their own: leave `{name}` out, or read the log without `continuous` and `catalogue`."
@@ -80,9 +79,6 @@ def fit_featured(
         weight = rows.weight / Behaviour.of(rows, seed).stay ** rows.followed
         steps = Steps(
             x, taken, episodes.reward, rows.stage, rows.followed, rows.lost, weight, schema.discount
-        )
-        iteration = (
-            replace(iteration, traces=iteration.traces[::2], last=iteration.early) if quick else iteration
         )
         surface = iteration.fit(steps, candidates[some], permitted, relevance, seed)
     visits = np.zeros(schema.space.shape[:2], np.int64)
