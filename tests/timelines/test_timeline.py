@@ -174,6 +174,13 @@ def test_what_comes_before_an_action_pays_the_decision_before_it():
     assert episodes.shown_reward == pytest.approx([1, 4, 0, 0, 0, 16])
 
 
+def test_that_holds_too_where_every_period_has_an_action():
+    given = {"action": tp.Events(events(("a", 0, "mail"), ("a", 10, "call")), "x")}
+    given |= {"reward": tp.Events(events(("a", 1, 1), ("a", 9, 2), ("a", 14, 8), ("a", 11, 4)), "x")}
+    table = made({"id": ["a"]}, start="2024-01-01", every="7d", steps=2, **given)
+    assert tp.read_log(table, []).episodes.reward == pytest.approx([3, 4])
+
+
 def test_a_lost_case_carries_what_the_others_do():
     offers, orders = events(("a", 10, "mail"), ("c", 10, "mail")), events(("a", 9, 2), ("c", 8, 4))
     given = {"action": tp.Events(offers, "x"), "reward": tp.Events(orders, "x")}

@@ -11,7 +11,7 @@ from tailorplan.errors import InputError
 from tailorplan.io import arrow
 from tailorplan.timelines import as_of
 from tailorplan.timelines.cohort import Cohort
-from tailorplan.timelines.decision_times import AWAITED, NOTHING, Moments
+from tailorplan.timelines.decision_times import AWAITED, Moments
 from tailorplan.timelines.event_cells import as_array, refuse_doubt
 from tailorplan.timelines.event_tables import joined
 from tailorplan.timelines.matching import Matching
@@ -137,8 +137,7 @@ class After(Window):
         self.awaited = (reach > stop[decisions.case]) | (decisions.action == AWAITED)
         self._windows = decisions.acted, closes, self.awaited, cohort.start
         self.matching = None
-        idle = (decisions.action == NOTHING).any()
-        if self.how in ("sum", "count") and idle and (decisions.acted > decisions.time).any():
+        if self.how in ("sum", "count") and (decisions.acted > decisions.time).any():
             idle_close = self.axis.shifted(decisions.time, self.span) if self.span else NEVER
             lost = np.minimum(decisions.next, idle_close) - decisions.time - (planned - decisions.acted)
             self.matching = Matching(decisions, lost.clip(0), closes, ~self.awaited, cohort.end)
